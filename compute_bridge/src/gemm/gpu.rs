@@ -1,0 +1,199 @@
+//! Products on the GPU: the table of kernels, the choice among them, and their dispatches.
+
+use std::ops::Range;
+
+use super::Gemm;
+use super::split::{BlockSize, block_of, steps, stored_block};
+use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Shader};
+use crate::{Dtype, Element, Kernel, Matrix, Result};
+
+pub(super) const OPERANDS_WGSL: &str = include_str!("operands.wgsl");
+pub(super) const TILED_WGSL: &str = include_str!("tiled.wgsl");
+pub(super) const DIRECT_WGSL: &str = include_str!("direct.wgsl");
+pub(super) const SUM_SLICES_WGSL: &str = include_str!("sum_slices.wgsl");
+
+pub(super) const LARGE_TILES: Kernel<Variant> = tiled("gemm_large_tiles", (128, 128), (2, 2));
+pub(super) const SMALL_TILES: Kernel<Variant> = tiled("gemm_small_tiles", (64, 64), (2, 1));
+pub(super) const TALL: Kernel<Variant> = tiled("gemm_tall", (128, 16), (1, 1));
+pub(super) const WIDE: Kernel<Variant> = tiled("gemm_wide", (16, 128), (1, 1));
+pub(super) const DIRECT: Kernel<Variant> =
+    Kernel { name: "gemm_direct", variant: Some(Variant::Direct) };
+
+const TILE_K: usize = 8;
+/// The workgroup size of the shaders that give each thread one output.
+const THREADS: usize = 256;
+/// Enough workgroups to occupy a large card.
+const BUSY_WORKGROUPS: usize = 256;
+/// A shallower slice of k spends more time storing its partial product than computing it.
+const SHALLOWEST_SLICE: usize = 256;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Variant {
+    /// A workgroup computes `tile` outputs, and each of its threads `blocks` blocks of 4 × 4.
+    Tiled {
+        tile: (usize, usize),
+        blocks: (usize, usize),
+    },
+    Direct,
+}
+
+const fn tiled(
+    name: &'static str,
+    tile: (usize, usize),
+    blocks: (usize, usize),
+) -> Kernel<Variant> {
+    Kernel { name, variant: Some(Variant::Tiled { tile, blocks }) }
+}
+
+impl Variant {
+    pub(super) fn fits(self, dtype: Dtype, limits: &Limits) -> bool {
+        match self {
+            // Two stages, each with a padded tile of A and of B.
+            Self::Tiled { tile: (m, n), .. } => {
+                2 * TILE_K * (m + 4 + n + 4) * dtype.bytes() <= limits.workgroup_memory_bytes
+            }
+            Self::Direct => true,
+        }
+    }
+
+    fn shader(self, dtype: Dtype) -> Shader {
+        match self {
+            Self::Tiled { tile, blocks } => Shader::new(dtype, &[OPERANDS_WGSL, TILED_WGSL])
+                .number("TILE_M", tile.0)
+                .number("TILE_N", tile.1)
+                .number("TILE_K", TILE_K)
+                .number("BLOCKS_M", blocks.0)
+                .number("BLOCKS_N", blocks.1),
+            Self::Direct => {
+                Shader::new(dtype, &[OPERANDS_WGSL, DIRECT_WGSL]).number("THREADS", THREADS)
+            }
+        }
+    }
+
+    fn workgroups(self, products: usize, m: usize, n: usize) -> usize {
+        match self {
+            Self::Tiled { tile, .. } => products * m.div_ceil(tile.0) * n.div_ceil(tile.1),
+            Self::Direct => (products * m * n).div_ceil(THREADS),
+        }
+    }
+
+    /// A product with few tiles is also cut along k, so that the whole card works on it.
+    fn slice_depth(self, size: BlockSize, most_values: usize) -> usize {
+        let BlockSize { products, m, n, k } = size;
+        let slices = match self {
+            Self::Tiled { .. } => 2 * BUSY_WORKGROUPS / self.workgroups(products, m, n),
+            Self::Direct => 1,
+        };
+        let slices = slices.min(k / SHALLOWEST_SLICE).min(most_values / (products * m * n)).max(1);
+        k.div_ceil(slices).next_multiple_of(TILE_K)
+    }
+}
+
+pub(super) fn best_kernel<T: Element>(op: &Gemm<'_, T>, limits: &Limits) -> Kernel<Variant> {
+    let Gemm { products, m, n, .. } = *op;
+    let fills_large_tiles =
+        m.min(n) > 64 && products * m.div_ceil(128) * n.div_ceil(128) >= BUSY_WORKGROUPS;
+    let preferences = if op.is_many_small() {
+        [DIRECT, DIRECT]
+    } else if n <= Gemm::<T>::THIN && m > 64 {
+        [TALL, SMALL_TILES]
+    } else if m <= Gemm::<T>::THIN && n > 64 {
+        [WIDE, SMALL_TILES]
+    } else if fills_large_tiles {
+        [LARGE_TILES, SMALL_TILES]
+    } else {
+        [SMALL_TILES, DIRECT]
+    };
+    let fits = |kernel: &Kernel<Variant>| {
+        kernel.variant.is_some_and(|variant| variant.fits(T::DTYPE, limits))
+    };
+    preferences.into_iter().find(fits).unwrap_or(DIRECT)
+}
+
+pub(super) fn multiply<T: Element>(
+    op: &Gemm<'_, T>,
+    variant: Variant,
+    job: &mut Job<'_>,
+    out: &mut [T],
+) -> Result<()> {
+    let block = BlockSize::largest(op, job.limits().binding_bytes / size_of::<T>());
+    for products in steps(op.products, block.products) {
+        for rows in steps(op.m, block.m) {
+            for columns in steps(op.n, block.n) {
+                let c = job.scratch::<T>(products.len() * rows.len() * columns.len());
+                for depths in steps(op.k, block.k) {
+                    let size = BlockSize {
+                        products: products.len(),
+                        m: rows.len(),
+                        n: columns.len(),
+                        k: depths.len(),
+                    };
+                    let a = Operand::upload(job, &op.a, &products, &rows, &depths)?;
+                    let b = Operand::upload(job, &op.b.transposed(), &products, &columns, &depths)?;
+                    multiply_block::<T>(job, variant, size, [a, b], &c, depths.start > 0)?;
+                }
+                job.download(
+                    &c,
+                    out,
+                    stored_block(&products, rows.clone(), columns, (op.m, op.n)),
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A block of A, or of B transposed, on the device.
+struct Operand {
+    buffer: DeviceBuffer,
+    /// The shader's `Strides`.
+    strides: [usize; 3],
+}
+
+impl Operand {
+    fn upload<T: Element>(
+        job: &mut Job<'_>,
+        matrix: &Matrix<'_, T>,
+        products: &Range<usize>,
+        lines: &Range<usize>,
+        depths: &Range<usize>,
+    ) -> Result<Self> {
+        let region = block_of(matrix, products, lines.clone(), depths.clone());
+        let product = if matrix.count == 1 { 0 } else { lines.len() * depths.len() };
+        let strides =
+            if matrix.transposed { [product, 1, lines.len()] } else { [product, depths.len(), 1] };
+        Ok(Self { buffer: job.upload(matrix.values, region, matrix.owner)?, strides })
+    }
+}
+
+/// Sets `c` to one block's product or, with `accumulate`, adds that to it.
+fn multiply_block<T: Element>(
+    job: &mut Job<'_>,
+    variant: Variant,
+    size: BlockSize,
+    [a, b]: [Operand; 2],
+    c: &DeviceBuffer,
+    accumulate: bool,
+) -> Result<()> {
+    let BlockSize { products, m, n, k } = size;
+    let outputs = products * m * n;
+    let slice_depth = variant.slice_depth(size, job.limits().binding_bytes / size_of::<T>());
+    let slices = k.div_ceil(slice_depth);
+    let product_into = |target: &DeviceBuffer| Dispatch {
+        shader: variant.shader(T::DTYPE),
+        workgroups: slices * variant.workgroups(products, m, n),
+        params: [&[products, m, n, k, slice_depth][..], &a.strides, &b.strides].concat(),
+        buffers: vec![target.clone(), a.buffer.clone(), b.buffer.clone()],
+    };
+    if slices == 1 && !accumulate {
+        return job.compute(&[product_into(c)]);
+    }
+    let partials = job.scratch::<T>(slices * outputs);
+    let sum = Dispatch {
+        shader: Shader::new(T::DTYPE, &[SUM_SLICES_WGSL]).number("THREADS", THREADS),
+        workgroups: outputs.div_ceil(THREADS),
+        params: vec![outputs, slices, accumulate.into()],
+        buffers: vec![c.clone(), partials.clone()],
+    };
+    job.compute(&[product_into(&partials), sum])
+}

@@ -1,0 +1,127 @@
+//! Dense matrix products.
+
+mod cpu;
+mod gpu;
+mod split;
+
+use self::gpu::Variant;
+use crate::gpu::{Job, Limits};
+use crate::op::{Input, Work};
+use crate::{Element, Error, Kernel, Matrix, Op, Result};
+
+/// The product of an m × k matrix and a k × n matrix, or a batch of such products.
+///
+/// The result is row-major, one m × n matrix after another.
+#[derive(Debug, Clone, Copy)]
+pub struct Gemm<'a, T> {
+    a: Matrix<'a, T>,
+    b: Matrix<'a, T>,
+    products: usize,
+    m: usize,
+    n: usize,
+    k: usize,
+}
+
+impl<'a, T: Element> Gemm<'a, T> {
+    /// `a` · `b`. A lone matrix is multiplied with each matrix of a batch.
+    pub fn new(mut a: Matrix<'a, T>, b: Matrix<'a, T>) -> Result<Self> {
+        if a.columns != b.rows {
+            return Err(Error::Invalid(format!(
+                "cannot multiply shapes [{}, {}] and [{}, {}]",
+                a.rows, a.columns, b.rows, b.columns
+            )));
+        }
+        let mut products = match (a.count, b.count) {
+            (1, count) | (count, 1) => count,
+            (left, right) if left == right => left,
+            (left, right) => {
+                return Err(Error::Invalid(format!("cannot pair {left} matrices with {right}")));
+            }
+        };
+        if products.checked_mul(a.rows).and_then(|rows| rows.checked_mul(b.columns)).is_none() {
+            return Err(Error::TooLarge(format!(
+                "a result of {products} × [{}, {}] is too large",
+                a.rows, b.columns
+            )));
+        }
+        // Stacked rows times one matrix are a single, taller product.
+        if b.count == 1 && !a.transposed {
+            a = Matrix { count: 1, rows: a.count * a.rows, ..a };
+            products = 1;
+        }
+        Ok(Self { a, b, products, m: a.rows, n: b.columns, k: a.columns })
+    }
+}
+
+impl<T> Gemm<'_, T> {
+    /// The length up to which a side counts as thin.
+    const THIN: usize = 32;
+
+    fn is_many_small(&self) -> bool {
+        self.m.max(self.n) <= 16 && self.k <= 64
+    }
+}
+
+impl<T: Element> Op for Gemm<'_, T> {
+    type Element = T;
+    type Variant = Variant;
+
+    const NAME: &'static str = "gemm";
+    const KERNELS: &'static [Kernel<Variant>] = &[
+        Kernel { name: "gemm_rayon", variant: None },
+        gpu::LARGE_TILES,
+        gpu::SMALL_TILES,
+        gpu::TALL,
+        gpu::WIDE,
+        gpu::DIRECT,
+    ];
+    const SHADERS: &'static [&'static str] =
+        &[gpu::OPERANDS_WGSL, gpu::TILED_WGSL, gpu::DIRECT_WGSL, gpu::SUM_SLICES_WGSL];
+
+    fn shape(&self) -> String {
+        let Self { products, m, n, k, .. } = self;
+        match products {
+            1 => format!("[{m}, {k}] · [{k}, {n}]"),
+            _ => format!("{products} × [{m}, {k}] · [{k}, {n}]"),
+        }
+    }
+
+    fn output_len(&self) -> usize {
+        self.products * self.m * self.n
+    }
+
+    fn work(&self) -> Work {
+        let family = if self.is_many_small() {
+            "small gemm"
+        } else if self.m.min(self.n).min(self.k) <= Self::THIN {
+            "thin gemm"
+        } else {
+            "gemm"
+        };
+        let outputs = self.output_len() as f64;
+        let values = outputs + (self.a.values.len() + self.b.values.len()) as f64;
+        Work { family, flops: 2.0 * outputs * self.k as f64, bytes: values * size_of::<T>() as f64 }
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        [self.a, self.b]
+            .map(|matrix| Input { bytes: bytemuck::cast_slice(matrix.values), owner: matrix.owner })
+            .into()
+    }
+
+    fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Variant> {
+        gpu::best_kernel(self, limits)
+    }
+
+    fn gpu_obstacle(&self, variant: Variant, limits: &Limits) -> Option<String> {
+        (!variant.fits(T::DTYPE, limits)).then(|| "the GPU has too little workgroup memory".into())
+    }
+
+    fn run_on_cpu(&self, out: &mut [T]) {
+        cpu::multiply(self, out);
+    }
+
+    fn run_on_gpu(&self, variant: Variant, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
+        gpu::multiply(self, variant, job, out)
+    }
+}

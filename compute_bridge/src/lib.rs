@@ -1,0 +1,42 @@
+//! Runs dense and sparse matrix products on a GPU or on the CPU, whichever is measured faster.
+//!
+//! A [`Bridge`] owns the threads, the device and the measurements. It takes operations over plain
+//! slices ([`Gemm`], [`Spmm`]), and answers each with a [`Decision`] that says where it ran and why.
+//!
+//! ```
+//! use compute_bridge::{Bridge, Gemm, Matrix, Placement};
+//!
+//! let a = Matrix::new(&[2.0f32, 3.0], 1, 2)?;
+//! let b = Matrix::new(&[4.0f32, 5.0], 2, 1)?;
+//! let (product, decision) = Bridge::default().run(&Gemm::new(a, b)?, Placement::Auto)?;
+//! assert_eq!(*product, [23.0]);
+//! assert_eq!(decision.op, "gemm");
+//! # Ok::<(), compute_bridge::Error>(())
+//! ```
+
+mod bridge;
+mod decision;
+mod element;
+mod error;
+mod experience;
+mod gemm;
+mod gpu;
+pub mod graph;
+mod host_memory;
+mod matrix;
+mod measurements;
+mod op;
+mod placement;
+mod spmm;
+
+pub use bridge::{Bridge, BridgeOptions};
+pub use decision::{Decision, Device, Phases};
+pub use element::{Dtype, Element};
+pub use error::{Error, Result};
+pub use gemm::Gemm;
+pub use gpu::Adapter;
+pub use host_memory::HostBuffer;
+pub use matrix::{Matrix, Owner};
+pub use op::{Kernel, Op};
+pub use placement::Placement;
+pub use spmm::{Csr, Reduce, Spmm};

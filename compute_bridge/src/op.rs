@@ -1,0 +1,77 @@
+use crate::gpu::{Job, Limits};
+use crate::{Device, Element, Owner, Result};
+
+/// One way to compute an operation: a row in its table.
+#[derive(Debug, Clone, Copy)]
+pub struct Kernel<Variant> {
+    /// The name that decisions report.
+    pub name: &'static str,
+    /// How the GPU runs it. The CPU kernel has none.
+    pub(crate) variant: Option<Variant>,
+}
+
+impl<Variant> Kernel<Variant> {
+    /// Where the kernel runs.
+    pub fn device(&self) -> Device {
+        if self.variant.is_some() { Device::Gpu } else { Device::Cpu }
+    }
+}
+
+/// The least arithmetic and memory traffic that an operation needs.
+#[derive(Debug, Clone, Copy)]
+pub struct Work {
+    /// Operations of one family run at similar rates, and share measurements.
+    pub family: &'static str,
+    pub flops: f64,
+    pub bytes: f64,
+}
+
+/// An operand's memory, and whoever vouches that it will not change.
+pub struct Input<'a> {
+    pub bytes: &'a [u8],
+    pub owner: Option<&'a Owner>,
+}
+
+/// A validated piece of mathematics, and the kernels that can compute it.
+pub trait Op: Sync {
+    /// The type of the operands and the result.
+    type Element: Element;
+    /// What tells this operation's GPU kernels apart.
+    type Variant: Copy + Send + Sync + 'static;
+
+    /// The name that decisions report.
+    const NAME: &'static str;
+    /// Every kernel, the CPU's first.
+    const KERNELS: &'static [Kernel<Self::Variant>];
+    /// The WGSL files that the kernels are made from.
+    const SHADERS: &'static [&'static str];
+
+    /// The sizes of the operands, in words.
+    fn shape(&self) -> String;
+
+    /// The number of values in the result.
+    fn output_len(&self) -> usize;
+
+    /// What the operation costs at the least.
+    fn work(&self) -> Work;
+
+    /// What a GPU must be given.
+    fn inputs(&self) -> Vec<Input<'_>>;
+
+    /// The GPU kernel that suits these shapes best.
+    fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Self::Variant>;
+
+    /// Why `variant` cannot run this operation on a device with `limits`, if it cannot.
+    fn gpu_obstacle(&self, variant: Self::Variant, limits: &Limits) -> Option<String>;
+
+    /// Overwrites all of `out`, on the current rayon pool.
+    fn run_on_cpu(&self, out: &mut [Self::Element]);
+
+    /// Overwrites all of `out`.
+    fn run_on_gpu(
+        &self,
+        variant: Self::Variant,
+        job: &mut Job<'_>,
+        out: &mut [Self::Element],
+    ) -> Result<()>;
+}

@@ -1,0 +1,92 @@
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::schedule::Schedule;
+use crate::{Element, Error, Owner, Result};
+
+/// A sparse matrix in compressed sparse row form.
+///
+/// It never changes, so its copy on the GPU is reused until it is dropped.
+#[derive(Debug)]
+pub struct Csr<T> {
+    pub(super) offsets: Vec<u32>,
+    pub(super) columns: Vec<u32>,
+    pub(super) weights: Option<Vec<T>>,
+    pub(super) column_count: usize,
+    pub(super) longest_row: usize,
+    pub(super) owner: Owner,
+    schedule: OnceLock<Schedule>,
+}
+
+impl<T: Element> Csr<T> {
+    /// A matrix of `column_count` columns, whose row `i` has the entries from `offsets[i]` up to
+    /// `offsets[i + 1]` of `columns` and `weights`.
+    ///
+    /// Without weights every entry is 1. Columns may repeat within a row, and come in any order.
+    pub fn new(
+        offsets: impl Into<Vec<u32>>,
+        columns: impl Into<Vec<u32>>,
+        weights: Option<Vec<T>>,
+        column_count: usize,
+    ) -> Result<Self> {
+        let (offsets, columns) = (offsets.into(), columns.into());
+        let entries = columns.len();
+        let invalid = |cause: String| Err(Error::Invalid(format!("invalid CSR matrix: {cause}")));
+        if offsets.first() != Some(&0)
+            || offsets.last().map(|&end| end as usize) != Some(entries)
+            || !offsets.is_sorted()
+        {
+            return invalid(format!(
+                "the offsets must rise from 0 to the number of entries, {entries}"
+            ));
+        }
+        if u32::try_from(offsets.len()).is_err() {
+            return invalid(format!("it has {} rows or more", u32::MAX));
+        }
+        if let Some(highest) =
+            columns.iter().copied().max().filter(|&highest| highest as usize >= column_count)
+        {
+            return invalid(format!("it names column {highest}, but has only {column_count}"));
+        }
+        if let Some(weights) = weights.as_ref().filter(|weights| weights.len() != entries) {
+            return invalid(format!("it has {entries} entries but {} weights", weights.len()));
+        }
+        let longest_row =
+            offsets.windows(2).map(|row| (row[1] - row[0]) as usize).max().unwrap_or(0);
+        Ok(Self {
+            offsets,
+            columns,
+            weights,
+            column_count,
+            longest_row,
+            owner: Arc::new(()),
+            schedule: OnceLock::new(),
+        })
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    /// The positions of the entries of `rows`.
+    pub(super) fn entries(&self, rows: &Range<usize>) -> Range<usize> {
+        self.offsets[rows.start] as usize..self.offsets[rows.end] as usize
+    }
+
+    /// Cuts two or more `rows` into two runs with about equal entries plus rows.
+    pub(super) fn halve(&self, rows: &Range<usize>) -> (Range<usize>, Range<usize>) {
+        let load_before = |row: usize| self.offsets[row] as usize + row;
+        let target = load_before(rows.start).midpoint(load_before(rows.end));
+        let (mut low, mut high) = (rows.start + 1, rows.end - 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            if load_before(middle) < target { low = middle + 1 } else { high = middle }
+        }
+        (rows.start..low, low..rows.end)
+    }
+
+    pub(super) fn schedule(&self) -> &Schedule {
+        self.schedule.get_or_init(|| Schedule::new(&self.offsets))
+    }
+}

@@ -1,0 +1,114 @@
+//! Every kernel of every operation, in both precisions, against a plain reference.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::path::Path;
+
+use compute_bridge::{Bridge, BridgeOptions, Device, Element, Error, Gemm, Op, Spmm};
+use num_traits::Float;
+
+use crate::cases::{Expected, gemm_cases, spmm_cases};
+use crate::support::gpu_bridge;
+
+/// Runs the kernels of one device, and remembers which of them ran.
+struct Table {
+    bridge: Bridge,
+    device: Device,
+    ran: BTreeSet<&'static str>,
+}
+
+impl Table {
+    fn check<O: Op>(&mut self, op: &O, expected: &[Expected], case: impl Debug) {
+        for &kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
+            let label = format!("{} in {} on {case:?}", kernel.name, O::Element::DTYPE);
+            let mut out = vec![O::Element::max_value(); expected.len()];
+            let decision = match self.bridge.run_kernel(op, kernel, &mut out) {
+                Err(Error::Invalid(lack))
+                    if lack.contains("workgroup memory") || lack.contains("no f64") =>
+                {
+                    continue;
+                }
+                outcome => outcome.unwrap_or_else(|cause| panic!("{label}: {cause}")),
+            };
+            assert_eq!((decision.device, decision.kernel), (self.device, kernel.name));
+            for (position, (actual, expected)) in out.iter().zip(expected).enumerate() {
+                assert!(
+                    expected.admits(actual.widened()),
+                    "{label}: value {position} is {actual:?}, not {expected:?}"
+                );
+            }
+            let mut again = vec![O::Element::min_value(); expected.len()];
+            self.bridge.run_kernel(op, kernel, &mut again).unwrap();
+            assert!(
+                bytemuck::cast_slice::<_, u8>(&out) == bytemuck::cast_slice::<_, u8>(&again),
+                "{label}: the bits vary"
+            );
+            self.ran.insert(kernel.name);
+        }
+    }
+
+    fn assert_all_ran<O: Op>(&self) {
+        for kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
+            assert!(self.ran.contains(kernel.name), "{} ran no case", kernel.name);
+        }
+    }
+
+    fn run(bridge: Bridge, device: Device, longest_row: usize) {
+        let mut table = Self { bridge, device, ran: BTreeSet::new() };
+        for case in gemm_cases() {
+            case.with::<f32>(|op, expected| table.check(op, expected, case));
+            case.with::<f64>(|op, expected| table.check(op, expected, case));
+        }
+        for case in spmm_cases().into_iter().filter(|case| case.longest_row() <= longest_row) {
+            case.with::<f32>(|op, expected| table.check(op, expected, case));
+            case.with::<f64>(|op, expected| table.check(op, expected, case));
+        }
+        table.assert_all_ran::<Gemm<'_, f32>>();
+        table.assert_all_ran::<Spmm<'_, f32>>();
+    }
+}
+
+#[test]
+fn cpu_kernels_conform() {
+    for threads in [1, 5] {
+        let bridge = Bridge::default();
+        bridge.set_threads(threads).unwrap();
+        Table::run(bridge, Device::Cpu, usize::MAX);
+    }
+}
+
+#[test]
+fn gpu_kernels_conform() {
+    let Some(bridge) = gpu_bridge(BridgeOptions::default()) else { return };
+    eprintln!("on {:?}", bridge.open_gpu().unwrap());
+    Table::run(bridge, Device::Gpu, usize::MAX);
+}
+
+#[test]
+fn gpu_kernels_conform_with_runtime_checks_and_tiny_limits() {
+    let options = BridgeOptions {
+        max_binding_bytes: Some(4096),
+        max_workgroups: Some(3),
+        checked_shaders: true,
+        ..Default::default()
+    };
+    let Some(bridge) = gpu_bridge(options) else { return };
+    Table::run(bridge, Device::Gpu, 4096 / size_of::<f64>());
+}
+
+#[test]
+fn every_wgsl_file_belongs_to_an_operation() {
+    fn collect(folder: &Path, sources: &mut BTreeSet<String>) {
+        for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                collect(&path, sources);
+            } else if path.extension().is_some_and(|extension| extension == "wgsl") {
+                sources.insert(std::fs::read_to_string(path).unwrap());
+            }
+        }
+    }
+    let mut on_disk = BTreeSet::new();
+    collect(Path::new("src"), &mut on_disk);
+    let registered = [Gemm::<f32>::SHADERS, Spmm::<f32>::SHADERS].concat();
+    assert!(on_disk == registered.into_iter().map(String::from).collect());
+}

@@ -1,0 +1,26 @@
+//! What the machine is: its cores, its memory pages and its caches.
+
+mod pages;
+
+pub use pages::Pages;
+
+/// The number of threads that arithmetic can keep busy.
+///
+/// Sibling hyperthreads share one set of vector units, so only physical cores count, and no more
+/// of them than the process is allowed to use.
+pub fn compute_threads() -> usize {
+    num_cpus::get_physical().min(num_cpus::get())
+}
+
+/// Asks the processor to start loading `values` into its cache.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in values.chunks((64 / size_of::<T>()).max(1)) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch neither reads nor faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = values;
+}
