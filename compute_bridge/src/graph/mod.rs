@@ -4,12 +4,14 @@
 //! far as they differ, so sums over it have the same bits however the rows arrived.
 
 mod index;
+mod sort;
 
 use std::hash::Hash;
 
 use rayon::prelude::*;
 
 use self::index::NodeIndex;
+use self::sort::sorted;
 use crate::{Error, Result};
 
 /// Stands for the node of an edge that matched none.
@@ -98,9 +100,9 @@ pub fn join<K: Key>(
     check_limit(total)?;
 
     let mut matches = Matches { edges: vec![0; total], nodes: vec![0; total] };
-    let slots = pieces(&mut matches.edges, &counts)
+    let slots = pieces(&mut matches.edges, counts.iter().copied())
         .into_par_iter()
-        .zip(pieces(&mut matches.nodes, &counts));
+        .zip(pieces(&mut matches.nodes, counts.iter().copied()));
     slots.zip(tasks).for_each(|((edge_slots, node_slots), task)| {
         let found =
             task.flat_map(|edge| nodes_of(edge).iter().map(move |&node| (edge as u32, node)));
@@ -116,13 +118,9 @@ impl Joined {
     pub fn group<K: Key>(self, key_of: impl Fn(usize) -> K + Sync) -> Grouped {
         let Self { matches: Matches { edges, nodes }, node_ranks } = self;
         let rank = |node: u32| node_ranks.get(node as usize).copied().unwrap_or(NO_NODE);
-        let mut order: Vec<(K, u64)> = (0..edges.len())
-            .into_par_iter()
-            .map(|position| {
-                (key_of(position), u64::from(rank(nodes[position])) << 32 | position as u64)
-            })
-            .collect();
-        order.par_sort_unstable();
+        let order = sorted(edges.len(), |position| {
+            (key_of(position), u64::from(rank(nodes[position])) << 32 | position as u64)
+        });
 
         let starts_group =
             |&at: &usize| at == 0 || at == order.len() || order[at - 1].0 != order[at].0;
@@ -145,6 +143,6 @@ fn check_limit(rows: usize) -> Result<()> {
 }
 
 /// Cuts `values` into consecutive slices of the given lengths.
-fn pieces<'a, T>(mut values: &'a mut [T], lens: &[usize]) -> Vec<&'a mut [T]> {
-    lens.iter().map(|&len| values.split_off_mut(..len).unwrap_or_default()).collect()
+fn pieces<T>(mut values: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&mut [T]> {
+    lens.map(|len| values.split_off_mut(..len).unwrap_or_default()).collect()
 }

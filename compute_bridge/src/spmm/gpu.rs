@@ -189,7 +189,7 @@ impl<T: Element> Band<'_, T> {
         Ok(Dispatch {
             shader,
             workgroups: (chosen.len() * packs).div_ceil(THREADS / pass.team),
-            params: vec![chosen.len(), packs, pass.first_entry, pass.first_row],
+            params: vec![chosen.len(), packs, pass.first_entry, pass.first_row, 0],
             buffers: [pass.target, x, &tasks, columns.unwrap_or(x), weights.unwrap_or(x)]
                 .map(DeviceBuffer::clone)
                 .into(),

@@ -25,6 +25,7 @@ struct Params {
     packs: u32,
     first_entry: u32,
     first_row: u32,
+    zero: u32,
 }
 
 var<immediate> params: Params;
@@ -66,10 +67,11 @@ fn magnitude_bits(value: Pack) -> Bits {
 }
 
 // A GPU's division may be off by two units in the last place; one Newton step repairs it.
+// Adding `params.zero` keeps the compiler from cancelling that step as algebra would.
 fn divide(sum: Pack, count: u32) -> Pack {
     let divisor = Pack(Real(count));
     let rough = sum / divisor;
-    let repaired = rough + fma(-rough, divisor, sum) / divisor;
+    let repaired = rough + fma(-rough, Pack(Real(count + params.zero)), sum) / divisor;
     return select(rough, repaired, magnitude_bits(repaired) < Bits(INFINITY_BITS));
 }
 

@@ -67,6 +67,8 @@ pub fn gemm_cases() -> Vec<GemmCase> {
         plain(1, 70, 90),
         plain(90, 70, 1),
         plain(5, 1100, 7),
+        plain(3, 9000, 2),
+        plain(150, 40, 270),
         GemmCase { specials: true, ..plain(19, 13, 21) },
         GemmCase { counts: (3, 3), ..plain(2, 530, 3) },
     ];

@@ -1,0 +1,59 @@
+//! A sample sort. rayon's own sort starts with passes over everything on one thread.
+
+use rayon::prelude::*;
+
+use super::pieces;
+
+const BUCKETS: usize = 256;
+const SAMPLES_PER_BUCKET: usize = 16;
+const ITEMS_PER_TASK: usize = 1 << 15;
+
+/// The items `item_at(0)` to `item_at(len - 1)`, in order.
+pub(super) fn sorted<T: Copy + Ord + Send + Sync>(
+    len: usize,
+    item_at: impl Fn(usize) -> T + Sync,
+) -> Vec<T> {
+    if len <= ITEMS_PER_TASK {
+        let mut items: Vec<T> = (0..len).map(item_at).collect();
+        items.sort_unstable();
+        return items;
+    }
+    let sample_count = BUCKETS * SAMPLES_PER_BUCKET;
+    let mut samples: Vec<T> =
+        (0..sample_count).map(|sample| item_at(sample * (len / sample_count))).collect();
+    samples.sort_unstable();
+    let splitters: Vec<T> = samples.into_iter().step_by(SAMPLES_PER_BUCKET).skip(1).collect();
+
+    let bucket_of = |position| {
+        let item = item_at(position);
+        splitters.partition_point(|splitter| *splitter <= item) as u8
+    };
+    let homes: Vec<u8> = (0..len).into_par_iter().map(bucket_of).collect();
+    let histogram = |homes: &[u8]| {
+        let mut counts = [0; BUCKETS];
+        homes.iter().for_each(|&home| counts[usize::from(home)] += 1);
+        counts
+    };
+    let counts: Vec<[usize; BUCKETS]> = homes.par_chunks(ITEMS_PER_TASK).map(histogram).collect();
+
+    // Each task gets a slice of its own in each bucket.
+    let mut items: Vec<T> = rayon::iter::repeat_n(splitters[0], len).collect();
+    let mut slots: Vec<_> = counts.iter().map(|_| Vec::with_capacity(BUCKETS)).collect();
+    let lens = (0..BUCKETS).flat_map(|bucket| counts.iter().map(move |task| task[bucket]));
+    for (index, piece) in pieces(&mut items, lens).into_iter().enumerate() {
+        slots[index % counts.len()].push(piece.iter_mut());
+    }
+    slots.into_par_iter().zip(homes.par_chunks(ITEMS_PER_TASK)).enumerate().for_each(
+        |(task, (mut slots, homes))| {
+            for (position, &home) in (task * ITEMS_PER_TASK..).zip(homes) {
+                if let Some(slot) = slots[usize::from(home)].next() {
+                    *slot = item_at(position);
+                }
+            }
+        },
+    );
+
+    let bucket_lens = (0..BUCKETS).map(|bucket| counts.iter().map(|task| task[bucket]).sum());
+    pieces(&mut items, bucket_lens).into_par_iter().for_each(<[T]>::sort_unstable);
+    items
+}
