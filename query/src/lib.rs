@@ -1,1 +1,22 @@
-//! x
+//! gemmdb's SQL, built on DataFusion.
+//!
+//! [`extend`] teaches any DataFusion session the types, functions and lowering rules. A [`Session`]
+//! adds stored tables, and the statements that write them.
+
+mod aggregates;
+mod engine;
+mod functions;
+mod lowering;
+mod outcome;
+mod planning;
+mod session;
+mod settings;
+mod statements;
+mod tables;
+mod tensor;
+
+pub use engine::{Engine, extend};
+pub use outcome::Outcome;
+pub use session::Session;
+pub use statements::Script;
+pub use tensor::{Real, matrix_value, vector_value};

@@ -1,0 +1,252 @@
+//! Running element-wise totals: for many groups, for one, and for a sliding window.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use compute_bridge::Reduce;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array};
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
+use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
+
+use crate::tensor::{Real, Shape, Tensor, TensorType, Tensors, build_column};
+
+#[derive(Debug, Clone)]
+struct Total<T> {
+    shape: Shape,
+    values: Box<[T]>,
+    count: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Totals<T> {
+    function: &'static str,
+    reduce: Reduce,
+    result: TensorType,
+    /// `None` until a group has a value.
+    groups: Vec<Option<Total<T>>>,
+    values_held: usize,
+}
+
+impl<T: Real> Totals<T> {
+    pub fn new(function: &'static str, reduce: Reduce, result: TensorType) -> Self {
+        Self { function, reduce, result, groups: Vec::new(), values_held: 0 }
+    }
+
+    fn emptied(&self) -> Self {
+        Self::new(self.function, self.reduce, self.result)
+    }
+
+    /// The values of the only group, which start as zeros.
+    pub fn only_total(&mut self, shape: Shape) -> Result<&mut [T]> {
+        self.groups.resize(1, None);
+        Ok(&mut self.total_of(0, shape)?.values)
+    }
+
+    fn total_of(&mut self, group: usize, shape: Shape) -> Result<&mut Total<T>> {
+        let total = self.groups[group].get_or_insert_with(|| {
+            self.values_held += shape.len();
+            Total { shape, values: vec![self.reduce.identity(); shape.len()].into(), count: 0 }
+        });
+        if total.shape != shape {
+            return exec_err!("{}: the shapes {} and {shape} differ", self.function, total.shape);
+        }
+        Ok(total)
+    }
+
+    fn add(&mut self, group: usize, tensor: Tensor<'_, T>, count: u64) -> Result<()> {
+        let reduce = self.reduce;
+        let total = self.total_of(group, tensor.shape)?;
+        total.count += count;
+        let pairs = total.values.iter_mut().zip(tensor.values);
+        // A constant in each arm lets its loop vectorise.
+        match reduce {
+            Reduce::Min => pairs.for_each(|(kept, &next)| *kept = Reduce::Min.combine(*kept, next)),
+            Reduce::Max => pairs.for_each(|(kept, &next)| *kept = Reduce::Max.combine(*kept, next)),
+            _ => pairs.for_each(|(kept, &next)| *kept = Reduce::Sum.combine(*kept, next)),
+        }
+        Ok(())
+    }
+
+    /// Adds each `(row, group, count)` of `column` that is not NULL.
+    fn add_rows(
+        &mut self,
+        column: &ArrayRef,
+        rows: impl Iterator<Item = (usize, usize, u64)>,
+        groups: usize,
+    ) -> Result<()> {
+        self.groups.resize(groups, None);
+        let tensors = Tensors::<T>::new(self.function, column)?;
+        for (row, group, count) in rows {
+            if let Some(tensor) = tensors.get(row)? {
+                self.add(group, tensor, count)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn column(&self, groups: &[Option<Total<T>>], is_final: bool) -> Result<ArrayRef> {
+        let shapes = groups.iter().map(|total| Ok(total.as_ref().map(|total| total.shape)));
+        build_column(self.result, shapes, |group, out| {
+            if let Some(total) = &groups[group] {
+                let divisor = if is_final && self.reduce == Reduce::Mean {
+                    T::rounded(total.count as f64)
+                } else {
+                    T::one()
+                };
+                out.iter_mut()
+                    .zip(&total.values)
+                    .for_each(|(slot, &value)| *slot = (value / divisor).canonical());
+            }
+            Ok(())
+        })
+    }
+
+    fn state_of(&self, groups: &[Option<Total<T>>]) -> Result<Vec<ArrayRef>> {
+        let counts = groups.iter().map(|total| total.as_ref().map_or(0, |total| total.count));
+        Ok(vec![self.column(groups, false)?, Arc::new(UInt64Array::from_iter_values(counts))])
+    }
+
+    fn take(&mut self, emit_to: EmitTo) -> Vec<Option<Total<T>>> {
+        let taken = emit_to.take_needed(&mut self.groups);
+        self.values_held -= taken.iter().flatten().map(|total| total.values.len()).sum::<usize>();
+        taken
+    }
+}
+
+impl<T: Real> GroupsAccumulator for Totals<T> {
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        group_count: usize,
+    ) -> Result<()> {
+        let passes =
+            |row: usize| filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row));
+        let rows = groups
+            .iter()
+            .enumerate()
+            .filter(|&(row, _)| passes(row))
+            .map(|(row, &group)| (row, group, 1));
+        self.add_rows(&values[0], rows, group_count)
+    }
+
+    fn merge_batch(
+        &mut self,
+        state: &[ArrayRef],
+        groups: &[usize],
+        group_count: usize,
+    ) -> Result<()> {
+        let counts = state[1].as_primitive::<UInt64Type>();
+        self.add_rows(
+            &state[0],
+            groups.iter().enumerate().map(|(row, &group)| (row, group, counts.value(row))),
+            group_count,
+        )
+    }
+
+    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
+        let groups = self.take(emit_to);
+        self.column(&groups, true)
+    }
+
+    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
+        let groups = self.take(emit_to);
+        self.state_of(&groups)
+    }
+
+    fn convert_to_state(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
+        let (mut each, groups) = (self.emptied(), Vec::from_iter(0..values[0].len()));
+        each.update_batch(values, &groups, filter, groups.len())?;
+        each.state(EmitTo::All)
+    }
+
+    fn size(&self) -> usize {
+        self.groups.capacity() * size_of::<Option<Total<T>>>() + self.values_held * size_of::<T>()
+    }
+}
+
+/// The total of all rows.
+#[derive(Debug)]
+pub(super) struct OneTotal<T>(pub Totals<T>);
+
+impl<T: Real> Accumulator for OneTotal<T> {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.0.update_batch(values, &vec![0; values[0].len()], None, 1)
+    }
+
+    fn merge_batch(&mut self, state: &[ArrayRef]) -> Result<()> {
+        self.0.merge_batch(state, &vec![0; state[0].len()], 1)
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        self.0.groups.resize(1, None);
+        ScalarValue::try_from_array(&self.0.column(&self.0.groups, true)?, 0)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.0.groups.resize(1, None);
+        self.0
+            .state_of(&self.0.groups)?
+            .iter()
+            .map(|part| ScalarValue::try_from_array(part, 0))
+            .collect()
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+}
+
+/// The total of a window's rows. Subtracting the rows that leave would keep their NaNs and their
+/// rounding, and cannot undo a minimum, so each frame is added up afresh.
+#[derive(Debug)]
+pub(super) struct SlidingTotal<T> {
+    empty: Totals<T>,
+    frame: VecDeque<ArrayRef>,
+}
+
+impl<T: Real> SlidingTotal<T> {
+    pub fn new(empty: Totals<T>) -> Self {
+        Self { empty, frame: VecDeque::new() }
+    }
+}
+
+impl<T: Real> Accumulator for SlidingTotal<T> {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.frame.extend((0..values[0].len()).map(|row| values[0].slice(row, 1)));
+        Ok(())
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.frame.drain(..values[0].len().min(self.frame.len()));
+        Ok(())
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        true
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let mut total = OneTotal(self.empty.emptied());
+        self.frame.iter().try_for_each(|row| total.update_batch(std::slice::from_ref(row)))?;
+        total.evaluate()
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        internal_err!("a window's accumulator is never merged")
+    }
+
+    fn merge_batch(&mut self, _: &[ArrayRef]) -> Result<()> {
+        internal_err!("a window's accumulator is never merged")
+    }
+
+    fn size(&self) -> usize {
+        self.frame.capacity() * size_of::<ArrayRef>()
+    }
+}

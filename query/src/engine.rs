@@ -1,0 +1,117 @@
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use compute_bridge::{Bridge, Owner};
+use core_db::Catalog;
+use datafusion::catalog::{MemorySchemaProvider, SchemaProvider};
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::planner::ExprPlanner;
+use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::prelude::SessionContext;
+
+use crate::lowering::{GraphCache, LoweringPlanner};
+use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
+use crate::settings::Settings;
+use crate::tables::{DecisionsTable, PinTables};
+use crate::{aggregates, functions};
+
+/// What all the queries of one database share.
+#[derive(Debug, Default)]
+pub struct Engine {
+    pub(crate) bridge: Bridge,
+    pub(crate) catalog: Catalog,
+    pub(crate) graphs: GraphCache,
+}
+
+impl Engine {
+    /// An engine with no tables, whose kernels run on `bridge`.
+    pub fn new(bridge: Bridge) -> Arc<Self> {
+        Arc::new(Self { bridge, ..Self::default() })
+    }
+
+    /// Where the kernels run.
+    pub fn bridge(&self) -> &Bridge {
+        &self.bridge
+    }
+
+    /// The stored segment that `values` is a view of, which lets them stay on the device.
+    pub(crate) fn owner_of<T: bytemuck::Pod>(&self, values: &[T]) -> Option<Owner> {
+        Some(self.catalog.snapshot().segment_holding(bytemuck::cast_slice(values))?.clone())
+    }
+
+    /// Frees what was derived from rows that a write has replaced.
+    pub(crate) fn release_stale(&self) {
+        self.graphs.retain_current(&self.catalog.snapshot());
+        self.bridge.release_orphans();
+    }
+}
+
+/// Functions that hold an engine are compared and hashed by DataFusion. An engine is only itself.
+impl PartialEq for Engine {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Engine {}
+
+impl Hash for Engine {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}
+
+/// Adds gemmdb's types, functions, settings, lowering rules and system tables to `context`.
+///
+/// They take the place of its type planner and its query planner.
+pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
+    let state = context.state();
+    let session_id = state.session_id().to_owned();
+    let default_catalog = context.catalog(&state.config_options().catalog.default_catalog);
+    let config = state.config().clone().with_option_extension(Settings::new(engine.clone()));
+    let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
+    let expr_planners = [&[our_planner], state.expr_planners()].concat();
+    let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; 2] =
+        [Arc::new(PinTables(engine.clone())), Arc::new(ResolveTensorCalls)];
+    let analyzer = Analyzer {
+        rules: [&our_rules[..], &state.analyzer().rules].concat(),
+        ..state.analyzer().clone()
+    };
+
+    let mut builder = SessionStateBuilder::new_from_existing(state)
+        .with_session_id(session_id)
+        .with_config(config.with_create_default_catalog_and_schema(false))
+        .with_expr_planners(expr_planners)
+        .with_type_planner(Arc::new(TensorTypeNames))
+        .with_query_planner(Arc::new(LoweringPlanner(engine.clone())));
+    *builder.analyzer() = Some(analyzer);
+    *context.state_ref().write() = builder.build();
+
+    functions::all(engine).for_each(|function| context.register_udf(function));
+    aggregates::all().for_each(|aggregate| context.register_udaf(aggregate));
+    if let Some(catalog) = default_catalog {
+        let system = MemorySchemaProvider::new();
+        system
+            .register_table("decisions".into(), Arc::new(DecisionsTable::new(engine.clone())?))?;
+        catalog.register_schema("system", Arc::new(system))?;
+    }
+    Ok(())
+}
+
+/// Turns the errors of the crates below into DataFusion's.
+pub(crate) trait OrFail<T> {
+    fn or_fail(self) -> Result<T>;
+}
+
+impl<T> OrFail<T> for compute_bridge::Result<T> {
+    fn or_fail(self) -> Result<T> {
+        self.map_err(|cause| DataFusionError::Execution(cause.to_string()))
+    }
+}
+
+impl<T> OrFail<T> for core_db::Result<T> {
+    fn or_fail(self) -> Result<T> {
+        self.map_err(|cause| DataFusionError::Execution(cause.to_string()))
+    }
+}

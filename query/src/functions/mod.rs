@@ -1,0 +1,52 @@
+//! Scalar functions of vectors and matrices. Each is right by itself, with no rule to help it.
+
+mod cast;
+mod constructors;
+mod elementwise;
+mod gemm;
+mod parameter;
+mod simple;
+mod unary;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
+
+pub(crate) use self::cast::CheckedCast;
+pub(crate) use self::elementwise::{Arithmetic, Elementwise};
+pub(crate) use self::gemm::GemmFunction;
+pub(crate) use self::parameter::Parameter;
+pub(crate) use self::simple::SimpleFunction;
+use crate::Engine;
+
+pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
+    let simple = unary::FUNCTIONS.iter().chain(constructors::FUNCTIONS);
+    simple
+        .map(|definition| SimpleFunction::new(definition).into())
+        .chain([GemmFunction::new(engine.clone()).into()])
+}
+
+/// The function and arguments of `expr`, if it is a call to an `F`.
+pub(crate) fn as_call<F: ScalarUDFImpl>(expr: &Expr) -> Option<(&F, &[Expr])> {
+    match expr {
+        Expr::ScalarFunction(ScalarFunction { func, args }) => {
+            Some((func.inner().downcast_ref()?, args))
+        }
+        _ => None,
+    }
+}
+
+/// Calls `compute` with the number of rows to make: just one, if no argument varies by row.
+fn for_rows(
+    call: &ScalarFunctionArgs,
+    compute: impl FnOnce(usize) -> Result<ArrayRef>,
+) -> Result<ColumnarValue> {
+    if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
+        Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&compute(1)?, 0)?))
+    } else {
+        compute(call.number_rows).map(ColumnarValue::Array)
+    }
+}

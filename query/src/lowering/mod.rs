@@ -1,0 +1,111 @@
+//! Rules that replace parts of a plan with kernels, without changing its answer.
+//!
+//! They run once, on the optimised logical plan, just before physical planning: any earlier and
+//! their nodes would block DataFusion's pushdowns. The device is chosen later still, at execution.
+
+mod exec;
+mod near_miss;
+mod neighbours;
+mod products;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+
+use self::near_miss::NearMiss;
+pub(crate) use self::neighbours::GraphCache;
+use self::neighbours::NeighbourAggregate;
+use self::products::WideProjection;
+use crate::Engine;
+use crate::settings::Settings;
+
+#[derive(Debug, Clone)]
+pub(crate) struct LoweringPlanner(pub Arc<Engine>);
+
+#[async_trait]
+impl QueryPlanner for LoweringPlanner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = if Settings::lowering(session.config_options()) {
+            lower(plan.clone())?
+        } else {
+            plan.clone()
+        };
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())]);
+        planner.create_physical_plan(&plan, session).await
+    }
+}
+
+fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let is_explained = matches!(plan, LogicalPlan::Explain(_));
+    let plan = plan.transform_up_with_subqueries(|plan| {
+        Ok(match neighbours::recognise(&plan)? {
+            Recognition::Match(node) => Transformed::yes(extension(node)),
+            Recognition::NearMiss(reason) if is_explained => {
+                Transformed::yes(extension(NearMiss { input: plan, reason }))
+            }
+            _ => Transformed::no(plan),
+        })
+    });
+    plan.data()?.transform_up_with_subqueries(products::hoist).data()
+}
+
+/// What a rule makes of a plan.
+enum Recognition<Node> {
+    Match(Node),
+    /// The user may have expected a kernel, and EXPLAIN says why there is none.
+    NearMiss(&'static str),
+    Unrelated,
+}
+
+fn extension(node: impl UserDefinedLogicalNode + 'static) -> LogicalPlan {
+    LogicalPlan::Extension(Extension { node: Arc::new(node) })
+}
+
+/// Looks through projections that only drop or reorder columns, and so keep their names.
+fn below_column_choices(mut plan: &LogicalPlan) -> &LogicalPlan {
+    while let LogicalPlan::Projection(projection) = plan
+        && projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_)))
+    {
+        plan = &projection.input;
+    }
+    plan
+}
+
+/// Whether `expr` names no columns but those of `plan`.
+fn is_over(expr: &Expr, plan: &LogicalPlan) -> bool {
+    expr.column_refs().iter().all(|column| plan.schema().has_column(column))
+}
+
+#[async_trait]
+impl ExtensionPlanner for LoweringPlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        subqueries: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let (node, compiler) = (node.as_any(), exec::Compiler { session, subqueries });
+        if let Some(aggregate) = node.downcast_ref::<NeighbourAggregate>() {
+            aggregate.plan(&self.0, inputs, &compiler).map(Some)
+        } else if let Some(projection) = node.downcast_ref::<WideProjection>() {
+            projection.plan(inputs, &compiler).map(Some)
+        } else {
+            Ok(node.is::<NearMiss>().then(|| inputs[0].clone()))
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Joins and groups the inputs by row number, without touching a vector.
+
+use compute_bridge::graph::{Grouped, Joined, Keys, Matches, join};
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
+use rayon::prelude::*;
+
+use super::NeighbourAggregate;
+use super::formula::{Formula, Rows, Tables, chunks};
+use super::keys::KeyColumns;
+use crate::engine::OrFail;
+use crate::lowering::exec::Compiler;
+
+#[derive(Debug)]
+pub(super) struct GraphRecipe {
+    edge_keys: Vec<Formula>,
+    node_keys: Vec<Formula>,
+    filters: Vec<Formula>,
+    groups: Vec<Formula>,
+    keeps_unmatched: bool,
+}
+
+/// The joined rows, group by group.
+#[derive(Debug)]
+pub(super) struct Graph {
+    pub tables: Tables,
+    pub grouped: Grouped,
+}
+
+impl GraphRecipe {
+    pub fn new(node: &NeighbourAggregate, compiler: &Compiler<'_>) -> Result<Self> {
+        let sides = &node.sides;
+        let formulas = |exprs: &[Expr]| {
+            exprs.iter().map(|expr| Formula::new(expr, sides, compiler)).collect::<Result<Vec<_>>>()
+        };
+        Ok(Self {
+            edge_keys: formulas(&sides.edge_keys)?,
+            node_keys: formulas(&sides.node_keys)?,
+            filters: formulas(&sides.filters)?,
+            groups: formulas(&node.groups)?,
+            keeps_unmatched: sides.keeps_unmatched,
+        })
+    }
+
+    pub fn formulas(&self) -> impl Iterator<Item = &Formula> {
+        [&self.edge_keys, &self.node_keys, &self.filters, &self.groups].into_iter().flatten()
+    }
+
+    /// Runs on the current rayon pool.
+    pub fn build(&self, tables: Tables) -> Result<Graph> {
+        let mut joined = self.join(&tables)?;
+        for filter in &self.filters {
+            joined.matches = passing(filter, &tables, &joined.matches)?;
+        }
+        let matches = &joined.matches;
+        let keys = KeyColumns::evaluate(&self.groups, &tables, matches.edges.len(), |range| {
+            Rows::Joined(matches, range)
+        })?;
+        let grouped = if keys.is_one_integer() && !keys.has_nulls() {
+            let key_at = keys.integers()?;
+            joined.group(|position| key_at(position).unwrap_or_default())
+        } else {
+            let keys = keys.bytes()?;
+            joined.group(|position| keys.at(position))
+        };
+        Ok(Graph { tables, grouped })
+    }
+
+    fn join(&self, tables: &Tables) -> Result<Joined> {
+        let edges =
+            KeyColumns::evaluate(&self.edge_keys, tables, tables.edges.num_rows(), Rows::Range)?;
+        let nodes =
+            KeyColumns::evaluate(&self.node_keys, tables, tables.nodes.num_rows(), Rows::Range)?;
+        if edges.is_one_integer() && nodes.is_one_integer() {
+            let (edges, nodes) = (
+                Keys { len: edges.len, at: edges.integers()? },
+                Keys { len: nodes.len, at: nodes.integers()? },
+            );
+            return join(edges, nodes, self.keeps_unmatched).or_fail();
+        }
+        let (edge_bytes, node_bytes) = (edges.bytes()?, nodes.bytes()?);
+        let edges = Keys { len: edges.len, at: |row| edge_bytes.unless_null(row) };
+        join(
+            edges,
+            Keys { len: nodes.len, at: |row| node_bytes.unless_null(row) },
+            self.keeps_unmatched,
+        )
+        .or_fail()
+    }
+
+    /// The GROUP BY columns of the result, read from each group's first row.
+    pub fn group_columns(&self, graph: &Graph) -> Result<Vec<ArrayRef>> {
+        let Grouped { offsets, matches } = &graph.grouped;
+        let firsts =
+            |rows: &[u32]| offsets.windows(2).map(|group| rows[group[0] as usize]).collect();
+        let firsts = Matches { edges: firsts(&matches.edges), nodes: firsts(&matches.nodes) };
+        self.groups
+            .iter()
+            .map(|key| key.evaluate(&graph.tables, &Rows::Joined(&firsts, 0..firsts.edges.len())))
+            .collect()
+    }
+}
+
+fn passing(filter: &Formula, tables: &Tables, matches: &Matches) -> Result<Matches> {
+    let verdicts = chunks(matches.edges.len())
+        .into_par_iter()
+        .map(|range| filter.evaluate(tables, &Rows::Joined(matches, range)));
+    let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
+    let keep = |rows: &[u32]| {
+        let verdicts = verdicts.iter().flat_map(|chunk| chunk.as_boolean());
+        rows.iter().zip(verdicts).filter_map(|(&row, verdict)| verdict?.then_some(row)).collect()
+    };
+    Ok(Matches { edges: keep(&matches.edges), nodes: keep(&matches.nodes) })
+}

@@ -1,0 +1,88 @@
+//! Join and group keys of any type, as the integers or byte strings that the bridge sorts.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
+use datafusion::arrow::row::{RowConverter, Rows as EncodedRows, SortField};
+use datafusion::common::Result;
+use rayon::prelude::*;
+
+use super::formula::{CHUNK_ROWS, Formula, Rows, Tables, chunks};
+
+/// The values of some key expressions, a chunk of rows at a time.
+pub(super) struct KeyColumns {
+    pub len: usize,
+    chunks: Vec<Vec<ArrayRef>>,
+}
+
+impl KeyColumns {
+    pub fn evaluate<'a>(
+        keys: &[Formula],
+        tables: &Tables,
+        len: usize,
+        rows: impl Fn(Range<usize>) -> Rows<'a> + Sync,
+    ) -> Result<Self> {
+        let evaluate = |range: Range<usize>| {
+            keys.iter().map(|key| key.evaluate(tables, &rows(range.clone()))).collect()
+        };
+        Ok(Self { len, chunks: chunks(len).into_par_iter().map(evaluate).collect::<Result<_>>()? })
+    }
+
+    pub fn is_one_integer(&self) -> bool {
+        self.chunks
+            .iter()
+            .all(|columns| matches!(&columns[..], [only] if only.data_type().is_integer()))
+    }
+
+    pub fn has_nulls(&self) -> bool {
+        self.chunks.iter().flatten().any(|column| column.logical_null_count() > 0)
+    }
+
+    /// From a row to its only key, or `None` for NULL.
+    pub fn integers(&self) -> Result<impl Fn(usize) -> Option<i64> + Sync + use<>> {
+        let widen = |columns: &Vec<ArrayRef>| match columns[0].as_primitive_opt::<UInt64Type>() {
+            Some(unsigned) => Ok(unsigned.unary(u64::cast_signed)),
+            None => Ok(cast(&columns[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone()),
+        };
+        let chunks: Vec<Int64Array> = self.chunks.par_iter().map(widen).collect::<Result<_>>()?;
+        Ok(move |row: usize| {
+            let (chunk, row) = (&chunks[row / CHUNK_ROWS], row % CHUNK_ROWS);
+            chunk.is_valid(row).then(|| chunk.value(row))
+        })
+    }
+
+    pub fn bytes(&self) -> Result<KeyBytes> {
+        let encode = |columns: &Vec<ArrayRef>| {
+            let converter = RowConverter::new(
+                columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+            )?;
+            let nulls = columns.iter().fold(None, |nulls, column| {
+                NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref())
+            });
+            Ok((converter.convert_columns(columns)?, nulls))
+        };
+        Ok(KeyBytes(self.chunks.par_iter().map(encode).collect::<Result<_>>()?))
+    }
+}
+
+/// Each row's keys in Arrow's row format, and which rows have a NULL among them.
+pub(super) struct KeyBytes(Vec<(EncodedRows, Option<NullBuffer>)>);
+
+impl KeyBytes {
+    /// For grouping, where NULL is a key like any other.
+    pub fn at(&self, row: usize) -> &[u8] {
+        self.0[row / CHUNK_ROWS].0.row(row % CHUNK_ROWS).data()
+    }
+
+    /// For joining, where NULL equals nothing.
+    pub fn unless_null(&self, row: usize) -> Option<&[u8]> {
+        self.0[row / CHUNK_ROWS]
+            .1
+            .as_ref()
+            .is_none_or(|nulls| nulls.is_valid(row % CHUNK_ROWS))
+            .then(|| self.at(row))
+    }
+}

@@ -1,0 +1,51 @@
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::memory::MemoryStream;
+use datafusion::prelude::DataFrame;
+
+/// What a statement gave.
+pub struct Outcome {
+    /// A query's rows, computed as they are read. A write has finished, and gives its row count.
+    pub rows: SendableRecordBatchStream,
+    /// Whether the statement was run for its rows.
+    pub is_query: bool,
+}
+
+impl Outcome {
+    fn done(batch: RecordBatch) -> Result<Self> {
+        let schema = batch.schema();
+        let batches = if batch.num_rows() == 0 { Vec::new() } else { vec![batch] };
+        Ok(Self { rows: Box::pin(MemoryStream::try_new(batches, schema, None)?), is_query: false })
+    }
+
+    pub(crate) fn nothing() -> Result<Self> {
+        Self::done(RecordBatch::new_empty(Arc::new(Schema::empty())))
+    }
+
+    pub(crate) fn written(rows: usize) -> Result<Self> {
+        Self::done(RecordBatch::try_from_iter([(
+            "count",
+            Arc::new(UInt64Array::from(vec![rows as u64])) as _,
+        )])?)
+    }
+
+    pub(crate) async fn of(frame: DataFrame) -> Result<Self> {
+        let schema = frame.schema().inner().clone();
+        if schema.fields().is_empty()
+            && matches!(frame.logical_plan(), LogicalPlan::EmptyRelation(_))
+        {
+            Self::nothing()
+        } else if matches!(frame.logical_plan(), LogicalPlan::Dml(_) | LogicalPlan::Copy(_)) {
+            Self::done(
+                frame.collect().await?.pop().unwrap_or_else(|| RecordBatch::new_empty(schema)),
+            )
+        } else {
+            Ok(Self { rows: frame.execute_stream().await?, is_query: true })
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The rule that only a CAST narrows a DOUBLE.
+//!
+//! A DOUBLE may go into a FLOAT column if nobody chose its precision: if it comes from literals,
+//! from text files, or from arithmetic on FLOATs and integers.
+
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, TableScan};
+
+use crate::functions::{Parameter, as_call};
+use crate::tensor::sql_name;
+
+/// Refuses to store `source` in `column` if that narrows a DOUBLE that `was_chosen`.
+pub(super) fn check(
+    source: &DataType,
+    column: &Field,
+    shown_as: &str,
+    was_chosen: impl FnOnce() -> bool,
+) -> Result<()> {
+    if narrows(source, column.data_type()) && was_chosen() {
+        let (source, target) = (sql_name(source), sql_name(column.data_type()));
+        return plan_err!(
+            "storing {source} in the {target} column {:?} would lose precision; to allow that, write CAST({shown_as} AS {target})",
+            column.name()
+        );
+    }
+    Ok(())
+}
+
+fn narrows(source: &DataType, target: &DataType) -> bool {
+    match (innermost(source), innermost(target)) {
+        (DataType::Struct(sources), DataType::Struct(targets)) => {
+            // A cast pairs fields by name, or failing that by position.
+            let source_of = |position, name| {
+                sources.find(name).map(|(_, field)| field).or(sources.get(position))
+            };
+            let mut targets = targets.iter().enumerate();
+            targets.any(|(position, target)| {
+                source_of(position, target.name())
+                    .is_some_and(|source| narrows(source.data_type(), target.data_type()))
+            })
+        }
+        (source, target) => {
+            source == &DataType::Float64 && matches!(target, DataType::Float16 | DataType::Float32)
+        }
+    }
+}
+
+fn innermost(data_type: &DataType) -> &DataType {
+    use DataType::*;
+    match data_type {
+        List(item)
+        | LargeList(item)
+        | ListView(item)
+        | LargeListView(item)
+        | FixedSizeList(item, _)
+        | Map(item, _)
+        | RunEndEncoded(_, item) => innermost(item.data_type()),
+        Dictionary(_, values) => innermost(values),
+        other => other,
+    }
+}
+
+fn holds_doubles(data_type: &DataType) -> bool {
+    match innermost(data_type) {
+        DataType::Struct(fields) => fields.iter().any(|field| holds_doubles(field.data_type())),
+        other => other == &DataType::Float64,
+    }
+}
+
+/// Whether a column of `plan` derives from a DOUBLE column, parameter or CAST. In doubt, it does.
+pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
+    if !holds_doubles(plan.schema().field(index).data_type()) {
+        return false;
+    }
+    let over = |input: &LogicalPlan, expr: Option<&Expr>| {
+        expr.is_none_or(|expr| was_chosen(expr, Some(input)))
+    };
+    match plan {
+        LogicalPlan::Projection(projection) => over(&projection.input, projection.expr.get(index)),
+        LogicalPlan::Aggregate(aggregate) => over(
+            &aggregate.input,
+            aggregate.group_expr.iter().chain(&aggregate.aggr_expr).nth(index),
+        ),
+        LogicalPlan::Window(window) => {
+            match index.checked_sub(window.input.schema().fields().len()) {
+                Some(position) => over(&window.input, window.window_expr.get(position)),
+                None => column_was_chosen(&window.input, index),
+            }
+        }
+        LogicalPlan::Values(values) => {
+            values.values.iter().any(|row| was_chosen(without_unifying_cast(&row[index]), None))
+        }
+        LogicalPlan::Unnest(unnest) => unnest
+            .dependency_indices
+            .get(index)
+            .is_none_or(|&source| column_was_chosen(&unnest.input, source)),
+        LogicalPlan::Join(_) => plan.inputs().into_iter().any(|input| {
+            let column = plan.schema().qualified_field(index).into();
+            input
+                .schema()
+                .maybe_index_of_column(&column)
+                .is_some_and(|index| column_was_chosen(input, index))
+        }),
+        LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Limit(_)
+        | LogicalPlan::Union(_)
+        | LogicalPlan::Distinct(Distinct::All(_)) => {
+            plan.inputs().into_iter().any(|input| column_was_chosen(input, index))
+        }
+        LogicalPlan::TableScan(scan) => !is_text_file(scan),
+        _ => true,
+    }
+}
+
+/// The same for an expression over the columns of `input`.
+pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
+    let no_columns = DFSchema::empty();
+    let schema = input.map_or(&no_columns, |input| input.schema());
+    let mut chosen = false;
+    let walk = expr.apply(|part| {
+        if part.get_type(schema).is_ok_and(|data_type| !holds_doubles(&data_type)) {
+            return Ok(TreeNodeRecursion::Jump);
+        }
+        chosen |= match part {
+            Expr::Cast(_) | Expr::TryCast(_) | Expr::OuterReferenceColumn(..) => true,
+            Expr::Column(column) => input
+                .zip(schema.maybe_index_of_column(column))
+                .is_none_or(|(input, index)| column_was_chosen(input, index)),
+            Expr::ScalarSubquery(subquery) => column_was_chosen(&subquery.subquery, 0),
+            other => as_call::<Parameter>(other).is_some(),
+        };
+        Ok(TreeNodeRecursion::Continue)
+    });
+    chosen || walk.is_err()
+}
+
+/// VALUES casts the cells of a column to one type, which is nobody's choice.
+fn without_unifying_cast(cell: &Expr) -> &Expr {
+    match cell {
+        Expr::Cast(cast)
+            if cast
+                .expr
+                .get_type(&DFSchema::empty())
+                .is_ok_and(|from| from != *cast.field.data_type()) =>
+        {
+            &cast.expr
+        }
+        other => other,
+    }
+}
+
+fn is_text_file(scan: &TableScan) -> bool {
+    let provider = source_as_provider(&scan.source);
+    let files = provider.as_ref().ok().and_then(|provider| provider.downcast_ref::<ListingTable>());
+    files.is_some_and(|files| ["csv", "json"].contains(&files.options().format.get_ext().as_str()))
+}

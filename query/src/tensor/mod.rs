@@ -1,0 +1,16 @@
+//! Vectors and matrices ("tensors", with scalars as those of rank 0) in Arrow arrays.
+
+mod build;
+mod convert;
+mod lists;
+mod text;
+mod types;
+mod view;
+
+pub(crate) use build::{build_column, dense_column, shared_buffer};
+pub use build::{matrix_value, vector_value};
+pub(crate) use convert::convert;
+pub(crate) use lists::first_sizes;
+pub use types::Real;
+pub(crate) use types::{Shape, TensorType, sql_name, with_real};
+pub(crate) use view::{Tensor, Tensors, without_null_rows};

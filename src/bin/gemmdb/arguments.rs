@@ -1,0 +1,68 @@
+use std::path::PathBuf;
+
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use gemmdb::Placement;
+
+/// An embedded SQL database for vectors, matrices and graphs.
+///
+/// Runs each -c and -f in the order given, or else standard input, and stops at the first error.
+#[derive(Parser)]
+#[command(name = "gemmdb", version)]
+pub struct Arguments {
+    /// A database file. Not supported yet: tables live in memory
+    pub database: Option<PathBuf>,
+
+    /// Run these statements
+    #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
+    commands: Vec<String>,
+
+    /// Run the statements in this file
+    #[arg(short = 'f', long = "file", value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t = Format::Table, ignore_case = true)]
+    pub format: Format,
+
+    /// Where kernels run
+    #[arg(long, value_name = "auto|cpu|gpu", default_value_t = Placement::Auto)]
+    pub device: Placement,
+
+    #[arg(skip)]
+    pub sources: Vec<Source>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// Aligned columns, for people
+    Table,
+    /// A header and a line for each row
+    Csv,
+    /// A JSON object for each row
+    Jsonl,
+}
+
+pub enum Source {
+    Text(String),
+    File(PathBuf),
+    StandardInput,
+}
+
+impl Arguments {
+    pub fn from_command_line() -> Self {
+        let matches = Self::command().get_matches();
+        let mut arguments =
+            Self::from_arg_matches(&matches).unwrap_or_else(|mistake| mistake.exit());
+        let positions = |name| matches.indices_of(name).into_iter().flatten();
+        let commands = positions("commands").zip(arguments.commands.drain(..).map(Source::Text));
+        let mut sources: Vec<_> = commands
+            .chain(positions("files").zip(arguments.files.drain(..).map(Source::File)))
+            .collect();
+        sources.sort_by_key(|&(position, _)| position);
+        arguments.sources = sources.into_iter().map(|(_, source)| source).collect();
+        if arguments.sources.is_empty() {
+            arguments.sources.push(Source::StandardInput);
+        }
+        arguments
+    }
+}

@@ -1,0 +1,57 @@
+//! JSON Lines whose floats read back exactly, NaN and the infinities included.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use gemmdb::arrow::array::{Array, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch};
+use gemmdb::arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type};
+use gemmdb::arrow::error::ArrowError;
+use gemmdb::arrow::json::writer::{LineDelimited, NullableEncoder};
+use gemmdb::arrow::json::{Encoder, EncoderFactory, EncoderOptions, WriterBuilder};
+
+pub fn lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+    let builder =
+        WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(ExactFloats));
+    let mut writer = builder.build::<_, LineDelimited>(Vec::new());
+    writer.write(batch)?;
+    writer.finish()?;
+    Ok(writer.into_inner())
+}
+
+#[derive(Debug)]
+struct ExactFloats;
+
+impl EncoderFactory for ExactFloats {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let encoder: Box<dyn Encoder> = match array.data_type() {
+            DataType::Float16 => Box::new(Floats(array.as_primitive::<Float16Type>())),
+            DataType::Float32 => Box::new(Floats(array.as_primitive::<Float32Type>())),
+            DataType::Float64 => Box::new(Floats(array.as_primitive::<Float64Type>())),
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
+
+struct Floats<'a, T: ArrowPrimitiveType>(&'a PrimitiveArray<T>);
+
+impl<T: ArrowPrimitiveType<Native: Debug>> Encoder for Floats<'_, T> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        // Debug prints the fewest digits that read back as the same value.
+        let text = format!("{:?}", self.0.value(row));
+        out.extend(
+            match text.as_str() {
+                "NaN" => "\"NaN\"",
+                "inf" => "\"Infinity\"",
+                "-inf" => "\"-Infinity\"",
+                number => number,
+            }
+            .as_bytes(),
+        );
+    }
+}

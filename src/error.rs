@@ -1,0 +1,34 @@
+use datafusion::common::DataFusionError;
+
+/// Why a statement or a product failed. A failed write has changed nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// From parsing, planning or running SQL.
+    #[error("{}", describe(.0))]
+    Sql(#[from] DataFusionError),
+    /// From a product on slices, or from opening the GPU.
+    #[error(transparent)]
+    Compute(#[from] compute_bridge::Error),
+    /// The threads that run queries could not be started.
+    #[error("cannot start threads: {0}")]
+    Threads(#[source] std::io::Error),
+}
+
+/// A value, or the [`Error`] that prevented it.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The cause, without the names of the planner's stages that it passed through.
+fn describe(error: &DataFusionError) -> String {
+    use datafusion::sql::sqlparser::parser::ParserError;
+    match error.find_root() {
+        DataFusionError::SQL(cause, _) => match cause.as_ref() {
+            ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+                format!("syntax error: {message}")
+            }
+            ParserError::RecursionLimitExceeded => "the SQL is nested too deeply".into(),
+        },
+        DataFusionError::Plan(message) | DataFusionError::Execution(message) => message.clone(),
+        other => other.strip_backtrace(),
+    }
+}

@@ -1,0 +1,50 @@
+//! The threads that queries run on. They are our own, so callers may use any executor or none.
+
+use std::future::poll_fn;
+use std::pin::pin;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::{Error, Result};
+
+/// Plans and expressions are trees, and are walked recursively.
+const STACK_BYTES: usize = 16 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Executor(Option<Runtime>);
+
+impl Executor {
+    pub fn start() -> Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .thread_name("gemmdb-query")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build();
+        Ok(Self(Some(runtime.map_err(Error::Threads)?)))
+    }
+
+    /// Calls `work` so that the tasks that it spawns go to these threads.
+    pub fn within<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _entered = self.0.as_ref().map(Runtime::enter);
+        work()
+    }
+
+    pub async fn drive<R>(&self, future: impl Future<Output = R>) -> R {
+        let mut future = pin!(future);
+        poll_fn(|context| self.within(|| future.as_mut().poll(context))).await
+    }
+}
+
+impl Drop for Executor {
+    /// Waiting for the threads would panic inside the caller's async code.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Unlike tokio's own, this may be called from within a task, whose spent budget must not stall it.
+pub(crate) fn block_on<R>(future: impl Future<Output = R>) -> R {
+    pollster::block_on(tokio::task::unconstrained(future))
+}
