@@ -28,7 +28,15 @@ fn describe(error: &DataFusionError) -> String {
             }
             ParserError::RecursionLimitExceeded => "the SQL is nested too deeply".into(),
         },
-        DataFusionError::Plan(message) | DataFusionError::Execution(message) => message.clone(),
+        DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
+            match message
+                .strip_prefix("table 'datafusion.public.")
+                .and_then(|rest| rest.strip_suffix("' not found"))
+            {
+                Some(name) => format!("table or file '{name}' not found"),
+                None => message.clone(),
+            }
+        }
         other => other.strip_backtrace(),
     }
 }

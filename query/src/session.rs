@@ -24,12 +24,11 @@ impl Session {
     /// A session with default settings.
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
         let context =
-            SessionContext::new_with_config(SessionConfig::new().with_information_schema(true))
-                .enable_url_table();
+            SessionContext::new_with_config(SessionConfig::new().with_information_schema(true));
         extend(&context, &engine)?;
         let default_schema =
             context.copied_config().options().catalog.default_schema.as_str().into();
-        store_schema(&engine, &context.state(), &SchemaReference::Bare { schema: default_schema })?;
+        store_schema(&engine, &context, &SchemaReference::Bare { schema: default_schema })?;
         Ok(Self { context, engine })
     }
 

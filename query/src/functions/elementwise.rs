@@ -4,11 +4,13 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err, internal_err, plan_err};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
 use super::{as_call, for_rows};
-use crate::tensor::{Real, Shape, Tensor, TensorType, Tensors, build_column, sql_name, with_real};
+use crate::tensor::{
+    Real, Shape, Tensor, TensorType, Tensors, build_column, convert, sql_name, with_real,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Arithmetic {
@@ -36,12 +38,23 @@ impl Arithmetic {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Elementwise {
     pub arithmetic: Arithmetic,
+    /// Whether each operand is a bare number in the SQL text.
+    is_bare: [bool; 2],
     signature: Signature,
 }
 
 impl Elementwise {
-    pub fn new(arithmetic: Arithmetic) -> Self {
-        Self { arithmetic, signature: Signature::any(2, Volatility::Immutable) }
+    /// `left` and `right` must be as parsed: later, DOUBLE expressions and parameters look like bare numbers.
+    pub fn call(arithmetic: Arithmetic, left: Expr, right: Expr) -> Expr {
+        let is_bare = [&left, &right].map(
+            |operand| matches!(operand, Expr::Literal(value, _) if value.data_type().is_numeric()),
+        );
+        ScalarUDF::from(Self {
+            arithmetic,
+            is_bare,
+            signature: Signature::any(2, Volatility::Immutable),
+        })
+        .call(vec![left, right])
     }
 
     fn result_type(&self, left: &DataType, right: &DataType) -> Result<TensorType> {
@@ -53,11 +66,13 @@ impl Elementwise {
                 sql_name(right)
             );
         };
-        // An integer or a bare NULL takes the other side's precision.
-        let deciding = [(a, left), (b, right)]
-            .into_iter()
-            .filter(|(_, data_type)| !data_type.is_integer() && !data_type.is_null());
-        let dtype = TensorType::widest(deciding.map(|(operand, _)| operand));
+        // A bare number, an integer or a NULL takes the other side's precision.
+        let decides = |side: usize, data_type: &DataType| {
+            !(self.is_bare[side] || data_type.is_integer() || data_type.is_null())
+        };
+        let dtype = TensorType::widest(
+            decides(0, left).then_some(a).into_iter().chain(decides(1, right).then_some(b)),
+        );
         Ok(TensorType { dtype, shape: self.result_shape(a.shape, b.shape)? })
     }
 
@@ -82,8 +97,14 @@ impl Elementwise {
         result: TensorType,
     ) -> Result<ArrayRef> {
         let label = self.arithmetic.label();
-        let (left, right) =
-            (Tensors::<T>::of_argument(label, left)?, Tensors::<T>::of_argument(label, right)?);
+        let read = |side: usize, operand: &ColumnarValue| {
+            if self.is_bare[side] {
+                // Refuses a number that is too large for the vector's type.
+                convert(&operand.to_array(1)?, &result.element_type())?;
+            }
+            Tensors::<T>::of_argument(label, operand)
+        };
+        let (left, right) = (read(0, left)?, read(1, right)?);
         let operands = |row| -> Result<_> {
             // A NULL gives NULL, whatever is wrong with the other side.
             Ok(if left.is_null(row) || right.is_null(row) {

@@ -1,17 +1,16 @@
 use std::sync::Arc;
 
-use compute_bridge::Dtype;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use crate::aggregates::MatrixAgg;
 use crate::functions::{Arithmetic, Elementwise};
-use crate::tensor::{TensorType, convert};
+use crate::tensor::TensorType;
 
 /// Plans the operators on vectors and matrices, and types that depend on literal arguments.
 #[derive(Debug)]
@@ -37,13 +36,10 @@ impl ExprPlanner for TensorOperators {
             }
             _ => return Ok(PlannerResult::Original(raw)),
         };
-        let Some(tensor) =
-            tensor_type(&raw.left, schema).or_else(|| tensor_type(&raw.right, schema))
-        else {
+        if !is_tensor(&raw.left, schema) && !is_tensor(&raw.right, schema) {
             return Ok(PlannerResult::Original(raw));
-        };
-        let operands = vec![beside(tensor, raw.left)?, beside(tensor, raw.right)?];
-        Ok(PlannerResult::Planned(ScalarUDF::from(Elementwise::new(arithmetic)).call(operands)))
+        }
+        Ok(PlannerResult::Planned(Elementwise::call(arithmetic, raw.left, raw.right)))
     }
 
     fn plan_aggregate(&self, mut raw: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
@@ -60,11 +56,13 @@ impl ExprPlanner for TensorOperators {
     }
 }
 
-fn tensor_type(operand: &Expr, schema: &DFSchema) -> Option<TensorType> {
+fn is_tensor(operand: &Expr, schema: &DFSchema) -> bool {
     match operand {
         // Already known to be scalar. Asking again would make a long sum quadratic to plan.
-        Expr::BinaryExpr(inner) if inner.op != Operator::StringConcat => None,
-        _ => TensorType::of_list(&operand.get_type(schema).ok()?),
+        Expr::BinaryExpr(inner) if inner.op != Operator::StringConcat => false,
+        _ => operand
+            .get_type(schema)
+            .is_ok_and(|data_type| TensorType::of_list(&data_type).is_some()),
     }
 }
 
@@ -74,23 +72,5 @@ fn is_float_list(operand: &Expr, schema: &DFSchema) -> bool {
             item.data_type().is_floating()
         }
         _ => false,
-    }
-}
-
-/// A bare number takes the precision of the tensor beside it. This must happen now, before the
-/// optimiser turns DOUBLE expressions and parameters into literals too.
-fn beside(tensor: TensorType, operand: Expr) -> Result<Expr> {
-    match &operand {
-        Expr::Literal(number, _)
-            if tensor.dtype == Dtype::F32
-                && number.data_type().is_numeric()
-                && !number.data_type().is_integer() =>
-        {
-            Ok(lit(ScalarValue::try_from_array(
-                &convert(&number.to_array()?, &DataType::Float32)?,
-                0,
-            )?))
-        }
-        _ => Ok(operand),
     }
 }

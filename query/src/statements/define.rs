@@ -43,7 +43,7 @@ pub(crate) async fn define(
                 .is_err();
             let result = run.await?;
             return if is_new {
-                store_schema(engine, &state, &schema).map(|()| result)
+                store_schema(engine, context, &schema).map(|()| result)
             } else {
                 Ok(result)
             };
@@ -63,13 +63,17 @@ pub(crate) async fn define(
 /// Makes `schema` show the engine's tables.
 pub(crate) fn store_schema(
     engine: &Arc<Engine>,
-    state: &SessionState,
+    context: &SessionContext,
     schema: &SchemaReference,
 ) -> Result<()> {
-    let catalog_name = catalog_of(state, schema);
+    let state = context.state();
+    let catalog_name = catalog_of(&state, schema);
     if let Some(catalog) = state.catalog_list().catalog(catalog_name) {
-        let stored =
-            StoredSchema::new(engine.clone(), namespace(catalog_name, schema.schema_name()));
+        let stored = StoredSchema::new(
+            engine.clone(),
+            context,
+            namespace(catalog_name, schema.schema_name()),
+        );
         catalog.register_schema(schema.schema_name(), Arc::new(stored))?;
     }
     Ok(())

@@ -4,13 +4,16 @@
 //! from text files, or from arithmetic on FLOATs and integers.
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, TableScan};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{
+    Cast, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarUDF, TableScan, TryCast,
+};
 
-use crate::functions::{Parameter, as_call};
+use crate::functions::{CheckedCast, Parameter, as_call};
 use crate::tensor::sql_name;
 
 /// Refuses to store `source` in `column` if that narrows a DOUBLE that `was_chosen`.
@@ -71,6 +74,46 @@ fn holds_doubles(data_type: &DataType) -> bool {
     }
 }
 
+/// `plan` with its final types, which a UNION or a CASE only gets from type coercion. Each CAST that
+/// the user wrote has become a [`CheckedCast`], to tell it from those that coercion adds.
+pub(super) fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mark = |expr: Expr| match expr {
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
+            if holds_doubles(field.data_type()) =>
+        {
+            Ok(Transformed::yes(
+                ScalarUDF::from(CheckedCast::new(field.data_type().clone(), false))
+                    .call(vec![*expr]),
+            ))
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    let marked = plan.transform_up_with_subqueries(|plan| match plan {
+        LogicalPlan::Values(_) => plan.map_expressions(|cell| match cell {
+            // VALUES has cast the cells of each column to one type already, which is nobody's choice.
+            Expr::Cast(cast)
+                if cast
+                    .expr
+                    .get_type(&DFSchema::empty())
+                    .is_ok_and(|from| from != *cast.field.data_type()) =>
+            {
+                (*cast.expr).transform_up(mark)
+            }
+            other => other.transform_up(mark),
+        }),
+        other => other.map_expressions(|expr| expr.transform_up(mark)),
+    })?;
+    state.analyzer().execute_and_check(marked.data, state.config_options(), |_, _| {})
+}
+
+/// Whether storing in `column` could narrow anything.
+pub(super) fn is_narrow(column: &Field) -> bool {
+    matches!(
+        innermost(column.data_type()),
+        DataType::Float16 | DataType::Float32 | DataType::Struct(_)
+    )
+}
+
 /// Whether a column of `plan` derives from a DOUBLE column, parameter or CAST. In doubt, it does.
 pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
     if !holds_doubles(plan.schema().field(index).data_type()) {
@@ -92,7 +135,7 @@ pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
             }
         }
         LogicalPlan::Values(values) => {
-            values.values.iter().any(|row| was_chosen(without_unifying_cast(&row[index]), None))
+            values.values.iter().any(|row| was_chosen(&row[index], None))
         }
         LogicalPlan::Unnest(unnest) => unnest
             .dependency_indices
@@ -128,31 +171,18 @@ pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
             return Ok(TreeNodeRecursion::Jump);
         }
         chosen |= match part {
-            Expr::Cast(_) | Expr::TryCast(_) | Expr::OuterReferenceColumn(..) => true,
+            Expr::OuterReferenceColumn(..) => true,
             Expr::Column(column) => input
                 .zip(schema.maybe_index_of_column(column))
                 .is_none_or(|(input, index)| column_was_chosen(input, index)),
             Expr::ScalarSubquery(subquery) => column_was_chosen(&subquery.subquery, 0),
-            other => as_call::<Parameter>(other).is_some(),
+            other => {
+                as_call::<Parameter>(other).is_some() || as_call::<CheckedCast>(other).is_some()
+            }
         };
         Ok(TreeNodeRecursion::Continue)
     });
     chosen || walk.is_err()
-}
-
-/// VALUES casts the cells of a column to one type, which is nobody's choice.
-fn without_unifying_cast(cell: &Expr) -> &Expr {
-    match cell {
-        Expr::Cast(cast)
-            if cast
-                .expr
-                .get_type(&DFSchema::empty())
-                .is_ok_and(|from| from != *cast.field.data_type()) =>
-        {
-            &cast.expr
-        }
-        other => other,
-    }
 }
 
 fn is_text_file(scan: &TableScan) -> bool {

@@ -9,7 +9,7 @@ use datafusion::common::{
     DFSchema, DataFusionError, Result, exec_datafusion_err, exec_err, plan_datafusion_err, plan_err,
 };
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
@@ -74,6 +74,7 @@ impl Writer {
         mut state: SessionState,
         mut query: Box<ast::Query>,
     ) -> Result<()> {
+        let is_values = matches!(*query.body, ast::SetExpr::Values(_));
         if let ast::SetExpr::Values(values) = query.body.as_mut() {
             self.convert_each_cell(&mut state, values)?;
         }
@@ -81,7 +82,9 @@ impl Writer {
             .statement_to_plan(Statement::Statement(Box::new(ast::Statement::Query(query))))
             .await?;
         self.check_width(plan.schema().fields().len())?;
-        self.check_narrowing(&plan)?;
+        if self.columns().any(narrowing::is_narrow) {
+            self.check_narrowing(&narrowing::with_final_types(&state, plan.clone())?, is_values)?;
+        }
         self.write_plan(state, plan).await
     }
 
@@ -121,7 +124,7 @@ impl Writer {
         Ok(())
     }
 
-    fn check_narrowing(&self, plan: &LogicalPlan) -> Result<()> {
+    fn check_narrowing(&self, plan: &LogicalPlan, cells_are_converted: bool) -> Result<()> {
         for (index, (source, column)) in
             plan.schema().fields().iter().zip(self.columns()).enumerate()
         {
@@ -133,10 +136,12 @@ impl Writer {
         while let [input] = source.inputs()[..] {
             source = input;
         }
-        let LogicalPlan::Values(values) = source else { return Ok(()) };
+        let (LogicalPlan::Values(values), true) = (source, cells_are_converted) else {
+            return Ok(());
+        };
         for (cell, column) in values.values.iter().flat_map(|row| row.iter().zip(self.columns())) {
-            if let Some((_, [value])) = as_call::<CheckedCast>(cell) {
-                let shown_as = if matches!(value, Expr::Cast(_)) {
+            if let Some((_, [value])) = as_call::<CheckedCast>(&cell.clone().unalias()) {
+                let shown_as = if as_call::<CheckedCast>(value).is_some() {
                     "…".into()
                 } else {
                     value.schema_name().to_string()

@@ -2,8 +2,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use core_db::TableName;
-use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, TableProvider};
+use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, TableProvider, UrlTableFactory};
 use datafusion::common::{Result, TableReference};
+use datafusion::datasource::dynamic_file::DynamicListTableFactory;
+use datafusion::prelude::SessionContext;
 
 use super::StoredTable;
 use crate::engine::{Engine, OrFail};
@@ -14,16 +16,21 @@ pub(crate) fn namespace(catalog: &str, schema: &str) -> String {
 }
 
 /// An SQL schema: stored tables, and beside them the views and external tables that DataFusion keeps.
+///
+/// Any other name is tried as the path of a file.
 #[derive(Debug)]
 pub(crate) struct StoredSchema {
     engine: Arc<Engine>,
     namespace: String,
     others: MemorySchemaProvider,
+    files: DynamicListTableFactory,
 }
 
 impl StoredSchema {
-    pub fn new(engine: Arc<Engine>, namespace: String) -> Self {
-        Self { engine, namespace, others: MemorySchemaProvider::new() }
+    pub fn new(engine: Arc<Engine>, context: &SessionContext, namespace: String) -> Self {
+        let files = DynamicListTableFactory::default();
+        files.session_store().with_state(context.state_weak_ref());
+        Self { engine, namespace, others: MemorySchemaProvider::new(), files }
     }
 
     fn stored(&self, table: &str) -> Option<StoredTable> {
@@ -51,7 +58,8 @@ impl SchemaProvider for StoredSchema {
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         match self.stored(name) {
             Some(table) => Ok(Some(Arc::new(table))),
-            None => self.others.table(name).await,
+            None if self.others.table_exist(name) => self.others.table(name).await,
+            None => self.files.try_new(name).await,
         }
     }
 

@@ -22,6 +22,16 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         if is_text(source) {
             return convert(&text::parse(array, tensor_type)?, target);
         }
+        if let Some(given) = TensorType::of_list(source)
+            && given.shape.sizes().len() > tensor_type.shape.sizes().len()
+        {
+            return exec_err!(
+                "the shapes {} and {} differ: a matrix is no {}",
+                given.shape,
+                tensor_type.shape,
+                sql_name(target)
+            );
+        }
         if list_parts(source).is_some()
             && let Some(item) = item_field(target)
         {

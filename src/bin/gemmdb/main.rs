@@ -14,6 +14,12 @@ use self::arguments::{Arguments, Source};
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 fn main() -> ExitCode {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // Without it, Mesa's layer that orders adapters by display complains on standard error.
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
+
     match run(&Arguments::from_command_line()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure)

@@ -1,0 +1,164 @@
+//! What SQL makes of the bridge: limits, faults, kept operands and repeatable bits.
+
+use compute_bridge::{Bridge, BridgeOptions};
+use futures::TryStreamExt;
+use gemmdb::{Database, Device};
+use query::{Engine, Session};
+
+use crate::support::{Way, has_gpu, lines, query};
+
+fn gpu_session(options: BridgeOptions) -> Option<Session> {
+    let engine = Engine::new(Bridge::new(options));
+    has_gpu(engine.bridge().open_gpu()).then(|| Session::new(engine).unwrap())
+}
+
+async fn run(session: &Session, sql: &str) -> gemmdb::Result<Vec<String>> {
+    let (mut script, mut batches) = (session.script(sql, Vec::new())?, Vec::new());
+    while !script.is_finished() {
+        batches = session.run_next(&mut script).await?.rows.try_collect().await?;
+    }
+    Ok(lines(&batches))
+}
+
+#[tokio::test]
+async fn a_product_larger_than_a_binding_is_split() {
+    let Some(session) =
+        gpu_session(BridgeOptions { max_binding_bytes: Some(1024), ..Default::default() })
+    else {
+        return;
+    };
+    let sql = "SET compute.device = 'gpu';
+               CREATE TABLE ones AS SELECT stack(zeros(40) + 1) AS m FROM range(40);
+               SELECT cell.v, count(*) FROM (SELECT unnest(entries(gemm(m, m))) AS cell FROM ones) GROUP BY 1";
+    assert_eq!(run(&session, sql).await.unwrap(), ["40.0 1600"]);
+    assert_eq!(run(&session, "SELECT device FROM system.decisions").await.unwrap(), ["gpu"]);
+}
+
+#[tokio::test]
+async fn a_lost_device_gives_the_cpus_answer_on_auto_and_an_error_on_gpu() {
+    let Some(session) = gpu_session(BridgeOptions { auto_prefers_gpu: true, ..Default::default() })
+    else {
+        return;
+    };
+    run(&session, "CREATE TABLE t AS SELECT [[2, 3]] AS a, [[4], [5]] AS b").await.unwrap();
+    let product = "SELECT gemm(a, b) FROM t";
+    assert_eq!(run(&session, product).await.unwrap(), ["[[23.0]]"]);
+    session.engine().bridge().inject_device_loss().unwrap();
+    assert_eq!(run(&session, product).await.unwrap(), ["[[23.0]]"]);
+    let decisions =
+        run(&session, "SELECT device, reason LIKE '%lost%' FROM system.decisions ORDER BY id")
+            .await
+            .unwrap();
+    assert_eq!(decisions, ["gpu false", "cpu true"]);
+    let failure =
+        run(&session, &format!("SET compute.device = 'gpu'; {product}")).await.unwrap_err();
+    assert!(failure.to_string().contains("the device was lost"), "{failure}");
+}
+
+#[test]
+fn operands_of_unchanged_tables_stay_on_the_device_and_writes_show() {
+    let database = Database::in_memory().unwrap();
+    if !has_gpu(database.open_gpu()) {
+        return;
+    }
+    query(
+        &database,
+        "SET compute.device = 'gpu';
+         CREATE TABLE nodes (id INT, x FLOAT[2]); INSERT INTO nodes VALUES (1, [1, 2]), (2, [3, 4]);
+         CREATE TABLE edges AS SELECT 1 AS src, 2 AS dst;
+         CREATE TABLE layer (m MATRIX(2, 1, FLOAT)); INSERT INTO layer VALUES ([[1], [10]])",
+    );
+    let answer_and_whether_it_uploaded = |sql| {
+        let answer = query(&database, sql).concat();
+        let decision = database.decisions().pop().unwrap();
+        assert_eq!(decision.device, Device::Gpu);
+        format!("{answer} {}", decision.phases.bytes_uploaded > 0)
+    };
+    let aggregation = "SELECT sum(x) FROM edges JOIN nodes ON id = src WHERE src > 0 GROUP BY dst";
+    let product = "SELECT sum(gemm(x, m)) FROM nodes, layer";
+    assert_eq!(
+        [aggregation; 2].map(answer_and_whether_it_uploaded),
+        ["[1.0, 2.0] true", "[1.0, 2.0] false"]
+    );
+    assert_eq!([product; 2].map(answer_and_whether_it_uploaded), ["[64.0] true", "[64.0] false"]);
+
+    query(&database, "INSERT INTO edges VALUES (2, 2)");
+    assert_eq!(answer_and_whether_it_uploaded(aggregation), "[4.0, 6.0] true");
+    query(&database, "CREATE OR REPLACE TABLE nodes AS SELECT id, 2 * x AS x FROM nodes");
+    assert_eq!(
+        [product, aggregation].map(answer_and_whether_it_uploaded),
+        ["[128.0] true", "[8.0, 12.0] true"]
+    );
+}
+
+#[test]
+fn a_lowered_sum_has_the_same_bits_every_time_and_in_any_row_order() {
+    let database = Database::in_memory().unwrap();
+    let load = |seed: usize| {
+        query(
+            &database,
+            &format!(
+                "CREATE OR REPLACE TABLE nodes AS
+                 SELECT value AS id, CAST([[1e8, 1, -1e8, 1][value % 4 + 1]] AS FLOAT[1]) AS x FROM range(1000) ORDER BY random_vector(1, value * {seed});
+                 CREATE OR REPLACE TABLE edges AS SELECT value AS src, 0 AS dst FROM range(1000) ORDER BY random_vector(1, value + {seed})"
+            ),
+        )
+    };
+    let sum = |of| {
+        query(
+            &database,
+            &format!("SELECT sum({of}) FROM edges JOIN nodes ON id = src GROUP BY dst"),
+        )
+    };
+    load(0);
+    for way in Way::available(&database) {
+        query(&database, &way.settings());
+        assert_eq!(sum("CAST(x AS DOUBLE[1])"), ["[500.0]"]);
+        if way != Way::Plain {
+            let first = sum("x");
+            for run in 1..20 {
+                if run % 4 == 0 {
+                    load(run);
+                }
+                assert_eq!(sum("x"), first);
+                assert_eq!(database.decisions().pop().unwrap().device, way.device());
+            }
+        }
+    }
+}
+
+#[test]
+fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
+    let database = Database::in_memory().unwrap();
+    query(
+        &database,
+        "CREATE TABLE n (id INT, k INT, x FLOAT[2]); CREATE TABLE e (src INT, dst INT, w FLOAT)",
+    );
+    for (sql, expected) in [
+        ("SELECT gemm(x, eye(2)) FROM n", "WideProjectionExec: kernel=gemm"),
+        (
+            "SELECT sum(w * x) FROM e JOIN n ON id = src GROUP BY dst",
+            "NeighbourAggregateExec: kernel=spmm",
+        ),
+        (
+            "SELECT sum(x / w) FROM e JOIN n ON id = src GROUP BY dst",
+            "NotLowered: no aggregate is of a vector from one side",
+        ),
+        ("SELECT sum(x) FROM e JOIN n ON id < src GROUP BY dst", "NotLowered: the join is neither"),
+        (
+            "SELECT sum(x) FROM e JOIN n ON id = src GROUP BY w",
+            "NotLowered: a GROUP BY key is a float",
+        ),
+        (
+            "SELECT sum(random() * x) FROM e JOIN n ON id = src GROUP BY dst",
+            "NotLowered: an expression is volatile",
+        ),
+        (
+            "SELECT sum(n.x) FROM e JOIN n ON id = src JOIN n m ON m.id = n.k GROUP BY dst",
+            "NotLowered: the table of vectors",
+        ),
+    ] {
+        let plan = query(&database, &format!("EXPLAIN {sql}")).concat();
+        assert!(plan.contains(expected), "{plan}");
+    }
+}

@@ -1,0 +1,10 @@
+//! Tests of gemmdb as its users meet it. They are one binary, because each links DataFusion.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod api;
+mod command_line;
+mod cora;
+mod kernels;
+mod random_graphs;
+mod scripts;
+mod support;

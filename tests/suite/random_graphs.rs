@@ -1,0 +1,146 @@
+//! Lowered and plain plans agree on graphs with NULLs, duplicates and missing endpoints.
+//!
+//! The numbers are small multiples of a half, so sums are exact in any order and rows must be equal.
+
+use gemmdb::Database;
+use proptest::collection::vec;
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::support::{Way, lines, query};
+
+const AGGREGATES: &[&str] = &[
+    "sum(n.x)",
+    "sum(e.w * n.x), avg(n.x), vec_max(n.x), count(*)",
+    "vec_min(n.x * e.w), vec_max(n.x * e.w), avg(n.x * e.w), sum(e.w), count(n.x)",
+    "sum((e.w + n.k) * relu(n.x - 1)), max(n.k)",
+    "sum(n.x) FILTER (WHERE e.w > 0), count(*) FILTER (WHERE n.k > 0), sum(n.x + e.w)",
+    "sum(n.k * n.x), count(DISTINCT e.src), min(e.w)",
+];
+
+const JOINS: &[&str] = &[
+    "edges e JOIN nodes n ON n.id = e.src",
+    "nodes n JOIN edges e ON e.src = n.id",
+    "edges e LEFT JOIN nodes n ON n.id = e.src",
+    "nodes n RIGHT JOIN edges e ON n.id = e.src",
+    "(SELECT * FROM edges WHERE w <> 1) e JOIN (SELECT * FROM nodes WHERE k < 2) n ON n.id = e.src",
+    "edges e JOIN nodes n ON n.id = e.src AND n.k <= e.w",
+    "edges e JOIN nodes n ON n.id = e.src AND n.id = e.dst",
+    "edges e JOIN nodes n ON n.id = e.src JOIN nodes d ON d.id = e.dst",
+    "edges e JOIN nodes n ON n.id = e.src JOIN nodes s ON s.id = n.id JOIN nodes d ON d.id = e.dst AND d.k >= n.k",
+];
+
+const GROUPS: &[&str] = &["e.dst", "e.dst", "e.dst, n.k"];
+
+/// A type of key, and how a small number becomes one.
+type KeyStyle = (&'static str, fn(i64) -> String);
+
+const KEY_STYLES: &[KeyStyle] = &[
+    ("INT", |key| key.to_string()),
+    ("BIGINT", |key| ((key - 3) * 1_000_000_000_000_007).to_string()),
+    ("BIGINT UNSIGNED", |key| (u64::MAX / 6 * key as u64).to_string()),
+    ("VARCHAR", |key| format!("'{}'", "é".repeat(3 * key as usize))),
+];
+
+fn or_null(value: impl Strategy<Value = String>) -> impl Strategy<Value = String> {
+    weighted(0.88, value).prop_map(|value| value.unwrap_or("NULL".into()))
+}
+
+fn number() -> impl Strategy<Value = String> {
+    let special =
+        select(&["'NaN'::FLOAT", "'inf'::FLOAT", "'-inf'::FLOAT"][..]).prop_map(String::from);
+    prop_oneof![60 => (-4..=4).prop_map(|halves| format!("{:?}", f64::from(halves) / 2.0)), 1 => special]
+}
+
+fn table(
+    name: &'static str,
+    columns: String,
+    rows: impl Strategy<Value = Vec<String>>,
+) -> impl Strategy<Value = String> {
+    rows.prop_map(move |rows| {
+        // Several INSERTs make several segments.
+        let inserts: String = rows
+            .chunks(9)
+            .map(|rows| format!("INSERT INTO {name} VALUES ({});", rows.join("), (")))
+            .collect();
+        format!("CREATE OR REPLACE TABLE {name} ({columns}); {inserts}")
+    })
+}
+
+fn graph() -> impl Strategy<Value = String> {
+    let types = (
+        select(KEY_STYLES),
+        select(&["FLOAT", "DOUBLE"][..]),
+        select(&["FLOAT", "DOUBLE"][..]),
+        1..=5usize,
+        any::<bool>(),
+    );
+    types.prop_flat_map(|((key_type, spell), element, weight, width, is_fixed)| {
+        let key = move || or_null((0..7i64).prop_map(spell));
+        let vector =
+            or_null(vec(number(), width).prop_map(|values| format!("[{}]", values.join(", "))));
+        let node = (key(), 0..3, vector).prop_map(|(id, k, x)| format!("{id}, {k}, {x}"));
+        let edge = (
+            key(),
+            key(),
+            or_null((-4..=4).prop_map(|halves| format!("{:?}", f64::from(halves) / 2.0))),
+        );
+        let edge = edge.prop_map(|(src, dst, w)| format!("{src}, {dst}, {w}"));
+        let size = if is_fixed { width.to_string() } else { String::new() };
+        let nodes =
+            table("nodes", format!("id {key_type}, k INT, x {element}[{size}]"), vec(node, 0..12));
+        let edges =
+            table("edges", format!("src {key_type}, dst {key_type}, w {weight}"), vec(edge, 0..30));
+        (nodes, edges).prop_map(|(nodes, edges)| nodes + &edges)
+    })
+}
+
+#[test]
+fn lowered_and_plain_plans_agree() {
+    let database = Database::in_memory().unwrap();
+    let ways = Way::available(&database);
+    let sql = (select(AGGREGATES), select(JOINS), select(GROUPS)).prop_map(
+        |(aggregates, join, groups)| {
+            format!("SELECT {groups}, {aggregates} FROM {join} GROUP BY {groups}")
+        },
+    );
+    let cases = 120;
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        max_shrink_iters: 50,
+        ..Config::default()
+    };
+    let outcome = TestRunner::new(config).run(&(graph(), sql), |(tables, sql)| {
+        query(&database, &tables);
+        let answers = ways.iter().map(|way| {
+            let rows = database.sql_blocking(&format!("{}; {sql}", way.settings()), &[]).unwrap();
+            let types: Vec<_> = rows
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| (field.name().clone(), field.data_type().clone()))
+                .collect();
+            let mut rows = lines(&rows.collect_blocking().unwrap());
+            rows.sort();
+            (types, rows)
+        });
+        let answers: Vec<_> = answers.collect();
+        answers.iter().try_for_each(|answer| {
+            prop_assert_eq!(answer, &answers[0]);
+            Ok(())
+        })?;
+        let plan = query(&database, &format!("EXPLAIN {sql}")).concat();
+        prop_assert!(plan.contains("NeighbourAggregateExec"), "{}", plan);
+        Ok(())
+    });
+    outcome.unwrap();
+    for way in &ways[1..] {
+        let kernel_calls =
+            database.decisions().iter().filter(|decision| decision.device == way.device()).count();
+        assert!(kernel_calls > cases as usize / 2, "only {kernel_calls} calls ran as {way:?}");
+    }
+}

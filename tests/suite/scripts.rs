@@ -1,0 +1,64 @@
+//! Runs each `.slt` script in `tests/scripts` in every [`Way`].
+//!
+//! A script may use the labels `plain`, `cpu` and `gpu`. Its query `KERNELS` lists the operations
+//! that ran since the last one, and fails if any ran on the wrong device.
+
+use std::path::Path;
+
+use gemmdb::Database;
+use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
+
+use crate::support::{Way, cells, query};
+
+struct Connection {
+    database: Database,
+    way: Way,
+    decisions_seen: usize,
+}
+
+impl DB for Connection {
+    type Error = gemmdb::Error;
+    type ColumnType = DefaultColumnType;
+
+    fn run(&mut self, sql: &str) -> gemmdb::Result<DBOutput<DefaultColumnType>> {
+        if sql == "KERNELS" {
+            let decisions = self.database.decisions().split_off(self.decisions_seen);
+            self.decisions_seen += decisions.len();
+            assert!(
+                decisions.iter().all(|decision| decision.device == self.way.device()),
+                "{decisions:#?}"
+            );
+            let rows = decisions.iter().map(|decision| {
+                vec![format!("{} {} {}", decision.op, decision.dtype, decision.shape)]
+            });
+            return Ok(DBOutput::Rows { types: Vec::new(), rows: rows.collect() });
+        }
+        Ok(DBOutput::Rows {
+            types: Vec::new(),
+            rows: cells(&self.database.sql_blocking(sql, &[])?.collect_blocking()?),
+        })
+    }
+}
+
+fn run(script: &Path, way: Way) -> Result<(), String> {
+    let mut runner = Runner::new(|| async {
+        let database = Database::in_memory()?;
+        query(&database, &way.settings());
+        Ok(Connection { database, way, decisions_seen: 0 })
+    });
+    runner.add_label(&format!("{way:?}").to_lowercase());
+    runner.run_file(script).map_err(|failure| format!("{way:?}: {}", failure.display(false)))
+}
+
+#[test]
+fn every_script_gives_its_answers_in_every_way() {
+    let scripts: Vec<_> =
+        Path::new("tests/scripts").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!scripts.is_empty());
+    let ways = Way::available(&Database::in_memory().unwrap());
+    let failures: Vec<_> = scripts
+        .iter()
+        .filter_map(|script| ways.iter().find_map(|&way| run(script, way).err()))
+        .collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
