@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import dense
+import harness
 import sparse
 from harness import Row, Worker, optional
 
@@ -41,12 +42,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default all")
     parser.add_argument("--worker", type=Path, default=BUILT_WORKER, help="the gemmdb-bench binary")
-    parser.add_argument("--small", action="store_true", help="small sizes, to try the harness")
+    parser.add_argument(
+        "--smoke", action="store_true", help="tiny sizes, run once, to test the harness"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {', '.join(sorted(unknown))}")
     if not arguments.worker.is_file():
         parser.error(f"{arguments.worker} is missing; build it with cargo build --release")
+
+    if arguments.smoke:
+        harness.LEAST_RUNS, harness.LEAST_MS = 1, 0
 
     with tempfile.TemporaryDirectory() as folder:
         worker = Worker(arguments.worker.resolve(), Path(folder))
@@ -57,7 +63,7 @@ def main() -> None:
         print("| Workload | gemmdb, ms | Peer | Peer, ms | Ratio | Target | Kernel, and its ms |")
         print("|---|--:|---|--:|--:|--:|---|")
         for name in arguments.workloads or WORKLOADS:
-            for row in WORKLOADS[name](worker, 16 if arguments.small else 1):
+            for row in WORKLOADS[name](worker, 64 if arguments.smoke else 1):
                 print(table_line(row), flush=True)
         worker.close()
 

@@ -3,18 +3,7 @@
 //! The planner finds the matrix products and neighbourhood aggregations in ordinary SQL, and runs
 //! them on the GPU or the CPU, whichever is measured faster.
 //!
-//! ```
-//! use gemmdb::{Database, Value};
-//!
-//! let db = Database::in_memory()?;
-//! db.sql_blocking("CREATE TABLE items AS SELECT value AS id, random_vector(2, value) AS v FROM range(100)", &[])?;
-//!
-//! let weights = Value::matrix(vec![1.0f32, 0.0, 0.5, 0.0, 1.0, 0.5], 2, 3)?;
-//! let batches = db.sql_blocking("SELECT id, gemm(v, $1) FROM items", &[weights])?.collect_blocking()?;
-//! assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 100);
-//! assert_eq!(db.decisions()[0].shape, "[100, 2] · [2, 3]");
-//! # Ok::<(), gemmdb::Error>(())
-//! ```
+//! Start at [`Database`].
 
 mod database;
 mod error;
@@ -40,3 +29,7 @@ pub use value::Value;
 pub fn extend_session(context: &datafusion::prelude::SessionContext) -> Result<()> {
     Ok(query::extend(context, &Default::default())?)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/interfaces.md")]
+struct ManualExamples;
