@@ -3,11 +3,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, ScalarValue, SchemaReference};
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, SetVariable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
+use crate::settings::Settings;
 use crate::statements::{
     append, create_table, create_table_with_rows, define, insert, insert_target,
     refuse_unsupported, store_schema, stored_table,
@@ -97,10 +98,24 @@ impl Session {
             LogicalPlan::Ddl(ddl) => {
                 Outcome::of(define(&self.engine, &self.context, ddl).await?).await
             }
-            plan @ LogicalPlan::Statement(_) => {
+            LogicalPlan::Statement(statement) => {
+                let plan = LogicalPlan::Statement(with_set_for_reset(statement));
                 Outcome::of(self.context.execute_logical_plan(plan).await?).await
             }
             plan => Outcome::of(DataFrame::new(state, plan)).await,
         }
     }
+}
+
+/// DataFusion can RESET only its own settings.
+fn with_set_for_reset(statement: logical_expr::Statement) -> logical_expr::Statement {
+    if let logical_expr::Statement::ResetVariable(reset) = &statement
+        && let Some(value) = Settings::default_of(&reset.variable)
+    {
+        return logical_expr::Statement::SetVariable(SetVariable {
+            variable: reset.variable.clone(),
+            value,
+        });
+    }
+    statement
 }

@@ -21,6 +21,12 @@ impl Settings {
         Self { engine, device: Placement::Auto, lowering: true }
     }
 
+    /// What RESET gives `name`, if it is one of these settings.
+    pub fn default_of(name: &str) -> Option<String> {
+        let defaults = Self::new(Arc::default()).entries();
+        defaults.into_iter().find(|entry| entry.key == name)?.value
+    }
+
     pub fn device(options: &ConfigOptions) -> Placement {
         options.extensions.get::<Self>().map_or(Placement::Auto, |settings| settings.device)
     }

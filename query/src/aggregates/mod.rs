@@ -2,6 +2,7 @@
 
 mod matrix_agg;
 mod reduce;
+mod sliding;
 mod stack;
 mod totals;
 

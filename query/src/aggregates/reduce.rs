@@ -15,7 +15,8 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use super::totals::{OneTotal, SlidingTotal, Totals};
+use super::sliding::SlidingTotal;
+use super::totals::{OneTotal, Totals};
 use crate::tensor::{Real, TensorType, sql_name, with_real};
 
 /// Under the names `sum` and `avg` this also stands in for DataFusion's aggregates, until the

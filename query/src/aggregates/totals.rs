@@ -1,18 +1,17 @@
-//! Running element-wise totals: for many groups, for one, and for a sliding window.
+//! Running element-wise totals: for many groups, and for one.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use compute_bridge::Reduce;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array};
 use datafusion::arrow::datatypes::UInt64Type;
-use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
+use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use crate::tensor::{Real, Shape, Tensor, TensorType, Tensors, build_column};
 
 #[derive(Debug, Clone)]
-struct Total<T> {
+pub(super) struct Total<T> {
     shape: Shape,
     values: Box<[T]>,
     count: u64,
@@ -31,6 +30,25 @@ pub(super) struct Totals<T> {
 impl<T: Real> Totals<T> {
     pub fn new(function: &'static str, reduce: Reduce, result: TensorType) -> Self {
         Self { function, reduce, result, groups: Vec::new(), values_held: 0 }
+    }
+
+    /// A total for each row of `values`.
+    pub fn of_each_row(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> Result<Vec<Option<Total<T>>>> {
+        let (mut each, groups) = (self.emptied(), Vec::from_iter(0..values[0].len()));
+        each.update_batch(values, &groups, filter, groups.len())?;
+        Ok(each.groups)
+    }
+
+    pub fn merged(&self, a: Option<&Total<T>>, b: Option<&Total<T>>) -> Result<Option<Total<T>>> {
+        let mut both = Self { groups: vec![a.cloned()], ..self.emptied() };
+        if let Some(b) = b {
+            both.add(0, Tensor { shape: b.shape, values: &b.values }, b.count)?;
+        }
+        Ok(both.groups.swap_remove(0))
     }
 
     fn emptied(&self) -> Self {
@@ -85,7 +103,7 @@ impl<T: Real> Totals<T> {
         Ok(())
     }
 
-    fn column(&self, groups: &[Option<Total<T>>], is_final: bool) -> Result<ArrayRef> {
+    pub fn column(&self, groups: &[Option<Total<T>>], is_final: bool) -> Result<ArrayRef> {
         let shapes = groups.iter().map(|total| Ok(total.as_ref().map(|total| total.shape)));
         build_column(self.result, shapes, |group, out| {
             if let Some(total) = &groups[group] {
@@ -161,9 +179,7 @@ impl<T: Real> GroupsAccumulator for Totals<T> {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        let (mut each, groups) = (self.emptied(), Vec::from_iter(0..values[0].len()));
-        each.update_batch(values, &groups, filter, groups.len())?;
-        each.state(EmitTo::All)
+        self.state_of(&self.of_each_row(values, filter)?)
     }
 
     fn size(&self) -> usize {
@@ -200,53 +216,5 @@ impl<T: Real> Accumulator for OneTotal<T> {
 
     fn size(&self) -> usize {
         self.0.size()
-    }
-}
-
-/// The total of a window's rows. Subtracting the rows that leave would keep their NaNs and their
-/// rounding, and cannot undo a minimum, so each frame is added up afresh.
-#[derive(Debug)]
-pub(super) struct SlidingTotal<T> {
-    empty: Totals<T>,
-    frame: VecDeque<ArrayRef>,
-}
-
-impl<T: Real> SlidingTotal<T> {
-    pub fn new(empty: Totals<T>) -> Self {
-        Self { empty, frame: VecDeque::new() }
-    }
-}
-
-impl<T: Real> Accumulator for SlidingTotal<T> {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.frame.extend((0..values[0].len()).map(|row| values[0].slice(row, 1)));
-        Ok(())
-    }
-
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.frame.drain(..values[0].len().min(self.frame.len()));
-        Ok(())
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        true
-    }
-
-    fn evaluate(&mut self) -> Result<ScalarValue> {
-        let mut total = OneTotal(self.empty.emptied());
-        self.frame.iter().try_for_each(|row| total.update_batch(std::slice::from_ref(row)))?;
-        total.evaluate()
-    }
-
-    fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        internal_err!("a window's accumulator is never merged")
-    }
-
-    fn merge_batch(&mut self, _: &[ArrayRef]) -> Result<()> {
-        internal_err!("a window's accumulator is never merged")
-    }
-
-    fn size(&self) -> usize {
-        self.frame.capacity() * size_of::<ArrayRef>()
     }
 }

@@ -4,6 +4,7 @@
 //! their nodes would block DataFusion's pushdowns. The device is chosen later still, at execution.
 
 mod exec;
+mod inspect;
 mod near_miss;
 mod neighbours;
 mod products;
@@ -16,7 +17,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode};
+use datafusion::logical_expr::{Extension, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
@@ -71,21 +72,6 @@ enum Recognition<Node> {
 
 fn extension(node: impl UserDefinedLogicalNode + 'static) -> LogicalPlan {
     LogicalPlan::Extension(Extension { node: Arc::new(node) })
-}
-
-/// Looks through projections that only drop or reorder columns, and so keep their names.
-fn below_column_choices(mut plan: &LogicalPlan) -> &LogicalPlan {
-    while let LogicalPlan::Projection(projection) = plan
-        && projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_)))
-    {
-        plan = &projection.input;
-    }
-    plan
-}
-
-/// Whether `expr` names no columns but those of `plan`.
-fn is_over(expr: &Expr, plan: &LogicalPlan) -> bool {
-    expr.column_refs().iter().all(|column| plan.schema().has_column(column))
 }
 
 #[async_trait]

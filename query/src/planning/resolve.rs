@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -28,7 +30,7 @@ impl AnalyzerRule for ResolveTensorCalls {
             let (columns, names) = (visible_columns(&plan), NamePreserver::new(&plan));
             plan.map_expressions(|expr| {
                 // Saving a name prints the whole expression, which most do not need.
-                if !expr.exists(|part| Ok(may_change(part)))? {
+                if !expr.exists(|part| Ok(may_change(part, &columns)))? {
                     return Ok(Transformed::no(expr));
                 }
                 let name = names.save(&expr);
@@ -41,14 +43,14 @@ impl AnalyzerRule for ResolveTensorCalls {
     }
 }
 
-fn may_change(expr: &Expr) -> bool {
+fn may_change(expr: &Expr, columns: &DFSchema) -> bool {
     matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
-        || checked_cast(expr).is_some()
+        || checked_cast(expr, columns).is_some()
         || as_call::<SimpleFunction>(expr).is_some()
 }
 
 fn resolve(mut expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
-    if let Some((cast, operand)) = checked_cast(&expr) {
+    if let Some((cast, operand)) = checked_cast(&expr, columns) {
         return Ok(Transformed::yes(ScalarUDF::from(cast).call(vec![operand.clone()])));
     }
     if let Some((function, arguments)) = as_call::<SimpleFunction>(&expr)
@@ -75,15 +77,15 @@ fn scalar_aggregate(
     function: &AggregateUDF,
     arguments: &[Expr],
     columns: &DFSchema,
-) -> Result<Option<std::sync::Arc<AggregateUDF>>> {
+) -> Result<Option<Arc<AggregateUDF>>> {
     let Some(ours) = function.inner().downcast_ref::<ReduceTensors>() else { return Ok(None) };
     let types =
         arguments.iter().map(|argument| argument.get_type(columns)).collect::<Result<Vec<_>>>()?;
     Ok(ours.scalar_counterpart(&types))
 }
 
-/// The stand-in for a cast to a vector or matrix of floats, and its operand.
-fn checked_cast(expr: &Expr) -> Option<(CheckedCast, &Expr)> {
+/// The stand-in for a cast to a vector or matrix of floats or from DOUBLE to FLOAT, and its operand.
+fn checked_cast<'a>(expr: &'a Expr, columns: &DFSchema) -> Option<(CheckedCast, &'a Expr)> {
     let (Expr::Cast(Cast { expr: operand, field })
     | Expr::TryCast(TryCast { expr: operand, field })) = expr
     else {
@@ -92,6 +94,10 @@ fn checked_cast(expr: &Expr) -> Option<(CheckedCast, &Expr)> {
     let target: &DataType = field.data_type();
     let is_canonical =
         TensorType::of_list(target).is_some_and(|tensor| tensor.data_type() == *target);
-    is_canonical
+    let narrows = || {
+        *target == DataType::Float32
+            && operand.get_type(columns).is_ok_and(|from| from == DataType::Float64)
+    };
+    (is_canonical || narrows())
         .then(|| (CheckedCast::new(target.clone(), matches!(expr, Expr::TryCast(_))), &**operand))
 }

@@ -9,6 +9,8 @@ use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
+use datafusion::functions::core::arrow_cast::ArrowCastFunc;
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
     Cast, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarUDF, TableScan, TryCast,
 };
@@ -25,6 +27,10 @@ pub(super) fn check(
 ) -> Result<()> {
     if narrows(source, column.data_type()) && was_chosen() {
         let (source, target) = (sql_name(source), sql_name(column.data_type()));
+        // DataFusion's name for an expression is not SQL.
+        let is_plain_name =
+            shown_as.chars().all(|letter| letter.is_alphanumeric() || "_$".contains(letter));
+        let shown_as = if is_plain_name { shown_as } else { "…" };
         return plan_err!(
             "storing {source} in the {target} column {:?} would lose precision; to allow that, write CAST({shown_as} AS {target})",
             column.name()
@@ -124,10 +130,17 @@ pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
     };
     match plan {
         LogicalPlan::Projection(projection) => over(&projection.input, projection.expr.get(index)),
-        LogicalPlan::Aggregate(aggregate) => over(
-            &aggregate.input,
-            aggregate.group_expr.iter().chain(&aggregate.aggr_expr).nth(index),
-        ),
+        LogicalPlan::Aggregate(aggregate) => {
+            let first_aggregate = plan.schema().fields().len() - aggregate.aggr_expr.len();
+            let keys = grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default();
+            let expr = index
+                .checked_sub(first_aggregate)
+                .map_or(keys.get(index).copied(), |position| aggregate.aggr_expr.get(position));
+            over(&aggregate.input, expr)
+        }
+        LogicalPlan::Distinct(Distinct::On(distinct)) => {
+            over(&distinct.input, distinct.select_expr.get(index))
+        }
         LogicalPlan::Window(window) => {
             match index.checked_sub(window.input.schema().fields().len()) {
                 Some(position) => over(&window.input, window.window_expr.get(position)),
@@ -177,7 +190,9 @@ pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
                 .is_none_or(|(input, index)| column_was_chosen(input, index)),
             Expr::ScalarSubquery(subquery) => column_was_chosen(&subquery.subquery, 0),
             other => {
-                as_call::<Parameter>(other).is_some() || as_call::<CheckedCast>(other).is_some()
+                as_call::<Parameter>(other).is_some()
+                    || as_call::<CheckedCast>(other).is_some()
+                    || as_call::<ArrowCastFunc>(other).is_some()
             }
         };
         Ok(TreeNodeRecursion::Continue)

@@ -141,11 +141,7 @@ impl Writer {
         };
         for (cell, column) in values.values.iter().flat_map(|row| row.iter().zip(self.columns())) {
             if let Some((_, [value])) = as_call::<CheckedCast>(&cell.clone().unalias()) {
-                let shown_as = if as_call::<CheckedCast>(value).is_some() {
-                    "…".into()
-                } else {
-                    value.schema_name().to_string()
-                };
+                let shown_as = value.schema_name().to_string();
                 narrowing::check(&value.get_type(&DFSchema::empty())?, column, &shown_as, || {
                     narrowing::was_chosen(value, None)
                 })?;

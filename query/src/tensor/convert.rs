@@ -49,6 +49,11 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             sql_name(target)
         );
     }
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    if target == &DataType::Float32 && (is_text(source) || source.is_decimal()) {
+        // Only for the check: rounding twice could be off by one bit.
+        convert(&cast_with_options(array, &DataType::Float64, &strict)?, target)?;
+    }
     if (source, target) == (&DataType::Float64, &DataType::Float32) {
         let narrow = |value: f64| match value as f32 {
             narrowed if narrowed.is_infinite() && value.is_finite() => {
@@ -60,7 +65,7 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             array.as_primitive::<Float64Type>().try_unary::<_, Float32Type, _>(narrow)?,
         ));
     }
-    Ok(cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Ok(cast_with_options(array, target, &strict)?)
 }
 
 fn convert_lists(lists: &Lists, target: &DataType, item_type: &DataType) -> Result<ArrayRef> {

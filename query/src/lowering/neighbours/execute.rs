@@ -125,10 +125,12 @@ impl Aggregation {
         {
             return blocking(move || self.compute(&prepared, placement)).await;
         }
-        let (edges, nodes) = futures::try_join!(
-            whole(inputs[0].clone(), context.clone()),
-            whole(inputs[1].clone(), context)
-        )?;
+        let edges = whole(inputs[0].clone(), context.clone()).await?;
+        // A plain join does not read one input if the other is empty, and so meets none of its errors.
+        let nodes = match edges.num_rows() {
+            0 => RecordBatch::new_empty(inputs[1].schema()),
+            _ => whole(inputs[1].clone(), context).await?,
+        };
         blocking(move || {
             let prepared = Arc::new(self.prepare(Tables { edges, nodes })?);
             if let Some(key) = &self.cache_key {

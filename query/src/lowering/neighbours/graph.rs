@@ -68,8 +68,9 @@ impl GraphRecipe {
     }
 
     fn join(&self, tables: &Tables) -> Result<Joined> {
-        let edges =
-            KeyColumns::evaluate(&self.edge_keys, tables, tables.edges.num_rows(), Rows::Range)?;
+        let can_match = self.keeps_unmatched || tables.nodes.num_rows() > 0;
+        let edge_count = if can_match { tables.edges.num_rows() } else { 0 };
+        let edges = KeyColumns::evaluate(&self.edge_keys, tables, edge_count, Rows::Range)?;
         let nodes =
             KeyColumns::evaluate(&self.node_keys, tables, tables.nodes.num_rows(), Rows::Range)?;
         if edges.is_one_integer() && nodes.is_one_integer() {

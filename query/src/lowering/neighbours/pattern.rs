@@ -2,7 +2,7 @@
 
 use compute_bridge::Reduce;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, ExprSchema, Result};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
@@ -16,8 +16,9 @@ use datafusion::logical_expr::{
 use super::NeighbourAggregate;
 use super::sides::Sides;
 use crate::aggregates::ReduceTensors;
-use crate::functions::{Arithmetic, Elementwise, Parameter, as_call};
-use crate::lowering::{Recognition, is_over};
+use crate::functions::{Arithmetic, Elementwise, as_call};
+use crate::lowering::Recognition;
+use crate::lowering::inspect::{down_to_join, is_over, varies_between_calls};
 use crate::tensor::{Shape, TensorType};
 
 /// An aggregate of the form `reduce(weight * feature) FILTER (WHERE filter)`.
@@ -77,7 +78,12 @@ pub(in crate::lowering) fn recognise(
     let exprs =
         group_expr.iter().chain(aggr_expr).map(|expr| expr.clone().unalias_nested().data).collect();
     let Some((mut groups, join)) = down_to_join(exprs, input)? else {
-        return Ok(Recognition::Unrelated);
+        return Ok(match rests_on_a_join(input) {
+            true => Recognition::NearMiss(
+                "a filter, a window or another step lies between the join and the GROUP BY",
+            ),
+            false => Recognition::Unrelated,
+        });
     };
     let aggregates = groups.split_off(group_expr.len());
     if let Some(obstacle) = obstacle(&groups, &aggregates, join) {
@@ -126,32 +132,12 @@ pub(in crate::lowering) fn recognise(
     Ok(Recognition::NearMiss(reason))
 }
 
-/// Rewrites `exprs` over the join that lies below `plan`'s projections and aliases.
-fn down_to_join(exprs: Vec<Expr>, plan: &LogicalPlan) -> Result<Option<(Vec<Expr>, &Join)>> {
-    let (definitions, input): (Vec<Expr>, _) = match plan {
-        LogicalPlan::Join(join) => return Ok(Some((exprs, join))),
-        LogicalPlan::Projection(projection) => (
-            projection.expr.iter().map(|expr| expr.clone().unalias_nested().data).collect(),
-            &projection.input,
-        ),
-        LogicalPlan::SubqueryAlias(alias) => {
-            (alias.input.schema().columns().into_iter().map(Expr::Column).collect(), &alias.input)
-        }
-        _ => return Ok(None),
-    };
-    let substitute = |part: Expr| match &part {
-        Expr::Column(column) => {
-            Ok(Transformed::yes(definitions[plan.schema().index_of_column(column)?].clone()))
-        }
-        _ => Ok(Transformed::no(part)),
-    };
-    down_to_join(
-        exprs
-            .into_iter()
-            .map(|expr| expr.transform_up(substitute).data())
-            .collect::<Result<_>>()?,
-        input,
-    )
+fn rests_on_a_join(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Join(_) => true,
+        LogicalPlan::Aggregate(_) => false,
+        other => matches!(other.inputs()[..], [input] if rests_on_a_join(input)),
+    }
 }
 
 fn obstacle(groups: &[Expr], aggregates: &[Expr], join: &Join) -> Option<&'static str> {
@@ -196,11 +182,6 @@ fn ignores_row_order(aggregate: &Expr) -> bool {
     ];
     known.iter().any(|is_call| is_call(aggregate))
         && matches!(aggregate, Expr::AggregateFunction(call) if call.params.order_by.is_empty())
-}
-
-fn varies_between_calls(expr: &Expr) -> bool {
-    expr.exists(|part| Ok(part.is_volatile_node() && as_call::<Parameter>(part).is_none()))
-        .unwrap_or(true)
 }
 
 /// The columns that may mark the nodes: those that the tensor aggregates read.

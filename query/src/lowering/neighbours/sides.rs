@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, JoinType, NullEquality};
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinConstraint, LogicalPlan};
 
-use crate::lowering::{below_column_choices, is_over};
+use crate::lowering::inspect::{below_column_choices, is_over};
 
 /// An equi-join, told from the edges' side.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

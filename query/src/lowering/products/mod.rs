@@ -14,10 +14,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore, expr_vec_fmt,
+    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
+    expr_vec_fmt,
 };
 
-use super::{below_column_choices, extension};
+use super::extension;
+use super::inspect::{below_column_choices, down_to_join, varies_between_calls};
 use crate::functions::{GemmFunction, as_call};
 use crate::tensor::{Shape, TensorType};
 
@@ -53,13 +55,12 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
                 products.push(part);
                 return Ok(Transformed::yes(Expr::Column(column)));
             }
-            // What CASE or a lambda guards must not be evaluated on every row.
-            let is_guard = part.short_circuits() || matches!(part, Expr::HigherOrderFunction(_));
-            Ok(Transformed::new(
-                part,
-                false,
-                if is_guard { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue },
-            ))
+            let next = if shields_its_parts(&part) {
+                TreeNodeRecursion::Jump
+            } else {
+                TreeNodeRecursion::Continue
+            };
+            Ok(Transformed::new(part, false, next))
         })?;
         Ok(hoisted.update_data(|expr| name.restore(expr)))
     })?;
@@ -71,7 +72,7 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let is_still_read =
         |column: &Column| remaining.iter().any(|expr| expr.column_refs().contains(column));
     let passed_on = input.schema().columns().into_iter().filter(is_still_read).map(Expr::Column);
-    let inputs = rows_and_matrices(&input, &products)?;
+
     let named_products = products
         .into_iter()
         .enumerate()
@@ -79,8 +80,25 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let exprs: Vec<_> = passed_on.chain(named_products).collect();
     let fields = exprs.iter().map(|expr| expr.to_field(input.schema())).collect::<Result<_>>()?;
     let schema = Arc::new(DFSchema::new_with_metadata(fields, input.schema().metadata().clone())?);
-    let node = extension(WideProjection { inputs, exprs, schema });
+    // A cross join is worth finding even inside a view or a subquery.
+    let (exprs, input) = match down_to_join(exprs.clone(), &input)? {
+        Some((inlined, join)) if is_cross(join) && !inlined.iter().any(varies_between_calls) => {
+            (inlined, LogicalPlan::Join(join.clone()))
+        }
+        _ => (exprs, Arc::unwrap_or_clone(input)),
+    };
+    let node =
+        extension(WideProjection { inputs: rows_and_matrices(&input, &exprs)?, exprs, schema });
     rewritten.data.map_children(|_| Ok(Transformed::yes(node.clone())))
+}
+
+/// Whether the parts of `expr` are evaluated on only some rows, or cannot be given another name.
+fn shields_its_parts(expr: &Expr) -> bool {
+    match expr {
+        Expr::AggregateFunction(call) => call.params.filter.is_some(),
+        Expr::HigherOrderFunction(_) | Expr::GroupingSet(_) => true,
+        other => other.short_circuits(),
+    }
 }
 
 fn is_product_of_a_column(expr: &Expr) -> bool {
@@ -97,10 +115,10 @@ fn is_ordered(plan: &LogicalPlan) -> bool {
 }
 
 /// Splits a cross join into the tables that supply matrices and the rest. Any split is right.
-fn rows_and_matrices(input: &LogicalPlan, products: &[Expr]) -> Result<Vec<LogicalPlan>> {
+fn rows_and_matrices(input: &LogicalPlan, exprs: &[Expr]) -> Result<Vec<LogicalPlan>> {
     let mut matrix_columns = Vec::new();
-    for product in products {
-        product.apply(|part| {
+    for expr in exprs {
+        expr.apply(|part| {
             if let Some((_, [a, b, ..])) = as_call::<GemmFunction>(part) {
                 let b_is_a_matrix = matches!(
                     TensorType::of(&b.get_type(input.schema())?),
@@ -129,11 +147,13 @@ fn rows_and_matrices(input: &LogicalPlan, products: &[Expr]) -> Result<Vec<Logic
     Ok(vec![cross_join(rows)?, cross_join(matrices)?])
 }
 
+fn is_cross(join: &Join) -> bool {
+    join.join_type == JoinType::Inner && join.on.is_empty() && join.filter.is_none()
+}
+
 fn cross_joined(plan: &LogicalPlan) -> Vec<&LogicalPlan> {
     match below_column_choices(plan) {
-        LogicalPlan::Join(join)
-            if join.join_type == JoinType::Inner && join.on.is_empty() && join.filter.is_none() =>
-        {
+        LogicalPlan::Join(join) if is_cross(join) => {
             [cross_joined(&join.left), cross_joined(&join.right)].concat()
         }
         _ => vec![plan],

@@ -1,0 +1,59 @@
+//! Questions about plans and expressions that more than one rule asks.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+
+use crate::functions::{Parameter, as_call};
+
+/// Looks through projections that only drop or reorder columns, and so keep their names.
+pub(super) fn below_column_choices(mut plan: &LogicalPlan) -> &LogicalPlan {
+    while let LogicalPlan::Projection(projection) = plan
+        && projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_)))
+    {
+        plan = &projection.input;
+    }
+    plan
+}
+
+/// Whether `expr` names no columns but those of `plan`.
+pub(super) fn is_over(expr: &Expr, plan: &LogicalPlan) -> bool {
+    expr.column_refs().iter().all(|column| plan.schema().has_column(column))
+}
+
+/// Rewrites `exprs` over the join that lies below `plan`'s projections and aliases.
+pub(super) fn down_to_join(
+    exprs: Vec<Expr>,
+    plan: &LogicalPlan,
+) -> Result<Option<(Vec<Expr>, &Join)>> {
+    let (definitions, input): (Vec<Expr>, _) = match plan {
+        LogicalPlan::Join(join) => return Ok(Some((exprs, join))),
+        LogicalPlan::Projection(projection) => (
+            projection.expr.iter().map(|expr| expr.clone().unalias_nested().data).collect(),
+            &projection.input,
+        ),
+        LogicalPlan::SubqueryAlias(alias) => {
+            (alias.input.schema().columns().into_iter().map(Expr::Column).collect(), &alias.input)
+        }
+        _ => return Ok(None),
+    };
+    let substitute = |part: Expr| match &part {
+        Expr::Column(column) => {
+            Ok(Transformed::yes(definitions[plan.schema().index_of_column(column)?].clone()))
+        }
+        _ => Ok(Transformed::no(part)),
+    };
+    down_to_join(
+        exprs
+            .into_iter()
+            .map(|expr| expr.transform_up(substitute).data())
+            .collect::<Result<_>>()?,
+        input,
+    )
+}
+
+/// A large parameter is marked volatile, but only to keep it from being folded.
+pub(super) fn varies_between_calls(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(part.is_volatile_node() && as_call::<Parameter>(part).is_none()))
+        .unwrap_or(true)
+}
