@@ -230,6 +230,7 @@ impl Bridge {
             pool.install(|| op.run_on_cpu(out));
             (predicted, Phases { kernel: kernel_started.elapsed(), ..Phases::default() })
         };
+        op.finish(out, &pool);
         self.experience.lock().learn(load, kernel.device(), &phases);
 
         let mut decisions = self.decisions.lock();

@@ -44,7 +44,7 @@ pub struct Decision {
     pub predicted: Option<Duration>,
     /// The time from the call to its result.
     pub actual: Duration,
-    /// Where that time went. The rest was spent opening the device and compiling shaders.
+    /// Where that time went. The rest was mostly spent opening the device and compiling shaders.
     pub phases: Phases,
 }
 

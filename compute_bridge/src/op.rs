@@ -1,3 +1,5 @@
+use rayon::ThreadPool;
+
 use crate::gpu::{Job, Limits};
 use crate::{Device, Element, Owner, Result};
 
@@ -74,4 +76,7 @@ pub trait Op: Sync {
         job: &mut Job<'_>,
         out: &mut [Self::Element],
     ) -> Result<()>;
+
+    /// The last step after either device, for what only the host does exactly.
+    fn finish(&self, _out: &mut [Self::Element], _pool: &ThreadPool) {}
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::{Reduce, Spmm};
 use crate::Element;
 
@@ -17,6 +19,16 @@ pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, out: &mut [T]) {
     if !out.is_empty() {
         reduce_rows(op, 0..op.csr.rows(), out);
     }
+}
+
+/// Turns each row's sum into its mean.
+pub(super) fn divide_by_counts<T: Element>(op: &Spmm<'_, T>, sums: &mut [T]) {
+    let width = op.width().max(1);
+    let rows = sums.par_chunks_mut(width).zip(op.csr.offsets.par_windows(2));
+    rows.with_min_len(TASK_VALUES.div_ceil(width)).for_each(|(row, entries)| {
+        let count = T::rounded(f64::from((entries[1] - entries[0]).max(1)));
+        row.iter_mut().for_each(|value| *value = (*value / count).canonical());
+    });
 }
 
 fn reduce_rows<T: Element>(op: &Spmm<'_, T>, rows: Range<usize>, out: &mut [T]) {
@@ -37,10 +49,6 @@ fn reduce_rows<T: Element>(op: &Spmm<'_, T>, rows: Range<usize>, out: &mut [T]) 
                     0 => out.fill(T::zero()),
                     1..=LONGEST_RUN => reduce_run(op, entries.clone(), out),
                     _ => reduce_hub(op, entries.clone(), out),
-                }
-                if op.reduce == Reduce::Mean {
-                    let count = T::rounded(entries.len().max(1) as f64);
-                    out.iter_mut().for_each(|value| *value = *value / count);
                 }
                 out.iter_mut().for_each(|value| *value = value.canonical());
             }

@@ -176,10 +176,9 @@ impl<T: Element> Band<'_, T> {
             .number(
                 "REDUCE",
                 match self.op.reduce {
-                    Reduce::Sum => 0,
-                    Reduce::Mean => 1,
-                    Reduce::Min => 2,
-                    Reduce::Max => 3,
+                    Reduce::Sum | Reduce::Mean => 0,
+                    Reduce::Min => 1,
+                    Reduce::Max => 2,
                 },
             )
             .flag("WEIGHTED", weights.is_some())
@@ -189,7 +188,7 @@ impl<T: Element> Band<'_, T> {
         Ok(Dispatch {
             shader,
             workgroups: (chosen.len() * packs).div_ceil(THREADS / pass.team),
-            params: vec![chosen.len(), packs, pass.first_entry, pass.first_row, 0],
+            params: vec![chosen.len(), packs, pass.first_entry, pass.first_row],
             buffers: [pass.target, x, &tasks, columns.unwrap_or(x), weights.unwrap_or(x)]
                 .map(DeviceBuffer::clone)
                 .into(),

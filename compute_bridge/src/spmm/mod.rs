@@ -6,6 +6,7 @@ mod gpu;
 mod schedule;
 
 pub use csr::Csr;
+use rayon::ThreadPool;
 
 use self::gpu::Teams;
 use crate::gpu::{Job, Limits};
@@ -150,5 +151,13 @@ impl<T: Element> Op for Spmm<'_, T> {
 
     fn run_on_gpu(&self, teams: Teams, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
         gpu::multiply(self, teams, job, out)
+    }
+
+    /// A GPU's division is not correctly rounded, and its compiler cancels any repair: the mean of
+    /// seven 3s would be 2.9999998.
+    fn finish(&self, out: &mut [T], pool: &ThreadPool) {
+        if self.reduce == Reduce::Mean {
+            pool.install(|| cpu::divide_by_counts(self, out));
+        }
     }
 }

@@ -6,16 +6,14 @@
 // folded in a fixed tree, so the bits never vary.
 
 const SUM = 0u;
-const MEAN = 1u;
-const MIN = 2u;
-const MAX = 3u;
+const MIN = 1u;
+const MAX = 2u;
 
 // Mirrors `Task` in schedule.rs.
 struct Task {
     begin: u32,
     end: u32,
     row: u32,
-    divisor: u32,
 }
 
 // Tasks hold positions in the whole problem; the bindings start at `first_entry` and `first_row`.
@@ -25,7 +23,6 @@ struct Params {
     packs: u32,
     first_entry: u32,
     first_row: u32,
-    zero: u32,
 }
 
 var<immediate> params: Params;
@@ -51,7 +48,7 @@ fn term(entry: u32, pack: u32) -> Pack {
 }
 
 fn combine(kept: Pack, next: Pack) -> Pack {
-    if REDUCE == SUM || REDUCE == MEAN {
+    if REDUCE == SUM {
         return kept + next;
     }
     // Shaders may assume that no float is NaN, so NaN is found by its bits.
@@ -66,15 +63,6 @@ fn magnitude_bits(value: Pack) -> Bits {
     return bitcast<Bits>(Single(value)) & Bits(0x7fffffffu);
 }
 
-// A GPU's division may be off by two units in the last place; one Newton step repairs it.
-// Adding `params.zero` keeps the compiler from cancelling that step as algebra would.
-fn divide(sum: Pack, count: u32) -> Pack {
-    let divisor = Pack(Real(count));
-    let rough = sum / divisor;
-    let repaired = rough + fma(-rough, Pack(Real(count + params.zero)), sum) / divisor;
-    return select(rough, repaired, magnitude_bits(repaired) < Bits(INFINITY_BITS));
-}
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let member = thread % TEAM;
@@ -83,7 +71,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let pack = team % params.packs;
 
     // Teams past the last task get an empty one, because every thread must reach the barriers.
-    var task = Task(params.first_entry, params.first_entry, 0, 1);
+    var task = Task(params.first_entry, params.first_entry, 0);
     if index < params.tasks {
         task = tasks[index];
     }
@@ -118,9 +106,6 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     }
 
     if member == 0 && index < params.tasks {
-        if REDUCE == MEAN {
-            total = divide(total, task.divisor);
-        }
         out[(task.row - params.first_row) * params.packs + pack] = total;
     }
 }

@@ -7,14 +7,13 @@ use bytemuck::{Pod, Zeroable};
 /// The most entries in one task. A longer row is a hub.
 pub(super) const PIECE: usize = 256;
 
-/// Reduce the entries from `begin` up to `end` into `row`; a mean then divides by `divisor`.
+/// Reduce the entries from `begin` up to `end` into `row`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Task {
     begin: u32,
     end: u32,
     row: u32,
-    divisor: u32,
 }
 
 #[derive(Debug, Default)]
@@ -40,9 +39,9 @@ impl Schedule {
             Self { short_rows: Vec::with_capacity(offsets.len()), ..Self::default() };
         for (row, bounds) in (0..).zip(offsets.windows(2)) {
             let (begin, end) = (bounds[0], bounds[1]);
-            let divisor = (end - begin).max(1);
+
             if (end - begin) as usize <= PIECE {
-                schedule.short_rows.push(Task { begin, end, row, divisor });
+                schedule.short_rows.push(Task { begin, end, row });
                 continue;
             }
             let first_piece = schedule.pieces.len() as u32;
@@ -51,14 +50,8 @@ impl Schedule {
                 begin,
                 end: end.min(begin.saturating_add(PIECE as u32)),
                 row,
-                divisor: 1,
             }));
-            schedule.hubs.push(Task {
-                begin: first_piece,
-                end: schedule.pieces.len() as u32,
-                row,
-                divisor,
-            });
+            schedule.hubs.push(Task { begin: first_piece, end: schedule.pieces.len() as u32, row });
         }
         schedule
     }
