@@ -14,7 +14,7 @@ use crate::lowering::{GraphCache, LoweringPlanner};
 use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
 use crate::settings::Settings;
 use crate::tables::{DecisionsTable, PinTables};
-use crate::{aggregates, functions};
+use crate::{aggregates, files, functions};
 
 /// What all the queries of one database share.
 #[derive(Debug, Default)]
@@ -90,6 +90,9 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
 
     functions::all(engine).for_each(|function| context.register_udf(function));
     aggregates::all().for_each(|aggregate| context.register_udaf(aggregate));
+    for format in files::FORMATS {
+        context.register_udtf(format.function, Arc::new(format));
+    }
     if let Some(catalog) = default_catalog {
         let system = MemorySchemaProvider::new();
         system

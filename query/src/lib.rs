@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod engine;
+mod files;
 mod functions;
 mod lowering;
 mod outcome;

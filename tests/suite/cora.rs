@@ -1,10 +1,8 @@
 //! The Cora citation graph, from the command line, against figures that SciPy computed in f64.
 
-use std::path::PathBuf;
-
 use gemmdb::Database;
 
-use crate::support::{Way, command, stdout_of};
+use crate::support::{Way, command, stdout_of, test_data};
 
 const SQL: &str = "
 CREATE VIEW nodes AS SELECT id, features AS x FROM 'cora_nodes.parquet';
@@ -26,9 +24,7 @@ SELECT concat_ws(' ', op, device, dtype) FROM system.decisions ORDER BY id;
 
 #[test]
 fn neighbour_sums_and_two_hops() {
-    let Some(data) = std::env::var_os("GEMMDB_TEST_DATA").map(PathBuf::from) else {
-        return eprintln!("skipping Cora: GEMMDB_TEST_DATA is not set");
-    };
+    let Some(data) = test_data() else { return };
     for way in Way::available(&Database::in_memory().unwrap()) {
         let printed = stdout_of(command().current_dir(&data).args([
             "--format",

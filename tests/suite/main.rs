@@ -4,6 +4,7 @@
 mod api;
 mod command_line;
 mod cora;
+mod files;
 mod kernels;
 mod random_graphs;
 mod scripts;

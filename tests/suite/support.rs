@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use gemmdb::arrow::array::RecordBatch;
@@ -92,4 +93,13 @@ pub fn stdout_of(command: &mut Command) -> String {
         String::from_utf8_lossy(&stderr)
     );
     String::from_utf8(stdout).unwrap()
+}
+
+/// The folder of public data sets, if there is one.
+pub fn test_data() -> Option<PathBuf> {
+    let folder = std::env::var_os("GEMMDB_TEST_DATA").map(PathBuf::from);
+    if folder.is_none() {
+        eprintln!("skipping a test on public data: GEMMDB_TEST_DATA is not set");
+    }
+    folder
 }

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
     Cast, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarUDF, TableScan, TryCast,
 };
 
+use crate::files::FileTable;
 use crate::functions::{CheckedCast, Parameter, as_call};
 use crate::tensor::sql_name;
 
@@ -201,7 +202,9 @@ pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
 }
 
 fn is_text_file(scan: &TableScan) -> bool {
-    let provider = source_as_provider(&scan.source);
-    let files = provider.as_ref().ok().and_then(|provider| provider.downcast_ref::<ListingTable>());
-    files.is_some_and(|files| ["csv", "json"].contains(&files.options().format.get_ext().as_str()))
+    let Ok(provider) = source_as_provider(&scan.source) else { return false };
+    let is_listed_text =
+        |files: &ListingTable| ["csv", "json"].contains(&files.options().format.get_ext().as_str());
+    provider.downcast_ref().is_some_and(is_listed_text)
+        || provider.downcast_ref().is_some_and(|file: &FileTable| file.format.is_text)
 }

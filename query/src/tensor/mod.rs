@@ -11,6 +11,7 @@ pub(crate) use build::{build_column, dense_column, shared_buffer};
 pub use build::{matrix_value, vector_value};
 pub(crate) use convert::convert;
 pub(crate) use lists::first_sizes;
+pub(crate) use text::quoted;
 pub use types::Real;
 pub(crate) use types::{Shape, TensorType, sql_name, with_real};
 pub(crate) use view::{Tensor, Tensors, without_null_rows};

@@ -81,7 +81,8 @@ fn within_brackets(text: &str) -> Result<&str, &'static str> {
     inside.map(str::trim).ok_or("each list must stand in [ and ]")
 }
 
-fn quoted(text: &str) -> String {
+/// The start of `text`, quoted and escaped for an error message.
+pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(QUOTED_CHARS) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),
