@@ -121,6 +121,14 @@ fn edge_lists_as_people_save_them() {
             ("Source\tTarget\nNew York\tOslo\nOslo\t7", "New York Oslo|Oslo 7"),
             ("a b\nb c", "a b|b c"),
             ("# nothing", ""),
+            (
+                "dst,src\n1,2",
+                "line 1: the columns must be in the order source, destination, weight",
+            ),
+            (
+                "target source\na b",
+                "line 1: the columns must be in the order source, destination, weight",
+            ),
             ("1 2\n3 x", "line 2: \"x\" is not a 64-bit integer"),
             ("1,2\n\n3,4,5", "line 3: expected a source and a destination, separated by ','"),
             ("1;2;0,5", "line 1: \"0,5\" is not a number; write decimals with a point"),

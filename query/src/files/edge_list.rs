@@ -16,7 +16,7 @@ use super::lines::{Lines, whole_number};
 const SAMPLE_LINES: usize = 4;
 /// A space stands for any run of spaces and tabs.
 const SEPARATORS: [char; 4] = ['\t', ';', ',', ' '];
-/// How a header calls the first column, which is how it is told from an edge between names.
+/// How a header calls the sources, which is how it is told from an edge between names.
 const SOURCE_HEADINGS: [&str; 6] = ["src", "source", "from", "node1", "source_id", "from_id"];
 
 #[derive(Clone, Copy)]
@@ -49,17 +49,20 @@ impl Layout {
         let last = sample.last().map_or("", String::as_str);
         let separator =
             SEPARATORS.into_iter().find(|&separator| last.contains(separator)).unwrap_or(' ');
-        let is_header = |line: &String| {
-            fields(line, separator)
-                .first()
-                .is_some_and(|first| SOURCE_HEADINGS.contains(&first.to_ascii_lowercase().as_str()))
-        };
+        let is_header = |line: &String| source_column(line, separator).is_some();
         layout(
             sample.iter().take(2).position(is_header).map_or(0, |header| header + 1),
             separator,
             sample.is_empty(),
         )
     }
+}
+
+/// Where `line`, if it is a header, has the sources.
+fn source_column(line: &str, separator: char) -> Option<usize> {
+    fields(line, separator)
+        .iter()
+        .position(|field| SOURCE_HEADINGS.contains(&field.to_ascii_lowercase().as_str()))
 }
 
 fn fields(line: &str, separator: char) -> Vec<&str> {
@@ -87,8 +90,16 @@ pub(super) fn open(path: &Path) -> Result<Box<dyn Reader>> {
         sample.push(line.text.to_owned());
     }
     let (layout, mut lines) = (Layout::of(&sample), Lines::open(path)?);
-    for _ in 0..layout.lines_before_data {
-        lines.next_data()?;
+    for remaining in (0..layout.lines_before_data).rev() {
+        if let Some(header) = lines.next_data()?
+            && remaining == 0
+            && source_column(header.text, layout.separator).is_some_and(|column| column > 0)
+            && fields(header.text, layout.separator).len() <= 3
+        {
+            return Err(
+                header.fault("the columns must be in the order source, destination, weight")
+            );
+        }
     }
     Ok(Box::new(EdgeList { lines, layout }))
 }
