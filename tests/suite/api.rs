@@ -207,3 +207,12 @@ async fn someones_own_session_gains_the_rules_and_keeps_its_answers() {
     let decisions = answer(&extended, "SELECT op, reason FROM system.decisions").await.unwrap();
     assert_eq!(lines(&decisions), ["spmm the device is set to cpu"]);
 }
+
+#[test]
+fn an_endless_chain_of_operators_is_refused_but_a_long_list_is_not() {
+    let database = Database::in_memory().unwrap();
+    let refusal =
+        try_query(&database, &format!("SELECT 1{}", " + 1".repeat(100_000)), &[]).unwrap_err();
+    assert!(refusal.to_string().contains("more than 1000 operators"), "{refusal}");
+    assert_eq!(query(&database, &format!("SELECT shape([{}0])", "-1, ".repeat(2000))), ["[2001]"]);
+}

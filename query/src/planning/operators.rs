@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use crate::aggregates::MatrixAgg;
-use crate::functions::{Arithmetic, Elementwise};
+use crate::functions::{Arithmetic, Elementwise, as_call};
 use crate::tensor::TensorType;
 
 /// Plans the operators on vectors and matrices, and types that depend on literal arguments.
@@ -58,8 +58,9 @@ impl ExprPlanner for TensorOperators {
 
 fn is_tensor(operand: &Expr, schema: &DFSchema) -> bool {
     match operand {
-        // Already known to be scalar. Asking again would make a long sum quadratic to plan.
+        // Operators that are already planned need not be asked, which would walk a long sum again.
         Expr::BinaryExpr(inner) if inner.op != Operator::StringConcat => false,
+        _ if as_call::<Elementwise>(operand).is_some() => true,
         _ => operand
             .get_type(schema)
             .is_ok_and(|data_type| TensorType::of_list(&data_type).is_some()),
