@@ -224,8 +224,8 @@ impl Bridge {
             let predicted = self.experience.lock().gpu_forecast(load, traffic).seconds();
             (predicted, gpu.run(&pool, |job| op.run_on_gpu(variant, job, out))?)
         } else {
-            let predicted =
-                self.experience.lock().cpu_forecast(load, pool.current_num_threads()).measured;
+            let forecast = self.experience.lock().cpu_forecast(load, pool.current_num_threads());
+            let predicted = forecast.measured.map(|measured| measured.seconds);
             let kernel_started = Instant::now();
             pool.install(|| op.run_on_cpu(out));
             (predicted, Phases { kernel: kernel_started.elapsed(), ..Phases::default() })

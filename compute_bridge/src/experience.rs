@@ -47,10 +47,7 @@ pub(crate) struct Experience {
 impl Experience {
     pub fn cpu_forecast(&self, load: Load, threads: usize) -> CpuForecast {
         let measured = self.measurements.estimate(load.on(Device::Cpu), load.core_seconds());
-        CpuForecast {
-            floor: load.core_seconds() / threads as f64,
-            measured: measured.map(|estimate| estimate.seconds),
-        }
+        CpuForecast { floor: load.core_seconds() / threads as f64, measured }
     }
 
     pub fn gpu_forecast(&self, load: Load, traffic: Traffic) -> GpuForecast {

@@ -46,8 +46,10 @@ impl FromStr for Placement {
 const GPU_ROUND_TRIP: f64 = 300e-6;
 /// Loading a driver and opening its device.
 const GPU_OPENING: f64 = 0.6;
-/// A job that no CPU could finish sooner is too dear to run there just to measure it.
+/// A longer job is too dear to run on the CPU just to measure it.
 const DEAREST_CPU_TRIAL: f64 = 0.05;
+/// Once the GPU wins, the CPU is not timed again, so one disturbed run must not decide.
+const CPU_TRIALS: usize = 3;
 /// The first run on the GPU pays for its buffers, so it takes a second one to judge.
 const GPU_TRIALS: usize = 2;
 
@@ -55,12 +57,12 @@ const GPU_TRIALS: usize = 2;
 pub(crate) struct CpuForecast {
     /// A time that no CPU with this many threads could beat.
     pub floor: f64,
-    pub measured: Option<f64>,
+    pub measured: Option<Estimate>,
 }
 
 impl CpuForecast {
     fn seconds(&self) -> f64 {
-        self.measured.unwrap_or(self.floor)
+        self.measured.map_or(self.floor, |measured| measured.seconds)
     }
 }
 
@@ -97,10 +99,11 @@ pub(crate) fn reason_to_skip_gpu(
     cpu: CpuForecast,
     spent_while_closed: Option<f64>,
 ) -> Option<&'static str> {
-    if cpu.measured.is_none() && cpu.floor > GPU_ROUND_TRIP && cpu.floor < DEAREST_CPU_TRIAL {
-        Some("measuring the CPU on work of this size")
-    } else if cpu.seconds() <= GPU_ROUND_TRIP {
+    let runs = cpu.measured.map_or(0, |measured| measured.runs);
+    if cpu.seconds() <= GPU_ROUND_TRIP {
         Some("too small to repay a trip to the GPU")
+    } else if runs < CPU_TRIALS && cpu.seconds() < DEAREST_CPU_TRIAL {
+        Some("measuring the CPU on work of this size")
     } else if spent_while_closed.is_some_and(|spent| spent + cpu.seconds() < GPU_OPENING) {
         Some("too little work so far to repay opening the GPU")
     } else {
@@ -110,7 +113,7 @@ pub(crate) fn reason_to_skip_gpu(
 
 pub(crate) fn compare(cpu: CpuForecast, gpu: GpuForecast) -> Verdict {
     let verdict = |device, reason| Verdict { device, reason, forgone_saving: 0.0 };
-    let Some(cpu) = cpu.measured else {
+    let Some(Estimate { seconds: cpu, .. }) = cpu.measured else {
         return verdict(Device::Gpu, "too large to try on the CPU first".into());
     };
     let ms = |seconds: f64| format!("{:.2} ms", seconds * 1e3);
@@ -142,7 +145,10 @@ mod tests {
     use super::*;
 
     fn cpu(seconds: f64) -> CpuForecast {
-        CpuForecast { floor: seconds / 10.0, measured: Some(seconds) }
+        CpuForecast {
+            floor: seconds / 10.0,
+            measured: Some(Estimate { seconds, runs: CPU_TRIALS }),
+        }
     }
 
     fn gpu(kernel: f64, transfers: f64, first_upload: f64) -> GpuForecast {
@@ -159,6 +165,15 @@ mod tests {
         assert!(
             reason_to_skip_gpu(CpuForecast { floor: 5.0, measured: None }, Some(0.0)).is_none()
         );
+    }
+
+    #[test]
+    fn one_slow_run_on_the_cpu_does_not_hand_short_work_to_the_gpu() {
+        let once =
+            |seconds| CpuForecast { measured: Some(Estimate { seconds, runs: 1 }), ..cpu(seconds) };
+        assert!(reason_to_skip_gpu(once(0.001), None).is_some());
+        assert!(reason_to_skip_gpu(cpu(0.001), None).is_none());
+        assert!(reason_to_skip_gpu(once(1.0), None).is_none());
     }
 
     #[test]
