@@ -28,6 +28,7 @@ mod measurements;
 mod op;
 mod placement;
 mod spmm;
+mod steps;
 
 pub use bridge::{Bridge, BridgeOptions};
 pub use decision::{Decision, Device, Phases};
@@ -40,3 +41,4 @@ pub use matrix::{Matrix, Owner};
 pub use op::{Kernel, Op};
 pub use placement::Placement;
 pub use spmm::{Csr, Reduce, Spmm};
+pub use steps::steps;

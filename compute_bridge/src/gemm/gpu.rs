@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::Gemm;
-use super::split::{BlockSize, block_of, steps, stored_block};
+use super::split::{BlockSize, block_of, stored_block};
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Shader};
-use crate::{Dtype, Element, Kernel, Matrix, Result};
+use crate::{Dtype, Element, Kernel, Matrix, Result, steps};
 
 pub(super) const OPERANDS_WGSL: &str = include_str!("operands.wgsl");
 pub(super) const TILED_WGSL: &str = include_str!("tiled.wgsl");

@@ -46,10 +46,6 @@ impl BlockSize {
     }
 }
 
-pub(super) fn steps(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(step).map(move |start| start..len.min(start + step))
-}
-
 /// Where `rows` and `columns` of some `products` lie among the values of `matrix`.
 pub(super) fn block_of<T>(
     matrix: &Matrix<'_, T>,

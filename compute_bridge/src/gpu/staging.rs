@@ -11,7 +11,7 @@ use rayon::ThreadPool;
 use wgpu::{BufferUsages, MapMode, SubmissionIndex, WriteOnly};
 
 use super::{DeviceBuffer, Link, Region};
-use crate::{Element, Error, Result};
+use crate::{Element, Error, Result, steps};
 
 const CHUNK_BYTES: usize = 16 << 20;
 const CHUNKS_IN_FLIGHT: usize = 3;
@@ -110,8 +110,7 @@ fn unmapped(cause: wgpu::MapRangeError) -> Error {
 }
 
 fn chunks<T>(region: Region) -> impl Iterator<Item = Range<usize>> {
-    let (len, step) = (region.len(), CHUNK_BYTES / size_of::<T>());
-    (0..len).step_by(step).map(move |start| start..len.min(start + step))
+    steps(region.len(), CHUNK_BYTES / size_of::<T>())
 }
 
 fn byte_span<T>(chunk: &Range<usize>) -> (u64, u64) {

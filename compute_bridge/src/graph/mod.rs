@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use self::index::NodeIndex;
 use self::sort::sorted;
-use crate::{Error, Result};
+use crate::{Error, Result, steps};
 
 /// Stands for the node of an edge that matched none.
 pub const NO_NODE: u32 = u32::MAX;
@@ -88,10 +88,7 @@ pub fn join<K: Key>(
         None | Some([]) if keep_unmatched => &[NO_NODE],
         rows => rows.unwrap_or_default(),
     };
-    let tasks: Vec<_> = (0..edges.len)
-        .step_by(EDGES_PER_TASK)
-        .map(|start| start..edges.len.min(start + EDGES_PER_TASK))
-        .collect();
+    let tasks: Vec<_> = steps(edges.len, EDGES_PER_TASK).collect();
 
     // Counting first refuses a join that explodes before any of it is stored.
     let counts: Vec<usize> =

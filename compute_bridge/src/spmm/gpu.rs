@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::schedule::{PIECE, Task};
 use super::{Reduce, Spmm};
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Region, Shader};
-use crate::{Element, Kernel, Result};
+use crate::{Element, Kernel, Result, steps};
 
 pub(super) const REDUCE_WGSL: &str = include_str!("reduce.wgsl");
 
@@ -67,8 +67,7 @@ pub(super) fn multiply<T: Element>(
     let most_values = job.limits().binding_bytes / size_of::<T>();
     let widest = most_values / op.x.rows.max(op.csr.longest_row.div_ceil(PIECE));
     let band_width = if widest >= op.width() || widest < 4 { widest } else { widest / 4 * 4 };
-    for first in (0..op.width()).step_by(band_width) {
-        let columns = first..op.width().min(first + band_width);
+    for columns in steps(op.width(), band_width) {
         let x = job.upload(
             op.x.values,
             Region::rectangle(0..op.x.rows, columns.clone(), op.width()),

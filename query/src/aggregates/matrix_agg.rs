@@ -1,16 +1,14 @@
 //! `matrix_agg(i, j, v, rows, cols)`: a matrix from triples.
 
-use std::sync::Arc;
-
 use compute_bridge::Reduce;
 use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_err, internal_err, not_impl_err, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
 
-use super::totals::{OneTotal, Totals};
+use super::totals::{OneTotal, Totals, state_fields};
 use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_name, with_real};
 
 const NAME: &str = "matrix_agg";
@@ -61,10 +59,7 @@ impl AggregateUDFImpl for MatrixAgg {
     }
 
     fn state_fields(&self, call: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
-        let field = |part, data_type| {
-            Arc::new(Field::new(format_state_name(call.name, part), data_type, true))
-        };
-        Ok(vec![field("total", call.return_type().clone()), field("count", DataType::UInt64)])
+        Ok(state_fields(&call))
     }
 
     fn accumulator(&self, call: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {

@@ -9,14 +9,14 @@ use datafusion::functions_aggregate::average::avg_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
-use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature,
     Volatility,
 };
 
 use super::sliding::SlidingTotal;
-use super::totals::{OneTotal, Totals};
+use super::totals::{OneTotal, Totals, state_fields};
 use crate::tensor::{Real, TensorType, sql_name, with_real};
 
 /// Under the names `sum` and `avg` this also stands in for DataFusion's aggregates, until the
@@ -123,10 +123,7 @@ impl AggregateUDFImpl for ReduceTensors {
     }
 
     fn state_fields(&self, call: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
-        let field = |part, data_type| {
-            Arc::new(Field::new(format_state_name(call.name, part), data_type, true))
-        };
-        Ok(vec![field("total", call.return_type().clone()), field("count", DataType::UInt64)])
+        Ok(state_fields(&call))
     }
 
     fn accumulator(&self, call: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {

@@ -4,11 +4,20 @@ use std::sync::Arc;
 
 use compute_bridge::Reduce;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array};
-use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
 use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::logical_expr::function::StateFieldsArgs;
+use datafusion::logical_expr::utils::format_state_name;
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use crate::tensor::{Real, Shape, Tensor, TensorType, Tensors, build_column};
+
+/// The columns in which partial totals travel between partitions.
+pub(super) fn state_fields(call: &StateFieldsArgs<'_>) -> Vec<FieldRef> {
+    let field =
+        |part, data_type| Arc::new(Field::new(format_state_name(call.name, part), data_type, true));
+    vec![field("total", call.return_type().clone()), field("count", DataType::UInt64)]
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Total<T> {

@@ -179,5 +179,5 @@ pub(super) async fn blocking<R: Send + 'static>(
 
 /// Cuts `0..len` into `(start, len)` pieces of at most `step`.
 pub(super) fn pieces(len: usize, step: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..len).step_by(step).map(move |start| (start, step.min(len - start)))
+    compute_bridge::steps(len, step).map(|piece| (piece.start, piece.len()))
 }

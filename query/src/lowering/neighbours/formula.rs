@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use compute_bridge::graph::{Matches, NO_NODE};
+use compute_bridge::steps;
 use datafusion::arrow::array::{
     ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
 };
@@ -119,5 +120,5 @@ impl Formula {
 
 /// `0..len` in pieces of [`CHUNK_ROWS`].
 pub(super) fn chunks(len: usize) -> Vec<Range<usize>> {
-    (0..len).step_by(CHUNK_ROWS).map(|start| start..len.min(start + CHUNK_ROWS)).collect()
+    steps(len, CHUNK_ROWS).collect()
 }
