@@ -120,11 +120,11 @@ class Worker:
             raise RuntimeError(f"asked for the {request['device']}, but ran {reply['kernel']}")
         return reply
 
-    def peak_bytes(self) -> int | None:
-        """The most memory that the process has had resident, where the system says."""
+    def memory_bytes(self, kind: str) -> int | None:
+        """A figure from Linux: VmHWM is the peak resident size, and RssAnon the heap now."""
         status = Path(f"/proc/{self.process.pid}/status")
         lines = status.read_text().splitlines() if status.exists() else []
-        return next((int(line.split()[1]) << 10 for line in lines if "VmHWM" in line), None)
+        return next((int(line.split()[1]) << 10 for line in lines if kind in line), None)
 
     def close(self) -> None:
         self.process.communicate()

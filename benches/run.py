@@ -8,6 +8,7 @@ from pathlib import Path
 import dense
 import harness
 import sparse
+import storage
 from harness import Row, Worker, optional
 
 WORKLOADS = {
@@ -19,6 +20,8 @@ WORKLOADS = {
     "B9": dense.b9,
     "shapes": dense.odd_shapes,
     "widths": sparse.other_widths,
+    "load": storage.load,
+    "commits": storage.commits,
 }
 BUILT_WORKER = Path(__file__).resolve().parents[1] / "target" / "release" / "gemmdb-bench"
 
@@ -60,7 +63,7 @@ def main() -> None:
         peers = {name: optional(name) for name in ("torch", "duckdb", "numpy", "scipy")}
         versions = [f"{name} {getattr(peers[name], '__version__', 'absent')}" for name in peers]
         print(f"GPU: {worker.gpu or 'none'}. CPUs: {os.cpu_count()}. {', '.join(versions)}.\n")
-        print("| Workload | gemmdb, ms | Peer | Peer, ms | Ratio | Target | Kernel, and its ms |")
+        print("| Workload | gemmdb, ms | Peer | Peer, ms | Ratio | Target | Notes |")
         print("|---|--:|---|--:|--:|--:|---|")
         for name in arguments.workloads or WORKLOADS:
             for row in WORKLOADS[name](worker, 64 if arguments.smoke else 1):

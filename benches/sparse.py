@@ -149,7 +149,7 @@ def b5(worker: Worker, shrink: int) -> Iterator[Row]:
     # Writing the result out would count towards the peak, and the runs above have checked it.
     fresh = Worker(worker.binary, worker.folder)
     first = run(fresh, least_runs=1, least_ms=0, out=None)
-    peak = fresh.peak_bytes()
+    peak = fresh.memory_bytes("VmHWM")
     fresh.close()
     data = 2 * (graph.x.nbytes + 8 * graph.nodes) + 20 * len(graph.columns)
     memory = f"; peak memory {peak / data:.1f} × inputs and output" if peak else ""

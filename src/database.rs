@@ -1,20 +1,25 @@
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use compute_bridge::{Bridge, Gemm, Op, Spmm};
+use core_db::Catalog;
 use datafusion::arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use query::{Script, Session};
+use query::{Engine, Script, Session};
 
 use crate::executor::{Executor, block_on};
 use crate::{
     Adapter, Csr, Decision, Element, HostBuffer, Matrix, Placement, Reduce, Result, Rows, Value,
 };
 
-/// A database. Clones share its tables, its settings and its device, from any thread.
+/// A handle to a database, for any number of threads.
+///
+/// Clones share the tables, the settings and the device, but each has transactions of its own.
+/// Dropping a handle rolls its transaction back, and dropping the last closes the database.
 #[derive(Clone)]
 pub struct Database {
-    session: Arc<Session>,
+    session: Session,
     executor: Arc<Executor>,
 }
 
@@ -31,8 +36,19 @@ pub struct Product<T: Element> {
 impl Database {
     /// An empty database that lives until its last clone is dropped.
     pub fn in_memory() -> Result<Self> {
+        Self::over(Catalog::default())
+    }
+
+    /// Opens the database in the folder `path`, or creates it there if the folder is missing or empty.
+    ///
+    /// Every write is durable when it returns. Until it is closed, no one else can open it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::over(Catalog::open(path.as_ref())?)
+    }
+
+    fn over(catalog: Catalog) -> Result<Self> {
         Ok(Self {
-            session: Arc::new(Session::new(Arc::default())?),
+            session: Session::new(Engine::new(catalog, Bridge::default()))?,
             executor: Arc::new(Executor::start()?),
         })
     }
@@ -41,10 +57,10 @@ impl Database {
     ///
     /// `$1`, `$2` and so on stand for `parameters`.
     pub async fn sql(&self, sql: &str, parameters: &[Value]) -> Result<Rows> {
-        let mut script = self.script(sql, parameters)?;
+        let mut statements = self.statements(sql, parameters)?;
         loop {
-            let mut rows = self.run_next(&mut script).await?;
-            if script.is_finished() {
+            let mut rows = statements.run_next().await?;
+            if statements.script.is_finished() {
                 return Ok(rows);
             }
             while rows.try_next().await?.is_some() {}
@@ -58,19 +74,30 @@ impl Database {
 
     /// The results of the statements of `sql`, each of which runs when the iterator reaches it.
     pub fn statements(&self, sql: &str, parameters: &[Value]) -> Result<Statements<'_>> {
-        Ok(Statements { database: self, script: Some(self.script(sql, parameters)?) })
+        let parameters = parameters.iter().map(|value| value.0.clone()).collect();
+        Ok(Statements { database: self, script: self.session.script(sql, parameters)? })
     }
 
     /// Adds all of `batches` to `table`, or none, and returns the number of rows.
     ///
-    /// Columns are matched by name, and missing ones are NULL. A DOUBLE is refused by a FLOAT
-    /// column. A single large batch with the table's types is stored without a copy.
+    /// Columns are matched by name, and missing ones take their defaults. A DOUBLE is refused by a
+    /// FLOAT column. In memory, a single large batch with the table's types is kept without a copy.
     pub fn append(
         &self,
         table: &str,
         batches: impl IntoIterator<Item = RecordBatch>,
     ) -> Result<usize> {
-        Ok(self.session.append(table, batches)?)
+        Ok(block_on(self.executor.drive(self.session.append(table, batches)))?)
+    }
+
+    /// Writes all that is committed as a new database at `path`, while others read and write.
+    pub fn backup(&self, path: impl AsRef<Path>) -> Result<()> {
+        Ok(self.session.back_up(path.as_ref())?)
+    }
+
+    /// Whether this handle has run BEGIN, and neither COMMIT nor ROLLBACK since.
+    pub fn is_in_transaction(&self) -> bool {
+        self.session.is_in_transaction()
     }
 
     /// The product `a` · `b` of two matrices, or of each pair in two batches.
@@ -112,15 +139,6 @@ impl Database {
         let (values, decision) = self.bridge().run(op, placement)?;
         Ok(Product { values, decision })
     }
-
-    fn script(&self, sql: &str, parameters: &[Value]) -> Result<Script> {
-        Ok(self.session.script(sql, parameters.iter().map(|value| value.0.clone()).collect())?)
-    }
-
-    async fn run_next(&self, script: &mut Script) -> Result<Rows> {
-        let outcome = self.executor.drive(self.session.run_next(script)).await?;
-        Ok(Rows { outcome, executor: self.executor.clone() })
-    }
 }
 
 impl fmt::Debug for Database {
@@ -130,19 +148,33 @@ impl fmt::Debug for Database {
 }
 
 /// Runs statements one at a time, blocking, and ends after the first that fails.
+///
+/// If some never run, an open transaction is incomplete, and from then on can only be rolled back.
 #[derive(Debug)]
 pub struct Statements<'a> {
     database: &'a Database,
-    script: Option<Script>,
+    script: Script,
+}
+
+impl Statements<'_> {
+    async fn run_next(&mut self) -> Result<Rows> {
+        let Database { session, executor } = self.database;
+        let outcome = executor.drive(session.run_next(&mut self.script)).await;
+        let outcome = outcome.inspect_err(|_| session.abandon(&mut self.script))?;
+        Ok(Rows { outcome, executor: executor.clone() })
+    }
 }
 
 impl Iterator for Statements<'_> {
     type Item = Result<Rows>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut script = self.script.take().filter(|script| !script.is_finished())?;
-        let rows = block_on(self.database.run_next(&mut script));
-        self.script = rows.is_ok().then_some(script);
-        Some(rows)
+        (!self.script.is_finished()).then(|| block_on(self.run_next()))
+    }
+}
+
+impl Drop for Statements<'_> {
+    fn drop(&mut self) {
+        self.database.session.abandon(&mut self.script);
     }
 }

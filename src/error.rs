@@ -6,13 +6,28 @@ use datafusion::common::DataFusionError;
 pub enum Error {
     /// From parsing, planning or running SQL.
     #[error("{}", describe(.0))]
-    Sql(#[from] DataFusionError),
+    Sql(#[source] DataFusionError),
+    /// From opening, reading or writing the database's folder, or from two writes in conflict.
+    #[error(transparent)]
+    Storage(#[from] core_db::Error),
     /// From a product on slices, or from opening the GPU.
     #[error(transparent)]
     Compute(#[from] compute_bridge::Error),
     /// The threads that run queries could not be started.
     #[error("cannot start threads: {0}")]
     Threads(#[source] std::io::Error),
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        match error {
+            DataFusionError::External(cause) => match cause.downcast() {
+                Ok(cause) => Self::Storage(*cause),
+                Err(other) => Self::Sql(DataFusionError::External(other)),
+            },
+            other => Self::Sql(other),
+        }
+    }
 }
 
 /// A value, or the [`Error`] that prevented it.
@@ -37,6 +52,7 @@ fn describe(error: &DataFusionError) -> String {
                 None => message.clone(),
             }
         }
+        DataFusionError::External(cause) => cause.to_string(),
         other => other.strip_backtrace(),
     }
 }

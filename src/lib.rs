@@ -15,12 +15,20 @@ pub use compute_bridge::{
     Adapter, Csr, Decision, Device, Dtype, Element, Error as ComputeError, HostBuffer, Matrix,
     Owner, Phases, Placement, Reduce,
 };
+pub use core_db::{CheckReport, Error as StorageError};
 pub use database::{Database, Product, Statements};
 pub use datafusion;
 pub use datafusion::arrow;
 pub use error::{Error, Result};
 pub use rows::{BlockingRows, Rows};
 pub use value::Value;
+
+/// Verifies every checksum of the database at `path`, which must not be open.
+///
+/// Damage to rows is listed in the report. Damage that keeps the database from opening is an error.
+pub fn check(path: impl AsRef<std::path::Path>) -> Result<CheckReport> {
+    Ok(core_db::check(path.as_ref())?)
+}
 
 /// Adds gemmdb's types, functions, settings, lowering rules and `system.decisions` to your own session.
 ///

@@ -2,6 +2,7 @@
 //! and gets a JSON reply on each line of standard output. Arrays travel as files of raw values.
 
 mod request;
+mod stored;
 mod timing;
 
 use std::io::{self, BufRead};
@@ -45,6 +46,9 @@ fn serve(database: &Database, request: &Request) -> Result<Json> {
         "gemm" => gemm::<f32>(database, request),
         "spmm" => spmm(database, request),
         "sql" => sql(database, request),
+        "write" => stored::write(request),
+        "open" => stored::open(request),
+        "scan" => stored::scan(request),
         other => Err(format!("unknown request {other}").into()),
     }
 }

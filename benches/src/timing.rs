@@ -21,7 +21,7 @@ pub fn measure<T>(request: &Request, mut run: impl FnMut() -> Result<Run<T>>) ->
     let (started, mut runs) = (Instant::now(), Vec::new());
     let result = loop {
         let Run { elapsed, decision, result } = run()?;
-        runs.push((elapsed, decision.ok_or("no kernel ran")?));
+        runs.push((elapsed, decision));
         if runs.len() >= least_runs && started.elapsed() >= least_time {
             break result;
         }
@@ -29,10 +29,15 @@ pub fn measure<T>(request: &Request, mut run: impl FnMut() -> Result<Run<T>>) ->
     let mut runs = runs.split_off(runs.len() / 2);
     let middle = runs.len() / 2;
     let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
-    runs.sort_by_key(|(_, decision)| decision.phases.kernel);
-    let kernel = runs[middle].1.phases.kernel;
+    let kernel_time =
+        |decision: &Option<Decision>| decision.as_ref().map(|made| made.phases.kernel);
+    runs.sort_by_key(|(_, decision)| kernel_time(decision));
+    let kernel = kernel_time(&runs[middle].1).unwrap_or_default();
     runs.sort_by_key(|&(elapsed, _)| elapsed);
     let (elapsed, decision) = &runs[middle];
+    let Some(decision) = decision else {
+        return Ok((json!({ "total_ms": milliseconds(*elapsed) }), result));
+    };
     let reply = json!({
         "total_ms": milliseconds(*elapsed),
         "upload_ms": milliseconds(decision.phases.upload),

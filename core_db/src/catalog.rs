@@ -1,177 +1,69 @@
-use std::collections::BTreeMap;
-use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Error, NewRows, Result, Segment, SegmentId, Table};
+use crate::disk::{Folder, Journal, RealDisk};
+use crate::{Disk, Error, Result, Snapshot, Store};
 
-/// A table's name, within a namespace such as an SQL schema.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TableName {
-    /// The group of tables.
-    pub namespace: String,
-    /// The name within the group.
-    pub table: String,
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "'{}'", self.table)
-    }
-}
-
-/// Every table at one moment. Later writes do not show in it.
-#[derive(Debug, Clone, Default)]
-pub struct Snapshot(Arc<BTreeMap<TableName, Arc<Table>>>);
-
-impl Snapshot {
-    /// The table called `name`.
-    pub fn table(&self, name: &TableName) -> Result<&Arc<Table>> {
-        self.0.get(name).ok_or_else(|| Error::NoSuchTable(name.clone()))
-    }
-
-    /// The names of all tables, in order.
-    pub fn names(&self) -> impl Iterator<Item = &TableName> {
-        self.0.keys()
-    }
-
-    /// The segment that `floats` is a view of. They cannot change while it lives.
-    pub fn segment_holding(&self, floats: &[u8]) -> Option<&Arc<Segment>> {
-        self.0.values().flat_map(|table| table.segments()).find(|segment| segment.holds(floats))
-    }
-}
-
-/// The current version of each table. Every write is atomic.
+/// The current snapshot of a database. By default it is empty, and in memory.
 #[derive(Debug, Default)]
-pub struct Catalog(Mutex<State>);
-
-#[derive(Debug, Default)]
-struct State {
-    tables: Snapshot,
-    segments_made: u64,
+pub struct Catalog {
+    store: Store,
+    current: Mutex<Snapshot>,
+    /// Held for the whole of a commit, while readers go on with `current`.
+    journal: Mutex<Option<Journal>>,
 }
 
 impl Catalog {
-    /// The tables as they are now.
+    /// Opens the database in the folder `path`, or creates it there.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_on(Arc::new(RealDisk), path)
+    }
+
+    /// [`open`](Self::open), with every change to a file passing through `disk`.
+    pub fn open_on(disk: Arc<dyn Disk>, path: &Path) -> Result<Self> {
+        let (journal, snapshot) = Journal::open_or_create(Folder::lock(disk, path)?)?;
+        let store = journal.store().clone();
+        Ok(Self { store, current: Mutex::new(snapshot), journal: Mutex::new(Some(journal)) })
+    }
+
+    /// Where new segments go.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The database as it is now.
     pub fn snapshot(&self) -> Snapshot {
-        self.0.lock().tables.clone()
+        self.current.lock().clone()
     }
 
-    /// Makes a table of `rows`. One that has the name already is an error, unless `replace`.
-    pub fn create(&self, name: &TableName, mut rows: NewRows, replace: bool) -> Result<()> {
-        rows.join_pending()?;
-        let mut state = self.0.lock();
-        if !replace && state.tables.table(name).is_ok() {
-            return Err(Error::TableExists(name.clone()));
+    /// Replaces `base`, which must be the current snapshot, with `next`: wholly and durably, or
+    /// not at all.
+    pub fn commit(&self, base: &Snapshot, next: Snapshot) -> Result<()> {
+        if next.is_same_version(base) {
+            return Ok(());
         }
-        state.put(name, &Table::empty(rows.schema().clone()), rows)
-    }
-
-    /// Adds `rows` to the end of a table.
-    pub fn append(&self, name: &TableName, mut rows: NewRows) -> Result<()> {
-        rows.join_pending()?;
-        let mut state = self.0.lock();
-        let table = state.tables.table(name)?.clone();
-        if table.schema() != rows.schema() {
-            return Err(Error::ColumnsChanged(name.clone()));
+        let mut journal = self.journal.lock();
+        if !self.snapshot().is_same_version(base) {
+            return Err(Error::Conflict);
         }
-        state.put(name, &table, rows)
-    }
-
-    /// Removes the tables whose names are `doomed`.
-    pub fn drop_tables(&self, doomed: impl Fn(&TableName) -> bool) {
-        Arc::make_mut(&mut self.0.lock().tables.0).retain(|name, _| !doomed(name));
-    }
-}
-
-impl State {
-    fn put(&mut self, name: &TableName, earlier: &Table, rows: NewRows) -> Result<()> {
-        let table = earlier.with(rows, || {
-            self.segments_made += 1;
-            SegmentId(self.segments_made)
-        })?;
-        Arc::make_mut(&mut self.tables.0).insert(name.clone(), Arc::new(table));
+        let next = match journal.as_mut() {
+            Some(journal) => journal.commit(base, next)?,
+            None if self.store.is_in_memory() => next,
+            None => return Err(Error::Closed),
+        };
+        *self.current.lock() = next;
         Ok(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use arrow_array::cast::AsArray;
-    use arrow_array::types::Float32Type;
-    use arrow_array::{ArrayRef, Float32Array, RecordBatch};
-
-    use super::*;
-
-    fn name() -> TableName {
-        TableName { namespace: "public".into(), table: "t".into() }
+    /// Writes the current snapshot as a new database at `path`, while writes go on.
+    pub fn back_up(&self, path: &Path) -> Result<()> {
+        Journal::back_up(&self.snapshot(), Arc::new(RealDisk), path)
     }
 
-    fn rows(column: &str, values: impl IntoIterator<Item = f32>) -> NewRows {
-        let values: ArrayRef = Arc::new(Float32Array::from_iter_values(values));
-        let batch = RecordBatch::try_from_iter([(column, values)]).unwrap();
-        let mut rows = NewRows::new(batch.schema());
-        rows.push(&batch).unwrap();
-        rows
-    }
-
-    fn contents(snapshot: &Snapshot) -> Vec<f32> {
-        let segments = snapshot.table(&name()).unwrap().segments().iter();
-        segments
-            .flat_map(|segment| {
-                segment.rows().column(0).as_primitive::<Float32Type>().values().to_vec()
-            })
-            .collect()
-    }
-
-    #[test]
-    fn a_snapshot_outlasts_writes_and_refused_writes_change_nothing() {
-        let catalog = Catalog::default();
-        catalog.create(&name(), rows("v", [1.0]), false).unwrap();
-        let before = catalog.snapshot();
-        catalog.append(&name(), rows("v", [2.0])).unwrap();
-        assert!(matches!(
-            catalog.create(&name(), rows("v", [3.0]), false),
-            Err(Error::TableExists(_))
-        ));
-        assert!(matches!(catalog.append(&name(), rows("w", [3.0])), Err(Error::ColumnsChanged(_))));
-        assert_eq!((contents(&before), contents(&catalog.snapshot())), (vec![1.0], vec![1.0, 2.0]));
-    }
-
-    #[test]
-    fn single_rows_merge_in_order_under_new_ids() {
-        let catalog = Catalog::default();
-        catalog.create(&name(), rows("v", []), false).unwrap();
-        let mut last_ids = std::collections::HashSet::new();
-        for value in 0..1000 {
-            catalog.append(&name(), rows("v", [value as f32])).unwrap();
-            assert!(last_ids.insert(
-                catalog.snapshot().table(&name()).unwrap().segments().last().unwrap().id()
-            ));
-        }
-        assert!(catalog.snapshot().table(&name()).unwrap().segments().len() <= 10);
-        assert_eq!(
-            contents(&catalog.snapshot()),
-            (0..1000).map(|value| value as f32).collect::<Vec<_>>()
-        );
-    }
-
-    #[test]
-    fn a_view_of_a_segment_is_told_from_a_copy() {
-        let catalog = Catalog::default();
-        catalog.create(&name(), rows("v", [1.0, 2.0, 3.0]), false).unwrap();
-        let snapshot = catalog.snapshot();
-        let segment = &snapshot.table(&name()).unwrap().segments()[0];
-        let view = segment
-            .rows()
-            .column(0)
-            .as_primitive::<Float32Type>()
-            .values()
-            .slice(1, 2)
-            .into_inner();
-        assert_eq!(snapshot.segment_holding(&view).map(|found| found.id()), Some(segment.id()));
-        let copy = view.to_vec();
-        assert!(snapshot.segment_holding(&copy).is_none());
+    /// Lets others open the folder now, without waiting for the last reader to drop its rows.
+    pub fn close(&self) {
+        self.journal.lock().take();
     }
 }

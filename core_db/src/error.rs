@@ -1,23 +1,95 @@
-use arrow_schema::ArrowError;
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use crate::TableName;
+use arrow_schema::{ArrowError, DataType};
 
-/// Why a write was refused. A refused write changes nothing.
+use crate::FORMAT_VERSION;
+
+/// Why a database could not be opened, read or written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The name is taken.
-    #[error("table {0} already exists")]
-    TableExists(TableName),
-    /// The table was never created, or has been dropped.
-    #[error("table {0} does not exist")]
-    NoSuchTable(TableName),
-    /// The table was replaced by one with other columns.
-    #[error("the columns of table {0} have changed")]
-    ColumnsChanged(TableName),
+    /// Another process, or another handle in this one, has the database open.
+    #[error("the database {} is in use: another process or handle has it open", .0.display())]
+    InUse(PathBuf),
+    /// The path holds something else.
+    #[error("{} is not a gemmdb database: {reason}", path.display())]
+    #[non_exhaustive]
+    NotADatabase {
+        /// What was opened.
+        path: PathBuf,
+        /// What is there instead.
+        reason: &'static str,
+    },
+    /// A later release wrote the database.
+    #[error(
+        "{} has format version {version}, but this gemmdb reads up to version {FORMAT_VERSION}; use a newer gemmdb",
+        path.display()
+    )]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The database.
+        path: PathBuf,
+        /// Its format.
+        version: u64,
+    },
+    /// A file is missing, or is not as it was written.
+    #[error("{} is damaged: {damage}", path.display())]
+    #[non_exhaustive]
+    Damaged {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        damage: String,
+    },
+    /// The operating system refused, as it does when the disk is full.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// What was tried.
+        action: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// The refusal.
+        cause: io::Error,
+    },
+    /// A commit failed, and so did the attempt to take it back from the disk.
+    #[error("{0}; if the database is closed before a write succeeds, it may reopen with this one")]
+    InDoubt(Box<Error>),
+    /// The last handle to the database was dropped.
+    #[error("the database is closed")]
+    Closed,
+    /// The write was derived from a snapshot that is no longer the current one.
+    #[error("the database has changed since this transaction first read it; ROLLBACK and retry")]
+    Conflict,
+    /// One update had two sets of new values for one row.
+    #[error("the update gives one row more than one new value")]
+    RowChangedTwice,
+    /// A column cannot become NOT NULL.
+    #[error("the column {0:?} holds NULLs")]
+    HoldsNulls(String),
+    /// A column of this type would not read back from a file.
+    #[error("a column of type {0} cannot be stored")]
+    UnstorableType(DataType),
     /// The rows do not fit the table's columns.
     #[error(transparent)]
     Rows(#[from] ArrowError),
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, damage: impl Display) -> Self {
+        Self::Damaged { path: path.into(), damage: damage.to_string() }
+    }
+
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause }
+    }
+
+    pub(crate) fn is_full_disk(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
 }
 
 /// A value, or the [`Error`] that prevented it.

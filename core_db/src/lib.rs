@@ -1,15 +1,34 @@
-//! Tables as lists of immutable Arrow segments.
+//! Tables as lists of immutable Arrow segments, in memory or in a folder.
 //!
-//! A write never changes a [`Segment`] or a [`Table`]: it puts a new table, which shares the old
-//! one's segments, in the [`Catalog`]. So a reader needs no lock, and anything derived from a
-//! segment stays right for as long as that segment exists.
+//! A write never changes a [`Segment`], a [`Table`] or a [`Snapshot`]. It derives new ones that
+//! share what is unchanged, and [`Catalog::commit`] makes the new snapshot the current one. So a
+//! reader needs no lock, a rollback is a drop, and anything derived from a segment stays right for
+//! as long as that segment exists.
 
+mod bounds;
 mod catalog;
+mod check;
+mod chunk;
+mod compaction;
+mod disk;
+mod edit;
 mod error;
+mod layout;
+mod new_rows;
 mod segment;
+mod snapshot;
+mod store;
 mod table;
 
-pub use catalog::{Catalog, Snapshot, TableName};
+pub use bounds::{Bounds, ZONE_ROWS};
+pub use catalog::Catalog;
+pub use check::{CheckReport, check};
+pub use chunk::Chunk;
+pub use disk::{Disk, FORMAT_VERSION, Step};
 pub use error::{Error, Result};
+pub use layout::row_bytes;
+pub use new_rows::NewRows;
 pub use segment::{Segment, SegmentId};
-pub use table::{NewRows, Table, row_bytes};
+pub use snapshot::{Entry, Name, Snapshot, View};
+pub use store::Store;
+pub use table::{Column, Table};

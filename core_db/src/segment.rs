@@ -1,27 +1,26 @@
-use std::ops::Range;
+use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch};
-use arrow_schema::DataType;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::SchemaRef;
 
-/// Names a segment's contents for good: a catalog never gives the same id twice.
+use crate::disk::SegmentFile;
+use crate::{Chunk, Result};
+
+/// Names a segment's contents: an open catalog never gives the same id twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SegmentId(pub(crate) u64);
 
-/// Some rows of a table, which never change.
+/// Some rows of a table, which never change. Segments that differ in one column share the others.
 #[derive(Debug)]
 pub struct Segment {
     id: SegmentId,
-    rows: RecordBatch,
-    /// Where each column of floats, vectors or matrices keeps its numbers.
-    float_addresses: Vec<Range<usize>>,
+    rows: usize,
+    chunks: Vec<Arc<Chunk>>,
 }
 
 impl Segment {
-    pub(crate) fn new(id: SegmentId, rows: RecordBatch) -> Self {
-        let float_addresses =
-            rows.columns().iter().filter_map(|column| float_addresses(column)).collect();
-        Self { id, rows, float_addresses }
+    pub(crate) fn new(id: SegmentId, rows: usize, chunks: Vec<Arc<Chunk>>) -> Arc<Self> {
+        Arc::new(Self { id, rows, chunks })
     }
 
     /// The name of these rows.
@@ -29,30 +28,30 @@ impl Segment {
         self.id
     }
 
-    /// The rows.
-    pub fn rows(&self) -> &RecordBatch {
-        &self.rows
+    /// The number of rows, which is never 0.
+    pub fn rows(&self) -> usize {
+        self.rows
     }
 
-    /// Whether `floats` is this segment's own memory, and not a copy.
-    pub(crate) fn holds(&self, floats: &[u8]) -> bool {
-        let wanted = addresses(floats);
-        self.float_addresses.iter().any(|own| own.start <= wanted.start && wanted.end <= own.end)
+    /// The columns, in the table's order.
+    pub fn chunks(&self) -> &[Arc<Chunk>] {
+        &self.chunks
     }
-}
 
-fn addresses(bytes: &[u8]) -> Range<usize> {
-    bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len()
-}
+    pub(crate) fn bytes(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.bytes()).sum()
+    }
 
-fn float_addresses(column: &dyn Array) -> Option<Range<usize>> {
-    match column.data_type() {
-        DataType::Float32 | DataType::Float64 => {
-            Some(addresses(column.to_data().buffers().first()?))
-        }
-        DataType::FixedSizeList(..) => float_addresses(column.as_fixed_size_list().values()),
-        DataType::List(_) => float_addresses(column.as_list::<i32>().values()),
-        DataType::LargeList(_) => float_addresses(column.as_list::<i64>().values()),
-        _ => None,
+    pub(crate) fn columns(&self) -> Result<Vec<ArrayRef>> {
+        self.chunks.iter().map(|chunk| chunk.values().cloned()).collect()
+    }
+
+    pub(crate) fn batch(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        Ok(RecordBatch::try_new(schema.clone(), self.columns()?)?)
+    }
+
+    /// The file of each chunk that has one.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<SegmentFile>> {
+        self.chunks.iter().filter_map(|chunk| Some(&chunk.place()?.file))
     }
 }

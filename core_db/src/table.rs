@@ -1,29 +1,50 @@
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
-use arrow_select::concat::concat_batches;
+use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
 
-use crate::{Result, Segment, SegmentId};
+use crate::compaction::compact;
+use crate::disk::ipc;
+use crate::{Error, NewRows, Result, Segment, Store};
 
-/// Rows are joined into segments of about this size, so that a kernel sees a column as one slice.
-const SEGMENT_BYTES: usize = 256 << 20;
-/// A segment below this size may be merged with the rows that follow it.
-const SMALL_SEGMENT_BYTES: usize = 1 << 20;
+/// The definition of a column.
+#[derive(Debug, Clone)]
+pub struct Column {
+    /// Its name and type, and whether it takes NULLs.
+    pub field: FieldRef,
+    /// The SQL expression for rows that give it no value.
+    pub default: Option<String>,
+    /// The `n` of `VARCHAR(n)`.
+    pub most_characters: Option<u64>,
+}
 
 /// One version of a table.
 #[derive(Debug, Clone)]
 pub struct Table {
+    columns: Arc<[Column]>,
     schema: SchemaRef,
     segments: Vec<Arc<Segment>>,
 }
 
 impl Table {
-    pub(crate) fn empty(schema: SchemaRef) -> Self {
-        Self { schema, segments: Vec::new() }
+    /// A table without rows. It needs at least one column.
+    pub fn new(columns: Vec<Column>) -> Result<Self> {
+        match columns.iter().find(|column| !ipc::can_encode(&column.field)) {
+            Some(column) => Err(Error::UnstorableType(column.field.data_type().clone())),
+            None => Ok(Self::from_parts(columns, Vec::new())),
+        }
     }
 
-    /// The columns.
+    pub(crate) fn from_parts(columns: Vec<Column>, segments: Vec<Arc<Segment>>) -> Self {
+        let fields: Fields = columns.iter().map(|column| column.field.clone()).collect();
+        Self { columns: columns.into(), schema: Arc::new(Schema::new(fields)), segments }
+    }
+
+    /// The definitions of the columns.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The columns, as batches of its rows have them.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -33,87 +54,29 @@ impl Table {
         &self.segments
     }
 
-    /// The next version. Small segments merge like the carries of a binary counter, so `n`
-    /// single-row writes leave about log `n` segments and copy each row about log `n` times.
-    pub(crate) fn with(
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.segments.iter().map(|segment| segment.rows()).sum()
+    }
+
+    /// The next version, with `rows` at the end.
+    pub fn with_rows(&self, store: &Store, rows: NewRows) -> Result<Self> {
+        self.compacted(store, &[self.segments.clone(), rows.finish()?].concat())
+    }
+
+    /// These columns, with other rows.
+    pub(crate) fn with_segments(&self, segments: Vec<Arc<Segment>>) -> Self {
+        Self { columns: self.columns.clone(), schema: self.schema.clone(), segments }
+    }
+
+    pub(crate) fn compacted(&self, store: &Store, segments: &[Arc<Segment>]) -> Result<Self> {
+        Ok(self.with_segments(compact(store, &self.schema, segments)?))
+    }
+
+    pub(crate) fn map_segments(
         &self,
-        rows: NewRows,
-        mut next_id: impl FnMut() -> SegmentId,
+        change: impl FnMut(&Arc<Segment>) -> Result<Arc<Segment>>,
     ) -> Result<Self> {
-        let mut segments = self.segments.clone();
-        for mut batch in rows.finish()? {
-            while let Some(last) = segments.pop_if(|last| should_merge(last.rows(), &batch)) {
-                batch = concat_batches(&self.schema, [last.rows(), &batch])?;
-            }
-            segments.push(Arc::new(Segment::new(next_id(), batch)));
-        }
-        Ok(Self { schema: self.schema.clone(), segments })
-    }
-}
-
-fn should_merge(earlier: &RecordBatch, later: &RecordBatch) -> bool {
-    earlier.num_rows() < 2 * later.num_rows()
-        && row_bytes(earlier).max(row_bytes(later)) < SMALL_SEGMENT_BYTES
-}
-
-/// The size of the rows themselves, though they may be a slice of larger buffers.
-pub fn row_bytes(batch: &RecordBatch) -> usize {
-    let size = |column: &arrow_array::ArrayRef| {
-        column.to_data().get_slice_memory_size().unwrap_or(SEGMENT_BYTES)
-    };
-    batch.columns().iter().map(size).sum()
-}
-
-/// The rows of one write, which no reader sees until the catalog takes them.
-#[derive(Debug)]
-pub struct NewRows {
-    schema: SchemaRef,
-    joined: Vec<RecordBatch>,
-    pending: Vec<RecordBatch>,
-    pending_bytes: usize,
-}
-
-impl NewRows {
-    /// No rows yet, for a table with these columns.
-    pub fn new(schema: SchemaRef) -> Self {
-        Self { schema, joined: Vec::new(), pending: Vec::new(), pending_bytes: 0 }
-    }
-
-    /// The columns.
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    /// Adds rows whose columns have the table's types, in its order.
-    pub fn push(&mut self, rows: &RecordBatch) -> Result<()> {
-        if rows.num_rows() == 0 {
-            return Ok(());
-        }
-        let rows = RecordBatch::try_new(self.schema.clone(), rows.columns().to_vec())?;
-        let size = row_bytes(&rows);
-        if self.pending_bytes + size > SEGMENT_BYTES {
-            self.join_pending()?;
-        }
-        self.pending.push(rows);
-        self.pending_bytes += size;
-        Ok(())
-    }
-
-    /// The number of rows so far.
-    pub fn count(&self) -> usize {
-        self.joined.iter().chain(&self.pending).map(RecordBatch::num_rows).sum()
-    }
-
-    pub(crate) fn join_pending(&mut self) -> Result<()> {
-        if !self.pending.is_empty() {
-            self.joined.push(concat_batches(&self.schema, &std::mem::take(&mut self.pending))?);
-            self.pending_bytes = 0;
-        }
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<Vec<RecordBatch>> {
-        self.join_pending()?;
-        Ok(self.joined)
+        Ok(self.with_segments(self.segments.iter().map(change).collect::<Result<_>>()?))
     }
 }

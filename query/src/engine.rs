@@ -4,6 +4,7 @@ use std::sync::Arc;
 use compute_bridge::{Bridge, Owner};
 use core_db::Catalog;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::planner::ExprPlanner;
@@ -13,7 +14,8 @@ use datafusion::prelude::SessionContext;
 use crate::lowering::{GraphCache, LoweringPlanner};
 use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
 use crate::settings::Settings;
-use crate::tables::{DecisionsTable, PinTables};
+use crate::tables::{DecisionsTable, SYSTEM_SCHEMA};
+use crate::transaction::Writers;
 use crate::{aggregates, files, functions};
 
 /// What all the queries of one database share.
@@ -21,13 +23,19 @@ use crate::{aggregates, files, functions};
 pub struct Engine {
     pub(crate) bridge: Bridge,
     pub(crate) catalog: Catalog,
+    pub(crate) writers: Writers,
     pub(crate) graphs: GraphCache,
 }
 
 impl Engine {
-    /// An engine with no tables, whose kernels run on `bridge`.
-    pub fn new(bridge: Bridge) -> Arc<Self> {
-        Arc::new(Self { bridge, ..Self::default() })
+    /// An engine over the tables of `catalog`, whose kernels run on `bridge`.
+    pub fn new(catalog: Catalog, bridge: Bridge) -> Arc<Self> {
+        Arc::new(Self { bridge, catalog, ..Self::default() })
+    }
+
+    /// The tables.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     /// Where the kernels run.
@@ -35,9 +43,9 @@ impl Engine {
         &self.bridge
     }
 
-    /// The stored segment that `values` is a view of, which lets them stay on the device.
+    /// The stored chunk that `values` is a view of, which lets them stay on the device.
     pub(crate) fn owner_of<T: bytemuck::Pod>(&self, values: &[T]) -> Option<Owner> {
-        Some(self.catalog.snapshot().segment_holding(bytemuck::cast_slice(values))?.clone())
+        Some(self.catalog.snapshot().chunk_holding(bytemuck::cast_slice(values))?.clone())
     }
 
     /// Frees what was derived from rows that a write has replaced.
@@ -72,10 +80,9 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let config = state.config().clone().with_option_extension(Settings::new(engine.clone()));
     let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
     let expr_planners = [&[our_planner], state.expr_planners()].concat();
-    let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; 2] =
-        [Arc::new(PinTables(engine.clone())), Arc::new(ResolveTensorCalls)];
+    let our_rule: Arc<dyn AnalyzerRule + Send + Sync> = Arc::new(ResolveTensorCalls);
     let analyzer = Analyzer {
-        rules: [&our_rules[..], &state.analyzer().rules].concat(),
+        rules: [&[our_rule][..], &state.analyzer().rules].concat(),
         ..state.analyzer().clone()
     };
 
@@ -97,9 +104,21 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         let system = MemorySchemaProvider::new();
         system
             .register_table("decisions".into(), Arc::new(DecisionsTable::new(engine.clone())?))?;
-        catalog.register_schema("system", Arc::new(system))?;
+        catalog.register_schema(SYSTEM_SCHEMA, Arc::new(system))?;
     }
     Ok(())
+}
+
+/// Runs `work` on a thread that may block.
+pub(crate) async fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    outcome_of(SpawnedTask::spawn_blocking(work)).await
+}
+
+/// Waits for `task`. Dropping this cancels it.
+pub(crate) async fn outcome_of<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.join().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
 }
 
 /// Turns the errors of the crates below into DataFusion's.
@@ -115,6 +134,9 @@ impl<T> OrFail<T> for compute_bridge::Result<T> {
 
 impl<T> OrFail<T> for core_db::Result<T> {
     fn or_fail(self) -> Result<T> {
-        self.map_err(|cause| DataFusionError::Execution(cause.to_string()))
+        self.map_err(|cause| match cause {
+            core_db::Error::Rows(cause) => cause.into(),
+            other => DataFusionError::External(Box::new(other)),
+        })
     }
 }

@@ -15,8 +15,10 @@ mod settings;
 mod statements;
 mod tables;
 mod tensor;
+mod transaction;
 
 pub use engine::{Engine, extend};
+pub use files::json_lines;
 pub use outcome::Outcome;
 pub use session::Session;
 pub use statements::Script;

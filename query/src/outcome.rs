@@ -23,6 +23,10 @@ impl Outcome {
         Ok(Self { rows: Box::pin(MemoryStream::try_new(batches, schema, None)?), is_query: false })
     }
 
+    pub(crate) fn query(batch: RecordBatch) -> Result<Self> {
+        Ok(Self { is_query: true, ..Self::done(batch)? })
+    }
+
     pub(crate) fn nothing() -> Result<Self> {
         Self::done(RecordBatch::new_empty(Arc::new(Schema::empty())))
     }

@@ -1,116 +1,234 @@
+use std::path::Path;
 use std::sync::Arc;
 
+use core_db::Snapshot;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, ScalarValue, SchemaReference};
+use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, SetVariable};
+use datafusion::logical_expr::{self, LogicalPlan, SetVariable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::settings::Settings;
+use crate::engine::OrFail;
+use crate::files::{self, FileSettings};
+use crate::settings::default_of;
 use crate::statements::{
-    append, create_table, create_table_with_rows, define, insert, insert_target,
-    refuse_unsupported, store_schema, stored_table,
+    Bindings, Command, Draft, Parsed, PreparedStatements, describe, is_write, refuse_clauses,
+    with_own_tables_only,
 };
+use crate::tables::{Names, Scope};
+use crate::transaction::{Transaction, Write};
 use crate::{Engine, Outcome, Script, extend};
 
 /// Runs SQL over an engine's tables, and over files.
+///
+/// A clone shares the settings and prepared statements, but has transactions of its own.
 pub struct Session {
+    shared: Arc<Shared>,
+    transaction: Transaction,
+}
+
+struct Shared {
     context: SessionContext,
     engine: Arc<Engine>,
+    prepared: PreparedStatements,
+}
+
+/// Results and cached plans keep the engine alive, but must not keep its folder locked.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.engine.catalog.close();
+    }
+}
+
+impl Clone for Session {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), transaction: Transaction::new(self.engine().clone()) }
+    }
 }
 
 impl Session {
-    /// A session with default settings.
+    /// A session with default settings. When its last clone is dropped, the database is closed.
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
+        let config = SessionConfig::new().with_information_schema(true);
         let context =
-            SessionContext::new_with_config(SessionConfig::new().with_information_schema(true));
+            SessionContext::new_with_config(config.with_option_extension(FileSettings::default()));
         extend(&context, &engine)?;
-        let default_schema =
-            context.copied_config().options().catalog.default_schema.as_str().into();
-        store_schema(&engine, &context, &SchemaReference::Bare { schema: default_schema })?;
-        Ok(Self { context, engine })
+        let transaction = Transaction::new(engine.clone());
+        Ok(Self {
+            shared: Arc::new(Shared { context, engine, prepared: Default::default() }),
+            transaction,
+        })
     }
 
     /// The engine that it runs on.
     pub fn engine(&self) -> &Arc<Engine> {
-        &self.engine
+        &self.shared.engine
+    }
+
+    /// Whether BEGIN has run, and neither COMMIT nor ROLLBACK since.
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction.is_open()
     }
 
     /// Splits `text` into statements, in which `$1`, `$2` and so on stand for `parameters`.
     pub fn script(&self, text: &str, parameters: Vec<ScalarValue>) -> Result<Script> {
-        Script::new(text, parameters, &self.context.copied_config().options().sql_parser)
+        let arguments = parameters.into_iter().map(Into::into).collect();
+        Script::new(text, arguments, &self.shared.context.copied_config().options().sql_parser)
+    }
+
+    /// Gives `script` up. A transaction that lacks some of its statements can then only roll back.
+    pub fn abandon(&self, script: &mut Script) {
+        if !script.is_finished() {
+            script.clear();
+            self.transaction.fail();
+        }
     }
 
     /// Runs the next statement of `script`. If there is none, it gives nothing.
     pub async fn run_next(&self, script: &mut Script) -> Result<Outcome> {
-        let mut state = self.context.state();
-        let Some(statement) = script.next_statement(&state.config_options().sql_parser)? else {
-            return Outcome::nothing();
-        };
-        for parameter in &script.parameters {
-            state.register_udf(parameter.clone())?;
-        }
-        let Statement::Statement(statement) = statement else {
-            return self.run_planned(state, statement).await;
-        };
-        refuse_unsupported(&statement)?;
-        match *statement {
-            ast::Statement::Insert(statement) => {
-                match insert_target(&self.engine, &state, &statement) {
-                    Some(table) => {
-                        Outcome::written(insert(&self.engine, state, table, statement).await?)
-                    }
-                    None => {
-                        self.run_planned(state, Statement::Statement(Box::new(statement.into())))
-                            .await
-                    }
-                }
-            }
-            ast::Statement::CreateTable(statement) if !statement.columns.is_empty() => {
-                create_table_with_rows(&self.engine, state, statement)
-                    .await
-                    .and_then(|()| Outcome::nothing())
-            }
-            other => self.run_planned(state, Statement::Statement(Box::new(other))).await,
+        let config = self.shared.context.copied_config();
+        match script.next_statement(&config.options().sql_parser)? {
+            Some(parsed) => self.run(parsed).await,
+            None => Outcome::nothing(),
         }
     }
 
     /// Adds `batches` to a stored table as one write, matching columns by name. Returns the row count.
-    pub fn append(
+    pub async fn append(
         &self,
         table: &str,
         batches: impl IntoIterator<Item = RecordBatch>,
     ) -> Result<usize> {
-        append(
-            &self.engine,
-            stored_table(&self.engine, &self.context.state(), table.into())?,
-            batches,
-        )
+        let mut write = self.transaction.write().await?;
+        let count = self.draft(&mut write, &Bindings::default())?.append(table, batches).await?;
+        write.finish().map(|()| count)
     }
 
-    async fn run_planned(&self, state: SessionState, statement: Statement) -> Result<Outcome> {
-        match state.statement_to_plan(statement).await? {
-            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(command)) => {
-                create_table(&self.engine, state, command).await.and_then(|()| Outcome::nothing())
+    /// Writes all that is committed as a new database at `path`.
+    pub fn back_up(&self, path: &Path) -> Result<()> {
+        self.engine().catalog.back_up(path).or_fail()
+    }
+
+    async fn run(&self, Parsed { command, source, bindings }: Parsed) -> Result<Outcome> {
+        let statement = match command {
+            Command::Backup(path) => return self.back_up(Path::new(&path)).and(Outcome::nothing()),
+            Command::Sql(statement) if is_write(&statement) => {
+                let mut write = self.transaction.write().await?;
+                let count = self.draft(&mut write, &bindings)?.run(statement, &source).await?;
+                write.finish()?;
+                return count.map_or_else(Outcome::nothing, Outcome::written);
             }
-            LogicalPlan::Ddl(ddl) => {
-                Outcome::of(define(&self.engine, &self.context, ddl).await?).await
+            Command::Sql(Statement::Statement(statement)) => *statement,
+            Command::Sql(other) => return self.read(other, &bindings).await,
+        };
+        let Shared { context, prepared, .. } = &*self.shared;
+        match statement {
+            ast::Statement::StartTransaction { modes, modifier, statements, .. } => {
+                refuse_clauses(
+                    "BEGIN",
+                    &[(modifier.is_some(), "a modifier"), (!statements.is_empty(), "a block")],
+                )?;
+                // Any level of isolation that is asked for is met by the one that we have.
+                let read_only =
+                    ast::TransactionMode::AccessMode(ast::TransactionAccessMode::ReadOnly);
+                self.transaction.begin(modes.contains(&read_only)).await?
+            }
+            ast::Statement::Commit { chain, modifier, .. } => {
+                refuse_clauses(
+                    "COMMIT",
+                    &[(chain, "AND CHAIN"), (modifier.is_some(), "a modifier")],
+                )?;
+                self.transaction.end(true).await?
+            }
+            ast::Statement::Rollback { chain, savepoint } => {
+                refuse_clauses(
+                    "ROLLBACK",
+                    &[(chain, "AND CHAIN"), (savepoint.is_some(), "a savepoint")],
+                )?;
+                self.transaction.end(false).await?
+            }
+            ast::Statement::Prepare { name, data_types, statement } => prepared.prepare(
+                context.state().identifier(&name),
+                data_types,
+                &statement,
+                &source,
+            )?,
+            ast::Statement::Deallocate { name, .. } => {
+                prepared.deallocate(&context.state().identifier(&name))?
+            }
+            ast::Statement::Execute {
+                name: Some(name),
+                parameters,
+                immediate: false,
+                into,
+                using,
+                ..
+            } if into.is_empty() && using.is_empty() => {
+                // The arguments read no table, so a transaction does not take its snapshot yet.
+                let (_, state) = self.scope(&Snapshot::default(), &bindings)?;
+                return Box::pin(self.run(prepared.bind(state, &name, parameters).await?)).await;
+            }
+            other => return self.read(Statement::Statement(Box::new(other)), &bindings).await,
+        }
+        Outcome::nothing()
+    }
+
+    /// Runs a statement that changes no table.
+    async fn read(&self, statement: Statement, bindings: &Bindings) -> Result<Outcome> {
+        let snapshot = self.transaction.snapshot()?;
+        let (_, state) = self.scope(&snapshot, bindings)?;
+        let (described, lists_tables) = match &statement {
+            Statement::CopyTo(copy) => return files::copy(state, copy.clone()).await,
+            Statement::Statement(statement) => match &**statement {
+                ast::Statement::ExplainTable { table_name, .. } => {
+                    (Some(table_name.clone()), false)
+                }
+                other => (None, matches!(other, ast::Statement::ShowTables { .. })),
+            },
+            _ => (None, false),
+        };
+        Outcome::of(match state.statement_to_plan(statement).await? {
+            LogicalPlan::Ddl(ddl) => return plan_err!("{} is not supported here", ddl.name()),
+            LogicalPlan::DescribeTable(plan) => {
+                return Outcome::query(describe(
+                    &state,
+                    &snapshot,
+                    described.as_ref(),
+                    &plan.schema,
+                )?);
             }
             LogicalPlan::Statement(statement) => {
                 let plan = LogicalPlan::Statement(with_set_for_reset(statement));
-                Outcome::of(self.context.execute_logical_plan(plan).await?).await
+                self.shared.context.execute_logical_plan(plan).await?
             }
-            plan => Outcome::of(DataFrame::new(state, plan)).await,
+            plan if lists_tables => with_own_tables_only(state, plan)?,
+            plan => DataFrame::new(state, plan),
+        })
+        .await
+    }
+
+    fn scope(&self, snapshot: &Snapshot, bindings: &Bindings) -> Result<(Scope, SessionState)> {
+        let scope = Scope::new(&self.shared.context, snapshot, &bindings.quoted_names);
+        let mut state = scope.state();
+        for parameter in bindings.parameters.iter() {
+            state.register_udf(parameter.clone())?;
         }
+        Ok((scope, state))
+    }
+
+    fn draft<'a>(&'a self, write: &'a mut Write<'_>, bindings: &Bindings) -> Result<Draft<'a>> {
+        let (scope, state) = self.scope(&write.snapshot, bindings)?;
+        let (store, is_in_transaction) = (self.engine().catalog.store(), write.is_in_transaction());
+        Ok(Draft { store, snapshot: &mut write.snapshot, scope, state, is_in_transaction })
     }
 }
 
 /// DataFusion can RESET only its own settings.
 fn with_set_for_reset(statement: logical_expr::Statement) -> logical_expr::Statement {
     if let logical_expr::Statement::ResetVariable(reset) = &statement
-        && let Some(value) = Settings::default_of(&reset.variable)
+        && let Some(value) = default_of(&reset.variable)
     {
         return logical_expr::Statement::SetVariable(SetVariable {
             variable: reset.variable.clone(),

@@ -8,6 +8,13 @@ use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, Ex
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
 use crate::engine::{Engine, OrFail};
+use crate::files::FileSettings;
+
+/// What RESET gives `name`, if it is one of gemmdb's settings.
+pub(crate) fn default_of(name: &str) -> Option<String> {
+    let defaults = [Settings::new(Arc::default()).entries(), FileSettings::default().entries()];
+    defaults.into_iter().flatten().find(|entry| entry.key == name)?.value
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
@@ -19,12 +26,6 @@ pub(crate) struct Settings {
 impl Settings {
     pub fn new(engine: Arc<Engine>) -> Self {
         Self { engine, device: Placement::Auto, lowering: true }
-    }
-
-    /// What RESET gives `name`, if it is one of these settings.
-    pub fn default_of(name: &str) -> Option<String> {
-        let defaults = Self::new(Arc::default()).entries();
-        defaults.into_iter().find(|entry| entry.key == name)?.value
     }
 
     pub fn device(options: &ConfigOptions) -> Placement {

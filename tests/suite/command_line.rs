@@ -1,16 +1,7 @@
 use std::io::{Read, Write};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use crate::support::{command, stdout_of};
-
-/// The standard output, and the one line of standard error, of a run that must fail.
-fn failure_of(command: &mut Command) -> (String, String) {
-    let output = command.output().unwrap();
-    let (stdout, stderr) =
-        (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
-    assert_eq!((output.status.code(), stderr.lines().count()), (Some(1), 1), "{stderr}");
-    (stdout, stderr)
-}
+use crate::support::{command, failure_of, stdout_of};
 
 #[test]
 fn the_tour_runs_without_a_gpu() {
@@ -113,11 +104,6 @@ fn a_script_stops_at_its_first_error() {
         assert!(message.contains(cause), "{message}");
     }
     assert!(failure_of(command().args(["-f", "absent.sql"])).1.contains("cannot read absent.sql"));
-    assert!(
-        failure_of(command().args(["my.db", "-c", "SELECT 1"]))
-            .1
-            .contains("database files are not supported")
-    );
 }
 
 #[test]

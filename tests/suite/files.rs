@@ -140,7 +140,10 @@ fn edge_lists_as_people_save_them() {
     );
     let utf16: Vec<u8> = "\u{feff}é\tb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(read("read_edgelist", utf16), "é b");
-    assert_eq!(read("read_edgelist", b"# caf\xe9\ncaf\xe9 b"), "line 2: this is not UTF-8 text");
+    assert_eq!(
+        read("read_edgelist", b"# caf\xe9\ncaf\xe9 b"),
+        "line 2: this is not UTF-8 text; save the file as UTF-8"
+    );
 }
 
 fn npy(descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {

@@ -8,7 +8,7 @@ use query::{Engine, Session};
 use crate::support::{Way, has_gpu, lines, query};
 
 fn gpu_session(options: BridgeOptions) -> Option<Session> {
-    let engine = Engine::new(Bridge::new(options));
+    let engine = Engine::new(Default::default(), Bridge::new(options));
     has_gpu(engine.bridge().open_gpu()).then(|| Session::new(engine).unwrap())
 }
 

@@ -1,11 +1,16 @@
 //! Tests of gemmdb as its users meet it. They are one binary, because each links DataFusion.
-#![allow(clippy::unwrap_used, clippy::panic)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
 mod command_line;
 mod cora;
+mod crashes;
+mod damage;
 mod files;
 mod kernels;
 mod random_graphs;
 mod scripts;
+mod storage;
 mod support;
+mod text_files;
+mod transactions;

@@ -1,4 +1,4 @@
-//! Runs each `.slt` script in `tests/scripts` in every [`Way`].
+//! Runs each `.slt` script in `tests/scripts` in every [`Way`]: the plain one in memory, the others on disk.
 //!
 //! A script may use the labels `plain`, `cpu` and `gpu`. Its query `KERNELS` lists the operations
 //! that ran since the last one, and fails if any ran on the wrong device.
@@ -41,8 +41,10 @@ impl DB for Connection {
 }
 
 fn run(script: &Path, way: Way) -> Result<(), String> {
+    let folder = tempfile::tempdir().unwrap();
     let mut runner = Runner::new(|| async {
-        let database = Database::in_memory()?;
+        let database =
+            if way == Way::Plain { Database::in_memory()? } else { Database::open(&folder)? };
         query(&database, &way.settings());
         Ok(Connection { database, way, decisions_seen: 0 })
     });

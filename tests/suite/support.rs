@@ -1,9 +1,13 @@
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use gemmdb::arrow::array::RecordBatch;
 use gemmdb::arrow::util::display::{ArrayFormatter, FormatOptions};
 use gemmdb::{Database, Device, Value};
+use proptest::test_runner::{RngAlgorithm, TestRng};
+use tempfile::TempDir;
 
 /// The three ways in which a query must give one answer.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,6 +83,11 @@ pub fn query(database: &Database, sql: &str) -> Vec<String> {
     try_query(database, sql, &[]).unwrap_or_else(|failure| panic!("{sql}: {failure}"))
 }
 
+/// The message of a statement that must fail.
+pub fn refusal(database: &Database, sql: &str) -> String {
+    try_query(database, sql, &[]).expect_err(sql).to_string()
+}
+
 /// The built command, or the one in `GEMMDB_BINARY` where the tests were carried to another machine.
 pub fn command() -> Command {
     Command::new(std::env::var_os("GEMMDB_BINARY").unwrap_or(env!("CARGO_BIN_EXE_gemmdb").into()))
@@ -93,6 +102,45 @@ pub fn stdout_of(command: &mut Command) -> String {
         String::from_utf8_lossy(&stderr)
     );
     String::from_utf8(stdout).unwrap()
+}
+
+/// The standard output, and the one line of standard error, of a run that must fail.
+pub fn failure_of(command: &mut Command) -> (String, String) {
+    let output = command.output().unwrap();
+    let (stdout, stderr) =
+        (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    assert_eq!((output.status.code(), stderr.lines().count()), (Some(1), 1), "{stderr}");
+    (stdout, stderr)
+}
+
+/// Numbers that are the same on every run.
+pub fn seeded(seed: u8) -> TestRng {
+    TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])
+}
+
+/// Every file within `folder`, by its path from there.
+pub fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for entry in folder.read_dir().unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
+        match entry.path().is_dir() {
+            true => files.extend(
+                files_in(&entry.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes)),
+            ),
+            false => files.extend([(name, fs::read(entry.path()).unwrap())]),
+        }
+    }
+    files
+}
+
+/// A new folder with `files` in it.
+pub fn folder_of(files: &BTreeMap<PathBuf, Vec<u8>>) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (path, bytes) in files.iter().map(|(path, bytes)| (folder.path().join(path), bytes)) {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    folder
 }
 
 /// The folder of public data sets, if there is one.

@@ -1,23 +1,23 @@
 //! The lines of a text file that hold data, with their numbers for error messages.
 
 use std::fmt::Display;
-use std::fs::File;
+
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use datafusion::common::{DataFusionError, Result};
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
-use super::fault;
+use super::text::{self, NOT_UTF8, Text};
+use super::{fault, fault_at};
 use crate::tensor::quoted;
 
-const LONGEST_LINE_BYTES: u64 = 1 << 20;
+const LONGEST_LINE_BYTES: u64 = 64 << 20;
 
 pub(super) struct Lines {
     path: PathBuf,
-    source: BufReader<DecodeReaderBytes<File, Vec<u8>>>,
+    source: BufReader<Text>,
     bytes: Vec<u8>,
-    number: usize,
+    number: u64,
 }
 
 /// One line, without the space around it.
@@ -25,13 +25,12 @@ pub(super) struct Lines {
 pub(super) struct Line<'a> {
     pub text: &'a str,
     path: &'a Path,
-    number: usize,
+    pub number: u64,
 }
 
 impl Lines {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|cause| fault(path, cause))?;
-        let source = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
+        let source = BufReader::new(text::open(path)?);
         Ok(Self { path: path.into(), source, bytes: Vec::new(), number: 0 })
     }
 
@@ -52,7 +51,7 @@ impl Lines {
             match read.map_err(|cause| fault(&self.path, cause))? as u64 {
                 0 => return Ok(None),
                 LONGEST_LINE_BYTES => {
-                    return Err(self.line("").fault("the line is longer than 1 MiB"));
+                    return Err(self.line("").fault("the line is longer than 64 MiB"));
                 }
                 _ => {}
             }
@@ -66,7 +65,7 @@ impl Lines {
                 .line(text)
                 .fault("lines end in a bare carriage return; save them with LF or CRLF")),
             Ok(text) => Ok(Some(self.line(text))),
-            Err(_) => Err(self.line("").fault("this is not UTF-8 text")),
+            Err(_) => Err(self.line("").fault(NOT_UTF8)),
         }
     }
 
@@ -81,7 +80,7 @@ impl Lines {
 
 impl Line<'_> {
     pub fn fault(&self, cause: impl Display) -> DataFusionError {
-        fault(self.path, format_args!("line {}: {cause}", self.number))
+        fault_at(self.path, self.number, cause)
     }
 
     pub fn integer(&self, field: &str) -> Result<i64> {

@@ -1,114 +1,95 @@
-//! Table functions that read the files in which matrices and graphs are exchanged.
+//! Files as tables: by their paths, through table functions, and as the targets of COPY.
 
+mod copy;
+mod csv;
 mod edge_list;
+mod function;
+mod json_reader;
+mod json_writer;
 mod lines;
+mod load;
 mod matrix_market;
 mod npy;
+mod paged_parquet;
+mod settings;
+mod stream;
+mod text;
+mod text_table;
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::datasource::listing::{
+    ListingTable, ListingTableConfig, ListingTableConfigExt, ListingTableUrl,
+};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::TableScan;
 
-pub(crate) const FORMATS: [Format; 3] = [
-    Format { function: "read_mtx", is_text: true, open: matrix_market::open },
-    Format { function: "read_edgelist", is_text: true, open: edge_list::open },
-    Format { function: "read_npy", is_text: false, open: npy::open },
-];
+pub(crate) use self::copy::copy;
+pub(crate) use self::function::FORMATS;
+use self::function::{FileTable, Reader};
+pub use self::json_writer::json_lines;
+pub(crate) use self::load::prepare_load;
+pub(crate) use self::settings::FileSettings;
+use self::text_table::{TextFile, TextTable};
 
-/// A file whose header has been read.
-trait Reader: Send {
-    fn schema(&self) -> SchemaRef;
-
-    /// About `rows` more rows. At the end of the file there are none.
-    fn read(&mut self, rows: usize) -> Result<RecordBatch>;
+/// The table for `FROM 'name'`, if that names files. DataFusion reads patterns and binary formats.
+pub(crate) async fn open(
+    state: &SessionState,
+    name: &str,
+    quoted_names: &HashSet<String>,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    let (path, settings) = (Path::new(name), FileSettings::of(state));
+    let file: Arc<dyn TextFile> = match text::format_of(path).as_str() {
+        _ if !path.is_file() => return listing(state, name).await,
+        "csv" => Arc::new(csv::CsvFile::open(path, None, settings)?),
+        "tsv" => Arc::new(csv::CsvFile::open(path, Some(b'\t'), settings)?),
+        "json" | "jsonl" | "ndjson" => Arc::new(json_reader::JsonLinesFile::open(path)?),
+        _ => return listing(state, name).await,
+    };
+    let folds_case = state.config_options().sql_parser.enable_ident_normalization;
+    let keeps_case = |name: &str| !folds_case || quoted_names.contains(name);
+    Ok(Some(Arc::new(TextTable::new(path, file, keeps_case))))
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Format {
-    pub function: &'static str,
-    pub is_text: bool,
-    open: fn(&Path) -> Result<Box<dyn Reader>>,
+async fn listing(state: &SessionState, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    let Ok(url) = ListingTableUrl::parse(name) else { return Ok(None) };
+    let config = match ListingTableConfig::new(url).infer_options(state).await {
+        Ok(config) => config,
+        Err(_) if !Path::new(name).is_file() => return Ok(None),
+        Err(_) => {
+            let known = "a file must end in .parquet, .arrow, .csv, .tsv or .jsonl, \
+                or be read with read_mtx, read_edgelist or read_npy";
+            return Err(fault(Path::new(name), known));
+        }
+    };
+    let table = async {
+        ListingTable::try_new(
+            config.infer_partitions_from_path(state).await?.infer_schema(state).await?,
+        )
+    };
+    let table = table.await.map_err(|cause| fault(Path::new(name), cause.find_root().message()))?;
+    Ok(Some(Arc::new(table)))
 }
 
-impl TableFunctionImpl for Format {
-    fn call_with_args(&self, call: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
-        let path = match call.exprs() {
-            [Expr::Literal(path, _)] => path.try_as_str().flatten().map(PathBuf::from),
-            _ => None,
-        };
-        let Some(path) = path else {
-            return plan_err!("{0} takes the path of one file, as in {0}('data')", self.function);
-        };
-        Ok(Arc::new(FileTable { schema: (self.open)(&path)?.schema(), format: *self, path }))
-    }
-}
-
-/// Reads its file afresh, a batch at a time, for each scan.
-#[derive(Debug, Clone)]
-pub(crate) struct FileTable {
-    pub format: Format,
-    path: PathBuf,
-    schema: SchemaRef,
-}
-
-#[async_trait]
-impl TableProvider for FileTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        StreamingTable::try_new(self.schema.clone(), vec![Arc::new(self.clone())])?
-            .scan(session, projection, &[], limit)
-            .await
-    }
-}
-
-impl PartitionStream for FileTable {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 2);
-        let (sender, Self { format, path, schema }) = (stream.tx(), self.clone());
-        stream.spawn_blocking(move || {
-            let mut reader = (format.open)(&path)?;
-            if reader.schema() != schema {
-                return Err(fault(&path, "its columns have changed since the query was planned"));
-            }
-            loop {
-                let batch = reader.read(context.session_config().batch_size())?;
-                if batch.num_rows() == 0 || sender.blocking_send(Ok(batch)).is_err() {
-                    return Ok(());
-                }
-            }
-        });
-        stream.build()
-    }
+/// Whether the numbers of `scan` come from text, and so have no precision of their own.
+pub(crate) fn is_text_file(scan: &TableScan) -> bool {
+    let Ok(provider) = source_as_provider(&scan.source) else { return false };
+    let is_listed_text =
+        |files: &ListingTable| ["csv", "json"].contains(&files.options().format.get_ext().as_str());
+    provider.is::<TextTable>()
+        || provider.downcast_ref().is_some_and(is_listed_text)
+        || provider.downcast_ref().is_some_and(|file: &FileTable| file.format.is_text)
 }
 
 fn fault(path: &Path, cause: impl std::fmt::Display) -> DataFusionError {
     exec_datafusion_err!("{}: {cause}", path.display())
+}
+
+fn fault_at(path: &Path, line: u64, cause: impl std::fmt::Display) -> DataFusionError {
+    fault(path, format_args!("line {line}: {cause}"))
 }

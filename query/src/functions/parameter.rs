@@ -17,16 +17,18 @@ const LARGEST_FOLDED_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub(crate) struct Parameter {
     name: String,
+    /// Whether its precision was chosen, and is not just that of a literal.
+    pub is_typed: bool,
     value: Arc<ScalarValue>,
     signature: Signature,
 }
 
 impl Parameter {
-    pub fn new(name: String, value: ScalarValue) -> Self {
+    pub fn new(name: String, value: ScalarValue, is_typed: bool) -> Self {
         // Being volatile is the only way for a call not to be folded into a literal.
         let is_opaque = value.data_type().is_nested() && value.size() > LARGEST_FOLDED_BYTES;
         let volatility = if is_opaque { Volatility::Volatile } else { Volatility::Immutable };
-        Self { name, value: Arc::new(value), signature: Signature::nullary(volatility) }
+        Self { name, is_typed, value: Arc::new(value), signature: Signature::nullary(volatility) }
     }
 }
 

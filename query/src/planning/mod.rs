@@ -2,6 +2,7 @@
 
 mod operators;
 mod resolve;
+mod subqueries;
 mod type_names;
 
 use std::sync::Arc;

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::visible_columns;
+use super::{subqueries, visible_columns};
 use crate::aggregates::ReduceTensors;
 use crate::functions::{CheckedCast, SimpleFunction, as_call};
 use crate::tensor::TensorType;
@@ -45,11 +45,15 @@ impl AnalyzerRule for ResolveTensorCalls {
 
 fn may_change(expr: &Expr, columns: &DFSchema) -> bool {
     matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
+        || subqueries::as_look_up(expr).is_some()
         || checked_cast(expr, columns).is_some()
         || as_call::<SimpleFunction>(expr).is_some()
 }
 
 fn resolve(mut expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Some((subquery, select)) = subqueries::as_look_up(&expr) {
+        return subqueries::through_a_list(subquery, select).map(Transformed::yes);
+    }
     if let Some((cast, operand)) = checked_cast(&expr, columns) {
         return Ok(Transformed::yes(ScalarUDF::from(cast).call(vec![operand.clone()])));
     }
@@ -84,7 +88,7 @@ fn scalar_aggregate(
     Ok(ours.scalar_counterpart(&types))
 }
 
-/// The stand-in for a cast to a vector or matrix of floats or from DOUBLE to FLOAT, and its operand.
+/// The stand-in for a cast to or from a vector or matrix, or from DOUBLE to FLOAT, and its operand.
 fn checked_cast<'a>(expr: &'a Expr, columns: &DFSchema) -> Option<(CheckedCast, &'a Expr)> {
     let (Expr::Cast(Cast { expr: operand, field })
     | Expr::TryCast(TryCast { expr: operand, field })) = expr
@@ -98,6 +102,10 @@ fn checked_cast<'a>(expr: &'a Expr, columns: &DFSchema) -> Option<(CheckedCast, 
         *target == DataType::Float32
             && operand.get_type(columns).is_ok_and(|from| from == DataType::Float64)
     };
-    (is_canonical || narrows())
+    let prints_numbers = || {
+        target.is_string()
+            && operand.get_type(columns).is_ok_and(|from| TensorType::of_list(&from).is_some())
+    };
+    (is_canonical || narrows() || prints_numbers())
         .then(|| (CheckedCast::new(target.clone(), matches!(expr, Expr::TryCast(_))), &**operand))
 }

@@ -1,87 +1,121 @@
-//! Views, external tables and schemas, which DataFusion keeps. The catalog is kept in step.
+//! Views, external tables, schemas and catalogs, and DROP of anything.
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, SchemaReference, TableReference, plan_err};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
-use datafusion::prelude::{DataFrame, SessionContext};
+use core_db::{Entry, Name, View};
+use datafusion::common::{Result, plan_err};
+use datafusion::sql::sqlparser::ast::{self, ObjectType};
 
-use super::stored_table;
-use crate::Engine;
-use crate::tables::{StoredSchema, namespace};
+use super::{Draft, refuse_clauses};
+use crate::tables::{Names, has_namespace, is_built_in, is_external_table};
 
-pub(crate) async fn define(
-    engine: &Arc<Engine>,
-    context: &SessionContext,
-    ddl: DdlStatement,
-) -> Result<DataFrame> {
-    let state = context.state();
-    let run = context.execute_logical_plan(LogicalPlan::Ddl(ddl.clone()));
-    let keep_table = |name: &TableReference| match stored_table(engine, &state, name.clone()) {
-        Ok(_) => plan_err!("table '{name}' already exists; drop it first"),
-        Err(_) => Ok(()),
-    };
-    match &ddl {
-        DdlStatement::CreateView(view) => keep_table(&view.name)?,
-        DdlStatement::CreateExternalTable(table) if !table.if_not_exists => {
-            keep_table(&table.name)?
+impl Draft<'_> {
+    /// Stores `source`, which defines a view or an external table, if it can be planned.
+    pub(super) async fn create_view(
+        &mut self,
+        name: &ast::ObjectName,
+        source: &str,
+        if_not_exists: bool,
+        or_replace: bool,
+    ) -> Result<()> {
+        let name = self.state.table_name(name)?;
+        match self.snapshot.get(&name) {
+            Some(_) if if_not_exists => return Ok(()),
+            Some(Entry::View(_)) if or_replace => {}
+            _ => self.check_free(&name)?,
         }
-        DdlStatement::CreateCatalogSchema(command) => {
-            let schema = match command.schema_name.split_once('.') {
-                Some((catalog, schema)) => {
-                    SchemaReference::Full { catalog: catalog.into(), schema: schema.into() }
-                }
-                None => SchemaReference::Bare { schema: command.schema_name.as_str().into() },
-            };
-            let is_new = state
-                .schema_for_ref(TableReference::full(
-                    catalog_of(&state, &schema),
-                    schema.schema_name(),
-                    "",
-                ))
-                .is_err();
-            let result = run.await?;
-            return if is_new {
-                store_schema(engine, context, &schema).map(|()| result)
-            } else {
-                Ok(result)
-            };
-        }
-        DdlStatement::DropCatalogSchema(command) => {
-            let result = run.await?;
-            let dropped = namespace(catalog_of(&state, &command.name), command.name.schema_name());
-            engine.catalog.drop_tables(|name| name.namespace == dropped);
-            engine.release_stale();
-            return Ok(result);
-        }
-        _ => {}
+        let view = View { sql: source.into(), namespace: self.state.default_namespace() };
+        self.snapshot.put(name.clone(), Entry::View(Arc::new(view)));
+        self.scope.over(self.snapshot).open(&name).await.map(drop)
     }
-    run.await
-}
 
-/// Makes `schema` show the engine's tables.
-pub(crate) fn store_schema(
-    engine: &Arc<Engine>,
-    context: &SessionContext,
-    schema: &SchemaReference,
-) -> Result<()> {
-    let state = context.state();
-    let catalog_name = catalog_of(&state, schema);
-    if let Some(catalog) = state.catalog_list().catalog(catalog_name) {
-        let stored = StoredSchema::new(
-            engine.clone(),
-            context,
-            namespace(catalog_name, schema.schema_name()),
-        );
-        catalog.register_schema(schema.schema_name(), Arc::new(stored))?;
+    pub(super) fn create_namespace_or_drop(&mut self, statement: ast::Statement) -> Result<()> {
+        match &statement {
+            ast::Statement::CreateSchema {
+                schema_name: ast::SchemaName::Simple(name),
+                if_not_exists,
+                with: None,
+                options: None,
+                default_collate_spec: None,
+                clone: None,
+            } => self.create_namespace(self.state.schema_name(name)?, *if_not_exists),
+            ast::Statement::CreateDatabase {
+                db_name,
+                if_not_exists,
+                location: None,
+                managed_location: None,
+                clone: None,
+                default_charset: None,
+                default_collation: None,
+                or_replace: false,
+                ..
+            } => self.create_namespace(
+                Name::new([self.state.table_name(db_name)?.last()]),
+                *if_not_exists,
+            ),
+            ast::Statement::Drop {
+                object_type,
+                if_exists,
+                names,
+                cascade,
+                restrict,
+                purge: false,
+                temporary: false,
+                table: None,
+            } => {
+                names.iter().try_for_each(|name| match object_type {
+                    ObjectType::Schema => {
+                        self.drop_schema(self.state.schema_name(name)?, *if_exists, *cascade)
+                    }
+                    ObjectType::Table | ObjectType::View => {
+                        // Views are planned at each use, and nothing records what they depend on.
+                        refuse_clauses("DROP", &[(*cascade, "CASCADE"), (*restrict, "RESTRICT")])?;
+                        self.drop_relation(self.state.table_name(name)?, *object_type, *if_exists)
+                    }
+                    other => plan_err!("DROP {other} is not supported"),
+                })
+            }
+            other => plan_err!("{other} is not supported"),
+        }
     }
-    Ok(())
-}
 
-fn catalog_of<'a>(state: &'a SessionState, schema: &'a SchemaReference) -> &'a str {
-    match schema {
-        SchemaReference::Bare { .. } => &state.config_options().catalog.default_catalog,
-        SchemaReference::Full { catalog, .. } => catalog,
+    fn create_namespace(&mut self, name: Name, if_not_exists: bool) -> Result<()> {
+        if !(if_not_exists && has_namespace(self.snapshot, &name)) {
+            self.check_free(&name)?;
+            self.snapshot.put(name, Entry::Namespace);
+        }
+        Ok(())
+    }
+
+    fn drop_schema(&mut self, name: Name, if_exists: bool, cascade: bool) -> Result<()> {
+        match self.snapshot.children(&name).next() {
+            _ if is_built_in(&name) => return plan_err!("the schema {name} cannot be dropped"),
+            Some(held) if !cascade => {
+                return plan_err!(
+                    "the schema {name} still holds {held}; add CASCADE to drop all that it holds"
+                );
+            }
+            None if !if_exists && self.snapshot.get(&name).is_none() => {
+                return plan_err!("schema {name} does not exist");
+            }
+            _ => {}
+        }
+        self.snapshot.remove(&name);
+        Ok(())
+    }
+
+    fn drop_relation(&mut self, name: Name, kind: ObjectType, if_exists: bool) -> Result<()> {
+        let word = |kind: ObjectType| kind.to_string().to_lowercase();
+        let actual = match self.snapshot.get(&name) {
+            None if if_exists => return Ok(()),
+            None => return plan_err!("{} {name} does not exist", word(kind)),
+            Some(Entry::View(view)) if !is_external_table(view) => ObjectType::View,
+            Some(_) => ObjectType::Table,
+        };
+        if actual != kind {
+            return plan_err!("{name} is a {}; use DROP {actual}", word(actual));
+        }
+        self.snapshot.remove(&name);
+        Ok(())
     }
 }

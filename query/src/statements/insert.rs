@@ -1,108 +1,127 @@
 //! INSERT and `append`.
 
-use core_db::TableName;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, TableReference, not_impl_err, plan_err};
-use datafusion::execution::SessionState;
-use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
+use core_db::{Entry, NewRows};
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::common::{Result, plan_err};
+use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast;
 
-use super::writer::Writer;
-use crate::engine::{Engine, OrFail};
-use crate::tables::namespace;
+use super::fit::Fit;
+use super::load::{load, plan_rows};
+use super::{Draft, columns, narrowing, refuse_clauses, syntax};
+use crate::engine::OrFail;
+use crate::tables::{Names, is_external_table};
 
-/// The catalog's name for `reference`.
-pub(super) fn table_name(state: &SessionState, reference: TableReference) -> TableName {
-    let defaults = &state.config_options().catalog;
-    let resolved = reference.resolve(&defaults.default_catalog, &defaults.default_schema);
-    TableName {
-        namespace: namespace(&resolved.catalog, &resolved.schema),
-        table: resolved.table.to_string(),
+impl Draft<'_> {
+    pub(super) async fn insert(
+        &mut self,
+        with: Option<ast::With>,
+        mut insert: ast::Insert,
+    ) -> Result<usize> {
+        let ast::TableObject::TableName(name) = &insert.table else {
+            return plan_err!("INSERT needs the name of a table");
+        };
+        let name = self.state.table_name(name)?;
+        if let (Some(with), Some(source)) = (with, &mut insert.source) {
+            refuse_clauses("INSERT", &[(source.with.replace(with).is_some(), "two WITH clauses")])?;
+        }
+        if matches!(self.snapshot.get(&name), Some(Entry::View(view)) if is_external_table(view)) {
+            return self.insert_into_files(insert).await;
+        }
+        refuse_other_clauses(&insert)?;
+
+        let table = self.table(&name)?;
+        let names = insert.columns.iter().map(|column| self.state.column_name(column));
+        let names = names.collect::<Result<Vec<_>>>()?;
+        let fit = if names.is_empty() && insert.source.is_some() {
+            Fit::of_all(&self.state, table.columns()).await?
+        } else {
+            Fit::new(&self.state, table.columns(), columns::positions(table.columns(), &names)?)
+                .await?
+        };
+        let rows = match insert.source {
+            Some(query) => {
+                let mut state = self.state.clone();
+                let plan = plan_rows(&mut state, &fit, query).await?;
+                load(self.store, state, &fit, plan).await?
+            }
+            None if !names.is_empty() => {
+                return plan_err!("INSERT names columns but gives no values");
+            }
+            None => {
+                let mut rows = NewRows::new(self.store, fit.schema.clone());
+                rows.push(&fit.default_rows(1)?).or_fail()?;
+                rows
+            }
+        };
+        self.add_rows(name, rows)
+    }
+
+    /// Adds `batches`, whose columns go by name, to a stored table.
+    pub async fn append(
+        &mut self,
+        table: &str,
+        batches: impl IntoIterator<Item = RecordBatch>,
+    ) -> Result<usize> {
+        let name = self.state.resolve(table.into());
+        let table = self.table(&name)?;
+        let (mut rows, mut known) = (NewRows::new(self.store, table.schema().clone()), None);
+        for batch in batches {
+            let fit = match known.take() {
+                Some((schema, fit)) if schema == batch.schema() => fit,
+                _ => {
+                    let given = batch.schema_ref().fields();
+                    let names: Vec<_> = given.iter().map(|field| field.name()).collect();
+                    let targets = columns::positions(table.columns(), &names)?;
+                    let fit = Fit::new(&self.state, table.columns(), targets).await?;
+                    for (source, column) in given.iter().zip(fit.given()) {
+                        let shown_as = narrowing::shown(source.name());
+                        narrowing::check(source.data_type(), &column.field, shown_as, || true)?;
+                    }
+                    fit
+                }
+            };
+            rows.push(&fit.apply(&batch)?).or_fail()?;
+            known = Some((batch.schema(), fit));
+        }
+        self.add_rows(name, rows)
+    }
+
+    fn add_rows(&mut self, name: core_db::Name, rows: NewRows) -> Result<usize> {
+        let count = rows.count();
+        if count > 0 {
+            let table = self.table(&name)?.with_rows(self.store, rows).or_fail()?;
+            self.snapshot.put_table(name, table);
+        }
+        Ok(count)
+    }
+
+    async fn insert_into_files(&self, insert: ast::Insert) -> Result<usize> {
+        if self.is_in_transaction {
+            return plan_err!(
+                "an external table cannot be written in a transaction, which could not undo it"
+            );
+        }
+        let plan = syntax::plan(&self.state, insert.into()).await?;
+        let counts = DataFrame::new(self.state.clone(), plan).collect().await?;
+        let counts =
+            counts.iter().filter_map(|batch| batch.column(0).as_primitive_opt::<UInt64Type>());
+        Ok(counts.flatten().flatten().sum::<u64>() as usize)
     }
 }
 
-/// The name and columns of the stored table that `reference` means.
-pub(crate) fn stored_table(
-    engine: &Engine,
-    state: &SessionState,
-    reference: TableReference,
-) -> Result<(TableName, SchemaRef)> {
-    let name = table_name(state, reference);
-    let schema = engine.catalog.snapshot().table(&name).or_fail()?.schema().clone();
-    Ok((name, schema))
-}
-
-/// The stored table that an INSERT names. Any other target is left to DataFusion.
-pub(crate) fn insert_target(
-    engine: &Engine,
-    state: &SessionState,
-    statement: &ast::Insert,
-) -> Option<(TableName, SchemaRef)> {
-    let ast::TableObject::TableName(name) = &statement.table else { return None };
-    let reference = object_name_to_table_reference(
-        name.clone(),
-        state.config_options().sql_parser.enable_ident_normalization,
-    );
-    stored_table(engine, state, reference.ok()?).ok()
-}
-
-/// Runs an INSERT into a stored table, and counts its rows.
-pub(crate) async fn insert(
-    engine: &Engine,
-    state: SessionState,
-    (name, schema): (TableName, SchemaRef),
-    statement: ast::Insert,
-) -> Result<usize> {
-    let normalizer =
-        IdentNormalizer::new(state.config_options().sql_parser.enable_ident_normalization);
-    let names = statement.columns.iter().map(|column| match &column.0[..] {
-        [ast::ObjectNamePart::Identifier(name)] => Ok(normalizer.normalize(name.clone())),
-        _ => plan_err!("{column} is not the name of a column"),
-    });
-    let mut writer = Writer::new(schema);
-    if !statement.columns.is_empty() {
-        writer.expect_columns(names.collect::<Result<Vec<_>>>()?)?;
-    }
-    writer.write_query(state, plain_source(statement)?).await?;
-    writer.append_to(engine, &name)
-}
-
-/// Adds `batches`, whose columns go by name, to a stored table as one write.
-pub(crate) fn append(
-    engine: &Engine,
-    (name, schema): (TableName, SchemaRef),
-    batches: impl IntoIterator<Item = RecordBatch>,
-) -> Result<usize> {
-    let mut writer = Writer::new(schema);
-    batches.into_iter().try_for_each(|batch| writer.write_by_name(&batch))?;
-    writer.append_to(engine, &name)
-}
-
-/// The rows of an INSERT that has no clause beyond its table and columns.
-fn plain_source(statement: ast::Insert) -> Result<Box<ast::Query>> {
-    let ast::Insert {
-        source,
-        or,
-        ignore,
-        overwrite,
-        replace_into,
-        on,
-        returning,
-        partitioned,
-        assignments,
-        ..
-    } = statement;
-    let unsupported = [
-        (or.is_some() || ignore || on.is_some() || replace_into, "a way to resolve conflicts"),
-        (overwrite, "OVERWRITE"),
-        (returning.is_some(), "RETURNING"),
-        (partitioned.is_some(), "PARTITION"),
-        (!assignments.is_empty(), "SET"),
+fn refuse_other_clauses(insert: &ast::Insert) -> Result<()> {
+    let resolves_conflicts =
+        insert.or.is_some() || insert.ignore || insert.on.is_some() || insert.replace_into;
+    let clauses = [
+        (resolves_conflicts, "a way to resolve conflicts"),
+        (insert.overwrite, "OVERWRITE"),
+        (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+        (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
+        (!insert.assignments.is_empty(), "SET"),
+        (insert.priority.is_some(), "a priority"),
+        (insert.settings.is_some() || insert.format_clause.is_some(), "SETTINGS or FORMAT"),
     ];
-    match (unsupported.into_iter().find(|&(is_present, _)| is_present), source) {
-        (Some((_, clause)), _) => not_impl_err!("INSERT with {clause}"),
-        (None, None) => not_impl_err!("INSERT without VALUES or a query"),
-        (None, Some(source)) => Ok(source),
-    }
+    refuse_clauses("INSERT", &clauses)
 }

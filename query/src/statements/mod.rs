@@ -1,16 +1,26 @@
-//! The statements that gemmdb runs itself, because DataFusion's versions narrow numbers silently
-//! or lose the old table when the new one fails.
+//! The statements that gemmdb runs itself. DataFusion's versions narrow numbers silently, lose the
+//! old table when the new one fails, and can drop the WHERE of a DELETE.
 
+mod alter;
+mod change;
+mod columns;
 mod create;
+mod defaults;
 mod define;
+mod describe;
+mod draft;
+mod fit;
 mod insert;
+mod load;
 mod narrowing;
+mod prepared;
 mod script;
-mod unsupported;
-mod writer;
+mod syntax;
 
-pub(crate) use self::create::{create_table, create_table_with_rows};
-pub(crate) use self::define::{define, store_schema};
-pub(crate) use self::insert::{append, insert, insert_target, stored_table};
+pub(crate) use self::columns::refuse_repeated_columns;
+pub(crate) use self::describe::{describe, with_own_tables_only};
+pub(crate) use self::draft::{Draft, is_write};
+pub(crate) use self::prepared::PreparedStatements;
 pub use self::script::Script;
-pub(crate) use self::unsupported::refuse_unsupported;
+pub(crate) use self::script::{Bindings, Command, Parsed};
+pub(crate) use self::syntax::refuse_clauses;

@@ -6,16 +6,15 @@
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::source_as_provider;
+
 use datafusion::execution::SessionState;
 use datafusion::functions::core::arrow_cast::ArrowCastFunc;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
-    Cast, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarUDF, TableScan, TryCast,
+    Cast, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarUDF, TryCast,
 };
 
-use crate::files::FileTable;
+use crate::files::is_text_file;
 use crate::functions::{CheckedCast, Parameter, as_call};
 use crate::tensor::sql_name;
 
@@ -28,16 +27,19 @@ pub(super) fn check(
 ) -> Result<()> {
     if narrows(source, column.data_type()) && was_chosen() {
         let (source, target) = (sql_name(source), sql_name(column.data_type()));
-        // DataFusion's name for an expression is not SQL.
-        let is_plain_name =
-            shown_as.chars().all(|letter| letter.is_alphanumeric() || "_$".contains(letter));
-        let shown_as = if is_plain_name { shown_as } else { "…" };
+
         return plan_err!(
             "storing {source} in the {target} column {:?} would lose precision; to allow that, write CAST({shown_as} AS {target})",
             column.name()
         );
     }
     Ok(())
+}
+
+/// A column's `name`, to stand in a CAST. DataFusion's name for an expression is not SQL.
+pub(super) fn shown(name: &str) -> &str {
+    let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "_$".contains(letter));
+    if is_plain { name } else { "…" }
 }
 
 fn narrows(source: &DataType, target: &DataType) -> bool {
@@ -191,7 +193,7 @@ pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
                 .is_none_or(|(input, index)| column_was_chosen(input, index)),
             Expr::ScalarSubquery(subquery) => column_was_chosen(&subquery.subquery, 0),
             other => {
-                as_call::<Parameter>(other).is_some()
+                as_call::<Parameter>(other).is_some_and(|(parameter, _)| parameter.is_typed)
                     || as_call::<CheckedCast>(other).is_some()
                     || as_call::<ArrowCastFunc>(other).is_some()
             }
@@ -199,12 +201,4 @@ pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
         Ok(TreeNodeRecursion::Continue)
     });
     chosen || walk.is_err()
-}
-
-fn is_text_file(scan: &TableScan) -> bool {
-    let Ok(provider) = source_as_provider(&scan.source) else { return false };
-    let is_listed_text =
-        |files: &ListingTable| ["csv", "json"].contains(&files.options().format.get_ext().as_str());
-    provider.downcast_ref().is_some_and(is_listed_text)
-        || provider.downcast_ref().is_some_and(|file: &FileTable| file.format.is_text)
 }

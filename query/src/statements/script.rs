@@ -1,4 +1,6 @@
-use std::collections::VecDeque;
+//! SQL text, cut into statements that are parsed one at a time.
+
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use datafusion::common::config::SqlParserOptions;
@@ -8,7 +10,7 @@ use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::functions::Parameter;
 
@@ -19,39 +21,92 @@ const LONGEST_CHAIN: usize = 1000;
 /// Each is parsed when its turn comes, so those before a mistake still run.
 #[derive(Debug)]
 pub struct Script {
-    statements: VecDeque<Result<Vec<TokenWithSpan>>>,
-    pub(crate) parameters: Vec<Arc<ScalarUDF>>,
+    /// The tokens and the text of each.
+    statements: VecDeque<Result<(Vec<TokenWithSpan>, String)>>,
+    parameters: Arc<[Arc<ScalarUDF>]>,
+}
+
+/// The value of a parameter.
+pub(crate) struct Argument {
+    pub value: ScalarValue,
+    /// Whether its precision was chosen, and is not just that of a literal.
+    pub is_typed: bool,
+}
+
+impl From<ScalarValue> for Argument {
+    fn from(value: ScalarValue) -> Self {
+        Self { value, is_typed: true }
+    }
+}
+
+pub(crate) struct Parsed {
+    pub command: Command,
+    /// The statement as it was written.
+    pub source: String,
+    pub bindings: Bindings,
+}
+
+pub(crate) enum Command {
+    Sql(Statement),
+    /// `BACKUP TO 'path'`
+    Backup(String),
+}
+
+/// What planning needs to know beside a statement's tree.
+#[derive(Default)]
+pub(crate) struct Bindings {
+    pub parameters: Arc<[Arc<ScalarUDF>]>,
+    pub quoted_names: Arc<HashSet<String>>,
+}
+
+impl Parsed {
+    /// The first statement of `text`.
+    pub fn from_text(
+        text: &str,
+        arguments: Vec<Argument>,
+        options: &SqlParserOptions,
+    ) -> Result<Self> {
+        let first = Script::new(text, arguments, options)?.next_statement(options)?;
+        first.ok_or_else(|| plan_datafusion_err!("there is no statement"))
+    }
 }
 
 impl Script {
     pub(crate) fn new(
         text: &str,
-        parameters: Vec<ScalarValue>,
+        arguments: Vec<Argument>,
         options: &SqlParserOptions,
     ) -> Result<Self> {
         let mut tokens = Vec::new();
         let failure = Tokenizer::new(dialect(options)?.as_ref(), text)
             .tokenize_with_location_into_buf(&mut tokens)
             .err();
-        if !parameters.is_empty() && failure.is_none() {
-            tokens = with_calls_for_placeholders(tokens, parameters.len())?;
+        if !arguments.is_empty() && failure.is_none() {
+            tokens = with_calls_for_placeholders(tokens, arguments.len())?;
         }
-        let mut statements: VecDeque<_> = tokens
-            .split(|token| token.token == Token::SemiColon)
-            .map(|tokens| Ok(tokens.to_vec()))
-            .collect();
-        if let (Some(failure), Some(cut_short)) = (failure, statements.back_mut()) {
-            *cut_short = Err(DataFusionError::from(ParserError::from(failure)));
-        }
-        statements.retain(|tokens| {
-            !tokens.as_ref().is_ok_and(|tokens| {
-                tokens.iter().all(|token| matches!(token.token, Token::Whitespace(_)))
-            })
+
+        let mut pieces: Vec<_> = tokens.split(|token| token.token == Token::SemiColon).collect();
+        let cut_short = failure.map(|failure| {
+            pieces.pop();
+            Err(DataFusionError::from(ParserError::from(failure)))
         });
-        let parameters = (1..)
-            .zip(parameters)
-            .map(|(number, value)| Arc::new(Parameter::new(format!("${number}"), value).into()));
-        Ok(Self { statements, parameters: parameters.collect() })
+        let mut cursor = Cursor { rest: text, at: Location::new(1, 1) };
+        let statements = pieces.into_iter().filter_map(|tokens| {
+            let (first, last) =
+                (tokens.iter().position(is_code)?, tokens.iter().rposition(is_code)?);
+            cursor.take_until(tokens[first].span.start);
+            Some(Ok((
+                tokens[first..=last].to_vec(),
+                cursor.take_until(tokens[last].span.end).to_owned(),
+            )))
+        });
+        let parameter = |(number, Argument { value, is_typed })| {
+            Arc::new(Parameter::new(format!("${number}"), value, is_typed).into())
+        };
+        Ok(Self {
+            statements: statements.chain(cut_short).collect(),
+            parameters: (1..).zip(arguments).map(parameter).collect(),
+        })
     }
 
     /// Whether every statement has run.
@@ -59,17 +114,77 @@ impl Script {
         self.statements.is_empty()
     }
 
-    pub(crate) fn next_statement(
-        &mut self,
-        options: &SqlParserOptions,
-    ) -> Result<Option<Statement>> {
-        let Some(tokens) = self.statements.pop_front().transpose()? else { return Ok(None) };
+    pub(crate) fn clear(&mut self) {
+        self.statements.clear();
+    }
+
+    pub(crate) fn next_statement(&mut self, options: &SqlParserOptions) -> Result<Option<Parsed>> {
+        let Some((tokens, source)) = self.statements.pop_front().transpose()? else {
+            return Ok(None);
+        };
         check_chains(&tokens)?;
-        let dialect = dialect(options)?;
-        let parser = DFParserBuilder::new(tokens)
-            .with_dialect(dialect.as_ref())
-            .with_recursion_limit(options.recursion_limit.get());
-        Ok(parser.build()?.parse_statements()?.pop_front())
+        let quoted_names = tokens.iter().filter_map(|token| match &token.token {
+            Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
+            _ => None,
+        });
+        let bindings = Bindings {
+            parameters: self.parameters.clone(),
+            quoted_names: Arc::new(quoted_names.collect()),
+        };
+        let command = match &tokens[..] {
+            [first, rest @ ..] if is_word(first, "backup") => {
+                Some(Command::Backup(backup_path(rest)?))
+            }
+            _ => {
+                let dialect = dialect(options)?;
+                let parser = DFParserBuilder::new(tokens)
+                    .with_dialect(dialect.as_ref())
+                    .with_recursion_limit(options.recursion_limit.get());
+                parser.build()?.parse_statements()?.pop_front().map(Command::Sql)
+            }
+        };
+        Ok(command.map(|command| Parsed { command, source, bindings }))
+    }
+}
+
+/// Walks text by the tokenizer's lines and columns.
+struct Cursor<'a> {
+    rest: &'a str,
+    at: Location,
+}
+
+impl<'a> Cursor<'a> {
+    fn take_until(&mut self, end: Location) -> &'a str {
+        let (mut letters, mut bytes) = (self.rest.chars(), 0);
+        while self.at < end
+            && let Some(letter) = letters.next()
+        {
+            bytes += letter.len_utf8();
+            self.at = match letter {
+                '\n' => Location::new(self.at.line + 1, 1),
+                _ => Location::new(self.at.line, self.at.column + 1),
+            };
+        }
+        let taken;
+        (taken, self.rest) = self.rest.split_at(bytes);
+        taken
+    }
+}
+
+fn is_code(token: &TokenWithSpan) -> bool {
+    !matches!(token.token, Token::Whitespace(_))
+}
+
+fn is_word(token: &TokenWithSpan, expected: &str) -> bool {
+    matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(expected))
+}
+
+fn backup_path(tokens: &[TokenWithSpan]) -> Result<String> {
+    match tokens.iter().filter(|token| is_code(token)).collect::<Vec<_>>()[..] {
+        [to, TokenWithSpan { token: Token::SingleQuotedString(path), .. }] if is_word(to, "to") => {
+            Ok(path.clone())
+        }
+        _ => plan_err!("write a backup as BACKUP TO 'path'"),
     }
 }
 

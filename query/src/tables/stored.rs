@@ -1,34 +1,43 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use core_db::{Table, TableName};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Result, internal_err};
+use core_db::{Chunk, Name, Table};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::Result;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::engine::{Engine, OrFail};
+use super::zones::{self, Stretch};
+use crate::engine::{OrFail, in_background};
 
-/// A table of the catalog.
-///
-/// Views and prepared statements keep their plans, so a plan at first holds only the table's name.
-/// [`PinTables`] adds the rows each time that it is run.
+/// The column by which UPDATE and DELETE learn which rows they found.
+pub(crate) const POSITION_COLUMN: &str = "position of the row";
+/// A smaller chunk is verified sooner than another thread could start.
+const VERIFIED_IN_PARALLEL_BYTES: usize = 1 << 20;
+
+/// One version of a table of the catalog.
 #[derive(Debug, Clone)]
 pub(crate) struct StoredTable {
-    pub name: TableName,
+    pub name: Name,
+    pub version: Arc<Table>,
     schema: SchemaRef,
-    pub version: Option<Arc<Table>>,
 }
 
 impl StoredTable {
-    pub fn new(name: TableName, table: &Table) -> Self {
-        Self { name, schema: table.schema().clone(), version: None }
+    pub fn new(name: &Name, version: &Arc<Table>) -> Self {
+        Self { name: name.clone(), version: version.clone(), schema: version.schema().clone() }
+    }
+
+    /// The same, with [`POSITION_COLUMN`] last.
+    pub fn with_positions(self) -> Self {
+        let position = Arc::new(Field::new(POSITION_COLUMN, DataType::UInt64, false));
+        let fields = [&self.schema.fields()[..], &[position]].concat();
+        Self { schema: Arc::new(Schema::new(fields)), ..self }
     }
 
     pub fn scanned_by(scan: &TableScan) -> Option<Self> {
@@ -46,47 +55,72 @@ impl TableProvider for StoredTable {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match zones::can_skip_by(&self.version, filter) {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
+        filters: &[Expr],
+        limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(table) = &self.version else {
-            return internal_err!("table {} was scanned before it was pinned", self.name);
-        };
-        let segments = table.segments().iter().map(|segment| segment.rows().clone()).collect();
-        Ok(MemorySourceConfig::try_new_exec(&[segments], self.schema(), projection.cloned())?)
+        let columns =
+            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let schema = Arc::new(self.schema.project(&columns)?);
+        let mut stretches = zones::stretches(&self.version, session, filters)?;
+        if let (Some(limit), []) = (limit, filters) {
+            stretches.retain(|stretch| stretch.offset < limit);
+        }
+
+        let mut chunks = Vec::new();
+        for segment in stretches.chunk_by(|a, b| a.offset == b.offset).map(|same| same[0].segment) {
+            chunks
+                .extend(columns.iter().filter_map(|&column| segment.chunks().get(column)).cloned());
+        }
+        verify_in_parallel(chunks, session.config().target_partitions()).await?;
+        let batches = stretches.iter().map(|stretch| batch(stretch, &columns, &schema));
+        Ok(MemorySourceConfig::try_new_exec(&[batches.collect::<Result<_>>()?], schema, None)?)
     }
 }
 
-/// Points every scan of a query at one snapshot of the catalog.
-#[derive(Debug)]
-pub(crate) struct PinTables(pub Arc<Engine>);
-
-impl AnalyzerRule for PinTables {
-    fn name(&self) -> &str {
-        "pin_tables"
+/// As a function, the table can stand in a FROM clause beside the plain table of its name.
+impl TableFunctionImpl for StoredTable {
+    fn call_with_args(&self, _: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(self.clone()))
     }
+}
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let snapshot = self.0.catalog.snapshot();
-        plan.transform_up_with_subqueries(|mut plan| {
-            let LogicalPlan::TableScan(scan) = &mut plan else { return Ok(Transformed::no(plan)) };
-            let Some(stored) = StoredTable::scanned_by(scan) else {
-                return Ok(Transformed::no(plan));
-            };
-            let table = snapshot.table(&stored.name).or_fail()?;
-            if *table.schema() != stored.schema {
-                return Err(core_db::Error::ColumnsChanged(stored.name)).or_fail();
-            }
-            scan.source = provider_as_source(Arc::new(StoredTable {
-                version: Some(table.clone()),
-                ..stored
-            }));
-            Ok(Transformed::yes(plan))
+async fn verify_in_parallel(mut chunks: Vec<Arc<Chunk>>, threads: usize) -> Result<()> {
+    chunks.retain(|chunk| chunk.is_unverified() && chunk.bytes() >= VERIFIED_IN_PARALLEL_BYTES);
+    let verify = |chunk: Arc<Chunk>| in_background(move || chunk.values().map(drop).or_fail());
+    let work: Vec<_> = chunks.into_iter().map(verify).collect();
+    stream::iter(work).buffer_unordered(threads.max(1)).try_collect().await
+}
+
+fn batch(stretch: &Stretch<'_>, columns: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
+    let Stretch { segment, offset, rows } = stretch;
+    let column = |&column: &usize| -> Result<ArrayRef> {
+        Ok(match segment.chunks().get(column) {
+            Some(chunk) => chunk.values().or_fail()?.slice(rows.start, rows.len()),
+            None => Arc::new(UInt64Array::from_iter_values(
+                rows.clone().map(|row| (offset + row) as u64),
+            )),
         })
-        .data()
-    }
+    };
+    let (columns, options) = (columns.iter().map(column), RecordBatchOptions::new());
+    let options = options.with_row_count(Some(rows.len()));
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns.collect::<Result<_>>()?,
+        &options,
+    )?)
 }

@@ -18,6 +18,9 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     if source == target {
         return Ok(array.clone());
     }
+    if is_text(target) && list_parts(source).is_some() {
+        return Ok(cast_with_options(&text::print(array)?, target, &CastOptions::default())?);
+    }
     if let Some(tensor_type) = TensorType::of_list(target) {
         if is_text(source) {
             return convert(&text::parse(array, tensor_type)?, target);

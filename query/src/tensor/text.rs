@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, ListBuilder, PrimitiveBuilder};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, LargeStringArray, ListBuilder, PrimitiveBuilder,
+};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{Result, exec_datafusion_err};
 
 use super::{Real, Shape, TensorType, sql_name, with_real};
@@ -13,6 +16,13 @@ use super::{Real, Shape, TensorType, sql_name, with_real};
 const QUOTED_CHARS: usize = 40;
 
 type VectorBuilder<T> = ListBuilder<PrimitiveBuilder<<T as Real>::Arrow>>;
+
+/// Writes each list with the fewest digits that read back as the same values.
+pub(super) fn print(lists: &ArrayRef) -> Result<ArrayRef> {
+    let formatter = ArrayFormatter::try_new(lists, &FormatOptions::new().with_null("NULL"))?;
+    let text = |row| lists.is_valid(row).then(|| formatter.value(row).try_to_string()).transpose();
+    Ok(Arc::new((0..lists.len()).map(text).collect::<Result<LargeStringArray, _>>()?))
+}
 
 /// Reads each string as a list, or a list of lists, with the rank and precision of `target`.
 pub(super) fn parse(texts: &ArrayRef, target: TensorType) -> Result<ArrayRef> {

@@ -227,6 +227,12 @@ pub(crate) fn sql_name(data_type: &DataType) -> String {
         (DataType::Float64, _) => "DOUBLE".into(),
         (DataType::Int32, _) => "INT".into(),
         (DataType::Int64, _) => "BIGINT".into(),
+        (DataType::Int16, _) => "SMALLINT".into(),
+        (DataType::Int8, _) => "TINYINT".into(),
+        (DataType::Boolean, _) => "BOOLEAN".into(),
+        (DataType::Date32, _) => "DATE".into(),
+        (DataType::Timestamp(_, None), _) => "TIMESTAMP".into(),
+        (DataType::Decimal128(digits, scale), _) => format!("DECIMAL({digits}, {scale})"),
         (text, _) if is_text(text) => "VARCHAR".into(),
         (other, _) => other.to_string(),
     }

@@ -1,15 +1,23 @@
 use std::path::PathBuf;
 
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use gemmdb::Placement;
 
 /// An embedded SQL database for vectors, matrices and graphs.
 ///
 /// Runs each -c and -f in the order given, or else standard input, and stops at the first error.
 #[derive(Parser)]
-#[command(name = "gemmdb", version)]
+#[command(
+    name = "gemmdb",
+    version,
+    args_conflicts_with_subcommands = true,
+    disable_help_subcommand = true
+)]
 pub struct Arguments {
-    /// A database file. Not supported yet: tables live in memory
+    #[command(subcommand)]
+    pub task: Option<Task>,
+
+    /// The folder of a database, which is created if need be. Without one, tables live in memory
     pub database: Option<PathBuf>,
 
     /// Run these statements
@@ -30,6 +38,15 @@ pub struct Arguments {
 
     #[arg(skip)]
     pub sources: Vec<Source>,
+}
+
+#[derive(Subcommand)]
+pub enum Task {
+    /// Verify every checksum of a database, and name what is damaged
+    Check {
+        /// The folder of the database
+        database: PathBuf,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -5,11 +5,12 @@ mod output;
 
 use std::error::Error;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
-use gemmdb::Database;
+use gemmdb::{CheckReport, Database};
 
-use self::arguments::{Arguments, Source};
+use self::arguments::{Arguments, Source, Task};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -38,11 +39,24 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    if let Some(path) = &arguments.database {
-        let path = path.display();
-        return Err(format!("cannot open {path}: database files are not supported; leave DATABASE out to work in memory, or run a script with -f").into());
+    match &arguments.task {
+        Some(Task::Check { database }) => check(database),
+        None => run_sql(arguments),
     }
-    let database = Database::in_memory()?;
+}
+
+fn check(path: &Path) -> Result<()> {
+    let CheckReport { tables, rows, verified_bytes, damage, .. } = gemmdb::check(path)?;
+    if !damage.is_empty() {
+        return Err(format!("{} is damaged:\n{}", path.display(), damage.join("\n")).into());
+    }
+    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let (tables, rows) = (counted(tables, "table"), counted(rows, "row"));
+    Ok(writeln!(io::stdout(), "ok: {tables}, {rows}, {verified_bytes} bytes verified")?)
+}
+
+fn run_sql(arguments: &Arguments) -> Result<()> {
+    let database = arguments.database.as_ref().map_or_else(Database::in_memory, Database::open)?;
     database.sql_blocking(&format!("SET compute.device = '{}'", arguments.device), &[])?;
     let mut out = BufWriter::new(io::stdout().lock());
     for source in &arguments.sources {
@@ -50,6 +64,12 @@ fn run(arguments: &Arguments) -> Result<()> {
             output::print(rows?, arguments.format, &mut out)?;
             out.flush()?;
         }
+    }
+    if database.is_in_transaction() {
+        writeln!(
+            io::stderr(),
+            "warning: the input ended before COMMIT, so the transaction was rolled back"
+        )?;
     }
     Ok(())
 }

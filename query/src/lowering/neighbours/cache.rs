@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use core_db::{SegmentId, Snapshot, Table, TableName};
+use core_db::{Name, SegmentId, Snapshot, Table};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
@@ -21,7 +21,7 @@ const MOST_BYTES: usize = 4 << 30;
 /// A plan, and the segments that each of its scans reads. Together they fix its result.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct CacheKey {
-    scans: Vec<(TableName, Vec<SegmentId>)>,
+    scans: Vec<(Name, Vec<SegmentId>)>,
     plan: LogicalPlan,
 }
 
@@ -33,7 +33,7 @@ impl CacheKey {
         let walk = plan.apply_with_subqueries(|part| {
             let is_repeatable = match part {
                 LogicalPlan::TableScan(scan) => match StoredTable::scanned_by(scan) {
-                    Some(StoredTable { name, version: Some(table), .. }) => {
+                    Some(StoredTable { name, version: table, .. }) => {
                         scans.push((name, segment_ids(&table)));
                         true
                     }
@@ -53,7 +53,7 @@ impl CacheKey {
     fn is_current(&self, tables: &Snapshot) -> bool {
         self.scans
             .iter()
-            .all(|(name, ids)| tables.table(name).is_ok_and(|table| segment_ids(table) == *ids))
+            .all(|(name, ids)| tables.table(name).is_some_and(|table| segment_ids(table) == *ids))
     }
 }
 

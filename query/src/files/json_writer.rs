@@ -3,13 +3,14 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use gemmdb::arrow::array::{Array, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch};
-use gemmdb::arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type};
-use gemmdb::arrow::error::ArrowError;
-use gemmdb::arrow::json::writer::{LineDelimited, NullableEncoder};
-use gemmdb::arrow::json::{Encoder, EncoderFactory, EncoderOptions, WriterBuilder};
+use datafusion::arrow::array::{Array, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type};
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::json::writer::{LineDelimited, NullableEncoder};
+use datafusion::arrow::json::{Encoder, EncoderFactory, EncoderOptions, WriterBuilder};
 
-pub fn lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
+/// A line with one object for each row of `batch`.
+pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     let builder =
         WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(ExactFloats));
     let mut writer = builder.build::<_, LineDelimited>(Vec::new());

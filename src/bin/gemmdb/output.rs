@@ -1,7 +1,5 @@
 //! Results as text.
 
-mod json;
-
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
@@ -41,7 +39,7 @@ pub fn print(rows: Rows, format: Format, out: &mut impl Write) -> Result<()> {
         }
         Format::Jsonl => {
             for batch in batches {
-                out.write_all(&json::lines(&batch?)?)?;
+                out.write_all(&query::json_lines(&batch?)?)?;
             }
         }
     }

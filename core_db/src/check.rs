@@ -1,0 +1,53 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::disk::{Folder, Journal, RealDisk};
+use crate::{Chunk, Error, Result};
+
+/// What a check of a whole database found.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct CheckReport {
+    /// The number of tables.
+    pub tables: usize,
+    /// The number of rows in all of them.
+    pub rows: usize,
+    /// The number of bytes of values whose checksums hold.
+    pub verified_bytes: usize,
+    /// A line for each damaged stretch of a column, which names the file. None means all is well.
+    pub damage: Vec<String>,
+}
+
+/// Verifies every checksum of the database at `path`. Damage that keeps it shut is an error.
+pub fn check(path: &Path) -> Result<CheckReport> {
+    path.metadata().map_err(Error::io("open", path))?;
+    if !Folder::holds_a_database(path)? {
+        return Err(Error::NotADatabase { path: path.into(), reason: "nothing is stored in it" });
+    }
+    let (_journal, snapshot) = Journal::open_or_create(Folder::lock(Arc::new(RealDisk), path)?)?;
+    let mut report = CheckReport::default();
+    for (name, table) in snapshot.tables() {
+        let mut rows = 0;
+        for segment in table.segments() {
+            for (chunk, field) in segment.chunks().iter().zip(table.schema().fields()) {
+                match verify(chunk) {
+                    Ok(()) => report.verified_bytes += chunk.bytes(),
+                    Err(cause) => report.damage.push(format!(
+                        "table {name}, column {:?}, rows {} to {}: {cause}",
+                        field.name(),
+                        rows + 1,
+                        rows + segment.rows()
+                    )),
+                }
+            }
+            rows += segment.rows();
+        }
+        report.tables += 1;
+        report.rows += rows;
+    }
+    Ok(report)
+}
+
+fn verify(chunk: &Chunk) -> Result<()> {
+    chunk.values().and(chunk.bounds()).map(drop)
+}

@@ -1,0 +1,93 @@
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::ArrayRef;
+
+use crate::disk::{Extent, SegmentFile};
+use crate::layout::{addresses, float_addresses, value_bytes};
+use crate::{Bounds, Result};
+
+/// One column of one segment. In a file, it is mapped and verified when first read.
+#[derive(Debug)]
+pub struct Chunk {
+    bytes: usize,
+    source: Source,
+    /// The values, and where their floats lie.
+    loaded: OnceLock<(ArrayRef, Option<Range<usize>>)>,
+    bounds: OnceLock<Option<Bounds>>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Memory(ArrayRef),
+    File(Place),
+}
+
+/// Where a chunk lies on disk.
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub file: Arc<SegmentFile>,
+    pub values: Extent,
+    pub bounds: Option<Extent>,
+}
+
+impl Chunk {
+    pub(crate) fn in_memory(values: ArrayRef) -> Arc<Self> {
+        Self::new(value_bytes(&values), Source::Memory(values))
+    }
+
+    pub(crate) fn in_file(place: Place) -> Arc<Self> {
+        Self::new(place.values.bytes, Source::File(place))
+    }
+
+    fn new(bytes: usize, source: Source) -> Arc<Self> {
+        Arc::new(Self { bytes, source, loaded: OnceLock::new(), bounds: OnceLock::new() })
+    }
+
+    /// The size of the values.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether [`values`](Self::values) has a checksum to verify first.
+    pub fn is_unverified(&self) -> bool {
+        self.place().is_some() && self.loaded.get().is_none()
+    }
+
+    /// The values, which are not copied.
+    pub fn values(&self) -> Result<&ArrayRef> {
+        if let Some((values, _)) = self.loaded.get() {
+            return Ok(values);
+        }
+        let values = match &self.source {
+            Source::Memory(values) => values.clone(),
+            Source::File(place) => place.file.read(place.values)?,
+        };
+        let floats = float_addresses(&values);
+        Ok(&self.loaded.get_or_init(|| (values, floats)).0)
+    }
+
+    /// The bounds, if the type has them. From a file, they come without the values being read.
+    pub fn bounds(&self) -> Result<Option<&Bounds>> {
+        if let Some(bounds) = self.bounds.get() {
+            return Ok(bounds.as_ref());
+        }
+        let bounds = match &self.source {
+            Source::Memory(values) => Bounds::of(values)?,
+            Source::File(place) => {
+                place.bounds.map(|extent| place.file.read(extent).map(Bounds)).transpose()?
+            }
+        };
+        Ok(self.bounds.get_or_init(|| bounds).as_ref())
+    }
+
+    pub(crate) fn place(&self) -> Option<&Place> {
+        if let Source::File(place) = &self.source { Some(place) } else { None }
+    }
+
+    /// Whether `floats` is this chunk's own memory, and not a copy.
+    pub(crate) fn holds(&self, floats: &[u8]) -> bool {
+        let wanted = addresses(floats);
+        matches!(self.loaded.get(), Some((_, Some(own))) if own.start <= wanted.start && wanted.end <= own.end)
+    }
+}

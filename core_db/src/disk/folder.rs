@@ -1,0 +1,168 @@
+//! The names in a database's folder, and the lock that makes it ours.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::head::Head;
+use super::{Disk, Step};
+use crate::{Error, Result};
+
+pub(super) const HEAD: &str = "HEAD";
+/// These are made first and become [`HEAD`] last, so they mark a folder as ours, and unfinished.
+pub(super) const HEAD_OF_NEW_DATABASE: &str = "HEAD.new";
+pub(super) const HEAD_OF_BACKUP: &str = "HEAD.backup";
+const LOCK: &str = "lock";
+const SEGMENTS: &str = "segments";
+const SEGMENT_SUFFIX: &str = ".arrows";
+const CATALOG_PREFIX: &str = "catalog-";
+const RESERVE: &str = "reserve";
+/// Room to open the database and to drop a table, after rows have filled the disk.
+const RESERVE_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Folder {
+    path: PathBuf,
+    disk: Arc<dyn Disk>,
+    /// `None` once the folder is closed, after which nothing in it is changed.
+    lock: RwLock<Option<File>>,
+    has_reserve: Mutex<bool>,
+}
+
+impl Folder {
+    /// Takes the folder of a database, or one in which a database can be made.
+    pub fn lock(disk: Arc<dyn Disk>, path: &Path) -> Result<Arc<Self>> {
+        match fs::create_dir(path) {
+            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(Error::io("create", path)(cause));
+            }
+            _ => Self::holds_a_database(path)?,
+        };
+        let lock = File::options().append(true).create(true).open(path.join(LOCK));
+        let lock = lock.map_err(Error::io("open", path))?;
+        lock.try_lock().map_err(|failure| match failure {
+            TryLockError::WouldBlock => Error::InUse(path.into()),
+            TryLockError::Error(cause) => Error::io("lock", path)(cause),
+        })?;
+        let reserve = fs::metadata(path.join(RESERVE));
+        Ok(Arc::new(Self {
+            // The working directory may change while the database is open.
+            path: std::path::absolute(path).map_err(Error::io("open", path))?,
+            disk,
+            lock: RwLock::new(Some(lock)),
+            has_reserve: Mutex::new(reserve.is_ok_and(|file| file.len() == RESERVE_BYTES as u64)),
+        }))
+    }
+
+    /// False if a database can be made at `path`. Anything else there is an error, and is left alone.
+    pub fn holds_a_database(path: &Path) -> Result<bool> {
+        let refuse = |reason| Err(Error::NotADatabase { path: path.into(), reason });
+        if !path.is_dir() {
+            return refuse("it is a file, and a database is a folder");
+        }
+        let names = names_in(path)?;
+        let has = |name| names.iter().any(|present| present == name);
+        if has(HEAD) {
+            Head::check_format(&path.join(HEAD)).map(|()| true)
+        } else if has(HEAD_OF_BACKUP) {
+            refuse("it is a backup that did not finish")
+        } else if has(HEAD_OF_NEW_DATABASE) || names.iter().all(|name| name == LOCK) {
+            Ok(false)
+        } else {
+            refuse("it holds other files, but none called HEAD")
+        }
+    }
+
+    pub fn close(&self) {
+        if let Some(lock) = self.lock.write().take() {
+            // Closing would not do: a child process holds a copy until it has started.
+            let _ = lock.unlock();
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn segments(&self) -> PathBuf {
+        self.path.join(SEGMENTS)
+    }
+
+    pub fn segment(&self, id: u64) -> PathBuf {
+        self.segments().join(format!("{id}{SEGMENT_SUFFIX}"))
+    }
+
+    pub fn catalog(&self, id: u64) -> PathBuf {
+        self.path.join(format!("{CATALOG_PREFIX}{id}"))
+    }
+
+    pub fn segment_ids(&self) -> Result<Vec<u64>> {
+        let names = names_in(&self.segments())?.into_iter();
+        Ok(names.filter_map(|name| name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok()).collect())
+    }
+
+    pub fn catalog_ids(&self) -> Result<Vec<u64>> {
+        let names = names_in(&self.path)?.into_iter();
+        Ok(names.filter_map(|name| name.strip_prefix(CATALOG_PREFIX)?.parse().ok()).collect())
+    }
+
+    pub fn take<T>(&self, step: Step<'_>, mut action: impl FnMut() -> io::Result<T>) -> Result<T> {
+        let lock = self.lock.read();
+        lock.as_ref().ok_or(Error::Closed)?;
+        let (mut outcome, (verb, path)) = (None, step.verb_and_path());
+        self.disk
+            .take(step, &mut || action().map(|value| outcome = Some(value)))
+            .and_then(|()| outcome.ok_or_else(|| io::Error::other("the step was skipped")))
+            .map_err(Error::io(verb, path))
+    }
+
+    pub fn sync_file(&self, path: &Path) -> Result<()> {
+        self.take(Step::Sync(path), || File::options().write(true).open(path)?.sync_data())
+    }
+
+    /// Windows cannot open a folder as a file, and journals its names by itself.
+    pub fn sync_names(&self, folder: &Path) -> Result<()> {
+        self.take(Step::Sync(folder), || {
+            if cfg!(windows) { Ok(()) } else { File::open(folder)?.sync_all() }
+        })
+    }
+
+    /// Removes what nothing refers to. If that fails, the next open tries again.
+    pub fn discard(&self, path: &Path) {
+        let _ = self.take(Step::Remove(path), || {
+            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+        });
+    }
+
+    /// Rows are written only while the reserve is whole, so they can never take its room.
+    pub fn keep_reserve(&self) -> Result<()> {
+        let (mut has_reserve, path) = (self.has_reserve.lock(), self.path.join(RESERVE));
+        if !*has_reserve {
+            self.take(Step::Write(&path), || fs::write(&path, vec![0; RESERVE_BYTES]))
+                .inspect_err(|_| self.discard(&path))?;
+            *has_reserve = true;
+        }
+        Ok(())
+    }
+
+    /// Tries `work` once more, with the reserve's room, if it finds the disk full.
+    pub fn drawing_on_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        match work() {
+            Err(cause) if cause.is_full_disk() && std::mem::take(&mut *self.has_reserve.lock()) => {
+                self.discard(&self.path.join(RESERVE));
+                work()
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+pub(super) fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into());
+    fs::read_dir(folder)
+        .and_then(|entries| entries.map(name).collect())
+        .map_err(Error::io("read", folder))
+}

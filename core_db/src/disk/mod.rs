@@ -1,0 +1,17 @@
+//! A database in a folder. docs/storage.md describes the format and the order of a commit.
+
+mod folder;
+mod head;
+pub(crate) mod ipc;
+mod journal;
+mod records;
+mod segment_file;
+mod sled_log;
+mod steps;
+
+pub(crate) use folder::Folder;
+pub use head::FORMAT_VERSION;
+pub(crate) use journal::Journal;
+pub(crate) use segment_file::{Extent, SegmentFile};
+pub(crate) use steps::RealDisk;
+pub use steps::{Disk, Step};

@@ -1,0 +1,169 @@
+//! A file of chunks, which is written once and then only mapped.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::ArrayRef;
+use arrow_buffer::Buffer;
+use arrow_schema::ArrowError;
+use memmap2::Mmap;
+use serde::{Deserialize, Serialize};
+
+use super::{Folder, Step, ipc};
+use crate::chunk::Place;
+use crate::{Bounds, Error, Result};
+
+/// Large buffers are hashed and written in pieces that stay in the cache between the two.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// The bytes of one Arrow stream, with its padding.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub start: usize,
+    pub bytes: usize,
+    pub crc32: u32,
+}
+
+/// Unless a commit may refer to it, the file is removed when its last reader lets go.
+#[derive(Debug)]
+pub(crate) struct SegmentFile {
+    folder: Arc<Folder>,
+    id: u64,
+    bytes: usize,
+    is_kept: AtomicBool,
+    mapped: OnceLock<Buffer>,
+}
+
+impl SegmentFile {
+    pub(super) fn new(folder: Arc<Folder>, id: u64, bytes: usize, is_kept: bool) -> Arc<Self> {
+        Arc::new(Self { folder, id, bytes, is_kept: is_kept.into(), mapped: OnceLock::new() })
+    }
+
+    /// Writes and syncs a file of `columns`. The commit syncs its name.
+    pub fn write(folder: &Arc<Folder>, id: u64, columns: &[ArrayRef]) -> Result<Vec<Place>> {
+        folder.keep_reserve()?;
+        let bounds = columns.iter().map(|values| Bounds::of(values)).collect::<Result<Vec<_>>>()?;
+        let path = folder.segment(id);
+        let written = folder.take(Step::Write(&path), || {
+            let mut out = Checksummed::new(File::create_new(&path)?);
+            let mut extents = Vec::new();
+            for (values, bounds) in columns.iter().zip(&bounds) {
+                let values = out.column(values)?;
+                extents.push((values, bounds.as_ref().map(|of| out.column(&of.0)).transpose()?));
+            }
+            out.finish().map(|bytes| (extents, bytes))
+        });
+        let (extents, bytes) = written.inspect_err(|_| folder.discard(&path))?;
+        let file = Self::new(folder.clone(), id, bytes, false);
+        folder.sync_file(&path)?;
+        let place = |(values, bounds)| Place { file: file.clone(), values, bounds };
+        Ok(extents.into_iter().map(place).collect())
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn set_kept(&self, is_kept: bool) {
+        self.is_kept.store(is_kept, Ordering::Relaxed);
+    }
+
+    /// The column at `extent`, if its checksum holds.
+    pub fn read(&self, extent: Extent) -> Result<ArrayRef> {
+        let (file, Extent { start, bytes, crc32 }) = (self.mapped()?, extent);
+        let end = start.saturating_add(bytes);
+        if file.get(start..end).is_none_or(|stream| crc32fast::hash(stream) != crc32) {
+            let damage = format_args!("the checksum of bytes {start} to {end} does not match");
+            return Err(Error::damaged(&self.path(), damage));
+        }
+        ipc::read_column(file.slice_with_length(start, bytes))
+            .map_err(|cause| Error::damaged(&self.path(), cause))
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.segment(self.id)
+    }
+
+    fn mapped(&self) -> Result<&Buffer> {
+        if let Some(mapped) = self.mapped.get() {
+            return Ok(mapped);
+        }
+        let path = self.path();
+        // SAFETY: gemmdb never changes a segment file or reuses its name, and the folder's lock
+        // keeps other copies of gemmdb out. Nothing else may write to the folder.
+        let map = match File::open(&path).and_then(|file| unsafe { Mmap::map(&file) }) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                return Err(Error::damaged(&path, "the file is missing"));
+            }
+            other => other.map_err(Error::io("read", &path))?,
+        };
+        if map.len() != self.bytes {
+            let damage = format_args!("it has {} bytes instead of {}", map.len(), self.bytes);
+            return Err(Error::damaged(&path, damage));
+        }
+        let start = NonNull::from(&map[..]).cast();
+        // SAFETY: the map has that many bytes at `start`, and stays there until the buffer drops it.
+        let buffer = unsafe { Buffer::from_custom_allocation(start, self.bytes, Arc::new(map)) };
+        Ok(self.mapped.get_or_init(|| buffer))
+    }
+}
+
+impl Drop for SegmentFile {
+    fn drop(&mut self) {
+        // Windows does not remove a file that is mapped.
+        self.mapped.take();
+        if !*self.is_kept.get_mut() {
+            self.folder.discard(&self.path());
+        }
+    }
+}
+
+struct Checksummed {
+    file: BufWriter<File>,
+    bytes: usize,
+    crc32: crc32fast::Hasher,
+}
+
+impl Checksummed {
+    fn new(file: File) -> Self {
+        Self { file: BufWriter::new(file), bytes: 0, crc32: crc32fast::Hasher::new() }
+    }
+
+    fn finish(mut self) -> io::Result<usize> {
+        self.file.flush().map(|()| self.bytes)
+    }
+
+    fn column(&mut self, values: &ArrayRef) -> io::Result<Extent> {
+        let start = self.bytes;
+        ipc::write_column(&mut *self, values).map_err(|cause| match cause {
+            ArrowError::IoError(_, cause) => cause,
+            other => io::Error::other(other),
+        })?;
+        let padding = self.bytes.next_multiple_of(ipc::ALIGNMENT) - self.bytes;
+        self.write_all(&[0; ipc::ALIGNMENT][..padding])?;
+        let crc32 = std::mem::take(&mut self.crc32).finalize();
+        Ok(Extent { start, bytes: self.bytes - start, crc32 })
+    }
+}
+
+impl Write for Checksummed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(&bytes[..bytes.len().min(PIECE_BYTES)])?;
+        self.crc32.update(&bytes[..written]);
+        self.bytes += written;
+        Ok(written)
+    }
+
+    /// Arrow flushes after each message, which would cost a system call for each small column.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow_array::{ArrayRef, RecordBatch};
+
+use crate::disk::{Folder, SegmentFile};
+use crate::layout::{value_bytes, without_unused_text};
+use crate::{Chunk, Result, Segment, SegmentId};
+
+/// Fewer new bytes than this wait in memory for the commit, as they may yet be merged or undone.
+pub(crate) const WRITTEN_AT_ONCE_BYTES: usize = 1 << 20;
+
+/// Makes the segments of one database. It alone knows whether they go to files.
+#[derive(Debug, Clone, Default)]
+pub struct Store {
+    last_id: Arc<AtomicU64>,
+    folder: Option<Arc<Folder>>,
+}
+
+impl Store {
+    pub(crate) fn in_folder(folder: Arc<Folder>) -> Self {
+        Self { last_id: Arc::default(), folder: Some(folder) }
+    }
+
+    pub(crate) fn is_in_memory(&self) -> bool {
+        self.folder.is_none()
+    }
+
+    /// A number for a segment, a file, a catalog or a record, which nothing else has.
+    pub(crate) fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(crate) fn never_give(&self, id: u64) {
+        self.last_id.fetch_max(id, Ordering::Relaxed);
+    }
+
+    pub(crate) fn segment(&self, rows: &RecordBatch) -> Result<Arc<Segment>> {
+        Ok(self.segment_of(rows.num_rows(), self.chunks(rows.columns())?))
+    }
+
+    pub(crate) fn segment_of(&self, rows: usize, chunks: Vec<Arc<Chunk>>) -> Arc<Segment> {
+        Segment::new(SegmentId(self.next_id()), rows, chunks)
+    }
+
+    pub(crate) fn chunks(&self, columns: &[ArrayRef]) -> Result<Vec<Arc<Chunk>>> {
+        let columns = columns.iter().map(without_unused_text).collect::<Result<Vec<_>, _>>()?;
+        if columns.iter().map(value_bytes).sum::<usize>() < WRITTEN_AT_ONCE_BYTES {
+            return Ok(columns.into_iter().map(Chunk::in_memory).collect());
+        }
+        self.write(columns)
+    }
+
+    /// `segment` under the same id, with all its chunks in files that are mostly in use.
+    pub(crate) fn settle(&self, segment: &Arc<Segment>) -> Result<Arc<Segment>> {
+        let mut used_bytes = HashMap::<u64, usize>::new();
+        for place in segment.chunks().iter().filter_map(|chunk| chunk.place()) {
+            *used_bytes.entry(place.file.id()).or_default() +=
+                place.values.bytes + place.bounds.map_or(0, |bounds| bounds.bytes);
+        }
+        let mut chunks = segment.chunks().to_vec();
+        let moving: Vec<_> = chunks
+            .iter_mut()
+            .filter(|chunk| {
+                chunk.place().is_none_or(|at| 2 * used_bytes[&at.file.id()] < at.file.bytes())
+            })
+            .collect();
+        if moving.is_empty() {
+            return Ok(segment.clone());
+        }
+        let columns = moving.iter().map(|chunk| chunk.values().cloned()).collect::<Result<_>>()?;
+        moving.into_iter().zip(self.write(columns)?).for_each(|(chunk, moved)| *chunk = moved);
+        Ok(Segment::new(segment.id(), segment.rows(), chunks))
+    }
+
+    /// The rows of a segment of any store, in this one.
+    pub(crate) fn copy(&self, segment: &Segment) -> Result<Arc<Segment>> {
+        Ok(self.segment_of(segment.rows(), self.write(segment.columns()?)?))
+    }
+
+    fn write(&self, columns: Vec<ArrayRef>) -> Result<Vec<Arc<Chunk>>> {
+        Ok(match &self.folder {
+            Some(folder) => SegmentFile::write(folder, self.next_id(), &columns)?
+                .into_iter()
+                .map(Chunk::in_file)
+                .collect(),
+            None => columns.into_iter().map(Chunk::in_memory).collect(),
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Column definitions, and finding a column by its name.
+
+use std::collections::HashSet;
+
+use core_db::Column;
+use datafusion::arrow::datatypes::{FieldRef, Fields};
+use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
+use datafusion::sql::sqlparser::ast::{self, CharacterLength, ColumnOption};
+
+use super::fit::Fit;
+use super::{defaults, syntax};
+
+pub(super) fn unconstrained(field: &FieldRef) -> Column {
+    let field = field.as_ref().clone().with_nullable(true).into();
+    Column { field, default: None, most_characters: None }
+}
+
+/// The columns that `definitions` declare. What would not be enforced is refused.
+pub(super) async fn declared(
+    state: &SessionState,
+    mut definitions: Vec<ast::ColumnDef>,
+) -> Result<Vec<Column>> {
+    let rules = definitions.iter_mut().map(take_rules).collect::<Result<Vec<_>>>()?;
+    let table = CreateTableBuilder::new(syntax::quoted("columns").into()).columns(definitions);
+    let fields = match syntax::plan(state, table.build().into()).await? {
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => {
+            table.input.schema().fields().clone()
+        }
+        other => return internal_err!("CREATE TABLE was planned as {other}"),
+    };
+    let mut columns = Vec::new();
+    for (field, (default, most_characters)) in fields.iter().cloned().zip(rules) {
+        let column = Column { field, default, most_characters };
+        check_default(state, &column).await?;
+        columns.push(column);
+    }
+    Ok(columns)
+}
+
+/// Refuses a default that its column would refuse.
+pub(super) async fn check_default(state: &SessionState, column: &Column) -> Result<()> {
+    if column.default.is_some() {
+        Fit::new(state, std::slice::from_ref(column), Vec::new()).await?.default_rows(1)?;
+    }
+    Ok(())
+}
+
+/// Leaves only what DataFusion enforces in `definition`, and gives the default and the length limit.
+fn take_rules(definition: &mut ast::ColumnDef) -> Result<(Option<String>, Option<u64>)> {
+    let mut default = None;
+    let is_nullability = |option: &_| matches!(option, ColumnOption::Null | ColumnOption::NotNull);
+    for other in definition.options.extract_if(.., |entry| !is_nullability(&entry.option)) {
+        match other.option {
+            ColumnOption::Default(value) if default.is_none() => {
+                default = Some(defaults::text_of(value)?)
+            }
+            other => return refuse_constraint(&other),
+        }
+    }
+    use ast::DataType::{Char, Varchar};
+    let most_characters = match &definition.data_type {
+        Varchar(Some(CharacterLength::IntegerLength { length, .. }))
+        | Char(Some(CharacterLength::IntegerLength { length, .. })) => Some(*length),
+        _ => None,
+    };
+    Ok((default, most_characters))
+}
+
+pub(super) fn refuse_constraint<T>(constraint: &dyn std::fmt::Display) -> Result<T> {
+    plan_err!("{constraint} is not supported; a column can have NOT NULL and one DEFAULT")
+}
+
+pub(crate) fn refuse_repeated_columns(fields: &Fields) -> Result<()> {
+    let mut names = HashSet::new();
+    match fields.iter().find(|field| !names.insert(field.name())) {
+        Some(field) => {
+            plan_err!("two columns would be called {:?}; give one an alias", field.name())
+        }
+        None => Ok(()),
+    }
+}
+
+pub(super) fn position(columns: &[Column], name: &str) -> Result<usize> {
+    let names = || columns.iter().map(|column| column.field.name());
+    match names().position(|known| known == name) {
+        Some(position) => Ok(position),
+        None => {
+            let known: Vec<_> = names().map(|known| format!("{known:?}")).collect();
+            plan_err!("the table has no column {name:?}; it has {}", known.join(", "))
+        }
+    }
+}
+
+/// The position of each of `names`, of which no two may be the same.
+pub(super) fn positions(columns: &[Column], names: &[impl AsRef<str>]) -> Result<Vec<usize>> {
+    let mut seen = HashSet::new();
+    let find = |name| match seen.insert(name) {
+        true => position(columns, name),
+        false => plan_err!("the column {name:?} is given twice"),
+    };
+    names.iter().map(AsRef::as_ref).map(find).collect()
+}

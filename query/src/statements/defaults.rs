@@ -1,0 +1,88 @@
+//! Column defaults, which are stored as SQL text and planned for each statement that needs them.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use core_db::Column;
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_plan::PhysicalExpr;
+use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
+
+use super::{narrowing, syntax};
+
+/// Text that parses back to `default`.
+pub(super) fn text_of(mut default: ast::Expr) -> Result<String> {
+    let refusal = visit_expressions_mut(&mut default, |part| {
+        match part {
+            // The printer takes two quotes in a row for one that is escaped already.
+            ast::Expr::Value(literal) => {
+                if let ast::Value::SingleQuotedString(text) = &literal.value
+                    && (text.contains("''") || text.contains("\\'"))
+                {
+                    literal.value = ast::Value::EscapedStringLiteral(text.clone());
+                }
+            }
+            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+                return ControlFlow::Break("a query");
+            }
+            ast::Expr::Function(call) if call.name.to_string().starts_with("\"$") => {
+                return ControlFlow::Break("a parameter");
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+    let text = default.to_string();
+    match refusal.break_value() {
+        Some(part) => plan_err!("a DEFAULT cannot hold {part}"),
+        None if parse(&text).is_ok_and(|parsed| parsed == default) => Ok(text),
+        None => plan_err!("DEFAULT {text} cannot be stored in this spelling"),
+    }
+}
+
+fn parse(text: &str) -> Result<ast::Expr> {
+    Ok(syntax::parser(text)?.parse_expr()?)
+}
+
+/// `value`, or the default of `column` if it is the word DEFAULT.
+pub(super) fn in_place_of_keyword(value: ast::Expr, column: &Column) -> Result<ast::Expr> {
+    match &value {
+        ast::Expr::Identifier(word)
+            if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") =>
+        {
+            column.default.as_deref().map_or(Ok(syntax::null()), parse)
+        }
+        _ => Ok(value),
+    }
+}
+
+/// The default of `column`, ready to be evaluated for each row.
+pub(super) async fn plan(
+    state: &SessionState,
+    column: &Column,
+) -> Result<Option<Arc<dyn PhysicalExpr>>> {
+    let Some(text) = &column.default else { return Ok(None) };
+    let query = syntax::select([parse(text)?], Vec::new(), None)?;
+    let plan = syntax::plan(state, ast::Statement::Query(query)).await?;
+    let plan = narrowing::with_final_types(state, plan)?;
+    narrowing::check(plan.schema().field(0).data_type(), &column.field, text, || {
+        narrowing::column_was_chosen(&plan, 0)
+    })?;
+    let value = match &plan {
+        LogicalPlan::Projection(select)
+            if matches!(*select.input, LogicalPlan::EmptyRelation(_)) =>
+        {
+            Expr::clone(&select.expr[0])
+        }
+        _ => return plan_err!("DEFAULT {text} is not a single value"),
+    };
+    let context = SimplifyContext::builder()
+        .with_config_options(state.config_options().clone())
+        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+    let value = ExprSimplifier::new(context.build()).simplify(value.unalias())?;
+    state.create_physical_expr(value, &DFSchema::empty()).map(Some)
+}

@@ -1,0 +1,117 @@
+//! A statement that writes, and the next snapshot that it builds.
+
+use std::sync::Arc;
+
+use core_db::{Entry, Name, Snapshot, Store, Table};
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, SetExpr};
+
+use crate::tables::{Scope, has_namespace, is_reserved};
+
+/// Nobody sees `snapshot` until the statement has succeeded, so a failure needs no undoing.
+pub(crate) struct Draft<'a> {
+    pub store: &'a Store,
+    pub snapshot: &'a mut Snapshot,
+    /// The database as it was before the statement, which is what its queries read.
+    pub scope: Scope,
+    pub state: SessionState,
+    pub is_in_transaction: bool,
+}
+
+/// Whether `statement` is for [`Draft::run`].
+pub(crate) fn is_write(statement: &Statement) -> bool {
+    use ast::Statement::*;
+    match statement {
+        Statement::CreateExternalTable(_) => true,
+        Statement::Statement(statement) => match &**statement {
+            Query(query) => match &*query.body {
+                SetExpr::Select(select) => select.into.is_some(),
+                body => {
+                    matches!(body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_))
+                }
+            },
+            Insert(_) | Update(_) | Delete(_) | Truncate(_) | Merge(_) | AlterTable(_) => true,
+            CreateTable(_) | CreateView(_) | CreateSchema { .. } | CreateDatabase { .. } => true,
+            other => matches!(other, Drop { .. }),
+        },
+        _ => false,
+    }
+}
+
+impl Draft<'_> {
+    /// Runs `statement`, whose text is `source`. One that writes rows gives their number.
+    pub async fn run(&mut self, statement: Statement, source: &str) -> Result<Option<usize>> {
+        let statement = match statement {
+            Statement::Statement(statement) => *statement,
+            Statement::CreateExternalTable(table) => {
+                let (name, if_not_exists, or_replace) =
+                    (&table.name, table.if_not_exists, table.or_replace);
+                return self
+                    .create_view(name, source, if_not_exists, or_replace)
+                    .await
+                    .map(|()| None);
+            }
+            other => return plan_err!("{other} is not a write"),
+        };
+        let (with, statement) = without_common_tables(statement);
+        match statement {
+            ast::Statement::Insert(insert) => return self.insert(with, insert).await.map(Some),
+            ast::Statement::Update(update) => return self.update(with, update).await.map(Some),
+            ast::Statement::Delete(delete) => return self.delete(with, delete).await.map(Some),
+            ast::Statement::Truncate(truncate) => return self.truncate(truncate).map(Some),
+            ast::Statement::AlterTable(alter) => self.alter_table(alter).await,
+            ast::Statement::CreateTable(_) | ast::Statement::Query(_) => {
+                self.create_table(statement).await
+            }
+            ast::Statement::CreateView(view) => {
+                self.create_view(&view.name, source, view.if_not_exists, view.or_replace).await
+            }
+            ast::Statement::Merge(_) => {
+                plan_err!("MERGE is not supported; use UPDATE … FROM and INSERT in a transaction")
+            }
+            other => self.create_namespace_or_drop(other),
+        }
+        .map(|()| None)
+    }
+
+    /// The stored table called `name`.
+    pub(super) fn table(&self, name: &Name) -> Result<Arc<Table>> {
+        match self.snapshot.get(name) {
+            Some(Entry::Table(table)) => Ok(table.clone()),
+            Some(_) => plan_err!("{name} is a view or an external table, not a stored table"),
+            None if is_reserved(name) => plan_err!("the system's tables cannot be changed"),
+            None => plan_err!("table {name} does not exist"),
+        }
+    }
+
+    /// Refuses a name that is taken, or whose schema or catalog does not exist.
+    pub(super) fn check_free(&self, name: &Name) -> Result<()> {
+        let namespace = name.parent();
+        match self.snapshot.get(name) {
+            Some(Entry::Table(_)) => plan_err!("table {name} already exists"),
+            Some(Entry::View(_)) => {
+                plan_err!("a view or an external table is already called {name}")
+            }
+            _ if is_reserved(name) => plan_err!("nothing can be created among the system's tables"),
+            _ if has_namespace(self.snapshot, name) => plan_err!("{name} already exists"),
+            _ if has_namespace(self.snapshot, &namespace) => Ok(()),
+            _ if namespace.parts().len() == 1 => plan_err!("catalog {namespace} does not exist"),
+            _ => plan_err!("schema {namespace} does not exist"),
+        }
+    }
+}
+
+/// The parser takes `WITH … DELETE` for a query whose body is a statement.
+fn without_common_tables(statement: ast::Statement) -> (Option<ast::With>, ast::Statement) {
+    match statement {
+        ast::Statement::Query(query) => match *query.body {
+            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) => {
+                (query.with, write)
+            }
+            _ => (None, ast::Statement::Query(query)),
+        },
+        other => (None, other),
+    }
+}

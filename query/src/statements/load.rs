@@ -1,0 +1,178 @@
+//! Runs the query of a write, and collects its rows for a table.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use core_db::{NewRows, Store};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::prelude::DataFrame;
+use datafusion::sql::sqlparser::ast;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use tokio::task::block_in_place;
+
+use super::fit::Fit;
+use super::{defaults, narrowing, syntax};
+use crate::engine::{OrFail, outcome_of};
+use crate::files;
+use crate::functions::{CheckedCast, as_call};
+
+/// Plans `query` for the columns that `fit` is given, and refuses it if it would narrow a DOUBLE.
+pub(super) async fn plan_rows(
+    state: &mut SessionState,
+    fit: &Fit,
+    mut query: Box<ast::Query>,
+) -> Result<LogicalPlan> {
+    let written = as_written(&query);
+    name_columns_apart(&mut query.body);
+    let is_values = matches!(*query.body, ast::SetExpr::Values(_));
+    if let ast::SetExpr::Values(values) = query.body.as_mut() {
+        convert_each_cell(state, fit, values)?;
+    }
+    let plan = syntax::plan(state, ast::Statement::Query(query)).await?;
+    check_width(fit, plan.schema().fields().len())?;
+    if fit.given().any(|column| narrowing::is_narrow(&column.field)) {
+        let typed = narrowing::with_final_types(state, plan.clone())?;
+        check_columns(fit, &typed, &written)?;
+        if is_values {
+            check_cells(fit, &typed)?;
+        }
+    }
+    Ok(plan)
+}
+
+/// Runs `plan`. Its partitions are written side by side, and their rows follow in order.
+pub(super) async fn load(
+    store: &Store,
+    mut state: SessionState,
+    fit: &Arc<Fit>,
+    plan: LogicalPlan,
+) -> Result<NewRows> {
+    let fields: Vec<_> = fit.given().map(|column| column.field.clone()).collect();
+    let plan = files::prepare_load(&mut state, plan, &fields)?;
+    let mut partitions = DataFrame::new(state, plan).execute_stream_partitioned().await?;
+    let (mut rows, count) = (NewRows::new(store, fit.schema.clone()), partitions.len());
+    if let [only] = &mut partitions[..] {
+        while let Some(batch) = only.try_next().await? {
+            rows.push(&fit.apply(&batch)?).or_fail()?;
+        }
+        return Ok(rows);
+    }
+    let parts = partitions.into_iter().map(|batches| {
+        outcome_of(SpawnedTask::spawn(load_part(batches, fit.clone(), rows.part(count))))
+    });
+    for part in try_join_all(parts.collect::<Vec<_>>()).await? {
+        rows.extend(part).or_fail()?;
+    }
+    Ok(rows)
+}
+
+async fn load_part(
+    mut batches: SendableRecordBatchStream,
+    fit: Arc<Fit>,
+    mut rows: NewRows,
+) -> Result<NewRows> {
+    while let Some(batch) = batches.try_next().await? {
+        block_in_place(|| rows.push(&fit.apply(&batch)?).or_fail())?;
+    }
+    block_in_place(|| rows.pause()).or_fail()?;
+    Ok(rows)
+}
+
+/// The columns of a plain SELECT as the user wrote them, for a message that shows a CAST.
+fn as_written(query: &ast::Query) -> Vec<String> {
+    let text = |item: &ast::SelectItem| match item {
+        ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } => {
+            Some(expr.to_string().replace("\"()", "").replace("\"$", "$"))
+        }
+        _ => None,
+    };
+    let items = query.body.as_select().into_iter().flat_map(|select| &select.projection);
+    items.map_while(text).collect()
+}
+
+/// DataFusion refuses `SELECT 0, 0` for its two columns of one name, though here they go by position.
+fn name_columns_apart(query: &mut ast::SetExpr) {
+    match query {
+        ast::SetExpr::Select(select) => {
+            let mut seen = HashSet::new();
+            for (number, item) in (1..).zip(&mut select.projection) {
+                let ast::SelectItem::UnnamedExpr(expr) = item else { continue };
+                let keeps_its_name = match &*expr {
+                    ast::Expr::Identifier(_)
+                    | ast::Expr::CompoundIdentifier(_)
+                    | ast::Expr::Function(_) => seen.insert(expr.to_string().to_lowercase()),
+                    _ => false,
+                };
+                if !keeps_its_name {
+                    *item = syntax::numbered(number, expr.clone());
+                }
+            }
+        }
+        ast::SetExpr::Query(inner) => name_columns_apart(&mut inner.body),
+        ast::SetExpr::SetOperation {
+            left,
+            right,
+            set_quantifier:
+                ast::SetQuantifier::All | ast::SetQuantifier::Distinct | ast::SetQuantifier::None,
+            ..
+        } => [left, right].into_iter().for_each(|side| name_columns_apart(side)),
+        _ => {}
+    }
+}
+
+/// Sends each cell straight to its column's type. Left alone, VALUES would first find one type for
+/// all of a column's cells, which may not exist or may round some of them.
+fn convert_each_cell(state: &mut SessionState, fit: &Fit, values: &mut ast::Values) -> Result<()> {
+    let name_of = |position: usize| format!("store in column {}", position + 1);
+    for (position, column) in fit.given().enumerate() {
+        let cast = CheckedCast::new(column.field.data_type().clone(), false);
+        state.register_udf(Arc::new(cast.named(name_of(position)).into()))?;
+    }
+    for row in &mut values.rows {
+        check_width(fit, row.content.len())?;
+        for (position, (cell, column)) in row.content.iter_mut().zip(fit.given()).enumerate() {
+            let value =
+                defaults::in_place_of_keyword(std::mem::replace(cell, syntax::null()), column)?;
+            *cell = syntax::call(name_of(position), value);
+        }
+    }
+    Ok(())
+}
+
+fn check_width(fit: &Fit, given: usize) -> Result<()> {
+    match fit.given().len() {
+        expected if expected == given => Ok(()),
+        expected => plan_err!("{given} values were given for {expected} columns"),
+    }
+}
+
+fn check_columns(fit: &Fit, plan: &LogicalPlan, written: &[String]) -> Result<()> {
+    for (index, (source, column)) in plan.schema().fields().iter().zip(fit.given()).enumerate() {
+        let shown_as = written.get(index).map_or(narrowing::shown(source.name()), String::as_str);
+        narrowing::check(source.data_type(), &column.field, shown_as, || {
+            narrowing::column_was_chosen(plan, index)
+        })?;
+    }
+    Ok(())
+}
+
+fn check_cells(fit: &Fit, mut plan: &LogicalPlan) -> Result<()> {
+    while let [input] = plan.inputs()[..] {
+        plan = input;
+    }
+    let LogicalPlan::Values(values) = plan else { return Ok(()) };
+    for (cell, column) in values.values.iter().flat_map(|row| row.iter().zip(fit.given())) {
+        if let Some((_, [value])) = as_call::<CheckedCast>(&cell.clone().unalias()) {
+            let (source, name) =
+                (value.get_type(&DFSchema::empty())?, value.schema_name().to_string());
+            narrowing::check(&source, &column.field, narrowing::shown(&name), || {
+                narrowing::was_chosen(value, None)
+            })?;
+        }
+    }
+    Ok(())
+}

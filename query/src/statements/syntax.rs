@@ -1,0 +1,70 @@
+//! Pieces of SQL, built as trees so that no user's text is ever parsed twice.
+
+use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+
+/// Refuses the first of `clauses` that is present, as it would otherwise be ignored.
+pub(crate) fn refuse_clauses(statement: &str, clauses: &[(bool, &str)]) -> Result<()> {
+    match clauses.iter().find(|(is_present, _)| *is_present) {
+        Some((_, clause)) => plan_err!("{statement} with {clause} is not supported"),
+        None => Ok(()),
+    }
+}
+
+pub(super) async fn plan(state: &SessionState, statement: ast::Statement) -> Result<LogicalPlan> {
+    state.statement_to_plan(Statement::Statement(Box::new(statement))).await
+}
+
+pub(super) fn parser(sql: &str) -> Result<Parser<'static>, ParserError> {
+    Parser::new(&GenericDialect).try_with_sql(sql)
+}
+
+/// `SELECT values FROM tables WHERE condition`.
+pub(super) fn select(
+    values: impl IntoIterator<Item = ast::Expr>,
+    tables: Vec<ast::TableWithJoins>,
+    condition: Option<ast::Expr>,
+) -> Result<Box<ast::Query>> {
+    let mut query = parser("SELECT 1")?.parse_query()?;
+    let ast::SetExpr::Select(select) = query.body.as_mut() else {
+        return internal_err!("SELECT was parsed as {query}");
+    };
+    let item = |(number, value)| numbered(number, value);
+    (select.projection, select.from, select.selection) =
+        ((1..).zip(values).map(item).collect(), tables, condition);
+    Ok(query)
+}
+
+pub(super) fn numbered(number: usize, value: ast::Expr) -> ast::SelectItem {
+    ast::SelectItem::ExprWithAlias { expr: value, alias: quoted(format!("value {number}")) }
+}
+
+pub(super) fn quoted(name: impl Into<String>) -> ast::Ident {
+    ast::Ident::with_quote('"', name)
+}
+
+pub(super) fn null() -> ast::Expr {
+    ast::Expr::value(ast::Value::Null)
+}
+
+pub(super) fn call(function: String, argument: ast::Expr) -> ast::Expr {
+    ast::Expr::Function(ast::Function {
+        name: quoted(function).into(),
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            args: vec![ast::FunctionArg::Unnamed(argument.into())],
+            duplicate_treatment: None,
+            clauses: Vec::new(),
+        }),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}

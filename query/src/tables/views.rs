@@ -1,0 +1,87 @@
+//! Views and external tables. Each is stored as the statement that made it, and planned at each use.
+
+use std::sync::Arc;
+
+use core_db::{Name, View};
+use datafusion::catalog::TableProvider;
+use datafusion::common::config::SqlParserOptions;
+use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::datasource::ViewTable;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+
+use super::Scope;
+use crate::statements::{Command, Parsed, refuse_repeated_columns};
+
+/// Each level takes a stretch of the caller's stack.
+const DEEPEST_NESTING: usize = 64;
+
+pub(super) async fn open(
+    scope: &Scope,
+    name: &Name,
+    view: &View,
+) -> Result<Arc<dyn TableProvider>> {
+    if scope.enclosing_views.contains(name) {
+        return plan_err!("the view {name} would be defined by itself");
+    }
+    if scope.enclosing_views.len() == DEEPEST_NESTING {
+        return plan_err!("views are nested more than {DEEPEST_NESTING} deep");
+    }
+    plan(scope, name, view).await.map_err(|cause| match scope.enclosing_views.is_empty() {
+        true => exec_datafusion_err!("view {name}: {}", cause.find_root().message()),
+        false => cause,
+    })
+}
+
+pub(crate) fn is_external_table(view: &View) -> bool {
+    parse(view).is_ok_and(|parsed| {
+        matches!(parsed.command, Command::Sql(Statement::CreateExternalTable(_)))
+    })
+}
+
+/// A definition means the same whatever a later session has set.
+fn parse(view: &View) -> Result<Parsed> {
+    Parsed::from_text(&view.sql, Vec::new(), &SqlParserOptions::default())
+}
+
+async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TableProvider>> {
+    let Parsed { command: Command::Sql(mut statement), bindings, .. } = parse(view)? else {
+        return plan_err!("its definition is not a view's");
+    };
+    if let Statement::Statement(statement) = &mut statement
+        && let ast::Statement::CreateView(view) = &mut **statement
+    {
+        view.if_not_exists = false;
+    }
+    let mut scope = outer.clone();
+    scope.enclosing_views.push(name.clone());
+    scope.quoted_names = bindings.quoted_names;
+    let mut state = scope.state();
+    let options = state.config_mut().options_mut();
+    options.sql_parser = SqlParserOptions::default();
+    options.catalog.default_catalog = view.namespace.parent().last().into();
+    options.catalog.default_schema = view.namespace.last().into();
+
+    match state.statement_to_plan(statement).await? {
+        LogicalPlan::Ddl(DdlStatement::CreateView(command)) if !command.temporary => {
+            let query = Arc::unwrap_or_clone(command.input);
+            let query = TypeCoercion::new().analyze(query, state.config_options())?;
+            if !query.get_parameter_names()?.is_empty() {
+                return plan_err!("a view cannot hold parameters");
+            }
+            refuse_repeated_columns(query.schema().fields())?;
+            Ok(Arc::new(ViewTable::new(query, Some(view.sql.clone()))))
+        }
+        LogicalPlan::Ddl(DdlStatement::CreateExternalTable(command)) if !command.temporary => {
+            let format = command.file_type.to_uppercase();
+            let factory = state.table_factories().get(&format);
+            let factory =
+                factory.ok_or_else(|| plan_datafusion_err!("there is no format {format}"))?;
+            factory.create(&state, &command).await
+        }
+        _ => plan_err!("TEMPORARY is not supported"),
+    }
+}

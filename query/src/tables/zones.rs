@@ -1,0 +1,124 @@
+//! Finds the rows of a table that a filter may keep, from the bounds of each zone.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use core_db::{Bounds, Segment, Table, ZONE_ROWS};
+use datafusion::arrow::array::{ArrayRef, BooleanArray};
+use datafusion::arrow::compute::concat;
+use datafusion::catalog::Session;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+
+use crate::engine::OrFail;
+
+/// Neighbouring rows of one segment.
+pub(super) struct Stretch<'a> {
+    pub segment: &'a Arc<Segment>,
+    /// The position in the table of the segment's first row.
+    pub offset: usize,
+    pub rows: Range<usize>,
+}
+
+/// Whether the bounds of `table` could spare a scan with `filter` more than they cost.
+pub(super) fn can_skip_by(table: &Table, filter: &Expr) -> bool {
+    let has_bounds = |column: &&Column| {
+        let field = table.schema().field_with_name(&column.name);
+        field.is_ok_and(|field| Bounds::exist_for(field.data_type()))
+    };
+    table.rows() > ZONE_ROWS && filter.column_refs().iter().all(has_bounds)
+}
+
+/// In order, all rows that might pass `filters`. A segment that is kept whole is one stretch.
+pub(super) fn stretches<'a>(
+    table: &'a Table,
+    session: &dyn Session,
+    filters: &[Expr],
+) -> Result<Vec<Stretch<'a>>> {
+    let mut may_pass = zones_that_may_pass(table, session, filters)?.into_iter();
+    let (mut stretches, mut offset) = (Vec::<Stretch>::new(), 0);
+    for segment in table.segments() {
+        let starts = (0..segment.rows()).step_by(ZONE_ROWS);
+        for start in starts.filter(|_| may_pass.next().unwrap_or(true)) {
+            let end = segment.rows().min(start + ZONE_ROWS);
+            match stretches.last_mut() {
+                Some(last) if last.offset == offset && last.rows.end == start => {
+                    last.rows.end = end
+                }
+                _ => stretches.push(Stretch { segment, offset, rows: start..end }),
+            }
+        }
+        offset += segment.rows();
+    }
+    Ok(stretches)
+}
+
+/// Empty if nothing is known.
+fn zones_that_may_pass(
+    table: &Table,
+    session: &dyn Session,
+    filters: &[Expr],
+) -> Result<Vec<bool>> {
+    let Some(filter) = conjunction(filters.iter().cloned()) else { return Ok(Vec::new()) };
+    let mut zones = Zones { table, columns: Vec::new() };
+    for column in filter.column_refs() {
+        let position = table.schema().index_of(&column.name)?;
+        let bounds = table.segments().iter().map(|segment| segment.chunks()[position].bounds());
+        let bounds = bounds.collect::<core_db::Result<Option<_>>>().or_fail()?;
+        zones.columns.extend(bounds.map(|bounds| (column.name.clone(), bounds)));
+    }
+    // The filter still runs on the rows, and reports whatever error is its own.
+    let pruned = DFSchema::try_from(table.schema().clone())
+        .and_then(|schema| session.create_physical_expr(filter, &schema))
+        .and_then(|filter| {
+            PruningPredicateBuilder::new()
+                .with_file_schema(table.schema().clone())
+                .try_build(filter)
+        })
+        .and_then(|predicate| predicate.prune(&zones));
+    Ok(pruned.unwrap_or_default())
+}
+
+struct Zones<'a> {
+    table: &'a Table,
+    /// The bounds of each segment, for the columns that the filter names.
+    columns: Vec<(String, Vec<&'a Bounds>)>,
+}
+
+impl Zones<'_> {
+    fn joined(&self, column: &Column, side: fn(&Bounds) -> ArrayRef) -> Option<ArrayRef> {
+        let (_, bounds) = self.columns.iter().find(|(name, _)| *name == column.name)?;
+        let sides: Vec<_> = bounds.iter().copied().map(side).collect();
+        concat(&sides.iter().map(AsRef::as_ref).collect::<Vec<_>>()).ok()
+    }
+}
+
+impl PruningStatistics for Zones<'_> {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.joined(column, Bounds::least)
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.joined(column, Bounds::greatest)
+    }
+
+    fn num_containers(&self) -> usize {
+        self.table.segments().iter().map(|segment| segment.rows().div_ceil(ZONE_ROWS)).sum()
+    }
+
+    fn null_counts(&self, _: &Column) -> Option<ArrayRef> {
+        None
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        None
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

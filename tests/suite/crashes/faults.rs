@@ -1,0 +1,129 @@
+//! Fails each step of each statement in turn, and cuts the power after every step.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use core_db::Catalog;
+use query::{Engine, Session};
+use tokio::runtime::Runtime;
+
+use super::disk::{Fault, FaultyDisk};
+use super::model::Model;
+use crate::support::seeded;
+
+const FAULTS: [Fault; 4] = [Fault::Refused, Fault::Unreported, Fault::Lasting, Fault::Full];
+
+struct Trial<'a> {
+    path: &'a Path,
+    disk: Arc<FaultyDisk>,
+    runtime: Runtime,
+    faults_met: usize,
+}
+
+impl Trial<'_> {
+    /// Opens the database, after an attempt that fails at each step.
+    fn open(&mut self, model: &Model, fault: Fault) -> Session {
+        for steps in 0.. {
+            self.disk.fail_after(steps, fault);
+            let opened = Catalog::open_on(self.disk.clone(), self.path);
+            let has_struck = self.disk.repair();
+            self.assert_reopens_as(&[model], "an open");
+            if !has_struck {
+                return Session::new(Engine::new(opened.unwrap(), Default::default())).unwrap();
+            }
+            self.faults_met += 1;
+        }
+        unreachable!()
+    }
+
+    /// Runs `sql`, after an attempt that fails at each step.
+    fn run(&mut self, session: &Session, sql: &str, [before, after]: [&Model; 2], fault: Fault) {
+        let mut is_in_doubt = false;
+        for steps in 0.. {
+            self.disk.fail_after(steps, fault);
+            let outcome = self.execute(session, sql);
+            let (has_struck, occasion) =
+                (self.disk.repair(), format!("{sql}, {fault:?} at step {steps}"));
+            self.assert_reopens_as(&[before, after], &occasion);
+            let live = Model::of(&session.engine().catalog().snapshot());
+            let Err(message) = outcome else {
+                assert_eq!(&live, after, "{occasion}");
+                return self.assert_reopens_as(&[after], &occasion);
+            };
+            assert!(
+                has_struck
+                    && (message.contains("injected") || message.contains("no storage space")),
+                "{message}"
+            );
+            assert_eq!(&live, before, "{occasion}");
+            is_in_doubt |= message.contains("may reopen with this one");
+            if !is_in_doubt {
+                self.assert_reopens_as(&[before], &occasion);
+            }
+            if session.is_in_transaction() {
+                self.execute(session, "ROLLBACK").unwrap();
+            }
+            self.faults_met += 1;
+        }
+    }
+
+    fn execute(&self, session: &Session, sql: &str) -> Result<(), String> {
+        let mut script = session.script(sql, Vec::new()).unwrap();
+        while !script.is_finished() {
+            self.runtime
+                .block_on(session.run_next(&mut script))
+                .map_err(|cause| cause.to_string())?;
+        }
+        Ok(())
+    }
+
+    fn assert_reopens_as(&self, allowed: &[&Model], occasion: &str) {
+        for image in self.disk.take_images() {
+            let folder = image.restore();
+            let catalog =
+                Catalog::open(folder.path()).unwrap_or_else(|cause| panic!("{occasion}: {cause}"));
+            let found = Model::of(&catalog.snapshot());
+            assert!(allowed.contains(&&found), "{occasion}: {found:?} is none of {allowed:?}");
+        }
+    }
+}
+
+fn survives(seed: u8, statements: usize) {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, runtime) = (folder.path(), Runtime::new().unwrap());
+    let mut trial = Trial { path, disk: Arc::new(FaultyDisk::new(path)), runtime, faults_met: 0 };
+    let (mut random, mut model) = (seeded(seed), Model::default());
+    let mut faults = FAULTS.into_iter().cycle().skip(seed.into());
+    for round in 0..2 {
+        let session = trial.open(&model, faults.next().unwrap());
+        // With one partition, rows keep their order.
+        trial.execute(&session, "SET datafusion.execution.target_partitions = 1").unwrap();
+        for statement in 0..statements / 2 {
+            let before = model.clone();
+            let sql = if (round, statement) == (0, 1) {
+                model.large_step()
+            } else {
+                model.step(&mut random)
+            };
+            trial.run(&session, &sql, [&before, &model], faults.next().unwrap());
+        }
+    }
+    assert!(trial.faults_met > 3 * statements, "only {} faults were met", trial.faults_met);
+
+    // Nothing is left over from the failures.
+    let catalog = Catalog::open(path).unwrap();
+    let mut empty = catalog.snapshot();
+    empty.remove(&core_db::Name::default());
+    catalog.commit(&catalog.snapshot(), empty).unwrap();
+    assert_eq!(path.join("segments").read_dir().unwrap().count(), 0);
+    assert_eq!(
+        path.read_dir().unwrap().flatten().filter(|entry| entry.path().join("db").exists()).count(),
+        1
+    );
+}
+
+#[test]
+fn random_statements_survive_a_fault_at_every_step() {
+    let seeds = std::env::var("GEMMDB_FAULT_SEEDS").map_or(1, |count| count.parse().unwrap());
+    (0..seeds).for_each(|seed| survives(seed, 16));
+}

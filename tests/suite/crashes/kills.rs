@@ -1,0 +1,68 @@
+//! Kills a real process as it opens a database and as it commits.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Duration;
+
+use gemmdb::Database;
+use proptest::prelude::Rng;
+
+use crate::support::{command, query, seeded};
+
+const KILLS: usize = 200;
+/// Both tables change in each commit, and printing the count acknowledges it.
+const COMMIT: &str = "BEGIN;
+    INSERT INTO log SELECT n + 1, [n, n] FROM counter; UPDATE counter SET n = n + 1;
+    COMMIT; SELECT n FROM counter;";
+
+#[test]
+fn no_kill_loses_or_tears_a_commit() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, script) = (folder.path().join("db"), folder.path().join("script.sql"));
+    std::fs::write(&script, format!("SELECT n FROM counter; {}", COMMIT.repeat(20))).unwrap();
+    let tables =
+        "CREATE TABLE log (id BIGINT, v FLOAT[2]); CREATE TABLE counter (n BIGINT) AS VALUES (0)";
+    query(&Database::open(&path).unwrap(), tables);
+
+    let (mut random, mut acknowledged, mut kills_before_a_query) = (seeded(1), 0, 0);
+    for kill in 0..KILLS {
+        // The lock file comes back at the start of an open.
+        std::fs::remove_file(path.join("lock")).unwrap();
+        let mut child = command();
+        child.arg(&path).args(["--format", "jsonl", "-f"]).arg(&script).stdout(Stdio::piped());
+        let mut child = child.spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        while !path.join("lock").exists() {
+            assert_eq!(child.try_wait().unwrap(), None);
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        let is_during_open = kill % 4 == 0;
+        let mut printed: Vec<_> = lines.by_ref().take(usize::from(!is_during_open)).collect();
+        let latest = if is_during_open { 8_000 } else { 60_000 };
+        std::thread::sleep(Duration::from_micros(random.random_range(0..latest)));
+        child.kill().unwrap();
+        assert!(child.wait().unwrap().code().is_none_or(|code| code == 0));
+        printed.extend(lines);
+
+        let count = |line: &String| {
+            line.trim_matches(|letter: char| !letter.is_ascii_digit()).parse::<u64>().unwrap()
+        };
+        if let Some(first) = printed.first() {
+            assert!(
+                (acknowledged..=acknowledged + 1).contains(&count(first)),
+                "kill {kill}: {first}"
+            );
+        }
+        acknowledged = printed.last().map_or(acknowledged, count);
+        kills_before_a_query += usize::from(printed.is_empty());
+        // After the other kills it is the next process that recovers, and it may be killed too.
+        if kill % 3 == 1 {
+            let sql = "SELECT (SELECT n FROM counter), count(*), count(DISTINCT id), coalesce(max(id), 0) FROM log WHERE v[1] + 1 = id";
+            let found = query(&Database::open(&path).unwrap(), sql).remove(0);
+            let whole = |n: &u64| found == format!("{n} {n} {n} {n}");
+            acknowledged = (acknowledged..=acknowledged + 1).find(whole).expect(&found);
+        }
+    }
+    assert!(acknowledged > 0 && kills_before_a_query > 0);
+    assert_eq!(gemmdb::check(&path).unwrap().damage, [""; 0]);
+}

@@ -1,0 +1,6 @@
+//! Whatever fails and whenever, a database reopens at the last commit or the one in flight.
+
+mod disk;
+mod faults;
+mod kills;
+mod model;
