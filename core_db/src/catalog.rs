@@ -59,6 +59,16 @@ impl Catalog {
 
     /// Writes the current snapshot as a new database at `path`, while writes go on.
     pub fn back_up(&self, path: &Path) -> Result<()> {
+        let real = |path: &Path| path.canonicalize().ok();
+        let place = std::path::absolute(path).ok().and_then(|path| real(path.parent()?));
+        if place
+            .zip(self.store.path().and_then(real))
+            .is_some_and(|(place, own)| place.starts_with(own))
+        {
+            return Err(Error::io("create the backup", path)(std::io::Error::other(
+                "it is inside the database",
+            )));
+        }
         Journal::back_up(&self.snapshot(), Arc::new(RealDisk), path)
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use arrow_select::concat::concat_batches;
 
@@ -38,12 +39,20 @@ pub(crate) fn compact(
         }
         runs.push(run);
     }
-    let merge = |run: Run| match &segments[run.positions] {
-        [alone] => Ok(alone.clone()),
-        several => {
-            let batches = several.iter().map(|segment| segment.batch(schema));
-            store.segment(&concat_batches(schema, &batches.collect::<Result<Vec<_>>>()?)?)
+    let mut merged = Vec::new();
+    for run in runs {
+        let (first, rest) =
+            (&segments[run.positions.start], &segments[run.positions.start + 1..run.positions.end]);
+        match (!rest.is_empty()).then(|| joined(schema, &segments[run.positions])) {
+            Some(Ok(rows)) => merged.push(store.segment(&rows)?),
+            // Damage is reported to those who read the rows, and not to those who add others.
+            _ => merged.extend([first.clone()].into_iter().chain(compact(store, schema, rest)?)),
         }
-    };
-    runs.into_iter().map(merge).collect()
+    }
+    Ok(merged)
+}
+
+fn joined(schema: &SchemaRef, segments: &[Arc<Segment>]) -> Result<RecordBatch> {
+    let batches = segments.iter().map(|segment| segment.batch(schema));
+    Ok(concat_batches(schema, &batches.collect::<Result<Vec<_>>>()?)?)
 }

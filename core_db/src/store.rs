@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -21,6 +22,10 @@ pub struct Store {
 impl Store {
     pub(crate) fn in_folder(folder: Arc<Folder>) -> Self {
         Self { last_id: Arc::default(), folder: Some(folder) }
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.folder.as_deref().map(Folder::path)
     }
 
     pub(crate) fn is_in_memory(&self) -> bool {
@@ -63,7 +68,10 @@ impl Store {
         let moving: Vec<_> = chunks
             .iter_mut()
             .filter(|chunk| {
-                chunk.place().is_none_or(|at| 2 * used_bytes[&at.file.id()] < at.file.bytes())
+                // A damaged chunk stays where it is, so that its neighbours can still be changed.
+                chunk.place().is_none_or(|at| {
+                    2 * used_bytes[&at.file.id()] < at.file.bytes() && chunk.values().is_ok()
+                })
             })
             .collect();
         if moving.is_empty() {

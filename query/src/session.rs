@@ -180,6 +180,9 @@ impl Session {
         let snapshot = self.transaction.snapshot()?;
         let (_, state) = self.scope(&snapshot, bindings)?;
         let (described, lists_tables) = match &statement {
+            Statement::Explain(explain) if is_write(&explain.statement) => {
+                return plan_err!("EXPLAIN takes a query, not a write");
+            }
             Statement::CopyTo(copy) => return files::copy(state, copy.clone()).await,
             Statement::Statement(statement) => match &**statement {
                 ast::Statement::ExplainTable { table_name, .. } => {

@@ -78,7 +78,12 @@ fn a_catalog_that_lost_commits_is_refused() {
     let history = history();
     let mut files = history[2].clone();
     files.extend(history[1].clone().into_iter().filter(|(path, _)| path.ends_with("db")));
-    let message = rows_of(folder_of(&files).path()).unwrap_err().to_string();
+    let folder = folder_of(&files);
+    let message = rows_of(folder.path()).unwrap_err().to_string();
+    assert!(
+        files_in(folder.path())[Path::new("catalog-1.damaged/db")]
+            == files[Path::new("catalog-1/db")]
+    );
     assert!(message.ends_with("it ends at commit 4, but 5 were made"), "{message}");
 }
 
@@ -106,10 +111,11 @@ fn check_names_a_damaged_column_and_the_rest_stays_usable() {
         try_query(&database, "SELECT v FROM t", &[]),
         Err(Error::Storage(StorageError::Damaged { .. }))
     ));
-    let backup = folder.path().join("backup");
+    let elsewhere = tempfile::tempdir().unwrap();
+    let backup = elsewhere.path().join("backup");
     assert!(database.backup(&backup).is_err() && !backup.exists());
     assert!(refusal(&database, "UPDATE t SET v = v + v").contains(&name));
-    query(&database, "ALTER TABLE t DROP COLUMN v");
+    query(&database, "INSERT INTO t (id) SELECT * FROM range(9); ALTER TABLE t DROP COLUMN v");
     drop(database);
     assert_eq!(gemmdb::check(&folder).unwrap().damage, [""; 0]);
 }

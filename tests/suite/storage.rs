@@ -54,6 +54,10 @@ fn everything_survives_a_reopen_and_a_backup() {
     assert!(
         in_memory.backup(folder.path().join("copy")).unwrap_err().to_string().contains("exists")
     );
+    let inside = Database::open(folder.path().join("copy"))
+        .unwrap()
+        .backup(folder.path().join("copy/segments/99.arrows"));
+    assert!(inside.unwrap_err().to_string().contains("inside the database"));
     for name in ["my.db", "copy", "saved"] {
         assert_holds_the_fixture(&Database::open(folder.path().join(name)).unwrap());
     }
@@ -146,6 +150,7 @@ fn scans_skip_by_bounds_and_keep_their_answers() {
         ("id < 0 OR id >= 29999", 2, 5425),
         ("id IN (1, 20000)", 2, 16384),
         ("id > 99999", 0, 0),
+        ("to_timestamp(id)::TIME < '00:00:01' AND id::BOOLEAN < true", 1, 30001),
         ("s LIKE '0000%'", 10, 8193),
         ("s > 'y'", 1, 1),
         ("x > 1e9", 1, 8192),

@@ -2,7 +2,7 @@
 
 use gemmdb::Database;
 
-use crate::support::{query, try_query};
+use crate::support::{query, refusal, try_query};
 
 /// The rows of `sql`, in which `FILE` holds `contents`, joined by `|`; or its error.
 fn run(name: &str, contents: impl AsRef<[u8]>, sql: &str) -> String {
@@ -61,6 +61,11 @@ fn cells_are_not_taken_for_what_they_are_not() {
                 "2024-01-31T13:45:00|2024-01-31T10:00:00",
             ),
             ("only,a header\n", ""),
+            ("name,city,\nAnn,Paris,x\nCy,Oslo,3\n", "Ann Paris x|Cy Oslo 3"),
+            ("tags\na;b\nc;d\ne;f\n", "a;b|c;d|e;f"),
+            ("price\n1,5\n2,5\n", "FILE: line 2: expected 1 fields separated by ',', but found 2"),
+            ("1.5,NA\n2.5,3\n", "1.5 NULL|2.5 3"),
+            (",2020,2021\na,1,2\n", "a 1 2"),
         ],
     );
 }
@@ -144,6 +149,36 @@ fn json_lines_keep_their_order_of_keys_and_late_surprises() {
 }
 
 #[test]
+fn json_numbers_keep_their_digits_and_lists_their_nulls() {
+    let load = "CREATE TABLE t (a TEXT, b DECIMAL(30, 2), c DOUBLE[][]) AS SELECT * FROM FILE; SELECT * FROM t";
+    let row = r#"{"a": 1.50, "b": 12345678901234567.89, "c": [[1.5], null]}"#;
+    assert_eq!(run("data.jsonl", row, load), "1.50 12345678901234567.89 [[1.5], NULL]");
+}
+
+#[test]
+fn a_failed_copy_leaves_the_file_and_an_external_table_follows_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, file) = (folder.path().join("db"), format!("'{}/t.csv'", folder.path().display()));
+    let create = format!(
+        "COPY (SELECT 2 AS a) TO {file}; CREATE EXTERNAL TABLE e STORED AS CSV LOCATION {file}"
+    );
+    query(&Database::open(&path).unwrap(), &create);
+    let database = Database::open(&path).unwrap();
+    assert!(
+        refusal(&database, &format!("COPY (SELECT 1 / (a - 2) FROM e) TO {file}"))
+            .contains("Divide by zero")
+    );
+    assert_eq!(
+        query(&database, &format!("COPY (SELECT a + 1 AS a FROM e) TO {file}; SELECT a FROM e")),
+        ["3"]
+    );
+    let keyed =
+        format!("CREATE EXTERNAL TABLE k (a INT PRIMARY KEY) STORED AS CSV LOCATION {file}");
+    assert!(refusal(&database, &keyed).contains("a constraint"));
+    query(&database, "DROP TABLE e");
+}
+
+#[test]
 fn vectors_survive_a_round_trip_through_every_format() {
     let folder = tempfile::tempdir().unwrap();
     let database = Database::in_memory().unwrap();
@@ -155,7 +190,7 @@ fn vectors_survive_a_round_trip_through_every_format() {
                  (2, NULL, NULL, NULL, 'inf'), (3, 'é', '[1, NULL, 3]', [[1], [2]], NULL)"
         ),
     );
-    for format in ["parquet", "arrow", "csv", "tsv", "jsonl"] {
+    for format in ["parquet", "arrow", "csv", "tsv", "jsonl", "csv.gz"] {
         let file = format!("'{}/t.{format}'", folder.path().display());
         assert_eq!(query(&database, &format!("COPY t TO {file}")), ["3"]);
         let copy =

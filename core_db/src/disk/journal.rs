@@ -94,16 +94,20 @@ impl Journal {
 
     fn recover(&mut self) -> Result<Snapshot> {
         let head = Head::read(&self.head_path)?;
-        let (log, path) =
-            (SledLog::open(&self.folder, head.catalog)?, self.folder.catalog(head.catalog));
-        let records = log.read_all()?;
-        let Contents { commit, snapshot, entry_ids, files } =
-            Contents::decode(&self.folder, &records)
+        let path = self.folder.catalog(head.catalog);
+        let (log, (contents, last_id)) = SledLog::open(&self.folder, head.catalog, |records| {
+            let contents = Contents::decode(&self.folder, records)
                 .map_err(|cause| Error::damaged(&path, cause))?;
-        if commit < head.commit {
-            let damage = format_args!("it ends at commit {commit}, but {} were made", head.commit);
-            return Err(Error::damaged(&path, damage));
-        }
+            if contents.commit < head.commit {
+                let damage = format_args!(
+                    "it ends at commit {}, but {} were made",
+                    contents.commit, head.commit
+                );
+                return Err(Error::damaged(&path, damage));
+            }
+            Ok((contents, records.keys().copied().max()))
+        })?;
+        let Contents { commit, snapshot, entry_ids, files } = contents;
         if commit > head.commit {
             // The commit in flight got this far. Readers are about to see it, so it must last.
             log.sync()?;
@@ -114,7 +118,7 @@ impl Journal {
         }
 
         let (present, catalogs) = (self.folder.segment_ids()?, self.folder.catalog_ids()?);
-        let known = records.keys().chain(files.keys()).chain(&present).chain(&catalogs);
+        let known = last_id.iter().chain(files.keys()).chain(&present).chain(&catalogs);
         known.for_each(|&id| self.store.never_give(id));
         for id in present.into_iter().filter(|id| !files.contains_key(id)) {
             self.folder.discard(&self.folder.segment(id));

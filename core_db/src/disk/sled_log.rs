@@ -1,11 +1,11 @@
 //! Numbered records in sled, which no other file names. The guards against its faults are here.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use super::folder::names_in;
 use super::{Folder, Step};
@@ -27,7 +27,14 @@ pub(super) struct SledLog {
 }
 
 impl SledLog {
-    pub fn open(folder: &Arc<Folder>, id: u64) -> Result<Self> {
+    /// Opens the log, if `accept` takes its records.
+    ///
+    /// sled erases a log from its first fault on, so the files of a damaged one are copied aside.
+    pub fn open<T>(
+        folder: &Arc<Folder>,
+        id: u64,
+        accept: impl FnOnce(&BTreeMap<u64, Vec<u8>>) -> Result<T>,
+    ) -> Result<(Self, T)> {
         let path = folder.catalog(id);
         if !path.join(LOG_FILE).is_file() {
             return Err(Error::damaged(&path.join(LOG_FILE), "the file is missing"));
@@ -36,7 +43,15 @@ impl SledLog {
         for name in names_in(&path)?.iter().filter(|name| name.ends_with(".generating")) {
             folder.discard(&path.join(name));
         }
-        Self::start(folder, path)
+        let read = |name: String| Some((fs::read(path.join(&name)).ok()?, name));
+        let before: Vec<_> = names_in(&path)?.into_iter().filter_map(read).collect();
+        let opened =
+            Self::start(folder, path.clone()).and_then(|log| Ok((accept(&log.read_all()?)?, log)));
+        let aside = path.with_extension("damaged");
+        if matches!(opened, Err(Error::Damaged { .. })) && fs::create_dir(&aside).is_ok() {
+            let _ = before.iter().try_for_each(|(bytes, name)| fs::write(aside.join(name), bytes));
+        }
+        opened.map(|(accepted, log)| (log, accepted))
     }
 
     pub fn create(folder: &Arc<Folder>, id: u64) -> Result<Self> {
@@ -67,7 +82,7 @@ impl SledLog {
         Ok(log)
     }
 
-    pub fn read_all(&self) -> Result<BTreeMap<u64, Vec<u8>>> {
+    fn read_all(&self) -> Result<BTreeMap<u64, Vec<u8>>> {
         let mut records = BTreeMap::<_, Vec<u8>>::new();
         let read = self.with_tree(|tree| {
             for part in tree.iter() {

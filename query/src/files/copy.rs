@@ -1,7 +1,8 @@
 //! `COPY … TO`, for the formats and the columns that DataFusion cannot write.
 
+use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
@@ -17,40 +18,69 @@ use super::{fault, json_lines, text};
 use crate::Outcome;
 
 pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) -> Result<Outcome> {
-    let extension = text::extension_of(Path::new(&statement.target));
-    match statement
-        .stored_as
-        .as_ref()
-        .map_or(extension.clone(), |format| format.to_lowercase())
-        .as_str()
-    {
-        "tsv" => {
-            statement.stored_as = Some("csv".into());
-            statement
-                .options
-                .push(("format.delimiter".into(), Value::SingleQuotedString("\t".into())));
-        }
-        "jsonl" | "ndjson" => statement.stored_as = Some("json".into()),
-        _ => {}
-    }
+    let path = PathBuf::from(&statement.target);
+    name_the_format(&mut statement, &path);
     let LogicalPlan::Copy(mut copy) = state.statement_to_plan(Statement::CopyTo(statement)).await?
     else {
         return internal_err!("COPY was planned as something else");
     };
-    let is_one_plain_file = !extension.is_empty()
+    let format = copy.file_type.get_ext();
+    if format == "csv" {
+        copy.input = Arc::new(with_lists_as_text(Arc::unwrap_or_clone(copy.input))?);
+    }
+    let is_one_file = path.extension().is_some()
+        && (path.is_file() || !path.exists())
         && !copy.output_url.ends_with('/')
         && !copy.output_url.contains("://")
-        && copy.options.is_empty()
         && copy.partition_by.is_empty();
-    match copy.file_type.get_ext().as_str() {
-        "json" if is_one_plain_file => {
-            let rows = DataFrame::new(state, Arc::unwrap_or_clone(copy.input));
-            return Outcome::written(write_json_lines(rows, Path::new(&copy.output_url)).await?);
+    let Some(name) = path.file_name().filter(|_| is_one_file) else {
+        return Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await;
+    };
+
+    // The query may fail, or be reading the very file, which is therefore replaced last.
+    let (folder, failure) =
+        (path.parent().unwrap_or(&path), |cause: std::io::Error| fault(&path, cause));
+    std::fs::create_dir_all(folder).map_err(failure)?;
+    let drafts = tempfile::tempdir_in(folder).map_err(failure)?;
+    let draft = drafts.path().join(name);
+    let outcome = if format == "json" && copy.options.is_empty() {
+        let mut batches =
+            DataFrame::new(state, Arc::unwrap_or_clone(copy.input)).execute_stream().await?;
+        let (mut file, mut count) = (File::create(&draft).map_err(failure)?, 0);
+        // DataFusion's writer would turn NaN and the infinities into null.
+        while let Some(batch) = batches.try_next().await? {
+            file.write_all(&json_lines(&batch)?).map_err(failure)?;
+            count += batch.num_rows();
         }
-        "csv" => copy.input = Arc::new(with_lists_as_text(Arc::unwrap_or_clone(copy.input))?),
-        _ => {}
+        Outcome::written(count)?
+    } else {
+        copy.output_url = draft.to_string_lossy().into();
+        Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await?
+    };
+    std::fs::rename(&draft, &path).map_err(failure).map(|()| outcome)
+}
+
+/// Spells out what DataFusion does not infer from the path.
+fn name_the_format(statement: &mut CopyToStatement, path: &Path) {
+    let (extension, inner) = (text::extension_of(path), text::format_of(path));
+    let mut add_option = |name: &str, value: &str| {
+        if !statement.options.iter().any(|(given, _)| name.ends_with(&given.to_lowercase())) {
+            statement.options.push((name.into(), Value::SingleQuotedString(value.into())));
+        }
+    };
+    let format = statement.stored_as.as_ref().map_or(inner.clone(), |format| format.to_lowercase());
+    let known = match format.as_str() {
+        "csv" | "tsv" => "csv",
+        "json" | "jsonl" | "ndjson" => "json",
+        _ => return,
+    };
+    if format == "tsv" {
+        add_option("format.delimiter", "\t");
     }
-    Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await
+    if extension != inner {
+        add_option("format.compression", &extension);
+    }
+    statement.stored_as = Some(known.into());
 }
 
 fn with_lists_as_text(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -63,21 +93,4 @@ fn with_lists_as_text(plan: LogicalPlan) -> Result<LogicalPlan> {
     };
     let columns: Vec<_> = plan.schema().iter().map(column).collect();
     LogicalPlanBuilder::from(plan).project(columns)?.build()
-}
-
-/// DataFusion's writer would turn NaN and the infinities into null.
-async fn write_json_lines(rows: DataFrame, path: &Path) -> Result<usize> {
-    let failure = |cause: std::io::Error| fault(path, cause);
-    // The query may fail, or be reading the very file.
-    let folder = path.parent().unwrap_or(Path::new(""));
-    std::fs::create_dir_all(folder).map_err(failure)?;
-    let draft = tempfile::Builder::new().make_in(folder, |draft| std::fs::File::create_new(draft));
-    let (mut draft, mut batches, mut count) =
-        (draft.map_err(failure)?, rows.execute_stream().await?, 0);
-    while let Some(batch) = batches.try_next().await? {
-        draft.write_all(&json_lines(&batch)?).map_err(failure)?;
-        count += batch.num_rows();
-    }
-    draft.persist(path).map_err(|cause| failure(cause.error))?;
-    Ok(count)
 }

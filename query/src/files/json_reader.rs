@@ -14,6 +14,7 @@ use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
+use super::csv::Spelling;
 use super::lines::{Line, Lines};
 use super::stream::{BATCH_BYTES, Batches, until_empty};
 use super::text_table::{Conversion, TextFile, raw_batch};
@@ -73,23 +74,27 @@ fn survey(line: Line<'_>, keys: &mut HashMap<String, Key>) -> Result<Value> {
         }
     }
     for (name, value) in &mut object {
-        count_special_floats_as_numbers(value);
-        if let (Value::Array(items), Some(key)) = (value, keys.get_mut(name)) {
+        if let (Value::Array(items), Some(key)) = (&*value, keys.get_mut(name)) {
             let (shortest, longest) = key.lengths.unwrap_or((usize::MAX, 0));
             key.lengths = Some((shortest.min(items.len()), longest.max(items.len())));
         }
+        prepare_for_inference(value);
     }
     Ok(Value::Object(object))
 }
 
-/// JSON has no numbers for these, so gemmdb writes them as strings.
-fn count_special_floats_as_numbers(value: &mut Value) {
+/// NaN and the infinities are numbers, though written as strings. And Arrow infers no type for a
+/// list that has both nulls and lists or objects.
+fn prepare_for_inference(value: &mut Value) {
     match value {
         Value::String(text) if ["NaN", "Infinity", "-Infinity"].contains(&text.as_str()) => {
             *value = 0.5.into()
         }
-        Value::Array(items) => items.iter_mut().for_each(count_special_floats_as_numbers),
-        Value::Object(object) => object.values_mut().for_each(count_special_floats_as_numbers),
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(prepare_for_inference);
+        }
+        Value::Object(object) => object.values_mut().for_each(prepare_for_inference),
         _ => {}
     }
 }
@@ -126,9 +131,16 @@ impl TextFile for JsonLinesFile {
         self.fields.iter().map(column).collect()
     }
 
-    fn raw_batches(&self, columns: &[usize], rows: usize) -> Result<Batches> {
-        let fields: Vec<Field> =
-            columns.iter().map(|&column| Field::clone(&self.fields[column])).collect();
+    fn raw_batches(&self, columns: &[usize], targets: &Schema, rows: usize) -> Result<Batches> {
+        // A number that is wanted as another type is read from its own digits, and not through a DOUBLE.
+        let field =
+            |(&column, target): (&usize, &FieldRef)| match Field::clone(&self.fields[column]) {
+                own if own.data_type().is_numeric() && own.data_type() != target.data_type() => {
+                    own.with_data_type(DataType::Utf8)
+                }
+                own => own,
+            };
+        let fields: Vec<_> = columns.iter().zip(targets.fields()).map(field).collect();
         let (schema, path, mut lines) =
             (Arc::new(Schema::new(fields)), self.path.clone(), Lines::open(&self.path)?);
         let decode = move |objects: &[(u64, String)]| {
@@ -161,6 +173,9 @@ impl TextFile for JsonLinesFile {
 
     fn conversion(&self, _: usize, target: &DataType) -> Result<Conversion> {
         let target = target.clone();
-        Ok(Box::new(move |values| convert(values, &target)))
+        Ok(Box::new(move |values| match values.data_type() {
+            DataType::Utf8 if target.is_numeric() => Spelling::Plain.convert(values, &target),
+            _ => convert(values, &target),
+        }))
     }
 }

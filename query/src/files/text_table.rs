@@ -27,8 +27,8 @@ pub(super) trait TextFile: Debug + Send + Sync {
     /// The name of each column, and the type that its contents suggest.
     fn columns(&self) -> Vec<(String, DataType)>;
 
-    /// Batches of up to `rows` that are made by [`raw_batch`].
-    fn raw_batches(&self, columns: &[usize], rows: usize) -> Result<Batches>;
+    /// Batches of up to `rows` that are made by [`raw_batch`], for `columns` that will be `targets`.
+    fn raw_batches(&self, columns: &[usize], targets: &Schema, rows: usize) -> Result<Batches>;
 
     fn conversion(&self, column: usize, target: &DataType) -> Result<Conversion>;
 }
@@ -125,7 +125,7 @@ impl Scan {
     fn start(self: &Arc<Self>, rows: usize, threads: usize) -> SendableRecordBatchStream {
         let (reader, typist) = (self.clone(), self.clone());
         let raw = stream::read_ahead(&self.schema, move || {
-            reader.table.file.raw_batches(&reader.columns, rows)
+            reader.table.file.raw_batches(&reader.columns, &reader.schema, rows)
         });
         let typed = raw.map_ok(move |raw| {
             let typist = typist.clone();

@@ -1,8 +1,10 @@
 //! From SQL text to a typed logical plan: type names, operators, and calls that depend on types.
 
+mod look_ups;
+mod memberships;
 mod operators;
 mod resolve;
-mod subqueries;
+
 mod type_names;
 
 use std::sync::Arc;

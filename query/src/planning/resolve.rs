@@ -11,7 +11,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::{subqueries, visible_columns};
+use super::memberships::with_exact_memberships;
+use super::{look_ups, visible_columns};
 use crate::aggregates::ReduceTensors;
 use crate::functions::{CheckedCast, SimpleFunction, as_call};
 use crate::tensor::TensorType;
@@ -28,15 +29,23 @@ impl AnalyzerRule for ResolveTensorCalls {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|plan| {
             let (columns, names) = (visible_columns(&plan), NamePreserver::new(&plan));
-            plan.map_expressions(|expr| {
-                // Saving a name prints the whole expression, which most do not need.
-                if !expr.exists(|part| Ok(may_change(part, &columns)))? {
-                    return Ok(Transformed::no(expr));
-                }
-                let name = names.save(&expr);
-                Ok(expr
-                    .transform_up(|part| resolve(part, &columns))?
-                    .update_data(|expr| name.restore(expr)))
+            let is_filter = matches!(plan, LogicalPlan::Filter(_));
+            let exact = |condition| match is_filter {
+                true => with_exact_memberships(condition, &columns),
+                false => Ok(Transformed::no(condition)),
+            };
+            let plan = plan.map_expressions(exact)?;
+            plan.transform_data(|plan| {
+                plan.map_expressions(|expr| {
+                    // Saving a name prints the whole expression, which most do not need.
+                    if !expr.exists(|part| Ok(may_change(part, &columns)))? {
+                        return Ok(Transformed::no(expr));
+                    }
+                    let name = names.save(&expr);
+                    Ok(expr
+                        .transform_up(|part| resolve(part, &columns))?
+                        .update_data(|expr| name.restore(expr)))
+                })
             })
         })
         .data()
@@ -45,14 +54,14 @@ impl AnalyzerRule for ResolveTensorCalls {
 
 fn may_change(expr: &Expr, columns: &DFSchema) -> bool {
     matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
-        || subqueries::as_look_up(expr).is_some()
+        || look_ups::as_look_up(expr).is_some()
         || checked_cast(expr, columns).is_some()
         || as_call::<SimpleFunction>(expr).is_some()
 }
 
 fn resolve(mut expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
-    if let Some((subquery, select)) = subqueries::as_look_up(&expr) {
-        return subqueries::through_a_list(subquery, select).map(Transformed::yes);
+    if let Some((subquery, select)) = look_ups::as_look_up(&expr) {
+        return look_ups::through_a_list(subquery, select).map(Transformed::yes);
     }
     if let Some((cast, operand)) = checked_cast(&expr, columns) {
         return Ok(Transformed::yes(ScalarUDF::from(cast).call(vec![operand.clone()])));

@@ -106,7 +106,7 @@ impl Draft<'_> {
         let targets = columns::positions(table.columns(), &names)?;
         let mut columns: Vec<_> = targets.iter().map(|&at| table.columns()[at].clone()).collect();
         let values = values.into_iter().zip(&columns);
-        let values = values.map(|(value, column)| defaults::in_place_of_keyword(value, column));
+        let values = values.map(|(value, column)| defaults::meant_for(value, column));
         let query = search.select(values.collect::<Result<_>>()?)?;
         columns.push(columns::unconstrained(
             &Field::new(POSITION_COLUMN, DataType::UInt64, false).into(),
@@ -151,7 +151,15 @@ impl Draft<'_> {
     /// Puts the table to change, with its rows' positions, in place of its name.
     fn aim(&self, search: &mut Search) -> Result<(Name, Arc<Table>, SessionState)> {
         let is_limited_join = search.tables.len() > 1 && search.limit.is_some();
-        refuse_clauses("a change", &[(is_limited_join, "both other tables and LIMIT")])?;
+        let orders_by_position =
+            search.order_by.iter().any(|key| matches!(key.expr, ast::Expr::Value(_)));
+        refuse_clauses(
+            "a change",
+            &[
+                (is_limited_join, "both other tables and LIMIT"),
+                (orders_by_position, "ORDER BY a number"),
+            ],
+        )?;
         let Some(ast::TableWithJoins { relation, joins }) = search.tables.first_mut() else {
             return plan_err!("no table is named");
         };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use core_db::Column;
-use datafusion::arrow::datatypes::{FieldRef, Fields};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::common::{Result, internal_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
@@ -14,7 +14,17 @@ use super::fit::Fit;
 use super::{defaults, syntax};
 
 pub(super) fn unconstrained(field: &FieldRef) -> Column {
-    let field = field.as_ref().clone().with_nullable(true).into();
+    // A file's dictionary is only its encoding, and its keys may be too narrow for more rows.
+    let data_type = match field.data_type() {
+        DataType::Dictionary(_, values) => values,
+        other => other,
+    };
+    let field = field
+        .as_ref()
+        .clone()
+        .with_data_type(DataType::clone(data_type))
+        .with_nullable(true)
+        .into();
     Column { field, default: None, most_characters: None }
 }
 
@@ -64,6 +74,9 @@ fn take_rules(definition: &mut ast::ColumnDef) -> Result<(Option<String>, Option
     let most_characters = match &definition.data_type {
         Varchar(Some(CharacterLength::IntegerLength { length, .. }))
         | Char(Some(CharacterLength::IntegerLength { length, .. })) => Some(*length),
+        other if other.to_string().contains("CHAR(") => {
+            return plan_err!("a length within {other} is not supported");
+        }
         _ => None,
     };
     Ok((default, most_characters))

@@ -17,6 +17,16 @@ use crate::tables::Names;
 impl Draft<'_> {
     pub(super) async fn create_table(&mut self, mut statement: ast::Statement) -> Result<()> {
         let mut declared = None;
+        if let ast::Statement::Query(query) = &statement {
+            let target = query.body.as_select().and_then(|select| select.into.as_ref());
+            refuse_clauses(
+                "SELECT INTO",
+                &[(
+                    target.is_some_and(|into| into.temporary || into.unlogged),
+                    "TEMPORARY or UNLOGGED",
+                )],
+            )?;
+        }
         if let ast::Statement::CreateTable(table) = &mut statement {
             if let Some(constraint) = table.constraints.first() {
                 return columns::refuse_constraint(constraint);

@@ -48,16 +48,23 @@ fn parse(text: &str) -> Result<ast::Expr> {
     Ok(syntax::parser(text)?.parse_expr()?)
 }
 
-/// `value`, or the default of `column` if it is the word DEFAULT.
-pub(super) fn in_place_of_keyword(value: ast::Expr, column: &Column) -> Result<ast::Expr> {
-    match &value {
+/// `value` as it is meant for `column`: the word DEFAULT is its default, and a number for a DECIMAL
+/// keeps the digits that a DOUBLE would lose.
+pub(super) fn meant_for(value: ast::Expr, column: &Column) -> Result<ast::Expr> {
+    let value = match &value {
         ast::Expr::Identifier(word)
             if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") =>
         {
-            column.default.as_deref().map_or(Ok(syntax::null()), parse)
+            column.default.as_deref().map_or(Ok(syntax::null()), parse)?
         }
-        _ => Ok(value),
-    }
+        _ => value,
+    };
+    let is_plain_number = |text: &String| {
+        text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| b"0123456789.".contains(&byte))
+    };
+    let digits =
+        column.field.data_type().is_decimal().then(|| value.to_string()).filter(is_plain_number);
+    Ok(digits.map_or(value, |digits| ast::Expr::value(ast::Value::SingleQuotedString(digits))))
 }
 
 /// The default of `column`, ready to be evaluated for each row.
@@ -66,7 +73,7 @@ pub(super) async fn plan(
     column: &Column,
 ) -> Result<Option<Arc<dyn PhysicalExpr>>> {
     let Some(text) = &column.default else { return Ok(None) };
-    let query = syntax::select([parse(text)?], Vec::new(), None)?;
+    let query = syntax::select([meant_for(parse(text)?, column)?], Vec::new(), None)?;
     let plan = syntax::plan(state, ast::Statement::Query(query)).await?;
     let plan = narrowing::with_final_types(state, plan)?;
     narrowing::check(plan.schema().field(0).data_type(), &column.field, text, || {

@@ -135,8 +135,7 @@ fn convert_each_cell(state: &mut SessionState, fit: &Fit, values: &mut ast::Valu
     for row in &mut values.rows {
         check_width(fit, row.content.len())?;
         for (position, (cell, column)) in row.content.iter_mut().zip(fit.given()).enumerate() {
-            let value =
-                defaults::in_place_of_keyword(std::mem::replace(cell, syntax::null()), column)?;
+            let value = defaults::meant_for(std::mem::replace(cell, syntax::null()), column)?;
             *cell = syntax::call(name_of(position), value);
         }
     }

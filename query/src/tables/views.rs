@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use core_db::{Name, View};
+use core_db::{Name, Snapshot, View};
 use datafusion::catalog::TableProvider;
 use datafusion::common::config::SqlParserOptions;
 use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
@@ -14,7 +14,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 use super::Scope;
-use crate::statements::{Command, Parsed, refuse_repeated_columns};
+use crate::statements::{Command, Parsed, refuse_clauses, refuse_repeated_columns};
 
 /// Each level takes a stretch of the caller's stack.
 const DEEPEST_NESTING: usize = 64;
@@ -31,7 +31,7 @@ pub(super) async fn open(
         return plan_err!("views are nested more than {DEEPEST_NESTING} deep");
     }
     plan(scope, name, view).await.map_err(|cause| match scope.enclosing_views.is_empty() {
-        true => exec_datafusion_err!("view {name}: {}", cause.find_root().message()),
+        true => exec_datafusion_err!("in {name}: {}", cause.find_root().message()),
         false => cause,
     })
 }
@@ -57,6 +57,19 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
         view.if_not_exists = false;
     }
     let mut scope = outer.clone();
+    if let Statement::CreateExternalTable(table) = &statement {
+        let mut options =
+            table.columns.iter().flat_map(|column| &column.options).map(|entry| &entry.option);
+        use ast::ColumnOption::{Default, NotNull, Null};
+        let has_constraint = !table.constraints.is_empty()
+            || options.any(|option| !matches!(option, Null | NotNull | Default(_)));
+        refuse_clauses(
+            "CREATE EXTERNAL TABLE",
+            &[(has_constraint, "a constraint other than NOT NULL")],
+        )?;
+        // DataFusion looks the table's own name up, but reads no other.
+        scope = scope.over(&Snapshot::default());
+    }
     scope.enclosing_views.push(name.clone());
     scope.quoted_names = bindings.quoted_names;
     let mut state = scope.state();

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use core_db::{Bounds, Segment, Table, ZONE_ROWS};
 use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Cast, Expr, TryCast};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 
 use crate::engine::OrFail;
@@ -30,7 +32,28 @@ pub(super) fn can_skip_by(table: &Table, filter: &Expr) -> bool {
         let field = table.schema().field_with_name(&column.name);
         field.is_ok_and(|field| Bounds::exist_for(field.data_type()))
     };
-    table.rows() > ZONE_ROWS && filter.column_refs().iter().all(has_bounds)
+    // DataFusion casts the bounds along with the values, as if every cast kept their order.
+    let reorders = |part: &Expr| match part {
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            let from = expr
+                .try_as_col()
+                .and_then(|column| table.schema().field_with_name(&column.name).ok());
+            Ok(!from.is_some_and(|from| keeps_order(from.data_type(), field.data_type())))
+        }
+        _ => Ok(false),
+    };
+    table.rows() > ZONE_ROWS
+        && filter.column_refs().iter().all(has_bounds)
+        && !filter.exists(reorders).unwrap_or(true)
+}
+
+fn keeps_order(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Date32, Float32, Float64, Timestamp};
+    matches!(
+        (from, to),
+        (Float32, Float64) | (Date32 | Timestamp(_, None), Date32 | Timestamp(_, None))
+    ) || (from.is_integer() && to.is_numeric())
+        || (from.is_string() && to.is_string())
 }
 
 /// In order, all rows that might pass `filters`. A segment that is kept whole is one stretch.

@@ -52,6 +52,13 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             sql_name(target)
         );
     }
+    if let (DataType::Struct(given), DataType::Struct(wanted)) = (source, target) {
+        // Arrow would pair the fields by position, or drop some.
+        let shared = given.iter().filter(|field| wanted.find(field.name()).is_some()).count();
+        if given.len() != wanted.len() || (shared > 0 && shared < wanted.len()) {
+            return exec_err!("cannot convert {source} to {target}: their fields differ");
+        }
+    }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     if target == &DataType::Float32 && (is_text(source) || source.is_decimal()) {
         // Only for the check: rounding twice could be off by one bit.

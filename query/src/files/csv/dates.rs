@@ -14,6 +14,14 @@ const CENTURY_PIVOT: i32 = 69;
 
 /// `cell` in ISO 8601, if it is a date with or without a time. `order` counts only where needed.
 pub(super) fn iso(cell: &str, order: DateOrder) -> Option<Cow<'_, str>> {
+    let is_iso = matches!(
+        cell.as_bytes(),
+        [_, _, _, _, b'-', _, _, b'-', _, _]
+            | [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', _, _, b':', ..]
+    );
+    if is_iso && string_to_timestamp_nanos(cell).is_ok() {
+        return Some(cell.into());
+    }
     let Some(colon) = cell.find(':') else { return Some(date(cell, order)?.to_string().into()) };
     let (day, time) = cell.split_at(cell[..colon].rfind([' ', 'T'])?);
     let (day, time) = (date(day, order)?, &time[1..]);
@@ -54,6 +62,11 @@ fn date(text: &str, order: DateOrder) -> Option<NaiveDate> {
     let month =
         month.parse().ok().or_else(|| Some(month.parse::<Month>().ok()?.number_from_month()))?;
     NaiveDate::from_ymd_opt(year, month, day.parse().ok()?)
+}
+
+/// Whether the ISO `moment` is not at midnight.
+pub(super) fn has_time_of_day(moment: &str) -> bool {
+    moment.bytes().skip(ISO_DATE_BYTES).any(|byte| (b'1'..=b'9').contains(&byte))
 }
 
 /// The type that holds all of the ISO `dates`. Nanoseconds reach only to the year 2262.

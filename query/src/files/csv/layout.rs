@@ -2,6 +2,7 @@
 
 use super::numbers;
 use super::records::Row;
+use super::spelling::value;
 
 /// This many rows show the table's usual width.
 const ROWS_LOOKED_AT: usize = 200;
@@ -44,17 +45,33 @@ fn count_titles(rows: &[Row]) -> usize {
     let (narrow, table) = rows.split_at(first_wide);
     let has_number = |row: &Row| row.cells().any(is_number);
     let header_follows = !has_number(&table[0]) && table[1..].iter().any(has_number);
-    let is_title = |row: &Row| !has_number(row) && row.filled_len() == 1;
-    // Else a bad row in a file of one column would make titles of all the rows before it.
-    let are_few = narrow.len() <= table.len();
-    if header_follows || (are_few && narrow.iter().all(is_title)) { first_wide } else { 0 }
+    let stands_apart = narrow.last().is_some_and(|last| last.line + 1 < table[0].line);
+    let is_title = |row: &Row| {
+        let (is_one_phrase, is_padded) =
+            (row.filled_len() == 1 && !has_number(row), row.len() >= usual);
+        // One bare word above the rest is as likely the header of the only column.
+        let reads_as_title = is_padded || stands_apart || row.cell(0).trim().contains(' ');
+        match header_follows {
+            true => is_one_phrase || stands_apart || !is_padded,
+            // Else a bad row in a file of one column would make titles of all the rows before it.
+            false => is_one_phrase && reads_as_title && narrow.len() <= table.len(),
+        }
+    };
+    if narrow.iter().all(is_title) { first_wide } else { 0 }
 }
 
-/// A row of numbers is no header, unless it counts from 0, as pandas names columns.
+/// A row of numbers is no header, unless it is as pandas writes one: counting from 0, or starting
+/// with an empty cell for the index.
 fn is_data(row: &Row) -> bool {
-    let cells = || row.cells().map(str::trim).filter(|cell| !cell.is_empty());
+    let cells = || {
+        row.cells()
+            .filter_map(|cell| value(Some(cell)))
+            .filter(|cell| !cell.eq_ignore_ascii_case("nan"))
+    };
     let counts_from_zero = cells().zip(0..).all(|(cell, number)| cell == number.to_string());
-    cells().all(|cell| is_number(cell) || is_vector(cell)) && !counts_from_zero
+    cells().all(|cell| is_number(cell) || is_vector(cell))
+        && !counts_from_zero
+        && !row.cell(0).is_empty()
 }
 
 fn is_number(cell: &str) -> bool {

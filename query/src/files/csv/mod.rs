@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{StringArray, StringBuilder};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 
 use self::layout::Layout;
 use self::records::{Dialect, Row, Rows};
 use self::spelling::Conventions;
+pub(super) use self::spelling::Spelling;
 use super::stream::{BATCH_BYTES, Batches, until_empty};
 use super::text_table::{Conversion, TextFile, raw_batch};
 use super::{FileSettings, fault, fault_at};
@@ -50,6 +51,14 @@ impl CsvFile {
             return Err(fault(path, "the file is empty, so it has no columns"));
         }
         let layout = Layout::of(&rows, settings.header);
+        if rows[0].len() == 1
+            && layout.headings.len() == 1
+            && settings.separator.or(separator).is_none()
+            && dialect.separator != b','
+        {
+            // What looked like a separator is part of the only column's text.
+            return Self::open(path, Some(b','), settings);
+        }
         let data = &rows[layout.rows_before_data..];
         data.iter()
             .try_for_each(|row| check_width(&reader, row, layout.headings.len(), dialect))?;
@@ -67,7 +76,7 @@ impl TextFile for CsvFile {
         self.layout.headings.iter().cloned().zip(types).collect()
     }
 
-    fn raw_batches(&self, columns: &[usize], rows: usize) -> Result<Batches> {
+    fn raw_batches(&self, columns: &[usize], _: &Schema, rows: usize) -> Result<Batches> {
         let (mut reader, mut row) = (Rows::open(&self.path, self.dialect)?, Row::default());
         for _ in 0..self.layout.rows_before_data {
             reader.advance(&mut row)?;

@@ -17,7 +17,7 @@ const NULL_WORDS: [&str; 6] = ["", "NA", "N/A", "#N/A", "NULL", "\\N"];
 const EXACT_DIGITS: usize = 15;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Spelling {
+pub(in crate::files) enum Spelling {
     /// With this decimal mark.
     Number(char),
     Date(DateOrder),
@@ -61,6 +61,11 @@ impl Spelling {
             match cell.map(|cell| self.read(cell).ok_or(cell)).transpose() {
                 Ok(Some(number)) if target.is_integer() => {
                     plain.append_value(numbers::without_zero_fraction(&number))
+                }
+                Ok(Some(moment))
+                    if *target == DataType::Date32 && dates::has_time_of_day(&moment) =>
+                {
+                    return exec_err!("{} has a time, which a DATE would lose", quoted(&moment));
                 }
                 Ok(other) => plain.append_option(other),
                 Err(cell) => return exec_err!("cannot read {} as {name}", quoted(cell)),
@@ -177,7 +182,7 @@ impl Conventions {
     }
 }
 
-fn value(cell: Option<&str>) -> Option<&str> {
+pub(super) fn value(cell: Option<&str>) -> Option<&str> {
     cell.map(str::trim)
         .filter(|cell| !NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)))
 }
