@@ -58,6 +58,8 @@ def main() -> None:
         harness.LEAST_RUNS, harness.LEAST_MS = 1, 0
 
     with tempfile.TemporaryDirectory() as folder:
+        # The worker calibrates afresh, and leaves the user's own measurements alone.
+        os.environ["XDG_CACHE_HOME"] = folder
         worker = Worker(arguments.worker.resolve(), Path(folder))
         worker.open_gpu()
         peers = {name: optional(name) for name in ("torch", "duckdb", "numpy", "scipy")}

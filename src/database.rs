@@ -1,6 +1,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use compute_bridge::{Bridge, Gemm, Op, Spmm};
 use core_db::Catalog;
@@ -10,8 +11,12 @@ use query::{Engine, Script, Session};
 
 use crate::executor::{Executor, block_on};
 use crate::{
-    Adapter, Csr, Decision, Element, HostBuffer, Matrix, Placement, Reduce, Result, Rows, Value,
+    Adapter, Calibration, Csr, Decision, Element, HostBuffer, Matrix, Placement, Reduce, Result,
+    Rows, Value,
 };
+
+/// Leaves room under 20 seconds for the last measurement to finish.
+const CALIBRATION_ALLOWANCE: Duration = Duration::from_secs(16);
 
 /// A handle to a database, for any number of threads.
 ///
@@ -48,7 +53,7 @@ impl Database {
 
     fn over(catalog: Catalog) -> Result<Self> {
         Ok(Self {
-            session: Session::new(Engine::new(catalog, Bridge::default()))?,
+            session: Session::new(Engine::for_user(catalog))?,
             executor: Arc::new(Executor::start()?),
         })
     }
@@ -122,8 +127,19 @@ impl Database {
     }
 
     /// Opens the GPU now. Otherwise `auto` waits until the work could have repaid that.
-    pub fn open_gpu(&self) -> Result<&Adapter> {
+    pub fn open_gpu(&self) -> Result<Adapter> {
         Ok(self.bridge().open_gpu()?)
+    }
+
+    /// Measures every kernel on the CPU and the GPU, in under 20 seconds, and keeps the result for
+    /// this user's later processes. `progress` is given the number of steps done, and of all steps.
+    pub fn calibrate(&self, progress: impl FnMut(usize, usize)) -> Result<Calibration> {
+        Ok(self.bridge().calibrate(CALIBRATION_ALLOWANCE, progress)?)
+    }
+
+    /// What has gone wrong with the GPU since the last call, where the CPU took over. Each is given once.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.bridge().take_warnings()
     }
 
     /// The rows of `system.decisions`: the latest kernel calls, oldest first.

@@ -52,7 +52,8 @@ fn describe(error: &DataFusionError) -> String {
                 None => message.clone(),
             }
         }
-        DataFusionError::External(cause) => cause.to_string(),
+        DataFusionError::ResourcesExhausted(message) => message.clone(),
+DataFusionError::External(cause) => cause.to_string(),
 DataFusionError::NotImplemented(message) if message.starts_with("Physical plan does not support logical expression") && message.contains("ubquery") => {
 "this subquery is not supported: EXISTS and IN must stand in a WHERE, and a subquery that gives a value may refer to the outer query only with = and without LIMIT; use a join instead".into()
 }

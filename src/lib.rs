@@ -12,8 +12,8 @@ mod rows;
 mod value;
 
 pub use compute_bridge::{
-    Adapter, Csr, Decision, Device, Dtype, Element, Error as ComputeError, HostBuffer, Matrix,
-    Owner, Phases, Placement, Reduce,
+    Adapter, Calibration, Crossover, Csr, Decision, Device, Dtype, Element, Error as ComputeError,
+    HostBuffer, Matrix, Owner, Phases, Placement, Reduce,
 };
 pub use core_db::{CheckReport, Error as StorageError};
 pub use database::{Database, Product, Statements};
@@ -30,12 +30,12 @@ pub fn check(path: impl AsRef<std::path::Path>) -> Result<CheckReport> {
     Ok(core_db::check(path.as_ref())?)
 }
 
-/// Adds gemmdb's types, functions, settings, lowering rules and `system.decisions` to your own session.
+/// Adds gemmdb's types, functions, settings, lowering rules and system tables to your own session.
 ///
 /// They take the place of its type planner and its query planner. Its tables and statements stay
 /// DataFusion's, so operands are uploaded for each query, and its INSERT may narrow a DOUBLE.
 pub fn extend_session(context: &datafusion::prelude::SessionContext) -> Result<()> {
-    Ok(query::extend(context, &Default::default())?)
+    Ok(query::extend(context, &query::Engine::for_user(Default::default()))?)
 }
 
 #[cfg(doctest)]

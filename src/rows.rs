@@ -13,7 +13,8 @@ use crate::{Error, Result};
 
 /// A statement's result: a [`Stream`] of Arrow batches, or through `into_iter` a blocking iterator.
 ///
-/// A query computes its rows as they are read. Any other statement has already finished.
+/// A query computes its rows as they are read. Dropping them cancels it. Any other statement has
+/// already finished.
 pub struct Rows {
     pub(crate) outcome: Outcome,
     pub(crate) executor: Arc<Executor>,

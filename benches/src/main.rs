@@ -38,6 +38,7 @@ fn serve(database: &Database, request: &Request) -> Result<Json> {
     match request.text("do")? {
         "open_gpu" => Ok(match database.open_gpu() {
             Ok(adapter) if !adapter.is_software => {
+                database.calibrate(|_, _| {})?;
                 json!({ "gpu": format!("{} ({})", adapter.name, adapter.driver) })
             }
             _ => json!({ "gpu": null }),

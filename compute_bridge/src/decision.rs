@@ -44,11 +44,15 @@ pub struct Decision {
     pub predicted: Option<Duration>,
     /// The time from the call to its result.
     pub actual: Duration,
-    /// Where that time went. The rest was mostly spent opening the device and compiling shaders.
+    /// Where that time went. The rest was mostly spent opening the device or waiting for it.
     pub phases: Phases,
+    /// The energy that the whole device used meanwhile, where a sensor tells.
+    pub joules: Option<f64>,
 }
 
 /// The time and traffic of each part of an operation. On the CPU there is only the kernel.
+///
+/// Where blocks stream through the GPU, the parts overlap, and these are the host's waits for each.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Phases {
@@ -58,15 +62,29 @@ pub struct Phases {
     pub kernel: Duration,
     /// Copying the result back.
     pub download: Duration,
+    /// Compiling shaders.
+    pub compile: Duration,
+    /// Resting, to hold a power or a heat budget.
+    pub paced: Duration,
     /// The size of the operands that were not on the device yet.
     pub bytes_uploaded: usize,
     /// The size of the result that came back from the device.
     pub bytes_downloaded: usize,
 }
 
+impl Phases {
+    pub(crate) fn total(&self) -> Duration {
+        self.upload + self.kernel + self.download + self.compile + self.paced
+    }
+}
+
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { op, shape, dtype, device, kernel, reason, actual, .. } = self;
-        write!(f, "{op} of {shape} in {dtype} on {device} by {kernel} in {actual:.2?}: {reason}")
+        let Self { op, shape, dtype, device, kernel, reason, predicted, actual, .. } = self;
+        let predicted = predicted.map_or("none".into(), |time| format!("{time:.2?}"));
+        write!(
+            f,
+            "{op} of {shape}: device={device}, kernel={kernel}, dtype={dtype}, predicted={predicted}, actual={actual:.2?}, reason={reason}"
+        )
     }
 }

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use num_traits::Float;
 
 /// The precision of an operation. Its operands, arithmetic and result all have it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Dtype {
     /// IEEE 754 single precision.

@@ -14,6 +14,9 @@ pub enum Error {
     /// The GPU was asked for and failed.
     #[error("the GPU failed: {0}")]
     Gpu(String),
+    /// The caller no longer wants the result.
+    #[error("the operation was cancelled")]
+    Cancelled,
 }
 
 /// A value, or the [`Error`] that prevented it.

@@ -1,95 +1,202 @@
-//! What a bridge has learned from the operations that it ran, turned into forecasts.
+//! Turns what has been measured into forecasts, and each finished call into measurements.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
-use crate::measurements::{Activity, Measurements};
-use crate::op::Work;
-use crate::placement::{CpuForecast, GpuForecast};
-use crate::{Device, Dtype, Phases};
+use crate::capabilities::{Cache, Capabilities, Repeats, Subject};
+use crate::chain::Outline;
+use crate::execution::{Leg, Summary};
+use crate::{Adapter, Device, Dtype, Phases};
 
-/// Rates that no single core exceeds. They only give a floor, and a common unit of size.
-const CORE_FLOPS: f64 = 200e9;
-const CORE_BYTES_PER_SECOND: f64 = 40e9;
+/// Shorter runs teach too little to be worth writing the cache for.
+const WORTH_SAVING_SECONDS: f64 = 1e-3;
 
-/// An operation as the measurements see it.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Load {
-    pub work: Work,
-    pub dtype: Dtype,
-}
-
-impl Load {
-    fn core_seconds(&self) -> f64 {
-        (self.work.flops / CORE_FLOPS).max(self.work.bytes / CORE_BYTES_PER_SECOND)
-    }
-
-    fn on(&self, device: Device) -> Activity {
-        Activity::Kernel { family: self.work.family, dtype: self.dtype, device }
-    }
-}
-
-/// The bytes that a run on the GPU would move.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Traffic {
-    pub uploaded_each_run: usize,
-    pub uploaded_once: usize,
-    pub downloaded: usize,
-}
-
-#[derive(Default)]
 pub(crate) struct Experience {
-    measurements: Measurements,
-    forgone_savings: HashMap<Activity, f64>,
-    /// The time of every kernel that ran on the CPU.
-    pub cpu_seconds: f64,
+    pub capabilities: Capabilities,
+    pub repeats: Repeats,
+    /// The kernels that have run on the open GPU, and so are compiled.
+    pub compiled: HashSet<(&'static str, Dtype)>,
+    /// The operations and families whose samples it has run.
+    pub probed: HashSet<((&'static str, &'static str), Dtype)>,
+    /// What the GPU would have saved so far, had it been open, measured and ready.
+    pub forgone: f64,
+    /// The time spent on measuring that nobody asked for.
+    pub lazy_seconds: f64,
+    cache: Option<Cache>,
+    is_worth_saving: bool,
 }
 
 impl Experience {
-    pub fn cpu_forecast(&self, load: Load, threads: usize) -> CpuForecast {
-        let measured = self.measurements.estimate(load.on(Device::Cpu), load.core_seconds());
-        CpuForecast { floor: load.core_seconds() / threads as f64, measured }
+    pub fn load(folder: Option<&Path>, threads: usize) -> Self {
+        let cache = folder.map(|folder| Cache::new(folder, threads));
+        Self {
+            capabilities: cache.as_ref().and_then(Cache::load).unwrap_or_default(),
+            repeats: Repeats::default(),
+            compiled: HashSet::new(),
+            probed: HashSet::new(),
+            forgone: 0.0,
+            lazy_seconds: 0.0,
+            cache,
+            is_worth_saving: false,
+        }
     }
 
-    pub fn gpu_forecast(&self, load: Load, traffic: Traffic) -> GpuForecast {
-        // A copy of a size never seen counts as free, so that it gets tried and measured.
-        let copy = |direction, bytes: usize| {
-            self.measurements
-                .estimate(direction, bytes as f64)
-                .map_or(0.0, |estimate| estimate.seconds)
+    pub fn edit(&mut self) -> &mut Capabilities {
+        self.is_worth_saving = true;
+        &mut self.capabilities
+    }
+
+    /// Gives the path of the cache, if there is one.
+    pub fn save(&mut self) -> Result<Option<PathBuf>, String> {
+        let Some(cache) = &self.cache else { return Ok(None) };
+        if std::mem::take(&mut self.is_worth_saving) {
+            cache
+                .save(&self.capabilities)
+                .map_err(|cause| format!("cannot write {}: {cause}", cache.path.display()))?;
+        }
+        Ok(Some(cache.path.clone()))
+    }
+
+    pub fn use_adapter(&mut self, adapter: &Adapter) {
+        if self.capabilities.adapter.as_ref() != Some(adapter) {
+            self.capabilities.start_over_with(adapter);
+        }
+    }
+
+    pub fn note_opening(&mut self, adapter: &Adapter, seconds: f64) {
+        self.use_adapter(adapter);
+        self.capabilities.curve_mut(Device::Gpu, Subject::OPEN).learn(1.0, seconds, false);
+        (self.repeats, self.compiled, self.probed) = Default::default();
+    }
+
+    pub fn overhead(&self, subject: Subject<'_>) -> Option<f64> {
+        self.capabilities.seconds(Device::Gpu, subject, 1.0)
+    }
+
+    pub fn copy_seconds(&self, direction: Subject<'_>, bytes: usize) -> Option<f64> {
+        if bytes == 0 {
+            Some(0.0)
+        } else {
+            self.capabilities.seconds(Device::Gpu, direction, bytes as f64)
+        }
+    }
+
+    /// The time of each stage by the curves: on the GPU with `legs`, and its lasting operands there.
+    pub fn stage_seconds(&self, summary: &Summary, legs: Option<&[Leg]>) -> Option<Vec<f64>> {
+        let seconds = |(index, outline): (usize, &Outline)| {
+            let leg = legs.map(|legs| &legs[index]);
+            let (device, subject) = subject_of(summary.dtype, outline, leg);
+            let kernel = self.capabilities.seconds(device, subject, outline.work.size())?;
+            let Some(leg) = leg else { return Some(kernel) };
+            let upload = self.copy_seconds(Subject::UPLOAD, leg.uploaded_each_run)?;
+            let download = self.copy_seconds(Subject::DOWNLOAD, leg.downloaded)?;
+            Some(kernel.max(self.overhead(Subject::LAUNCH).unwrap_or(0.0)) + upload + download)
         };
-        GpuForecast {
-            kernel: self.measurements.estimate(load.on(Device::Gpu), load.core_seconds()),
-            transfers: copy(Activity::Upload, traffic.uploaded_each_run)
-                + copy(Activity::Download, traffic.downloaded),
-            first_upload: copy(Activity::Upload, traffic.uploaded_once),
-            forgone_savings: self
-                .forgone_savings
-                .get(&load.on(Device::Gpu))
-                .copied()
-                .unwrap_or(0.0),
+        summary.outlines.iter().enumerate().map(seconds).collect()
+    }
+
+    /// The time of the whole call, from its own runs once there are enough of them.
+    pub fn seconds(&mut self, summary: &Summary, legs: Option<&[Leg]>) -> Option<f64> {
+        let by_curves = self.stage_seconds(summary, legs).map(|stages| stages.iter().sum());
+        let (repeat, device) = (self.repeats.of(summary.shapes), device_of(legs));
+        let own = repeat.best(device);
+        if repeat.runs(device) > 1 {
+            own
+        } else {
+            own.into_iter().chain(by_curves).reduce(f64::min)
         }
     }
 
-    pub fn forgo(&mut self, load: Load, saving: f64) {
-        *self.forgone_savings.entry(load.on(Device::Gpu)).or_default() += saving;
+    /// The time of each stage as it will now run, uploads and all.
+    pub fn prediction(&mut self, summary: &Summary, legs: Option<&[Leg]>) -> Option<Vec<f64>> {
+        let mut stages = match summary.outlines.len() {
+            1 => vec![self.seconds(summary, legs)?],
+            _ => self.stage_seconds(summary, legs)?,
+        };
+        for (seconds, leg) in stages.iter_mut().zip(legs.into_iter().flatten()) {
+            *seconds += self.copy_seconds(Subject::UPLOAD, leg.uploaded_once)?;
+        }
+        Some(stages)
     }
 
-    pub fn learn(&mut self, load: Load, device: Device, phases: &Phases) {
-        let measurements = &mut self.measurements;
-        measurements.record(load.on(device), load.core_seconds(), phases.kernel.as_secs_f64());
-        measurements.record(
-            Activity::Upload,
-            phases.bytes_uploaded as f64,
-            phases.upload.as_secs_f64(),
-        );
-        measurements.record(
-            Activity::Download,
-            phases.bytes_downloaded as f64,
-            phases.download.as_secs_f64(),
-        );
-        match device {
-            Device::Cpu => self.cpu_seconds += phases.kernel.as_secs_f64(),
-            Device::Gpu => _ = self.forgone_savings.remove(&load.on(device)),
+    pub fn first_upload_seconds(&self, legs: &[Leg]) -> f64 {
+        self.copy_seconds(Subject::UPLOAD, legs.iter().map(|leg| leg.uploaded_once).sum())
+            .unwrap_or(0.0)
+    }
+
+    /// Learns from a real call.
+    pub fn learn(&mut self, summary: &Summary, legs: Option<&[Leg]>, phases: &[Phases]) {
+        let (repeat, device) = (self.repeats.of(summary.shapes), device_of(legs));
+        let is_first_run = repeat.runs(device) == 0;
+        let lasting_time = |(index, phases): (usize, &Phases)| {
+            let each_run = match legs.map(|legs| &legs[index]) {
+                Some(leg) if leg.uploaded_once > 0 && !leg.is_one_block => return None,
+                Some(leg) if leg.uploaded_once > 0 => {
+                    leg.uploaded_each_run as f64 / phases.bytes_uploaded.max(1) as f64
+                }
+                _ => 1.0,
+            };
+            Some(
+                (phases.kernel + phases.download + phases.upload.mul_f64(each_run.min(1.0)))
+                    .as_secs_f64(),
+            )
+        };
+        if let Some(seconds) = phases.iter().enumerate().map(lasting_time).sum::<Option<f64>>() {
+            repeat.record(device, seconds);
+            self.is_worth_saving |= seconds > WORTH_SAVING_SECONDS;
+        }
+        self.learn_curves(summary, legs, phases, is_first_run);
+    }
+
+    pub fn learn_curves(
+        &mut self,
+        summary: &Summary,
+        legs: Option<&[Leg]>,
+        phases: &[Phases],
+        is_doubtful: bool,
+    ) {
+        for (index, (outline, phases)) in summary.outlines.iter().zip(phases).enumerate() {
+            let leg = legs.map(|legs| &legs[index]);
+            let (device, subject) = subject_of(summary.dtype, outline, leg);
+            let mut learn = |subject, size: f64, time: std::time::Duration, is_doubtful| {
+                self.capabilities.curve_mut(device, subject).learn(
+                    size,
+                    time.as_secs_f64(),
+                    is_doubtful,
+                );
+            };
+            if leg.is_some_and(|leg| self.compiled.insert((leg.kernel, summary.dtype))) {
+                learn(Subject::COMPILE, 1.0, phases.compile, false);
+            }
+            // The parts of a call that streams overlap, so none has a time of its own.
+            if leg.is_some_and(|leg| !leg.is_one_block) {
+                continue;
+            }
+            learn(subject, outline.work.size(), phases.kernel, is_doubtful);
+            if let Some(leg) = leg {
+                learn(
+                    Subject::UPLOAD,
+                    phases.bytes_uploaded as f64,
+                    phases.upload,
+                    is_doubtful || leg.uploaded_once > 0,
+                );
+                learn(
+                    Subject::DOWNLOAD,
+                    phases.bytes_downloaded as f64,
+                    phases.download,
+                    is_doubtful,
+                );
+            }
         }
     }
+}
+
+pub(crate) fn device_of(legs: Option<&[Leg]>) -> Device {
+    if legs.is_some() { Device::Gpu } else { Device::Cpu }
+}
+
+fn subject_of(dtype: Dtype, outline: &Outline, leg: Option<&Leg>) -> (Device, Subject<'static>) {
+    let (device, kernel) =
+        leg.map_or((Device::Cpu, outline.cpu_kernel), |leg| (Device::Gpu, leg.kernel));
+    (device, Subject { op: outline.op, family: outline.work.family, kernel, dtype: Some(dtype) })
 }

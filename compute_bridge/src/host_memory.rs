@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use platform::Pages;
 
-use crate::{Element, Error, Result};
+use crate::{Element, Error, MemoryAccount, Reservation, Result};
 
 /// Below this size the allocator recycles memory well enough.
 const SMALLEST_POOLED_BYTES: usize = 1 << 20;
@@ -19,14 +19,25 @@ type Idle = Mutex<Vec<Pages>>;
 pub(crate) struct HostPool {
     /// Oldest first.
     idle: Arc<Idle>,
+    account: Option<Arc<dyn MemoryAccount>>,
 }
 
 impl HostPool {
+    pub fn new(account: Option<Arc<dyn MemoryAccount>>) -> Self {
+        Self { account, ..Self::default() }
+    }
+
     /// Room for `len` values, holding whatever its last user left.
     pub fn take<T: Element>(&self, len: usize) -> Result<HostBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
+        let reservation = self.account.as_ref().map(|account| account.reserve(bytes));
+        let _reservation = reservation.transpose().map_err(Error::TooLarge)?;
+        let recycles = self.account.as_ref().is_none_or(|account| account.allows_idle_memory());
+        if !recycles {
+            self.idle.lock().clear();
+        }
         if bytes < SMALLEST_POOLED_BYTES {
-            return Ok(HostBuffer(Storage::Heap(vec![T::zero(); len])));
+            return Ok(HostBuffer { storage: Storage::Heap(vec![T::zero(); len]), _reservation });
         }
         let recycled = {
             let mut idle = self.idle.lock();
@@ -37,12 +48,16 @@ impl HostPool {
         let pages = recycled.map_or_else(|| Pages::new(bytes), Ok).map_err(|cause| {
             Error::TooLarge(format!("cannot allocate {len} {} values: {cause}", T::DTYPE))
         })?;
-        Ok(HostBuffer(Storage::Pooled { pages, bytes, pool: Arc::downgrade(&self.idle) }))
+        let pool = if recycles { Arc::downgrade(&self.idle) } else { Weak::new() };
+        Ok(HostBuffer { storage: Storage::Pooled { pages, bytes, pool }, _reservation })
     }
 }
 
 /// The values of a result. It dereferences to a slice; dropping it lets a later result use the memory.
-pub struct HostBuffer<T>(Storage<T>);
+pub struct HostBuffer<T> {
+    storage: Storage<T>,
+    _reservation: Option<Reservation>,
+}
 
 enum Storage<T> {
     Heap(Vec<T>),
@@ -53,7 +68,7 @@ impl<T: Element> Deref for HostBuffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        match &self.0 {
+        match &self.storage {
             Storage::Heap(values) => values,
             Storage::Pooled { pages, bytes, .. } => bytemuck::cast_slice(&pages[..*bytes]),
         }
@@ -62,7 +77,7 @@ impl<T: Element> Deref for HostBuffer<T> {
 
 impl<T: Element> DerefMut for HostBuffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        match &mut self.0 {
+        match &mut self.storage {
             Storage::Heap(values) => values,
             Storage::Pooled { pages, bytes, .. } => bytemuck::cast_slice_mut(&mut pages[..*bytes]),
         }
@@ -78,7 +93,7 @@ impl<T: Element> fmt::Debug for HostBuffer<T> {
 impl<T> Drop for HostBuffer<T> {
     fn drop(&mut self) {
         if let Storage::Pooled { pages, pool, .. } =
-            std::mem::replace(&mut self.0, Storage::Heap(Vec::new()))
+            std::mem::replace(&mut self.storage, Storage::Heap(Vec::new()))
             && let Some(idle) = pool.upgrade()
         {
             let mut idle = idle.lock();

@@ -14,23 +14,37 @@
 //! # Ok::<(), compute_bridge::Error>(())
 //! ```
 
+mod activation;
 mod bridge;
+mod budgets;
+mod calibration;
+mod capabilities;
+mod chain;
+mod choice;
 mod decision;
 mod element;
 mod error;
+mod execution;
 mod experience;
 mod gemm;
 mod gpu;
 pub mod graph;
 mod host_memory;
+mod machine;
 mod matrix;
-mod measurements;
 mod op;
+mod options;
+mod pace;
 mod placement;
 mod spmm;
 mod steps;
 
-pub use bridge::{Bridge, BridgeOptions};
+pub use activation::Activation;
+pub use bridge::{Bridge, DeviceStatus};
+pub use budgets::{Budget, Targets};
+pub use calibration::{Calibration, Crossover};
+pub use capabilities::Capability;
+pub use chain::Link;
 pub use decision::{Decision, Device, Phases};
 pub use element::{Dtype, Element};
 pub use error::{Error, Result};
@@ -39,6 +53,9 @@ pub use gpu::Adapter;
 pub use host_memory::HostBuffer;
 pub use matrix::{Matrix, Owner};
 pub use op::{Kernel, Op};
+pub use options::{BridgeOptions, Fault, MemoryAccount, Reservation};
+pub use pace::{Cancel, Pace};
 pub use placement::Placement;
+pub use platform::{Reading, Sensor};
 pub use spmm::{Csr, Reduce, Spmm};
 pub use steps::steps;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::{Error, Result};
 
-/// Whatever keeps an operand's memory alive and unchanged, such as a table's segment.
+/// Whatever keeps an operand's memory alive and unchanged, such as a table's chunk.
 ///
 /// The operand's copy on the device is reused until its owner is dropped.
 pub type Owner = Arc<dyn Any + Send + Sync>;
@@ -18,6 +18,8 @@ pub struct Matrix<'a, T> {
     /// Whether `values` holds each matrix column by column.
     pub(crate) transposed: bool,
     pub(crate) owner: Option<&'a Owner>,
+    /// What `values` was copied together from, if that is known.
+    pub(crate) parts: &'a [Self],
 }
 
 impl<'a, T> Matrix<'a, T> {
@@ -35,7 +37,7 @@ impl<'a, T> Matrix<'a, T> {
                 values.len()
             )));
         }
-        Ok(Self { values, count, rows, columns, transposed: false, owner: None })
+        Ok(Self { values, count, rows, columns, transposed: false, owner: None, parts: &[] })
     }
 
     /// The transpose of each matrix, without a copy.
@@ -46,6 +48,15 @@ impl<'a, T> Matrix<'a, T> {
     /// Promises that the values stay at this address, unchanged, for as long as `owner` lives.
     pub fn owned_by(self, owner: Option<&'a Owner>) -> Self {
         Self { owner, ..self }
+    }
+
+    /// Says that the values are a copy of those of `parts`, end to end. A sparse product then
+    /// uploads only the parts that are new.
+    #[doc(hidden)]
+    pub fn joined_from(self, parts: &'a [Self]) -> Self {
+        let is_whole =
+            parts.iter().map(|part| part.values.len()).sum::<usize>() == self.values.len();
+        Self { parts: if is_whole { parts } else { &[] }, ..self }
     }
 
     /// The distances between neighbouring rows and between neighbouring columns.

@@ -1,7 +1,5 @@
-use rayon::ThreadPool;
-
 use crate::gpu::{Job, Limits};
-use crate::{Device, Element, Owner, Result};
+use crate::{Device, Element, Matrix, Owner, Pace, Result};
 
 /// One way to compute an operation: a row in its table.
 #[derive(Debug, Clone, Copy)]
@@ -22,20 +20,42 @@ impl<Variant> Kernel<Variant> {
 /// The least arithmetic and memory traffic that an operation needs.
 #[derive(Debug, Clone, Copy)]
 pub struct Work {
-    /// Operations of one family run at similar rates, and share measurements.
+    /// The kind of shape. Calls of one operation and family run at similar rates, and share a curve.
     pub family: &'static str,
     pub flops: f64,
     pub bytes: f64,
+}
+
+impl Work {
+    /// About the arithmetic that a core does in the time that it moves one byte.
+    const FLOPS_PER_BYTE: f64 = 5.0;
+
+    /// The one number that a curve is over.
+    pub(crate) fn size(&self) -> f64 {
+        self.bytes.max(self.flops / Self::FLOPS_PER_BYTE)
+    }
 }
 
 /// An operand's memory, and whoever vouches that it will not change.
 pub struct Input<'a> {
     pub bytes: &'a [u8],
     pub owner: Option<&'a Owner>,
+    /// Other memory that holds the same bytes, and may be on the device already.
+    pub parts: Vec<Self>,
+}
+
+impl<'a> Input<'a> {
+    pub(crate) fn new<T: bytemuck::Pod>(values: &'a [T], owner: Option<&'a Owner>) -> Self {
+        Self { bytes: bytemuck::cast_slice(values), owner, parts: Vec::new() }
+    }
+
+    pub(crate) fn of<T: Element>(matrix: &Matrix<'a, T>) -> Self {
+        Self::new(matrix.values, matrix.owner)
+    }
 }
 
 /// A validated piece of mathematics, and the kernels that can compute it.
-pub trait Op: Sync {
+pub trait Op: Copy + Sync {
     /// The type of the operands and the result.
     type Element: Element;
     /// What tells this operation's GPU kernels apart.
@@ -66,8 +86,11 @@ pub trait Op: Sync {
     /// Why `variant` cannot run this operation on a device with `limits`, if it cannot.
     fn gpu_obstacle(&self, variant: Self::Variant, limits: &Limits) -> Option<String>;
 
-    /// Overwrites all of `out`, on the current rayon pool.
-    fn run_on_cpu(&self, out: &mut [Self::Element]);
+    /// Whether the GPU takes each operand, and gives the result, as one buffer.
+    fn is_one_block(&self, limits: &Limits) -> bool;
+
+    /// Overwrites all of `out`, on the current rayon pool, unless `pace` cancels it.
+    fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [Self::Element]);
 
     /// Overwrites all of `out`.
     fn run_on_gpu(
@@ -77,6 +100,11 @@ pub trait Op: Sync {
         out: &mut [Self::Element],
     ) -> Result<()>;
 
-    /// The last step after either device, for what only the host does exactly.
-    fn finish(&self, _out: &mut [Self::Element], _pool: &ThreadPool) {}
+    /// Whether there is a last step that only the host does exactly.
+    fn finishes_on_host(&self) -> bool {
+        false
+    }
+
+    /// That step, after either device, on the current rayon pool.
+    fn finish(&self, _out: &mut [Self::Element]) {}
 }

@@ -1,8 +1,12 @@
-//! What the machine is: its cores, its memory pages and its caches.
+//! What the machine is and how it is doing: its cores, memory and caches, and its sensors.
 
+mod host;
 mod pages;
+mod sensors;
 
+pub use host::{cache_folder, cpu_name, memory_bytes};
 pub use pages::Pages;
+pub use sensors::{Reading, Sensor, cpu_sensor, gpu_sensor};
 
 /// The number of threads that arithmetic can keep busy.
 ///

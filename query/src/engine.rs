@@ -1,26 +1,29 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use compute_bridge::{Bridge, Owner};
+use compute_bridge::{Bridge, BridgeOptions, Budget, Device, Owner};
 use core_db::Catalog;
-use datafusion::catalog::{MemorySchemaProvider, SchemaProvider};
+
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionContext;
 
 use crate::lowering::{GraphCache, LoweringPlanner};
+use crate::memory::{HostMemory, KernelResults};
 use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
 use crate::settings::Settings;
-use crate::tables::{DecisionsTable, SYSTEM_SCHEMA};
+use crate::tables::{SYSTEM_SCHEMA, system_schema};
 use crate::transaction::Writers;
 use crate::{aggregates, files, functions};
 
 /// What all the queries of one database share.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Engine {
+    pub(crate) memory: Arc<HostMemory>,
     pub(crate) bridge: Bridge,
     pub(crate) catalog: Catalog,
     pub(crate) writers: Writers,
@@ -28,9 +31,40 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// An engine over the tables of `catalog`, whose kernels run on `bridge`.
-    pub fn new(catalog: Catalog, bridge: Bridge) -> Arc<Self> {
-        Arc::new(Self { bridge, catalog, ..Self::default() })
+    /// An engine over the tables of `catalog`, whose kernels run on a bridge with `options`.
+    pub fn new(catalog: Catalog, options: BridgeOptions) -> Arc<Self> {
+        Arc::new_cyclic(|engine| {
+            let memory = HostMemory::new(engine.clone());
+            let bridge = Bridge::new(BridgeOptions {
+                host_memory: Some(Arc::new(KernelResults(memory.clone()))),
+                ..options
+            });
+            Self {
+                memory,
+                bridge,
+                catalog,
+                writers: Writers::default(),
+                graphs: GraphCache::default(),
+            }
+        })
+    }
+
+    /// The same, with its measurements in the user's cache folder.
+    pub fn for_user(catalog: Catalog) -> Arc<Self> {
+        Self::new(
+            catalog,
+            BridgeOptions { cache_folder: platform::cache_folder(), ..BridgeOptions::default() },
+        )
+    }
+
+    pub(crate) fn budgets(&self) -> Vec<Budget> {
+        let (memory, mut budgets) = (&self.memory, self.bridge.budgets());
+        let limit = memory.limit().unwrap_or_else(|| memory.default_limit());
+        budgets.insert(
+            0,
+            Budget::of_memory("memory_limit", Device::Cpu, limit, memory.reserved(), memory.peak()),
+        );
+        budgets
     }
 
     /// The tables.
@@ -101,10 +135,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         context.register_udtf(format.function, Arc::new(format));
     }
     if let Some(catalog) = default_catalog {
-        let system = MemorySchemaProvider::new();
-        system
-            .register_table("decisions".into(), Arc::new(DecisionsTable::new(engine.clone())?))?;
-        catalog.register_schema(SYSTEM_SCHEMA, Arc::new(system))?;
+        catalog.register_schema(SYSTEM_SCHEMA, Arc::new(system_schema(engine)?))?;
     }
     Ok(())
 }

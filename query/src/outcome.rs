@@ -8,19 +8,26 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::DataFrame;
 
-/// What a statement gave.
+use crate::kernels::Interest;
+
+/// What a statement gave. Dropping it stops whatever it is still computing.
 pub struct Outcome {
     /// A query's rows, computed as they are read. A write has finished, and gives its row count.
     pub rows: SendableRecordBatchStream,
     /// Whether the statement was run for its rows.
     pub is_query: bool,
+    pub(crate) _interest: Interest,
 }
 
 impl Outcome {
     fn done(batch: RecordBatch) -> Result<Self> {
         let schema = batch.schema();
         let batches = if batch.num_rows() == 0 { Vec::new() } else { vec![batch] };
-        Ok(Self { rows: Box::pin(MemoryStream::try_new(batches, schema, None)?), is_query: false })
+        Ok(Self {
+            rows: Box::pin(MemoryStream::try_new(batches, schema, None)?),
+            is_query: false,
+            _interest: Interest::default(),
+        })
     }
 
     pub(crate) fn query(batch: RecordBatch) -> Result<Self> {
@@ -49,7 +56,11 @@ impl Outcome {
                 frame.collect().await?.pop().unwrap_or_else(|| RecordBatch::new_empty(schema)),
             )
         } else {
-            Ok(Self { rows: frame.execute_stream().await?, is_query: true })
+            Ok(Self {
+                rows: frame.execute_stream().await?,
+                is_query: true,
+                _interest: Interest::default(),
+            })
         }
     }
 }

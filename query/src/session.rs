@@ -4,6 +4,7 @@ use std::sync::Arc;
 use core_db::Snapshot;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{self, LogicalPlan, SetVariable};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
@@ -12,10 +13,11 @@ use datafusion::sql::sqlparser::ast;
 
 use crate::engine::OrFail;
 use crate::files::{self, FileSettings};
-use crate::settings::default_of;
+use crate::kernels::Interest;
+use crate::settings::{Settings, default_of};
 use crate::statements::{
-    Bindings, Command, Draft, Parsed, PreparedStatements, describe, is_write, refuse_clauses,
-    with_own_tables_only,
+    Bindings, Command, Draft, Parsed, PreparedStatements, analyze, describe, is_write,
+    refuse_clauses, with_own_tables_only,
 };
 use crate::tables::{Names, Scope};
 use crate::transaction::{Transaction, Write};
@@ -39,6 +41,7 @@ struct Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         self.engine.catalog.close();
+        self.engine.bridge.close();
     }
 }
 
@@ -51,9 +54,13 @@ impl Clone for Session {
 impl Session {
     /// A session with default settings. When its last clone is dropped, the database is closed.
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(engine.memory.clone()).build_arc()?;
         let config = SessionConfig::new().with_information_schema(true);
-        let context =
-            SessionContext::new_with_config(config.with_option_extension(FileSettings::default()));
+        let context = SessionContext::new_with_config_rt(
+            config.with_option_extension(FileSettings::default()),
+            runtime,
+        );
         extend(&context, &engine)?;
         let transaction = Transaction::new(engine.clone());
         Ok(Self {
@@ -90,7 +97,10 @@ impl Session {
     pub async fn run_next(&self, script: &mut Script) -> Result<Outcome> {
         let config = self.shared.context.copied_config();
         match script.next_statement(&config.options().sql_parser)? {
-            Some(parsed) => self.run(parsed).await,
+            Some(parsed) => {
+                let _interest = Interest(parsed.bindings.cancel.clone());
+                Ok(Outcome { _interest, ..self.run(parsed).await? })
+            }
             None => Outcome::nothing(),
         }
     }
@@ -168,7 +178,9 @@ impl Session {
             } if into.is_empty() && using.is_empty() => {
                 // The arguments read no table, so a transaction does not take its snapshot yet.
                 let (_, state) = self.scope(&Snapshot::default(), &bindings)?;
-                return Box::pin(self.run(prepared.bind(state, &name, parameters).await?)).await;
+                let mut bound = prepared.bind(state, &name, parameters).await?;
+                bound.bindings.cancel = bindings.cancel;
+                return Box::pin(self.run(bound)).await;
             }
             other => return self.read(Statement::Statement(Box::new(other)), &bindings).await,
         }
@@ -206,6 +218,7 @@ impl Session {
                 let plan = LogicalPlan::Statement(with_set_for_reset(statement));
                 self.shared.context.execute_logical_plan(plan).await?
             }
+            plan @ LogicalPlan::Analyze(_) => return Outcome::query(analyze(state, plan).await?),
             plan if lists_tables => with_own_tables_only(state, plan)?,
             plan => DataFrame::new(state, plan),
         })
@@ -215,6 +228,7 @@ impl Session {
     fn scope(&self, snapshot: &Snapshot, bindings: &Bindings) -> Result<(Scope, SessionState)> {
         let scope = Scope::new(&self.shared.context, snapshot, &bindings.quoted_names);
         let mut state = scope.state();
+        Settings::change_kernels(&mut state, |kernels| kernels.cancel = bindings.cancel.clone());
         for parameter in bindings.parameters.iter() {
             state.register_udf(parameter.clone())?;
         }

@@ -1,6 +1,6 @@
 //! What SQL makes of the bridge: limits, faults, kept operands and repeatable bits.
 
-use compute_bridge::{Bridge, BridgeOptions};
+use compute_bridge::{BridgeOptions, Fault};
 use futures::TryStreamExt;
 use gemmdb::{Database, Device};
 use query::{Engine, Session};
@@ -8,7 +8,7 @@ use query::{Engine, Session};
 use crate::support::{Way, has_gpu, lines, query};
 
 fn gpu_session(options: BridgeOptions) -> Option<Session> {
-    let engine = Engine::new(Default::default(), Bridge::new(options));
+    let engine = Engine::new(Default::default(), options);
     has_gpu(engine.bridge().open_gpu()).then(|| Session::new(engine).unwrap())
 }
 
@@ -43,7 +43,7 @@ async fn a_lost_device_gives_the_cpus_answer_on_auto_and_an_error_on_gpu() {
     run(&session, "CREATE TABLE t AS SELECT [[2, 3]] AS a, [[4], [5]] AS b").await.unwrap();
     let product = "SELECT gemm(a, b) FROM t";
     assert_eq!(run(&session, product).await.unwrap(), ["[[23.0]]"]);
-    session.engine().bridge().inject_device_loss().unwrap();
+    session.engine().bridge().inject(Fault::DeviceLoss).unwrap();
     assert_eq!(run(&session, product).await.unwrap(), ["[[23.0]]"]);
     let decisions =
         run(&session, "SELECT device, reason LIKE '%lost%' FROM system.decisions ORDER BY id")

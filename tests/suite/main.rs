@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
+mod budgets;
 mod command_line;
 mod cora;
 mod crashes;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::Gemm;
-use crate::Element;
+use crate::{Element, Pace};
 
 /// Tiles shrink from the largest side to the smallest until every thread has a few.
 const TILE_SIDES: [usize; 3] = [256, 128, 64];
@@ -18,7 +18,7 @@ const SLICE_DEPTH: usize = 4096;
 /// Fewer multiplications than this are not worth handing to another thread.
 const TASK_MULTIPLICATIONS: usize = 1 << 17;
 
-pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, out: &mut [T]) {
+pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, pace: &Pace<'_>, out: &mut [T]) {
     let Gemm { products, m, n, k, .. } = *op;
     if out.is_empty() || k == 0 {
         return out.fill(T::zero());
@@ -32,13 +32,14 @@ pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, out: &mut [T]) {
     let products_per_task = TASK_MULTIPLICATIONS.div_ceil((m * n).saturating_mul(k));
     out.par_chunks_mut(m * n).with_min_len(products_per_task).enumerate().for_each(
         |(product, out)| {
-            Product { op, product, side, slice_depth }.compute(0..k, out);
+            Product { op, pace, product, side, slice_depth }.compute(0..k, out);
         },
     );
 }
 
 struct Product<'a, T> {
     op: &'a Gemm<'a, T>,
+    pace: &'a Pace<'a>,
     product: usize,
     side: usize,
     slice_depth: usize,
@@ -73,7 +74,8 @@ impl<T: Element> Product<'_, T> {
     ) {
         let multiplications = (rows.len() * columns.len()).saturating_mul(depths.len());
         if rows.len().max(columns.len()) <= self.side || multiplications <= TASK_MULTIPLICATIONS {
-            return self.compute_tile(rows, columns, depths, out);
+            self.pace.chunk(|| self.compute_tile(rows, columns, depths, out));
+            return;
         }
         let (first, second, distance) = if rows.len() >= columns.len() {
             let (top, bottom) = halves(rows, self.side);

@@ -110,17 +110,22 @@ pub(super) fn best_kernel<T: Element>(op: &Gemm<'_, T>, limits: &Limits) -> Kern
     preferences.into_iter().find(fits).unwrap_or(DIRECT)
 }
 
+/// The most values in one block: of A, of B, of the result, or of its partial products.
+pub(super) fn most_values<T>(limits: &Limits) -> usize {
+    limits.buffer_bytes(4) / size_of::<T>()
+}
+
 pub(super) fn multiply<T: Element>(
     op: &Gemm<'_, T>,
     variant: Variant,
     job: &mut Job<'_>,
     out: &mut [T],
 ) -> Result<()> {
-    let block = BlockSize::largest(op, job.limits().binding_bytes / size_of::<T>());
+    let block = BlockSize::largest(op, most_values::<T>(&job.limits()));
     for products in steps(op.products, block.products) {
         for rows in steps(op.m, block.m) {
             for columns in steps(op.n, block.n) {
-                let c = job.scratch::<T>(products.len() * rows.len() * columns.len());
+                let c = job.scratch::<T>(products.len() * rows.len() * columns.len())?;
                 for depths in steps(op.k, block.k) {
                     let size = BlockSize {
                         products: products.len(),
@@ -177,7 +182,7 @@ fn multiply_block<T: Element>(
 ) -> Result<()> {
     let BlockSize { products, m, n, k } = size;
     let outputs = products * m * n;
-    let slice_depth = variant.slice_depth(size, job.limits().binding_bytes / size_of::<T>());
+    let slice_depth = variant.slice_depth(size, most_values::<T>(&job.limits()));
     let slices = k.div_ceil(slice_depth);
     let product_into = |target: &DeviceBuffer| Dispatch {
         shader: variant.shader(T::DTYPE),
@@ -188,7 +193,7 @@ fn multiply_block<T: Element>(
     if slices == 1 && !accumulate {
         return job.compute(&[product_into(c)]);
     }
-    let partials = job.scratch::<T>(slices * outputs);
+    let partials = job.scratch::<T>(slices * outputs)?;
     let sum = Dispatch {
         shader: Shader::new(T::DTYPE, &[SUM_SLICES_WGSL]).number("THREADS", THREADS),
         workgroups: outputs.div_ceil(THREADS),

@@ -5,9 +5,10 @@ mod gpu;
 mod split;
 
 use self::gpu::Variant;
+use self::split::BlockSize;
 use crate::gpu::{Job, Limits};
 use crate::op::{Input, Work};
-use crate::{Element, Error, Kernel, Matrix, Op, Result};
+use crate::{Element, Error, Kernel, Matrix, Op, Pace, Result};
 
 /// The product of an m × k matrix and a k × n matrix, or a batch of such products.
 ///
@@ -92,11 +93,19 @@ impl<T: Element> Op for Gemm<'_, T> {
 
     fn work(&self) -> Work {
         let family = if self.is_many_small() {
-            "small gemm"
-        } else if self.m.min(self.n).min(self.k) <= Self::THIN {
-            "thin gemm"
+            "batched"
+        } else if self.n == 1 {
+            "matrix × vector"
+        } else if self.m == 1 {
+            "vector × matrix"
+        } else if self.n <= Self::THIN {
+            "tall"
+        } else if self.m <= Self::THIN {
+            "wide"
+        } else if self.k <= Self::THIN {
+            "shallow"
         } else {
-            "gemm"
+            "square"
         };
         let outputs = self.output_len() as f64;
         let values = outputs + (self.a.values.len() + self.b.values.len()) as f64;
@@ -104,9 +113,7 @@ impl<T: Element> Op for Gemm<'_, T> {
     }
 
     fn inputs(&self) -> Vec<Input<'_>> {
-        [self.a, self.b]
-            .map(|matrix| Input { bytes: bytemuck::cast_slice(matrix.values), owner: matrix.owner })
-            .into()
+        vec![Input::of(&self.a), Input::of(&self.b)]
     }
 
     fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Variant> {
@@ -117,8 +124,14 @@ impl<T: Element> Op for Gemm<'_, T> {
         (!variant.fits(T::DTYPE, limits)).then(|| "the GPU has too little workgroup memory".into())
     }
 
-    fn run_on_cpu(&self, out: &mut [T]) {
-        cpu::multiply(self, out);
+    fn is_one_block(&self, limits: &Limits) -> bool {
+        let BlockSize { products, m, n, k } =
+            BlockSize::largest(self, gpu::most_values::<T>(limits));
+        (products, m, n, k) == (self.products, self.m, self.n, self.k)
+    }
+
+    fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [T]) {
+        cpu::multiply(self, pace, out);
     }
 
     fn run_on_gpu(&self, variant: Variant, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {

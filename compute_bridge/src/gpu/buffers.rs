@@ -1,144 +1,117 @@
-//! Device memory: scratch buffers that jobs hand on, and operands that stay between jobs.
+//! Makes device buffers within the budget, and hands scratch buffers on from job to job.
 
-use std::any::Any;
-use std::collections::HashMap;
 use std::num::NonZeroU64;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use super::{Link, Region};
-use crate::Owner;
+use bytesize::ByteSize;
+use wgpu::BufferUsages as Usage;
+
+use super::Gpu;
+use super::ledger::Allocation;
+use crate::{Error, Result};
 
 const MOST_IDLE_SCRATCH_BYTES: u64 = 2 << 30;
-const MOST_RESIDENT_BYTES: usize = 4 << 30;
+const MOST_SCRATCH_BUFFERS: usize = 64;
 
 /// The first `bytes` bytes of a storage buffer.
 #[derive(Clone)]
 pub(crate) struct DeviceBuffer {
-    pub(super) raw: Arc<wgpu::Buffer>,
+    pub(super) raw: Arc<Allocation>,
     bytes: usize,
 }
 
 impl DeviceBuffer {
-    pub(super) fn new(link: &Link, bytes: usize) -> Self {
-        use wgpu::BufferUsages as Usage;
-        // An empty buffer cannot be bound.
-        let bytes = bytes.max(16);
-        let raw = link.create_buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
-        Self { raw: Arc::new(raw), bytes }
-    }
-
     pub(super) fn binding(&self) -> wgpu::BindingResource<'_> {
         let size = NonZeroU64::new(self.bytes as u64);
         wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.raw, offset: 0, size })
     }
+
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.raw) > 1
+    }
 }
 
-/// Buffers for one job's use. A buffer is idle when only the pool holds it.
+/// Buffers for one job's use, the least recently used first. One is idle when only the pool holds it.
+///
+/// An idle buffer may still be read by queued work, but whatever writes it next is queued later.
 #[derive(Default)]
-pub(super) struct ScratchPool {
-    /// Least recently used first.
-    buffers: Vec<Arc<wgpu::Buffer>>,
-}
+pub(super) struct ScratchPool(Vec<DeviceBuffer>);
 
 impl ScratchPool {
-    const MOST_BUFFERS: usize = 64;
-
-    pub fn take(&mut self, link: &Link, bytes: usize) -> DeviceBuffer {
-        let bytes = bytes.max(16);
-        let fitting = bytes as u64..=2 * bytes as u64;
-        let suits = |buffer: &Arc<wgpu::Buffer>| {
-            Arc::strong_count(buffer) == 1 && fitting.contains(&buffer.size())
+    pub fn trim(&mut self) {
+        let is_too_large = |buffers: &[DeviceBuffer]| {
+            buffers.len() > MOST_SCRATCH_BUFFERS
+                || buffers.iter().map(|buffer| buffer.raw.size()).sum::<u64>()
+                    > MOST_IDLE_SCRATCH_BYTES
         };
-        let raw = match self.buffers.iter().rposition(suits) {
-            Some(index) => self.buffers.remove(index),
+        while is_too_large(&self.0) && self.evict_one() {}
+    }
+
+    fn evict_one(&mut self) -> bool {
+        let idle = self.0.iter().position(|buffer| !buffer.is_shared());
+        idle.map(|position| self.0.remove(position)).is_some()
+    }
+}
+
+pub(super) struct Allocator<'a> {
+    pub gpu: &'a Gpu,
+    pub scratch: &'a mut ScratchPool,
+}
+
+impl Allocator<'_> {
+    /// Makes room by freeing idle scratch buffers, and then operands that are not in use.
+    pub fn allocate(&mut self, bytes: usize, usage: Usage) -> Result<Arc<Allocation>> {
+        let Gpu { ledger, link, residents, refuses_allocation, .. } = self.gpu;
+        if !ledger.has_room_for(bytes) {
+            while !ledger.has_room_for(bytes) {
+                if !self.scratch.evict_one() && !residents.lock().evict_one() {
+                    let (wanted, budget) =
+                        (ByteSize(bytes as u64), ByteSize(ledger.budget() as u64));
+                    return Err(Error::Gpu(format!(
+                        "{wanted} more do not fit in a vram_budget of {budget}"
+                    )));
+                }
+            }
+            // The driver frees a buffer only when the work that uses it is done.
+            link.wait(None)?;
+        }
+        if refuses_allocation.swap(false, Ordering::Relaxed) {
+            return Err(Error::Gpu("Out of Memory".into()));
+        }
+        let descriptor = wgpu::BufferDescriptor {
+            label: None,
+            size: bytes as u64,
+            usage,
+            mapped_at_creation: false,
+        };
+        let buffer = link.device.create_buffer(&descriptor);
+        link.check().map(|()| ledger.enter(buffer))
+    }
+
+    pub fn storage(&mut self, bytes: usize) -> Result<DeviceBuffer> {
+        // An empty buffer cannot be bound.
+        let bytes = bytes.max(16);
+        Ok(DeviceBuffer {
+            raw: self.allocate(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?,
+            bytes,
+        })
+    }
+
+    /// Storage with any contents, that a later job may use again.
+    pub fn scratch(&mut self, bytes: usize) -> Result<DeviceBuffer> {
+        let bytes = bytes.max(16);
+        let fitting = bytes as u64..=(bytes + bytes / 4) as u64;
+        let suits =
+            |buffer: &DeviceBuffer| !buffer.is_shared() && fitting.contains(&buffer.raw.size());
+        let buffer = match self.scratch.0.iter().rposition(suits) {
+            Some(position) => DeviceBuffer { bytes, ..self.scratch.0.remove(position) },
             None => {
-                self.trim();
-                DeviceBuffer::new(link, bytes).raw
+                self.scratch.trim();
+                self.storage(bytes)?
             }
         };
-        self.buffers.push(raw.clone());
-        DeviceBuffer { raw, bytes }
-    }
-
-    pub fn trim(&mut self) {
-        while self.buffers.len() > Self::MOST_BUFFERS
-            || self.buffers.iter().map(|buffer| buffer.size()).sum::<u64>()
-                > MOST_IDLE_SCRATCH_BYTES
-        {
-            self.buffers.remove(0);
-        }
-    }
-}
-
-/// Names host values by where they lie, which is enough while their owner keeps them unchanged.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct ResidentKey {
-    owner: usize,
-    address: usize,
-    value_bytes: usize,
-    region: Region,
-}
-
-impl ResidentKey {
-    pub fn new<T>(owner: &Owner, values: &[T], region: Region) -> Self {
-        Self {
-            owner: address_of(owner),
-            address: values[region.start..].as_ptr().addr(),
-            value_bytes: size_of::<T>(),
-            region: Region { start: 0, ..region },
-        }
-    }
-}
-
-fn address_of(owner: &Owner) -> usize {
-    Arc::as_ptr(owner).addr()
-}
-
-struct Resident {
-    buffer: DeviceBuffer,
-    /// Also keeps the owner's address from being given to another.
-    owner: Weak<dyn Any + Send + Sync>,
-    last_used: u64,
-}
-
-/// Copies of operands that outlive a job. The least recently used make room for new ones.
-#[derive(Default)]
-pub(super) struct Residents {
-    entries: HashMap<ResidentKey, Resident>,
-    clock: u64,
-}
-
-impl Residents {
-    pub fn get(&mut self, key: ResidentKey) -> Option<DeviceBuffer> {
-        self.clock += 1;
-        let resident = self.entries.get_mut(&key)?;
-        resident.last_used = self.clock;
-        Some(resident.buffer.clone())
-    }
-
-    pub fn make_room(&mut self, bytes: usize) {
-        while self.entries.values().map(|resident| resident.buffer.bytes).sum::<usize>() + bytes
-            > MOST_RESIDENT_BYTES
-            && let Some((&oldest, _)) =
-                self.entries.iter().min_by_key(|(_, resident)| resident.last_used)
-        {
-            self.entries.remove(&oldest);
-        }
-    }
-
-    pub fn insert(&mut self, key: ResidentKey, owner: &Owner, buffer: DeviceBuffer) {
-        self.entries
-            .insert(key, Resident { buffer, owner: Arc::downgrade(owner), last_used: self.clock });
-    }
-
-    pub fn bytes_within(&self, owner: &Owner, bytes: &[u8]) -> usize {
-        let addresses = bytes.as_ptr_range().start.addr()..bytes.as_ptr_range().end.addr();
-        let within =
-            |key: &&ResidentKey| key.owner == address_of(owner) && addresses.contains(&key.address);
-        self.entries.keys().filter(within).map(|key| key.region.len() * key.value_bytes).sum()
-    }
-
-    pub fn release_orphans(&mut self) {
-        self.entries.retain(|_, resident| resident.owner.strong_count() > 0);
+        self.scratch.0.push(buffer.clone());
+        Ok(buffer)
     }
 }

@@ -1,11 +1,12 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use rayon::ThreadPool;
 
-use super::buffers::ResidentKey;
+use super::buffers::Allocator;
+use super::residents::ResidentKey;
 use super::{DeviceBuffer, Gpu, Limits, Region, Shader, Workspace};
-use crate::{Element, Owner, Phases, Result};
+use crate::{Element, Error, Matrix, Owner, Pace, Phases, Result};
 
 /// One run of a shader over a one-dimensional grid of any length.
 pub(crate) struct Dispatch {
@@ -17,26 +18,76 @@ pub(crate) struct Dispatch {
     pub buffers: Vec<DeviceBuffer>,
 }
 
-/// An operation's sole use of the GPU, with an account of what it cost.
+/// The sole use of the GPU for one operation, or for a chain of them, with an account of the cost.
 pub struct Job<'a> {
     gpu: &'a Gpu,
     workspace: &'a mut Workspace,
     pool: &'a ThreadPool,
-    pub(super) phases: Phases,
+    pace: &'a Pace<'a>,
+    stage: StageState,
+    /// The last stage's result, and the address of the host memory that was spared its copy.
+    carried: Option<(usize, DeviceBuffer)>,
+}
+
+#[derive(Default)]
+struct StageState {
+    phases: Phases,
+    /// Whether it has several blocks, whose copies then overlap the computing of others.
+    streams: bool,
+    keeps_result: bool,
+    kept: Option<DeviceBuffer>,
+    computing: Option<wgpu::SubmissionIndex>,
 }
 
 impl<'a> Job<'a> {
-    pub(super) fn new(gpu: &'a Gpu, workspace: &'a mut Workspace, pool: &'a ThreadPool) -> Self {
-        Self { gpu, workspace, pool, phases: Phases::default() }
+    pub(super) fn new(
+        gpu: &'a Gpu,
+        workspace: &'a mut Workspace,
+        pool: &'a ThreadPool,
+        pace: &'a Pace<'a>,
+    ) -> Self {
+        Self { gpu, workspace, pool, pace, stage: StageState::default(), carried: None }
+    }
+
+    /// Runs one operation. With `keeps_result`, `out` stays unwritten, and the next operation finds
+    /// its values on the device; both must then be of one block.
+    pub(crate) fn stage<T: Element>(
+        &mut self,
+        is_one_block: bool,
+        keeps_result: bool,
+        out: &mut [T],
+        work: impl FnOnce(&mut Self, &mut [T]) -> Result<()>,
+    ) -> Result<Phases> {
+        self.stage = StageState { streams: !is_one_block, keeps_result, ..StageState::default() };
+        let rested = self.pace.rested();
+        work(self, out)?;
+        let receiving = Instant::now();
+        self.workspace.staging.receive(&self.gpu.link, self.pool, out, 0)?;
+        self.stage.phases.download += receiving.elapsed();
+        if self.gpu.corrupts_results {
+            out.iter_mut().for_each(|value| *value = *value + T::one());
+        }
+        self.carried = self.stage.kept.take().map(|buffer| (out.as_ptr().addr(), buffer));
+        Ok(Phases { paced: self.pace.rested() - rested, ..self.stage.phases })
     }
 
     pub(crate) fn limits(&self) -> Limits {
-        self.gpu.limits
+        self.gpu.limits()
+    }
+
+    /// The time of a submission that does nothing.
+    pub(crate) fn time_launch(&self) -> Result<Duration> {
+        let (link, started) = (&self.gpu.link, Instant::now());
+        link.wait(Some(link.submit(|_| {})?)).map(|()| started.elapsed())
     }
 
     /// Room for `len` values, with any contents.
-    pub(crate) fn scratch<T>(&mut self, len: usize) -> DeviceBuffer {
-        self.workspace.scratch.take(&self.gpu.link, len * size_of::<T>())
+    pub(crate) fn scratch<T>(&mut self, len: usize) -> Result<DeviceBuffer> {
+        self.allocator().scratch(len * size_of::<T>())
+    }
+
+    fn allocator(&mut self) -> Allocator<'_> {
+        Allocator { gpu: self.gpu, scratch: &mut self.workspace.scratch }
     }
 
     /// `region` of `values` on the device. With an owner, it is copied only the first time.
@@ -46,37 +97,78 @@ impl<'a> Job<'a> {
         region: Region,
         owner: Option<&Owner>,
     ) -> Result<DeviceBuffer> {
+        if let Some((_, buffer)) =
+            self.carried.as_ref().filter(|(at, _)| *at == values.as_ptr().addr())
+        {
+            return Ok(buffer.clone());
+        }
+        self.resident_or(values, region, owner, |job, buffer| {
+            let (Workspace { scratch, staging, .. }, started) =
+                (&mut *job.workspace, Instant::now());
+            staging.upload(
+                &mut Allocator { gpu: job.gpu, scratch },
+                job.pool,
+                values,
+                region,
+                buffer,
+            )?;
+            job.stage.phases.upload += started.elapsed();
+            job.stage.phases.bytes_uploaded += region.len() * size_of::<T>();
+            Ok(())
+        })
+    }
+
+    /// All of `matrix` on the device, put together there from its parts. Only those that are not
+    /// there yet are uploaded.
+    pub(crate) fn assemble<T: Element>(&mut self, matrix: &Matrix<'_, T>) -> Result<DeviceBuffer> {
+        self.resident_or(
+            matrix.values,
+            Region::span(0..matrix.values.len()),
+            matrix.owner,
+            |job, whole| {
+                let mut offset = 0;
+                for Matrix { values, owner, .. } in matrix.parts {
+                    let (part, bytes) = (
+                        job.upload(values, Region::span(0..values.len()), *owner)?,
+                        size_of_val(*values) as u64,
+                    );
+                    job.gpu.link.submit(|commands| {
+                        commands.copy_buffer_to_buffer(&part.raw, 0, &whole.raw, offset, bytes)
+                    })?;
+                    offset += bytes;
+                }
+                Ok(())
+            },
+        )
+    }
+
+    fn resident_or<T>(
+        &mut self,
+        values: &[T],
+        region: Region,
+        owner: Option<&Owner>,
+        fill: impl FnOnce(&mut Self, &DeviceBuffer) -> Result<()>,
+    ) -> Result<DeviceBuffer> {
         let bytes = region.len() * size_of::<T>();
-        let Some(owner) = owner else {
-            let buffer = self.scratch::<T>(region.len());
-            return self.copy_in(values, region, buffer);
+        let Some(owner) = owner.filter(|_| self.limits().can_keep(size_of_val(values))) else {
+            let buffer = self.allocator().scratch(bytes)?;
+            return fill(self, &buffer).map(|()| buffer);
         };
         let key = ResidentKey::new(owner, values, region);
         if let Some(buffer) = self.gpu.residents.lock().get(key) {
             return Ok(buffer);
         }
-        self.gpu.residents.lock().make_room(bytes);
-        let buffer = self.copy_in(values, region, DeviceBuffer::new(&self.gpu.link, bytes))?;
+        let started = Instant::now();
+        let buffer = self.allocator().storage(bytes)?;
+        self.stage.phases.upload += started.elapsed();
+        fill(self, &buffer)?;
         self.gpu.residents.lock().insert(key, owner, buffer.clone());
         Ok(buffer)
     }
 
-    fn copy_in<T: Pod + Sync>(
-        &mut self,
-        values: &[T],
-        region: Region,
-        buffer: DeviceBuffer,
-    ) -> Result<DeviceBuffer> {
-        let started = Instant::now();
-        self.workspace.staging.upload(&self.gpu.link, self.pool, values, region, &buffer)?;
-        self.phases.upload += started.elapsed();
-        self.phases.bytes_uploaded += region.len() * size_of::<T>();
-        Ok(buffer)
-    }
-
-    /// Runs `dispatches` in order, and waits for them.
+    /// Runs `dispatches` in order. This is the chunk between which a job is paced or cancelled.
     pub(crate) fn compute(&mut self, dispatches: &[Dispatch]) -> Result<()> {
-        let link = &self.gpu.link;
+        let (link, compiling) = (&self.gpu.link, Instant::now());
         let pipelines = dispatches.iter().map(|dispatch| {
             let param_bytes = (1 + dispatch.params.len()) * size_of::<u32>();
             self.workspace.pipelines.get(
@@ -87,20 +179,32 @@ impl<'a> Job<'a> {
             )
         });
         let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
+        self.stage.phases.compile += compiling.elapsed();
 
-        let waiting = Instant::now();
-        link.wait(None)?;
-        self.phases.upload += waiting.elapsed();
-
-        let started = Instant::now();
-        let submission = link.submit(|commands| {
-            let mut pass = commands.begin_compute_pass(&Default::default());
-            for (dispatch, pipeline) in dispatches.iter().zip(&pipelines) {
-                self.record(&mut pass, dispatch, pipeline);
+        let (overlaps, waiting) = (self.stage.streams && !self.pace.is_governed(), Instant::now());
+        if !overlaps {
+            link.wait(None)?;
+            self.stage.phases.upload += waiting.elapsed();
+        }
+        let run = || {
+            let started = Instant::now();
+            let submission = link.submit(|commands| {
+                let mut pass = commands.begin_compute_pass(&Default::default());
+                for (dispatch, pipeline) in dispatches.iter().zip(&pipelines) {
+                    self.record(&mut pass, dispatch, pipeline);
+                }
+            })?;
+            // When streaming, one block is queued behind the one that runs, and no more.
+            if let Some(awaited) =
+                if overlaps { self.stage.computing.as_ref() } else { Some(&submission) }
+            {
+                link.wait(Some(awaited.clone()))?;
             }
-        })?;
-        link.wait(Some(submission))?;
-        self.phases.kernel += started.elapsed();
+            Ok((submission, started.elapsed()))
+        };
+        let (submission, elapsed) = self.pace.chunk(run).unwrap_or(Err(Error::Cancelled))?;
+        self.stage.computing = Some(submission);
+        self.stage.phases.kernel += elapsed;
         Ok(())
     }
 
@@ -122,7 +226,7 @@ impl<'a> Job<'a> {
         pass.set_pipeline(pipeline);
         pass.set_bind_group(0, &bindings, &[]);
 
-        let most = self.gpu.limits.workgroups;
+        let most = self.limits().workgroups;
         for first_group in (0..dispatch.workgroups).step_by(most) {
             // Every parameter is a count or a position within one binding or one CSR, so it fits.
             let params: Vec<u32> =
@@ -132,17 +236,27 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Copies `buffer` over `region` of `out`.
+    /// Copies `buffer` over `region` of `out`, by the end of the stage.
     pub(crate) fn download<T: Element>(
         &mut self,
         buffer: &DeviceBuffer,
         out: &mut [T],
         region: Region,
     ) -> Result<()> {
-        let started = Instant::now();
-        self.workspace.staging.download(&self.gpu.link, self.pool, buffer, out, region)?;
-        self.phases.download += started.elapsed();
-        self.phases.bytes_downloaded += region.len() * size_of::<T>();
+        if self.stage.keeps_result {
+            self.stage.kept = Some(buffer.clone());
+            return Ok(());
+        }
+        let (Workspace { scratch, staging, .. }, started) = (&mut *self.workspace, Instant::now());
+        staging.download(
+            &mut Allocator { gpu: self.gpu, scratch },
+            self.pool,
+            buffer,
+            out,
+            region,
+        )?;
+        self.stage.phases.download += started.elapsed();
+        self.stage.phases.bytes_downloaded += region.len() * size_of::<T>();
         Ok(())
     }
 }

@@ -1,57 +1,58 @@
-//! The device: opening it, noticing its failures, and lending it to one job at a time.
+//! An open device: its limits and its memory, lent to one job at a time.
 
+pub(crate) mod adapters;
 mod buffers;
 mod job;
+mod ledger;
+mod limits;
+mod link;
 mod region;
+mod residents;
 mod shader;
 mod staging;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rayon::ThreadPool;
 
-pub(crate) use buffers::DeviceBuffer;
-pub(crate) use job::Dispatch;
-pub use job::Job;
-pub(crate) use region::Region;
-pub(crate) use shader::Shader;
-
-use self::buffers::{Residents, ScratchPool};
+pub use self::adapters::Adapter;
+use self::adapters::Candidate;
+pub(crate) use self::buffers::DeviceBuffer;
+use self::buffers::ScratchPool;
+pub(crate) use self::job::Dispatch;
+pub use self::job::Job;
+use self::ledger::Ledger;
+pub(crate) use self::limits::LEAST_BUDGET_BYTES;
+pub use self::limits::Limits;
+use self::link::Link;
+pub(crate) use self::region::Region;
+use self::residents::Residents;
 use self::shader::Pipelines;
+pub(crate) use self::shader::Shader;
 use self::staging::Staging;
-use crate::{BridgeOptions, Dtype, Error, Owner, Phases, Result};
+use crate::budgets::Monitor;
+use crate::op::Input;
+use crate::{BridgeOptions, Cancel, Error, Fault, Pace, Result, Targets};
 
-/// Shaders index with u32, and some drivers with i32.
-const LARGEST_BINDING_BYTES: u64 = i32::MAX as u64;
-
-/// The GPU that a bridge opened.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Adapter {
-    /// The card's name.
-    pub name: String,
-    /// The graphics interface and the driver's version.
-    pub driver: String,
-    /// Whether it is an emulation on the CPU, such as lavapipe.
-    pub is_software: bool,
-}
-
-/// What one dispatch may use.
-#[derive(Debug, Clone, Copy)]
-pub struct Limits {
-    pub(crate) binding_bytes: usize,
-    pub(crate) workgroups: usize,
-    pub(crate) workgroup_memory_bytes: usize,
-}
+/// Where the card's free memory cannot be read.
+const BLIND_BUDGET_BYTES: usize = 2 << 30;
+const CANCEL_CHECK: Duration = Duration::from_millis(5);
 
 pub(crate) struct Gpu {
     pub adapter: Adapter,
-    pub limits: Limits,
+    pub monitor: Arc<Monitor>,
+    pub ledger: Arc<Ledger>,
+    default_budget: usize,
+    hardware: Limits,
     link: Link,
     residents: Mutex<Residents>,
     workspace: Mutex<Workspace>,
+    corrupts_results: bool,
+    refuses_allocation: AtomicBool,
 }
 
 /// What jobs keep for one another.
@@ -62,56 +63,36 @@ struct Workspace {
 }
 
 impl Gpu {
-    pub fn open(options: BridgeOptions) -> Result<Self> {
-        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-        descriptor.flags = wgpu::InstanceFlags::empty();
-        let instance = wgpu::Instance::new(descriptor.with_env());
-        let adapter = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()))
-            .into_iter()
-            .filter(|adapter| adapter.features().contains(wgpu::Features::IMMEDIATES))
-            .min_by_key(|adapter| match adapter.get_info().device_type {
-                wgpu::DeviceType::DiscreteGpu => 0,
-                wgpu::DeviceType::IntegratedGpu
-                | wgpu::DeviceType::VirtualGpu
-                | wgpu::DeviceType::Other => 1,
-                wgpu::DeviceType::Cpu => 2,
-            })
-            .ok_or_else(|| Error::NoGpu("no Vulkan, Metal or DX12 adapter was found".into()))?;
-
-        let offered = adapter.limits();
-        let binding_bytes = offered
-            .max_storage_buffer_binding_size
-            .min(offered.max_buffer_size)
-            .min(LARGEST_BINDING_BYTES);
-        let lowered =
-            |limit: usize, option: Option<usize>| option.map_or(limit, |wanted| wanted.min(limit));
-        let limits = Limits {
-            // Sixteen bytes hold one value of anything that is ever bound.
-            binding_bytes: lowered(binding_bytes as usize, options.max_binding_bytes).max(16) / 16
-                * 16,
-            workgroups: lowered(
-                offered.max_compute_workgroups_per_dimension as usize,
-                options.max_workgroups,
-            )
-            .max(1),
-            workgroup_memory_bytes: offered.max_compute_workgroup_storage_size as usize,
-        };
-        let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor {
-            required_features: adapter.features()
+    /// It can hold nothing until [`Self::set_budget`] is called.
+    pub fn open(
+        Candidate { adapter, raw }: &Candidate,
+        options: &BridgeOptions,
+        targets: Targets,
+    ) -> Result<Self> {
+        let (device, queue) = pollster::block_on(raw.request_device(&wgpu::DeviceDescriptor {
+            required_features: raw.features()
                 & (wgpu::Features::IMMEDIATES | wgpu::Features::SHADER_F64),
-            required_limits: offered,
+            required_limits: raw.limits(),
+            // Small blocks keep the driver's count of memory close to the ledger's.
+            memory_hints: wgpu::MemoryHints::Manual {
+                suballocated_device_memory_block_size: (4 << 20)..(16 << 20),
+            },
             ..Default::default()
         }))
         .map_err(|cause| Error::NoGpu(cause.to_string()))?;
-
-        let info = adapter.get_info();
+        let own_sensor = || {
+            platform::gpu_sensor(&raw.get_info().device_pci_bus_id).filter(|_| !adapter.is_software)
+        };
+        let sensor = options.gpu_sensor.clone().or_else(own_sensor);
+        // The rest is left for the display, for other programs and for the driver itself.
+        let free =
+            sensor.as_ref().and_then(|sensor| usize::try_from(sensor.free_bytes()? / 5 * 4).ok());
         Ok(Self {
-            adapter: Adapter {
-                name: info.name,
-                driver: format!("{:?}, {} {}", info.backend, info.driver, info.driver_info),
-                is_software: info.device_type == wgpu::DeviceType::Cpu,
-            },
-            limits,
+            adapter: adapter.clone(),
+            monitor: Monitor::new(sensor, targets),
+            ledger: Arc::default(),
+            default_budget: free.unwrap_or(BLIND_BUDGET_BYTES),
+            hardware: Limits::of(&raw.limits(), adapter.has_f64, options),
             link: Link::new(device, queue),
             residents: Mutex::default(),
             workspace: Mutex::new(Workspace {
@@ -119,123 +100,86 @@ impl Gpu {
                 scratch: ScratchPool::default(),
                 staging: Staging::default(),
             }),
+            corrupts_results: options.corrupts_results,
+            refuses_allocation: AtomicBool::new(false),
         })
     }
 
-    pub fn supports(&self, dtype: Dtype) -> bool {
-        dtype == Dtype::F32 || self.link.device.features().contains(wgpu::Features::SHADER_F64)
+    pub fn limits(&self) -> Limits {
+        self.hardware.within(self.ledger.budget())
+    }
+
+    /// Waits for the running job, and frees what no longer fits.
+    pub fn set_budget(&self, bytes: Option<usize>) {
+        let (mut workspace, bytes) = (self.workspace.lock(), bytes.unwrap_or(self.default_budget));
+        (workspace.scratch, workspace.staging) = Default::default();
+        while self.ledger.used() > bytes && self.residents.lock().evict_one() {}
+        self.ledger.set_budget(bytes);
+        // A lost device has nothing left to free.
+        let _ = self.link.wait(None);
     }
 
     /// Fails once the device has been lost.
     pub fn check(&self) -> Result<()> {
-        self.link.faults.lock().loss.clone().map_or(Ok(()), |cause| Err(Error::Gpu(cause)))
+        self.link.check_loss()
     }
 
     /// Runs one job. Others wait, so any error that wgpu reports meanwhile is this job's.
-    pub fn run(
+    pub fn run<R>(
         &self,
         pool: &ThreadPool,
-        work: impl FnOnce(&mut Job<'_>) -> Result<()>,
-    ) -> Result<Phases> {
-        let mut workspace = self.workspace.lock();
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Job<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let mut workspace = loop {
+            cancel.check()?;
+            if let Some(workspace) = self.workspace.try_lock_for(CANCEL_CHECK) {
+                break workspace;
+            }
+        };
         self.check()?;
         self.release_orphans();
-        let mut job = Job::new(self, &mut workspace, pool);
+        let pace = Pace::new(cancel, &self.monitor);
         // wgpu panics on some driver failures instead of reporting them.
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut job)))
-            .unwrap_or_else(|_| Err(Error::Gpu("the driver gave up".into())))
-            .and_then(|()| self.link.check())
-            .map(|()| job.phases);
-        if outcome.is_err() {
-            // Anything made during the job may be invalid, and memory may be what ran out.
-            self.link.faults.lock().error = None;
-            *self.residents.lock() = Residents::default();
-            workspace.pipelines.clear();
-            workspace.scratch = ScratchPool::default();
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            work(&mut Job::new(self, &mut workspace, pool, &pace))
+        }))
+        .unwrap_or_else(|_| Err(Error::Gpu("the driver gave up".into())))
+        .and_then(|outcome| self.link.check().map(|()| outcome));
+        if let Err(failure) = &outcome {
+            let is_sound = matches!(failure, Error::Cancelled) && self.link.wait(None).is_ok();
             workspace.staging = Staging::default();
+            if !is_sound {
+                // Anything made during the job may be invalid, and memory may be what ran out.
+                self.link.forget_error();
+                *self.residents.lock() = Residents::default();
+                workspace.pipelines.clear();
+                workspace.scratch = ScratchPool::default();
+            }
         }
         workspace.scratch.trim();
         outcome
     }
 
-    /// How much of `bytes` has no copy on the device.
-    pub fn bytes_missing(&self, owner: &Owner, bytes: &[u8]) -> usize {
-        bytes.len().saturating_sub(self.residents.lock().bytes_within(owner, bytes))
+    /// How much of `input` has no copy on the device.
+    pub fn bytes_missing(&self, input: &Input<'_>) -> usize {
+        let held =
+            input.owner.map_or(0, |owner| self.residents.lock().bytes_within(owner, input.bytes));
+        let missing = input.bytes.len().saturating_sub(held);
+        match &input.parts[..] {
+            [] => missing,
+            parts => missing.min(parts.iter().map(|part| self.bytes_missing(part)).sum()),
+        }
     }
 
     pub fn release_orphans(&self) {
         self.residents.lock().release_orphans();
     }
 
-    pub fn destroy(&self) {
-        self.link.device.destroy();
-    }
-}
-
-/// The device and its queue, with the failures that wgpu reports through callbacks.
-struct Link {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
-    faults: Arc<Mutex<Faults>>,
-}
-
-#[derive(Default)]
-struct Faults {
-    /// The first error of the current job.
-    error: Option<String>,
-    loss: Option<String>,
-}
-
-impl Link {
-    fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        let faults = Arc::<Mutex<Faults>>::default();
-        let (on_error, on_loss) = (faults.clone(), faults.clone());
-        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
-            on_error.lock().error.get_or_insert_with(|| error.to_string());
-        }));
-        device.set_device_lost_callback(move |reason, message| {
-            on_loss.lock().loss =
-                Some(format!("the device was lost ({reason:?}) {message}").trim_end().into());
-        });
-        Self { device, queue, faults }
-    }
-
-    fn check(&self) -> Result<()> {
-        let faults = self.faults.lock();
-        faults
-            .loss
-            .as_ref()
-            .or(faults.error.as_ref())
-            .map_or(Ok(()), |cause| Err(Error::Gpu(cause.clone())))
-    }
-
-    fn submit(
-        &self,
-        record: impl FnOnce(&mut wgpu::CommandEncoder),
-    ) -> Result<wgpu::SubmissionIndex> {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        record(&mut encoder);
-        let submission = self.queue.submit([encoder.finish()]);
-        match (submission, self.check()) {
-            (Some(submission), Ok(())) => Ok(submission),
-            // Waiting reports the cause: the loss of the device is only announced by a poll.
-            _ => self.wait(None).and(Err(Error::Gpu("a submission was refused".into()))),
+    pub fn inject(&self, fault: Fault) {
+        match fault {
+            Fault::DeviceLoss => self.link.device.destroy(),
+            Fault::OutOfMemory => self.refuses_allocation.store(true, Ordering::Relaxed),
         }
-    }
-
-    /// Waits for one submission, or for all of them.
-    fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        let polled = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
-        self.check()?;
-        polled.map(drop).map_err(|cause| Error::Gpu(cause.to_string()))
-    }
-
-    fn create_buffer(&self, bytes: usize, usage: wgpu::BufferUsages) -> wgpu::Buffer {
-        self.device.create_buffer(&wgpu::BufferDescriptor {
-            label: None,
-            size: bytes as u64,
-            usage,
-            mapped_at_creation: false,
-        })
     }
 }

@@ -1,44 +1,57 @@
-//! Copies between host and device, through a few mapped buffers that are kept for good.
+//! Copies between host and device, through a few mapped buffers that are kept between jobs.
 //!
 //! wgpu's plain calls allocate staging memory each time and fill it with one thread, which is 8 to
 //! 25 times slower. Here all threads fill or drain one buffer while the bus carries another.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use rayon::ThreadPool;
 use wgpu::{BufferUsages, MapMode, SubmissionIndex, WriteOnly};
 
+use super::buffers::Allocator;
+use super::ledger::Allocation;
+use super::limits::STAGING_BUFFERS;
 use super::{DeviceBuffer, Link, Region};
 use crate::{Element, Error, Result, steps};
 
-const CHUNK_BYTES: usize = 16 << 20;
-const CHUNKS_IN_FLIGHT: usize = 3;
 /// One thread copies this much sooner than it could share the work.
 const SERIAL_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Staging {
     /// Each is mapped again as soon as the submission beside it is done. Oldest first.
-    uploads: VecDeque<(wgpu::Buffer, SubmissionIndex)>,
+    uploads: VecDeque<(Arc<Allocation>, SubmissionIndex)>,
+    /// Oldest first.
+    downloads: VecDeque<Download>,
     /// All unmapped.
-    downloads: Vec<wgpu::Buffer>,
+    idle_downloads: Vec<Arc<Allocation>>,
+}
+
+/// A chunk of a result on its way to the host.
+struct Download {
+    buffer: Arc<Allocation>,
+    submission: SubmissionIndex,
+    region: Region,
+    chunk: Range<usize>,
 }
 
 impl Staging {
     /// Starts copying `region` of `values` to `target`. Later submissions see all of it.
     pub fn upload<T: Pod + Sync>(
         &mut self,
-        link: &Link,
+        allocator: &mut Allocator<'_>,
         pool: &ThreadPool,
         values: &[T],
         region: Region,
         target: &DeviceBuffer,
     ) -> Result<()> {
-        for chunk in chunks::<T>(region) {
+        let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
+        for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
             let (offset, bytes) = byte_span::<T>(&chunk);
-            let buffer = self.writable_buffer(link)?;
+            let buffer = self.writable_buffer(allocator, chunk_bytes)?;
             let mut view = buffer.get_mapped_range_mut(..bytes).map_err(unmapped)?;
             let staged = view.slice(..);
             share_out(pool, bytes, |grain| fill(staged, values, region, chunk, grain));
@@ -53,30 +66,43 @@ impl Staging {
         Ok(())
     }
 
-    /// Copies `source` over `region` of `out`, making NaNs and zeros canonical on the way.
+    /// Starts copying `source` over `region` of `out`. The last chunks are left on their way, so
+    /// that the host can drain them while the device computes the next block.
     pub fn download<T: Element>(
         &mut self,
-        link: &Link,
+        allocator: &mut Allocator<'_>,
         pool: &ThreadPool,
         source: &DeviceBuffer,
         out: &mut [T],
         region: Region,
     ) -> Result<()> {
-        let mut waiting = chunks::<T>(region);
-        let mut in_flight = VecDeque::new();
-        loop {
-            for chunk in waiting.by_ref().take(CHUNKS_IN_FLIGHT - in_flight.len()) {
-                let (offset, bytes) = byte_span::<T>(&chunk);
-                let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-                let buffer =
-                    self.downloads.pop().unwrap_or_else(|| link.create_buffer(CHUNK_BYTES, usage));
-                let submission = link.submit(|commands| {
-                    commands.copy_buffer_to_buffer(&source.raw, offset, &buffer, 0, bytes)
-                })?;
-                buffer.map_async(MapMode::Read, ..bytes, drop);
-                in_flight.push_back((chunk, buffer, submission));
-            }
-            let Some((chunk, buffer, submission)) = in_flight.pop_front() else { return Ok(()) };
+        let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
+        for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
+            self.receive(link, pool, out, STAGING_BUFFERS - 1)?;
+            let (offset, bytes) = byte_span::<T>(&chunk);
+            let new =
+                || allocator.allocate(chunk_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+            let buffer = self.idle_downloads.pop().map_or_else(new, Ok)?;
+            let submission = link.submit(|commands| {
+                commands.copy_buffer_to_buffer(&source.raw, offset, &buffer, 0, bytes)
+            })?;
+            buffer.map_async(MapMode::Read, ..bytes, drop);
+            self.downloads.push_back(Download { buffer, submission, region, chunk });
+        }
+        Ok(())
+    }
+
+    /// Drains all but the `latest` chunks into `out`, making NaNs and zeros canonical on the way.
+    pub fn receive<T: Element>(
+        &mut self,
+        link: &Link,
+        pool: &ThreadPool,
+        out: &mut [T],
+        latest: usize,
+    ) -> Result<()> {
+        while self.downloads.len() > latest
+            && let Some(Download { buffer, submission, region, chunk }) = self.downloads.pop_front()
+        {
             link.wait(Some(submission))?;
             let (_, bytes) = byte_span::<T>(&chunk);
             let view = buffer.get_mapped_range(..bytes).map_err(unmapped)?;
@@ -85,19 +111,24 @@ impl Staging {
             share_out(pool, bytes, |grain| drain(staged, target, region, chunk, grain));
             drop(view);
             buffer.unmap();
-            self.downloads.push(buffer);
+            self.idle_downloads.push(buffer);
         }
+        Ok(())
     }
 
-    fn writable_buffer(&mut self, link: &Link) -> Result<wgpu::Buffer> {
-        if self.uploads.len() == CHUNKS_IN_FLIGHT
+    fn writable_buffer(
+        &mut self,
+        allocator: &mut Allocator<'_>,
+        bytes: usize,
+    ) -> Result<Arc<Allocation>> {
+        let link = &allocator.gpu.link;
+        if self.uploads.len() == STAGING_BUFFERS
             && let Some((buffer, submission)) = self.uploads.pop_front()
         {
             link.wait(Some(submission))?;
             return Ok(buffer);
         }
-        let buffer =
-            link.create_buffer(CHUNK_BYTES, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
+        let buffer = allocator.allocate(bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?;
         buffer.map_async(MapMode::Write, .., drop);
         link.wait(None)?;
         Ok(buffer)
@@ -107,10 +138,6 @@ impl Staging {
 /// Also how a failed `map_async` comes to light, which is why its callbacks are ignored.
 fn unmapped(cause: wgpu::MapRangeError) -> Error {
     Error::Gpu(format!("a staging buffer could not be mapped: {cause}"))
-}
-
-fn chunks<T>(region: Region) -> impl Iterator<Item = Range<usize>> {
-    steps(region.len(), CHUNK_BYTES / size_of::<T>())
 }
 
 fn byte_span<T>(chunk: &Range<usize>) -> (u64, u64) {

@@ -76,11 +76,13 @@ pub struct Grouped {
 
 /// Pairs each edge with every node of the same key. NULL matches nothing.
 ///
-/// With `keep_unmatched`, an edge that has no node is paired with [`NO_NODE`].
+/// With `keep_unmatched`, an edge that has no node is paired with [`NO_NODE`]. `admit` is told the
+/// number of matches before any is stored.
 pub fn join<K: Key>(
     edges: Keys<impl Fn(usize) -> Option<K> + Sync>,
     nodes: Keys<impl Fn(usize) -> Option<K> + Sync>,
     keep_unmatched: bool,
+    admit: impl FnOnce(usize) -> Result<()>,
 ) -> Result<Joined> {
     check_limit(edges.len.max(nodes.len))?;
     let index = NodeIndex::new(&nodes);
@@ -95,6 +97,7 @@ pub fn join<K: Key>(
         tasks.par_iter().map(|task| task.clone().map(|edge| nodes_of(edge).len()).sum()).collect();
     let total = counts.iter().sum();
     check_limit(total)?;
+    admit(total)?;
 
     let mut matches = Matches { edges: vec![0; total], nodes: vec![0; total] };
     let slots = pieces(&mut matches.edges, counts.iter().copied())

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{Reduce, Spmm};
-use crate::Element;
+use crate::{Element, Pace};
 
 /// Less than this many values gathered is not worth handing to another thread.
 const TASK_VALUES: usize = 1 << 17;
@@ -15,9 +15,9 @@ const LONGEST_RUN: usize = 4096;
 const PREFETCH_DISTANCE: usize = 8;
 const PREFETCH_BYTES: usize = 512;
 
-pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, out: &mut [T]) {
+pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, pace: &Pace<'_>, out: &mut [T]) {
     if !out.is_empty() {
-        reduce_rows(op, 0..op.csr.rows(), out);
+        reduce_rows(op, pace, 0..op.csr.rows(), out);
     }
 }
 
@@ -31,29 +31,34 @@ pub(super) fn divide_by_counts<T: Element>(op: &Spmm<'_, T>, sums: &mut [T]) {
     });
 }
 
-fn reduce_rows<T: Element>(op: &Spmm<'_, T>, rows: Range<usize>, out: &mut [T]) {
+fn reduce_rows<T: Element>(op: &Spmm<'_, T>, pace: &Pace<'_>, rows: Range<usize>, out: &mut [T]) {
     let (csr, width) = (op.csr, op.width());
     let entries = csr.entries(&rows);
     if rows.len() > 1 && (entries.len() + rows.len()).saturating_mul(width.max(16)) > TASK_VALUES {
         let (front, back) = csr.halve(&rows);
         let (front_out, back_out) = out.split_at_mut(front.len() * width);
-        rayon::join(|| reduce_rows(op, front, front_out), || reduce_rows(op, back, back_out));
+        rayon::join(
+            || reduce_rows(op, pace, front, front_out),
+            || reduce_rows(op, pace, back, back_out),
+        );
         return;
     }
-    vectorised(
-        #[inline(always)]
-        || {
-            for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
-                let entries = csr.entries(&(row..row + 1));
-                match entries.len() {
-                    0 => out.fill(T::zero()),
-                    1..=LONGEST_RUN => reduce_run(op, entries.clone(), out),
-                    _ => reduce_hub(op, entries.clone(), out),
+    pace.chunk(|| {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                    let entries = csr.entries(&(row..row + 1));
+                    match entries.len() {
+                        0 => out.fill(T::zero()),
+                        1..=LONGEST_RUN => reduce_run(op, entries.clone(), out),
+                        _ => reduce_hub(op, entries.clone(), out),
+                    }
+                    out.iter_mut().for_each(|value| *value = value.canonical());
                 }
-                out.iter_mut().for_each(|value| *value = value.canonical());
-            }
-        },
-    );
+            },
+        )
+    });
 }
 
 /// Compiles the inlined `work` for each level of SIMD, and runs the best that this CPU has.

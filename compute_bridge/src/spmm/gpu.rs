@@ -41,15 +41,43 @@ pub(super) fn best_kernel<T: Element>(op: &Spmm<'_, T>) -> Kernel<Teams> {
     }
 }
 
+/// A band of x may take a third of the memory.
+fn band_values<T>(limits: &Limits) -> usize {
+    limits.buffer_bytes(3) / size_of::<T>()
+}
+
+/// The other seven buffers share the rest. The lists of tasks are never all at their largest.
+fn block_bytes(limits: &Limits) -> usize {
+    limits.buffer_bytes(9)
+}
+
 pub(super) fn obstacle<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> Option<String> {
-    let most_values = limits.binding_bytes / size_of::<T>();
-    if op.x.rows > most_values {
+    if op.x.rows > band_values::<T>(limits) {
         Some(format!("one column of {} rows exceeds the GPU's largest buffer", op.x.rows))
-    } else if op.csr.longest_row > most_values {
+    } else if op.csr.longest_row > block_bytes(limits) / size_of::<T>() {
         Some(format!("a row of {} entries exceeds the GPU's largest buffer", op.csr.longest_row))
     } else {
         None
     }
+}
+
+pub(super) fn is_one_block<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> bool {
+    // Counting every possible piece spares building the schedule for a call that stays on the CPU.
+    let (rows, entries) = (op.csr.rows(), op.csr.columns.len());
+    band_width(op, limits) >= op.width()
+        && fits::<T>(entries, rows.max(2 * entries / PIECE), op.width(), limits)
+}
+
+fn band_width<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> usize {
+    let pieces = op.csr.longest_row.div_ceil(PIECE).max(1);
+    let widest = (band_values::<T>(limits) / op.x.rows.max(1))
+        .min(block_bytes(limits) / size_of::<T>() / pieces);
+    if widest >= op.width() || widest < 4 { widest } else { widest / 4 * 4 }
+}
+
+fn fits<T>(entries: usize, tasks: usize, width: usize, limits: &Limits) -> bool {
+    (entries * size_of::<T>()).max(tasks * size_of::<Task>().max(width * size_of::<T>()))
+        <= block_bytes(limits)
 }
 
 /// How many values one thread loads at a time.
@@ -64,15 +92,18 @@ pub(super) fn multiply<T: Element>(
     job: &mut Job<'_>,
     out: &mut [T],
 ) -> Result<()> {
-    let most_values = job.limits().binding_bytes / size_of::<T>();
-    let widest = most_values / op.x.rows.max(op.csr.longest_row.div_ceil(PIECE));
-    let band_width = if widest >= op.width() || widest < 4 { widest } else { widest / 4 * 4 };
-    for columns in steps(op.width(), band_width) {
-        let x = job.upload(
-            op.x.values,
-            Region::rectangle(0..op.x.rows, columns.clone(), op.width()),
-            op.x.owner,
-        )?;
+    let limits = job.limits();
+    for columns in steps(op.width(), band_width(op, &limits)) {
+        // While x is put together, it is on the device up to twice.
+        let x = if !op.x.parts.is_empty() && columns.len() == op.width() {
+            job.assemble(&op.x)?
+        } else {
+            job.upload(
+                op.x.values,
+                Region::rectangle(0..op.x.rows, columns.clone(), op.width()),
+                op.x.owner,
+            )?
+        };
         Band { op, teams, columns, x }.reduce_rows(job, 0..op.csr.rows(), out)?;
     }
     Ok(())
@@ -108,9 +139,7 @@ impl<T: Element> Band<'_, T> {
         let (schedule, entries) = (csr.schedule(), csr.entries(&rows));
         let share = schedule.share(&rows);
         let most_tasks = rows.len().max(share.pieces.len());
-        let largest_bytes = (entries.len() * size_of::<T>())
-            .max(most_tasks * size_of::<Task>().max(width * size_of::<T>()));
-        if rows.len() > 1 && largest_bytes > job.limits().binding_bytes {
+        if rows.len() > 1 && !fits::<T>(entries.len(), most_tasks, width, &job.limits()) {
             let (front, back) = csr.halve(&rows);
             self.reduce_rows(job, front, out)?;
             return self.reduce_rows(job, back, out);
@@ -121,8 +150,8 @@ impl<T: Element> Band<'_, T> {
         let weights =
             csr.weights.as_ref().map(|weights| job.upload(weights, span, owner)).transpose()?;
         let from_entries = Source::Entries { columns: &columns, weights: weights.as_ref() };
-        let result = job.scratch::<T>(rows.len() * width);
-        let partials = job.scratch::<T>(share.pieces.len() * width);
+        let result = job.scratch::<T>(rows.len() * width)?;
+        let partials = job.scratch::<T>(share.pieces.len() * width)?;
         let passes = [
             Pass {
                 tasks: (&schedule.short_rows, share.short_rows),

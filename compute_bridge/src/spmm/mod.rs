@@ -6,12 +6,12 @@ mod gpu;
 mod schedule;
 
 pub use csr::Csr;
-use rayon::ThreadPool;
 
 use self::gpu::Teams;
+use self::schedule::PIECE;
 use crate::gpu::{Job, Limits};
 use crate::op::{Input, Work};
-use crate::{Element, Error, Kernel, Matrix, Op, Result};
+use crate::{Element, Error, Kernel, Matrix, Op, Pace, Result};
 
 /// How the weighted rows that meet in one output row are combined, element by element.
 ///
@@ -117,9 +117,15 @@ impl<T: Element> Op for Spmm<'_, T> {
     fn work(&self) -> Work {
         let (entries, width) = (self.csr.columns.len() as f64, self.width() as f64);
         let row_bytes = width * size_of::<T>() as f64;
+        // A row shorter than a cache line costs as much to fetch as a whole one.
+        let family = match row_bytes {
+            ..=32.0 if entries >= 64.0 * self.csr.rows() as f64 => "narrow, long rows",
+            ..=32.0 => "narrow",
+            _ if self.csr.longest_row > PIECE => "skewed",
+            _ => "even",
+        };
         Work {
-            // A row shorter than a cache line costs as much to fetch as a whole one.
-            family: if row_bytes < 64.0 { "narrow spmm" } else { "spmm" },
+            family,
             flops: 2.0 * entries * width,
             bytes: entries * (row_bytes + 8.0) + self.csr.rows() as f64 * row_bytes,
         }
@@ -128,12 +134,9 @@ impl<T: Element> Op for Spmm<'_, T> {
     fn inputs(&self) -> Vec<Input<'_>> {
         let owner = Some(&self.csr.owner);
         vec![
-            Input { bytes: bytemuck::cast_slice(self.x.values), owner: self.x.owner },
-            Input { bytes: bytemuck::cast_slice(&self.csr.columns), owner },
-            Input {
-                bytes: bytemuck::cast_slice(self.csr.weights.as_deref().unwrap_or_default()),
-                owner,
-            },
+            Input { parts: self.x.parts.iter().map(Input::of).collect(), ..Input::of(&self.x) },
+            Input::new(&self.csr.columns, owner),
+            Input::new(self.csr.weights.as_deref().unwrap_or_default(), owner),
         ]
     }
 
@@ -145,8 +148,12 @@ impl<T: Element> Op for Spmm<'_, T> {
         gpu::obstacle(self, limits)
     }
 
-    fn run_on_cpu(&self, out: &mut [T]) {
-        cpu::multiply(self, out);
+    fn is_one_block(&self, limits: &Limits) -> bool {
+        gpu::is_one_block(self, limits)
+    }
+
+    fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [T]) {
+        cpu::multiply(self, pace, out);
     }
 
     fn run_on_gpu(&self, teams: Teams, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
@@ -155,9 +162,11 @@ impl<T: Element> Op for Spmm<'_, T> {
 
     /// A GPU's division is not correctly rounded, and its compiler cancels any repair: the mean of
     /// seven 3s would be 2.9999998.
-    fn finish(&self, out: &mut [T], pool: &ThreadPool) {
-        if self.reduce == Reduce::Mean {
-            pool.install(|| cpu::divide_by_counts(self, out));
-        }
+    fn finishes_on_host(&self) -> bool {
+        self.reduce == Reduce::Mean
+    }
+
+    fn finish(&self, out: &mut [T]) {
+        cpu::divide_by_counts(self, out);
     }
 }

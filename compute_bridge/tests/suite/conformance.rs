@@ -4,20 +4,20 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::path::Path;
 
-use compute_bridge::{Bridge, BridgeOptions, Device, Element, Error, Gemm, Op, Spmm};
+use compute_bridge::{Activation, Bridge, BridgeOptions, Device, Element, Error, Gemm, Op, Spmm};
 use num_traits::Float;
 
-use crate::cases::{Expected, gemm_cases, spmm_cases};
-use crate::support::gpu_bridge;
+use crate::cases::{Expected, activation_cases, gemm_cases, spmm_cases};
+use crate::support::{budget, gpu_bridge};
 
 /// Runs the kernels of one device, and remembers which of them ran.
-struct Table {
-    bridge: Bridge,
+struct Table<'a> {
+    bridge: &'a Bridge,
     device: Device,
     ran: BTreeSet<&'static str>,
 }
 
-impl Table {
+impl<'a> Table<'a> {
     fn check<O: Op>(&mut self, op: &O, expected: &[Expected], case: impl Debug) {
         for &kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
             let label = format!("{} in {} on {case:?}", kernel.name, O::Element::DTYPE);
@@ -53,7 +53,7 @@ impl Table {
         }
     }
 
-    fn run(bridge: Bridge, device: Device, longest_row: usize) {
+    fn run(bridge: &'a Bridge, device: Device, longest_row: usize) {
         let mut table = Self { bridge, device, ran: BTreeSet::new() };
         for case in gemm_cases() {
             case.with::<f32>(|op, expected| table.check(op, expected, case));
@@ -63,6 +63,9 @@ impl Table {
             case.with::<f32>(|op, expected| table.check(op, expected, case));
             case.with::<f64>(|op, expected| table.check(op, expected, case));
         }
+        activation_cases::<f32>(|op, expected| table.check(op, expected, op.shape()));
+        activation_cases::<f64>(|op, expected| table.check(op, expected, op.shape()));
+        table.assert_all_ran::<Activation<'_, f32>>();
         table.assert_all_ran::<Gemm<'_, f32>>();
         table.assert_all_ran::<Spmm<'_, f32>>();
     }
@@ -73,7 +76,7 @@ fn cpu_kernels_conform() {
     for threads in [1, 5] {
         let bridge = Bridge::default();
         bridge.set_threads(threads).unwrap();
-        Table::run(bridge, Device::Cpu, usize::MAX);
+        Table::run(&bridge, Device::Cpu, usize::MAX);
     }
 }
 
@@ -81,7 +84,7 @@ fn cpu_kernels_conform() {
 fn gpu_kernels_conform() {
     let Some(bridge) = gpu_bridge(BridgeOptions::default()) else { return };
     eprintln!("on {:?}", bridge.open_gpu().unwrap());
-    Table::run(bridge, Device::Gpu, usize::MAX);
+    Table::run(&bridge, Device::Gpu, usize::MAX);
 }
 
 #[test]
@@ -93,7 +96,18 @@ fn gpu_kernels_conform_with_runtime_checks_and_tiny_limits() {
         ..Default::default()
     };
     let Some(bridge) = gpu_bridge(options) else { return };
-    Table::run(bridge, Device::Gpu, 4096 / size_of::<f64>());
+    Table::run(&bridge, Device::Gpu, 4096 / size_of::<f64>());
+}
+
+/// Blocks are then a few KiB, and f64 must still be right to its last bits.
+#[test]
+fn gpu_kernels_conform_under_the_tightest_budgets() {
+    let Some(bridge) = gpu_bridge(BridgeOptions::default()) else { return };
+    bridge.set_vram_budget(Some(80_000));
+    bridge
+        .set_targets(|targets| (targets.watts, targets.headroom_celsius) = (Some(1.0), Some(99.0)));
+    Table::run(&bridge, Device::Gpu, 4096 / size_of::<f64>());
+    assert!(budget(&bridge, "vram_budget").peak <= Some(80_000.0));
 }
 
 #[test]
@@ -109,6 +123,7 @@ fn every_wgsl_file_belongs_to_an_operation() {
     }
     let mut on_disk = BTreeSet::new();
     collect(Path::new("src"), &mut on_disk);
-    let registered = [Gemm::<f32>::SHADERS, Spmm::<f32>::SHADERS].concat();
+    let registered =
+        [Gemm::<f32>::SHADERS, Spmm::<f32>::SHADERS, Activation::<f32>::SHADERS].concat();
     assert!(on_disk == registered.into_iter().map(String::from).collect());
 }

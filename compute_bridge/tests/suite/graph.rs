@@ -32,6 +32,7 @@ fn assert_matches_nested_loops<K: Key + std::fmt::Debug>(
         Keys { len: edges.len(), at: |row: usize| edges[row].0 },
         Keys { len: nodes.len(), at: |row: usize| nodes[row] },
         outer,
+        |_| Ok(()),
     )
     .unwrap();
     let groups: Vec<i64> =
@@ -80,5 +81,7 @@ fn edges_that_span_many_tasks() {
 #[test]
 fn a_join_past_the_limit_is_refused() {
     let same = || Keys { len: 70_000, at: |_| Some(0) };
-    assert!(join(same(), same(), false).unwrap_err().to_string().contains("past the limit"));
+    assert!(
+        join(same(), same(), false, |_| Ok(())).unwrap_err().to_string().contains("past the limit")
+    );
 }

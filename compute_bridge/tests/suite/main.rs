@@ -1,7 +1,10 @@
 //! Tests of the bridge through its public interface.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod budgets;
+mod calibration;
 mod cases;
+mod chains;
 mod conformance;
 mod graph;
 mod placement;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use compute_bridge::{
-    Bridge, BridgeOptions, Csr, Device, Error, Gemm, Matrix, Owner, Placement, Reduce, Spmm,
+    Bridge, BridgeOptions, Csr, Device, Error, Fault, Gemm, Matrix, Owner, Placement, Reduce, Spmm,
 };
 use rayon::prelude::*;
 
@@ -32,13 +32,64 @@ fn a_lost_device_falls_back_on_auto_and_fails_on_gpu() {
         return;
     };
     assert_eq!(bridge.run(&twenty_three(), Placement::Auto).unwrap().1.device, Device::Gpu);
-    bridge.inject_device_loss().unwrap();
+    bridge.inject(Fault::DeviceLoss).unwrap();
     for _ in 0..2 {
         let (product, decision) = bridge.run(&twenty_three(), Placement::Auto).unwrap();
         assert_eq!((&*product, decision.device), (&[23.0][..], Device::Cpu));
         assert!(decision.reason.contains("lost"), "{decision}");
     }
     assert!(matches!(bridge.run(&twenty_three(), Placement::Gpu), Err(Error::Gpu(_))));
+    assert!(matches!(&bridge.take_warnings()[..], [warning] if warning.contains("lost")));
+    assert_eq!(bridge.take_warnings(), [""; 0]);
+
+    bridge.set_adapter(None).unwrap();
+    assert_eq!(bridge.run(&twenty_three(), Placement::Auto).unwrap().1.device, Device::Gpu);
+}
+
+#[test]
+fn running_out_of_memory_falls_back_on_auto_and_leaves_the_gpu_usable() {
+    let Some(bridge) = gpu_bridge(BridgeOptions { auto_prefers_gpu: true, ..Default::default() })
+    else {
+        return;
+    };
+    bridge.inject(Fault::OutOfMemory).unwrap();
+    let (product, decision) = bridge.run(&twenty_three(), Placement::Auto).unwrap();
+    assert_eq!((&*product, decision.device), (&[23.0][..], Device::Cpu));
+    assert!(
+        decision.reason.contains("Out of Memory")
+            && bridge.take_warnings()[0].contains("Out of Memory")
+    );
+    bridge.inject(Fault::OutOfMemory).unwrap();
+    assert!(matches!(bridge.run(&twenty_three(), Placement::Gpu), Err(Error::Gpu(_))));
+    let (product, decision) = bridge.run(&twenty_three(), Placement::Gpu).unwrap();
+    assert_eq!((&*product, decision.device), (&[23.0][..], Device::Gpu));
+}
+
+#[test]
+fn a_driver_that_fails_the_known_answer_is_never_used() {
+    let Some(_) = gpu_bridge(BridgeOptions::default()) else { return };
+    let bridge = Bridge::new(BridgeOptions {
+        auto_prefers_gpu: true,
+        corrupts_results: true,
+        ..Default::default()
+    });
+    let (product, decision) = bridge.run(&twenty_three(), Placement::Auto).unwrap();
+    assert_eq!((&*product, decision.device), (&[23.0][..], Device::Cpu));
+    assert!(
+        decision.reason.contains("wrong answer")
+            && bridge.take_warnings()[0].contains("wrong answer")
+    );
+    assert!(matches!(bridge.run(&twenty_three(), Placement::Gpu), Err(Error::NoGpu(_))));
+}
+
+#[test]
+fn an_adapter_can_be_named() {
+    let Some(bridge) = gpu_bridge(BridgeOptions::default()) else { return };
+    let name = bridge.devices().pop().unwrap().adapter.name;
+    assert!(bridge.set_adapter(Some("no such card")).unwrap_err().to_string().contains(&name));
+    bridge.set_adapter(Some(&name.to_uppercase())).unwrap();
+    assert_eq!(bridge.open_gpu().unwrap().name, name);
+    assert!(bridge.devices().pop().unwrap().is_open);
 }
 
 #[test]

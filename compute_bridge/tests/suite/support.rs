@@ -1,4 +1,4 @@
-use compute_bridge::{Bridge, BridgeOptions, Element};
+use compute_bridge::{Bridge, BridgeOptions, Budget, Device, Element};
 
 /// A bridge with an open GPU, or `None` where there is none and none is required.
 pub fn gpu_bridge(options: BridgeOptions) -> Option<Bridge> {
@@ -13,6 +13,24 @@ pub fn gpu_bridge(options: BridgeOptions) -> Option<Bridge> {
             None
         }
     }
+}
+
+/// The GPU's budget of that name.
+pub fn budget(bridge: &Bridge, name: &str) -> Budget {
+    bridge
+        .budgets()
+        .into_iter()
+        .find(|budget| (budget.name, budget.device) == (name, Device::Gpu))
+        .unwrap()
+}
+
+/// Waits for another thread to make `condition` true.
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let mut attempts = 0..20_000;
+    assert!(attempts.any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        condition()
+    }));
 }
 
 /// A seeded xorshift generator.

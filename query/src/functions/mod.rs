@@ -20,6 +20,7 @@ pub(crate) use self::elementwise::{Arithmetic, Elementwise};
 pub(crate) use self::gemm::GemmFunction;
 pub(crate) use self::parameter::Parameter;
 pub(crate) use self::simple::SimpleFunction;
+pub(crate) use self::unary::RELU;
 use crate::Engine;
 
 pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {

@@ -101,7 +101,7 @@ impl SimpleFunction {
         }
     }
 
-    pub(super) fn is(&self, name: &str) -> bool {
+    pub fn is(&self, name: &str) -> bool {
         self.definition.name == name
     }
 

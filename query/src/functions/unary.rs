@@ -12,6 +12,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use super::simple::{Accepts, Call, Definition, Planned};
 use crate::tensor::{Real, Shape, Tensor, TensorType, build_column, with_real};
 
+pub(crate) const RELU: &str = "relu";
 pub(super) const TRANSPOSE: &str = "transpose";
 
 /// A definition's `compute`, from a function that is generic over the input's precision.
@@ -37,7 +38,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         compute: in_input_precision!(transpose),
     },
     Definition {
-        name: "relu",
+        name: RELU,
         parameters: &[("x", Accepts::VectorOrMatrix)],
         returns: |call| Ok(call.input.data_type()),
         compute: in_input_precision!(relu),

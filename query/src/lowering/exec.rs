@@ -1,17 +1,20 @@
 //! The one physical operator that every lowered node becomes, and what their bodies share.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use core_db::row_bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DFSchema, DataFusionError, Result};
+use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -20,10 +23,15 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties, collect_partitioned, execute_stream,
+    PlanProperties, execute_stream, execute_stream_partitioned,
 };
+use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+
+use crate::engine::outcome_of;
+
+pub(super) type Inputs = Vec<Arc<dyn ExecutionPlan>>;
 
 /// Turns logical expressions into physical ones.
 pub(super) struct Compiler<'a> {
@@ -38,7 +46,7 @@ impl Compiler<'_> {
 }
 
 /// What a lowered node does when it runs.
-pub(super) trait Body: fmt::Debug + Send + Sync + 'static {
+pub(super) trait Body: Any + fmt::Debug + Send + Sync {
     fn name(&self) -> &'static str;
 
     /// What EXPLAIN shows after the name.
@@ -48,7 +56,7 @@ pub(super) trait Body: fmt::Debug + Send + Sync + 'static {
 
     fn run(
         self: Arc<Self>,
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        inputs: Inputs,
         context: Arc<TaskContext>,
     ) -> BoxStream<'static, Result<RecordBatch>>;
 }
@@ -57,11 +65,18 @@ pub(super) trait Body: fmt::Debug + Send + Sync + 'static {
 #[derive(Debug, Clone)]
 pub(super) struct LoweredExec {
     body: Arc<dyn Body>,
-    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    inputs: Inputs,
     properties: Arc<PlanProperties>,
 }
 
 impl LoweredExec {
+    /// The body and the inputs of `plan`, if its body is a `B`.
+    pub fn parts<B: Body>(plan: &Arc<dyn ExecutionPlan>) -> Option<(Arc<B>, Inputs)> {
+        let Self { body, inputs, .. } = plan.downcast_ref()?;
+        let body: Arc<dyn Any + Send + Sync> = body.clone();
+        Some((body.downcast().ok()?, inputs.clone()))
+    }
+
     pub fn plan(
         body: impl Body,
         inputs: &[Arc<dyn ExecutionPlan>],
@@ -121,10 +136,7 @@ impl ExecutionPlan for LoweredExec {
         })
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, inputs: Inputs) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self { inputs, ..Arc::unwrap_or_clone(self) }))
     }
 
@@ -150,31 +162,50 @@ pub(super) fn large_batches(
     Ok(futures::stream::iter(partitions.collect::<Result<Vec<_>>>()?).flatten().boxed())
 }
 
-/// All of `input` as one batch, partition after partition.
+/// An input as one batch.
+pub(super) struct Whole {
+    pub rows: RecordBatch,
+    /// For a table in memory or on disk, the segments that `rows` joins.
+    pub parts: Vec<RecordBatch>,
+}
+
+/// All of `input`, partition after partition. What is not read in place is added to `memory`.
 pub(super) async fn whole(
     input: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
-) -> Result<RecordBatch> {
-    let schema = input.schema();
-    let batches: Vec<RecordBatch> = match in_memory(input.as_ref()) {
-        Some(_) => large_batches(input, context)?.try_collect().await?,
-        None => collect_partitioned(input, context).await?.concat(),
+    memory: &Arc<MemoryReservation>,
+) -> Result<Whole> {
+    let (schema, is_stored) = (input.schema(), is_stored(&input));
+    let batches: Vec<RecordBatch> = if is_stored {
+        large_batches(input, context)?.try_collect().await?
+    } else {
+        let collect = |batches: SendableRecordBatchStream| {
+            let memory = memory.clone();
+            let counted = batches.map(move |batch| {
+                batch.and_then(|batch| memory.try_grow(row_bytes(&batch)).map(|()| batch))
+            });
+            outcome_of(SpawnedTask::spawn(counted.try_collect::<Vec<_>>()))
+        };
+        let partitions: Vec<_> =
+            execute_stream_partitioned(input, context)?.into_iter().map(collect).collect();
+        try_join_all(partitions).await?.concat()
     };
-    Ok(concat_batches(&schema, &batches)?)
+    let copied = if batches.len() > 1 { batches.iter().map(row_bytes).sum() } else { 0 };
+    memory.try_grow(copied)?;
+    let rows = concat_batches(&schema, &batches)?;
+    if is_stored {
+        return Ok(Whole { rows, parts: batches });
+    }
+    memory.shrink(copied);
+    Ok(Whole { rows, parts: Vec::new() })
+}
+
+pub(super) fn is_stored(input: &Arc<dyn ExecutionPlan>) -> bool {
+    in_memory(input.as_ref()).is_some()
 }
 
 fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
-}
-
-/// Runs `work` off the threads that drive other queries.
-pub(super) async fn blocking<R: Send + 'static>(
-    work: impl FnOnce() -> Result<R> + Send + 'static,
-) -> Result<R> {
-    SpawnedTask::spawn_blocking(work)
-        .join_unwind()
-        .await
-        .map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
 }
 
 /// Cuts `0..len` into `(start, len)` pieces of at most `step`.

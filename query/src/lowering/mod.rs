@@ -51,6 +51,9 @@ impl QueryPlanner for LoweringPlanner {
 fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     let is_explained = matches!(plan, LogicalPlan::Explain(_));
     let plan = plan.transform_up_with_subqueries(|plan| {
+        if let Some(node) = neighbours::absorb(&plan) {
+            return Ok(Transformed::yes(extension(node)));
+        }
         Ok(match neighbours::recognise(&plan)? {
             Recognition::Match(node) => Transformed::yes(extension(node)),
             Recognition::NearMiss(reason) if is_explained => {
@@ -89,7 +92,7 @@ impl ExtensionPlanner for LoweringPlanner {
         if let Some(aggregate) = node.downcast_ref::<NeighbourAggregate>() {
             aggregate.plan(&self.0, inputs, &compiler).map(Some)
         } else if let Some(projection) = node.downcast_ref::<WideProjection>() {
-            projection.plan(inputs, &compiler).map(Some)
+            projection.plan(&self.0.memory, inputs, &compiler).map(Some)
         } else {
             Ok(node.is::<NearMiss>().then(|| inputs[0].clone()))
         }

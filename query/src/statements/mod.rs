@@ -2,6 +2,7 @@
 //! old table when the new one fails, and can drop the WHERE of a DELETE.
 
 mod alter;
+mod analyze;
 mod change;
 mod columns;
 mod create;
@@ -17,6 +18,7 @@ mod prepared;
 mod script;
 mod syntax;
 
+pub(crate) use self::analyze::analyze;
 pub(crate) use self::columns::refuse_repeated_columns;
 pub(crate) use self::describe::{describe, with_own_tables_only};
 pub(crate) use self::draft::{Draft, is_write};

@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
+use compute_bridge::Cancel;
 use datafusion::common::config::SqlParserOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::ScalarUDF;
@@ -57,6 +58,7 @@ pub(crate) enum Command {
 pub(crate) struct Bindings {
     pub parameters: Arc<[Arc<ScalarUDF>]>,
     pub quoted_names: Arc<HashSet<String>>,
+    pub cancel: Cancel,
 }
 
 impl Parsed {
@@ -130,6 +132,7 @@ impl Script {
         let bindings = Bindings {
             parameters: self.parameters.clone(),
             quoted_names: Arc::new(quoted_names.collect()),
+            cancel: Cancel::default(),
         };
         let command = match &tokens[..] {
             [first, rest @ ..] if is_word(first, "backup") => {

@@ -42,6 +42,18 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Task {
+    /// List the processor and the graphics adapters
+    Devices {
+        /// How to print them
+        #[arg(long, value_enum, default_value_t = Format::Table, ignore_case = true)]
+        format: Format,
+    },
+    /// Measure every kernel on this machine, and print from which size the GPU is faster
+    Calibrate {
+        /// Measure this adapter, and not the fastest
+        #[arg(long, value_name = "NAME")]
+        adapter: Option<String>,
+    },
     /// Verify every checksum of a database, and name what is damaged
     Check {
         /// The folder of the database

@@ -2,13 +2,14 @@
 
 mod arguments;
 mod output;
+mod tasks;
 
 use std::error::Error;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
-use std::path::Path;
+
 use std::process::ExitCode;
 
-use gemmdb::{CheckReport, Database};
+use gemmdb::Database;
 
 use self::arguments::{Arguments, Source, Task};
 
@@ -40,19 +41,11 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<()> {
     match &arguments.task {
-        Some(Task::Check { database }) => check(database),
+        Some(Task::Devices { format }) => tasks::devices(*format),
+        Some(Task::Calibrate { adapter }) => tasks::calibrate(adapter.as_deref()),
+        Some(Task::Check { database }) => tasks::check(database),
         None => run_sql(arguments),
     }
-}
-
-fn check(path: &Path) -> Result<()> {
-    let CheckReport { tables, rows, verified_bytes, damage, .. } = gemmdb::check(path)?;
-    if !damage.is_empty() {
-        return Err(format!("{} is damaged:\n{}", path.display(), damage.join("\n")).into());
-    }
-    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let (tables, rows) = (counted(tables, "table"), counted(rows, "row"));
-    Ok(writeln!(io::stdout(), "ok: {tables}, {rows}, {verified_bytes} bytes verified")?)
 }
 
 fn run_sql(arguments: &Arguments) -> Result<()> {
@@ -63,6 +56,7 @@ fn run_sql(arguments: &Arguments) -> Result<()> {
         for rows in database.statements(&read(source)?, &[])? {
             output::print(rows?, arguments.format, &mut out)?;
             out.flush()?;
+            output::print_warnings(&database)?;
         }
     }
     if database.is_in_transaction() {

@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
-use gemmdb::Rows;
 use gemmdb::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use gemmdb::arrow::csv;
 use gemmdb::arrow::datatypes::{DataType, Field, Schema};
 use gemmdb::arrow::util::display::{ArrayFormatter, FormatOptions};
 use gemmdb::arrow::util::pretty::pretty_format_batches;
+use gemmdb::{Database, Rows};
 
 use crate::Result;
 use crate::arguments::Format;
@@ -44,6 +44,11 @@ pub fn print(rows: Rows, format: Format, out: &mut impl Write) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn print_warnings(database: &Database) -> io::Result<()> {
+    let print = |warning: &String| writeln!(io::stderr(), "warning: {}", printable(warning));
+    database.take_warnings().iter().try_for_each(print)
 }
 
 /// `text` with its control characters spelled out, so that it cannot command a terminal.

@@ -3,18 +3,19 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use compute_bridge::{Gemm, HostBuffer, Matrix, Placement};
+use compute_bridge::{Gemm, HostBuffer, Matrix};
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
 
 use super::GemmFunction;
 use crate::engine::OrFail;
+use crate::kernels::Kernels;
 use crate::tensor::{Real, Shape, TensorType, Tensors, build_column, dense_column, shared_buffer};
 
 pub(super) struct Batch<'a, T: Real> {
     function: &'a GemmFunction,
-    placement: Placement,
+    kernels: &'a Kernels,
     /// a, b and perhaps c.
     arguments: Vec<Tensors<T>>,
 }
@@ -30,13 +31,13 @@ impl<'a, T: Real> Batch<'a, T> {
     pub fn new(
         function: &'a GemmFunction,
         arguments: &[ColumnarValue],
-        placement: Placement,
+        kernels: &'a Kernels,
     ) -> Result<Self> {
         let arguments = arguments
             .iter()
             .map(|argument| Tensors::of_argument("gemm", argument))
             .collect::<Result<_>>()?;
-        Ok(Self { function, placement, arguments })
+        Ok(Self { function, kernels, arguments })
     }
 
     pub fn multiply(&self, rows: usize, result: TensorType) -> Result<ArrayRef> {
@@ -145,7 +146,7 @@ impl<'a, T: Real> Batch<'a, T> {
             Shape::Vector(_) => Gemm::new(b.transposed(), a.transposed()),
             _ => Gemm::new(a, b),
         };
-        let (mut product, _) = engine.bridge.run(&op.or_fail()?, self.placement).or_fail()?;
+        let mut product = self.kernels.run(engine, &op.or_fail()?)?;
 
         if count_of(0).max(count_of(1)) < group.rows.len() {
             // Only c varies, so every row starts from the same product.

@@ -25,7 +25,7 @@ type OpenShape = Shape<Option<usize>>;
 pub(crate) struct GemmFunction {
     engine: Arc<Engine>,
     /// Whether a and b are to be transposed first, which costs a kernel nothing.
-    transposed: [bool; 2],
+    pub transposed: [bool; 2],
     aliases: Vec<String>,
     signature: Signature,
 }
@@ -141,10 +141,10 @@ impl ScalarUDFImpl for GemmFunction {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let types: Vec<_> = call.args.iter().map(ColumnarValue::data_type).collect();
-        let placement = Settings::device(&call.config_options);
+        let kernels = Settings::kernels(&call.config_options);
         for_rows(&call, |rows| match self.result_type(&types)? {
             Some(result) if rows > 0 => {
-                with_real!(result.dtype, T => Batch::<T>::new(self, &call.args, placement)?.multiply(rows, result))
+                with_real!(result.dtype, T => Batch::<T>::new(self, &call.args, &kernels)?.multiply(rows, result))
             }
             _ => Ok(new_null_array(call.return_type(), rows)),
         })

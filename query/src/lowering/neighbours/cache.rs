@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::NeighbourAggregate;
 use super::execute::Prepared;
+use super::layers::peel;
 use crate::functions::{GemmFunction, as_call};
 use crate::lowering::extension;
 use crate::tables::StoredTable;
@@ -28,7 +29,11 @@ pub(super) struct CacheKey {
 impl CacheKey {
     /// `None` if running `node` again might read or compute something else.
     pub fn new(node: &NeighbourAggregate) -> Result<Option<Self>> {
-        let plan = extension(node.clone());
+        let plan = extension(NeighbourAggregate {
+            outputs: Vec::new(),
+            schema: node.aggregated.clone(),
+            ..without_layers(node)
+        });
         let mut scans = Vec::new();
         let walk = plan.apply_with_subqueries(|part| {
             let is_repeatable = match part {
@@ -39,8 +44,10 @@ impl CacheKey {
                     }
                     _ => false,
                 },
-                // Another kernel's result depends on the device that it ran on.
-                LogicalPlan::Extension(_) => std::ptr::eq(part, &plan),
+                // A kernel's result depends on the device, unless it is fed on and so not kept.
+                LogicalPlan::Extension(_) => {
+                    std::iter::successors(Some(&plan), |link| fed_by(link)).any(|link| link == part)
+                }
                 _ => true,
             };
             let is_repeatable =
@@ -55,6 +62,28 @@ impl CacheKey {
             .iter()
             .all(|(name, ids)| tables.table(name).is_some_and(|table| segment_ids(table) == *ids))
     }
+}
+
+/// Weights may change from run to run, and the same graphs still serve.
+fn without_layers(node: &NeighbourAggregate) -> NeighbourAggregate {
+    let mut bare = node.clone();
+    for output in &mut bare.outputs {
+        if let Some((position, _)) = peel(output, &node.aggregated) {
+            *output = Expr::Column(node.aggregated.qualified_field(position).into());
+        }
+    }
+    if let Some(inner) =
+        NeighbourAggregate::at(&node.sides.nodes).filter(|_| node.fed_column().is_some())
+    {
+        bare.sides.nodes = extension(without_layers(inner));
+    }
+    bare
+}
+
+fn fed_by(plan: &LogicalPlan) -> Option<&LogicalPlan> {
+    NeighbourAggregate::at(plan)
+        .filter(|node| node.fed_column().is_some())
+        .map(|node| &node.sides.nodes)
 }
 
 fn segment_ids(table: &Table) -> Vec<SegmentId> {
@@ -90,10 +119,15 @@ impl GraphCache {
         entries.push((key, prepared));
         while entries.len() > MOST_ENTRIES
             || (entries.len() > 1
-                && entries.iter().map(|(_, prepared)| prepared.bytes()).sum::<usize>() > MOST_BYTES)
+                && entries.iter().map(|(_, prepared)| prepared.memory.size()).sum::<usize>()
+                    > MOST_BYTES)
         {
             entries.remove(0);
         }
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
     }
 
     /// Drops what no query can ask for again.

@@ -1,185 +1,226 @@
 //! Runs a neighbourhood aggregation: prepares its operands, or finds them kept, and multiplies.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use compute_bridge::{Placement, Reduce};
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{ArrayRef, Int64Array, NullArray, RecordBatch};
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
-use datafusion::functions_aggregate::count::Count;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 
-use super::NeighbourAggregate;
-use super::cache::CacheKey;
 use super::formula::Tables;
-use super::graph::{Graph, GraphRecipe};
+use super::graph::Graph;
 use super::operands::{OperandRecipe, Operands};
-use super::pattern::{Term, is_call_to};
-use super::rowwise::Rowwise;
-use crate::engine::{Engine, OrFail};
-use crate::lowering::exec::{Body, Compiler, LoweredExec, blocking, pieces, whole};
+use super::pipeline::Pipeline;
+use super::recipe::{Aggregation, Output, Shortcut};
+use crate::engine::{OrFail, in_background};
+use crate::kernels::Kernels;
+use crate::lowering::exec::{Body, Inputs, LoweredExec, Whole, pieces, whole};
 use crate::settings::Settings;
-use crate::tensor::TensorType;
-
-#[derive(Debug)]
-struct Aggregation {
-    engine: Arc<Engine>,
-    description: String,
-    schema: SchemaRef,
-    cache_key: Option<CacheKey>,
-    graph: GraphRecipe,
-    operands: Vec<OperandRecipe>,
-    /// How to compute each aggregate, and how if that is not possible.
-    aggregates: Vec<(Option<Shortcut>, Rowwise)>,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Shortcut {
-    Kernel { reduce: Reduce, operands: usize },
-    CountRows,
-}
+use crate::tensor::{Real, TensorType, with_real};
 
 /// All that depends on the inputs alone. No aggregate's result is part of it.
 #[derive(Debug)]
 pub(super) struct Prepared {
     group_columns: Vec<ArrayRef>,
     graph: Graph,
-    operands: Vec<Option<Box<dyn Operands>>>,
+    /// Each is `Operands<T>`, in its own precision.
+    operands: Vec<Option<Box<dyn Any + Send + Sync>>>,
+    pub memory: MemoryReservation,
 }
 
-impl Prepared {
-    pub fn bytes(&self) -> usize {
-        let Graph { tables, grouped } = &self.graph;
-        let operands: usize = self.operands.iter().flatten().map(|operands| operands.bytes()).sum();
-        operands
-            + 2 * size_of_val(&grouped.matches.edges[..])
-            + tables.edges.get_array_memory_size()
-    }
-}
-
-impl NeighbourAggregate {
-    pub fn plan(
-        &self,
-        engine: &Arc<Engine>,
-        inputs: &[Arc<dyn ExecutionPlan>],
-        compiler: &Compiler<'_>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let sides = &self.sides;
-        let joined = sides.edges.schema().join(sides.nodes.schema())?;
-        let (mut terms, mut operands, mut aggregates) = (Vec::new(), Vec::new(), Vec::new());
-        for aggregate in &self.aggregates {
-            let shortcut = match (
-                Term::of(aggregate, sides, &joined),
-                TensorType::of(&aggregate.get_type(&joined)?),
-            ) {
-                (Some((reduce, term)), Some(result)) => {
-                    // `sum(x)` and `vec_max(x)` share their operands.
-                    let position =
-                        terms.iter().position(|known| *known == term).unwrap_or(terms.len());
-                    if position == terms.len() {
-                        operands.push(OperandRecipe::new(&term, result, sides, compiler)?);
-                        terms.push(term);
-                    }
-                    Some(Shortcut::Kernel { reduce, operands: position })
-                }
-                _ => counts_rows(aggregate).then_some(Shortcut::CountRows),
-            };
-            aggregates.push((shortcut, Rowwise::new(aggregate, sides, compiler)?));
-        }
-        let body = Aggregation {
-            engine: engine.clone(),
-            description: self.description(),
-            schema: self.schema.inner().clone(),
-            cache_key: CacheKey::new(self)?,
-            graph: GraphRecipe::new(self, compiler)?,
-            operands,
-            aggregates,
-        };
-        Ok(LoweredExec::plan(body, inputs, self.schema.inner().clone()))
-    }
-}
-
-fn counts_rows(aggregate: &Expr) -> bool {
-    let Expr::AggregateFunction(call) = aggregate else { return false };
-    let is_of_a_constant =
-        matches!(&call.params.args[..], [Expr::Literal(value, _)] if !value.is_null());
-    is_call_to::<Count>(aggregate)
-        && is_of_a_constant
-        && !call.params.distinct
-        && call.params.filter.is_none()
+/// An aggregation that is ready to multiply.
+struct Ready {
+    recipe: Arc<Aggregation>,
+    prepared: Arc<Prepared>,
+    /// The aggregation that its vectors come from, without being computed first.
+    feeder: Option<Box<Ready>>,
 }
 
 impl Aggregation {
-    async fn result(
+    fn ready(
         self: Arc<Self>,
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        inputs: Inputs,
         context: Arc<TaskContext>,
-    ) -> Result<RecordBatch> {
-        let placement = Settings::device(context.session_config().options());
-        if let Some(prepared) = self.cache_key.as_ref().and_then(|key| self.engine.graphs.get(key))
-        {
-            return blocking(move || self.compute(&prepared, placement)).await;
-        }
-        let edges = whole(inputs[0].clone(), context.clone()).await?;
-        // A plain join does not read one input if the other is empty, and so meets none of its errors.
-        let nodes = match edges.num_rows() {
-            0 => RecordBatch::new_empty(inputs[1].schema()),
-            _ => whole(inputs[1].clone(), context).await?,
-        };
-        blocking(move || {
-            let prepared = Arc::new(self.prepare(Tables { edges, nodes })?);
-            if let Some(key) = &self.cache_key {
-                self.engine.graphs.insert(key.clone(), prepared.clone());
-                // A write may have come while this was being built.
-                self.engine.release_stale();
+    ) -> BoxFuture<'static, Result<Ready>> {
+        async move {
+            let kept = self.cache_key.as_ref().and_then(|key| self.engine.graphs.get(key));
+            let memory = Arc::new(self.engine.memory.open_account());
+            let mut edges = None;
+            if kept.is_none() {
+                edges = Some(whole(inputs[0].clone(), context.clone(), &memory).await?);
             }
-            self.compute(&prepared, placement)
-        })
-        .await
+            // A plain join does not read one input if the other is empty, and so meets none of its errors.
+            let has_edges = edges.as_ref().is_none_or(|edges| edges.rows.num_rows() > 0);
+            let mut feeder = None;
+            if let (Some(feed), Some((inner, its_inputs)), true) =
+                (self.feed, LoweredExec::parts::<Self>(&inputs[1]), has_edges)
+            {
+                let inner = inner.ready(its_inputs, context.clone()).await?;
+                feeder = inner.nulls_of_chain(feed.column).is_some().then(|| Box::new(inner));
+            }
+            // What is kept for a fed aggregation has no vectors of its own.
+            let is_repeatable = self.feed.is_some() == feeder.is_some();
+            if let Some(prepared) = kept.filter(|_| is_repeatable) {
+                return Ok(Ready { recipe: self, prepared, feeder });
+            }
+            let edges = match edges {
+                Some(edges) => edges,
+                None => whole(inputs[0].clone(), context.clone(), &memory).await?,
+            };
+            let nodes = match feeder.is_none() && has_edges {
+                true => whole(inputs[1].clone(), context, &memory).await?,
+                false => {
+                    Whole { rows: RecordBatch::new_empty(inputs[1].schema()), parts: Vec::new() }
+                }
+            };
+            in_background(move || {
+                let prepared = Arc::new(self.prepare(
+                    edges.rows,
+                    nodes,
+                    feeder.as_deref(),
+                    memory.split(memory.size()),
+                )?);
+                if let Some(key) = self.cache_key.as_ref().filter(|_| is_repeatable) {
+                    self.engine.graphs.insert(key.clone(), prepared.clone());
+                    // A write may have come while this was being built.
+                    self.engine.release_stale();
+                }
+                Ok(Ready { recipe: self, prepared, feeder })
+            })
+            .await
+        }
+        .boxed()
     }
 
-    fn prepare(&self, tables: Tables) -> Result<Prepared> {
-        let graph = self.engine.bridge.in_parallel(|| self.graph.build(tables)).or_fail()??;
+    fn prepare(
+        &self,
+        edges: RecordBatch,
+        nodes: Whole,
+        feeder: Option<&Ready>,
+        memory: MemoryReservation,
+    ) -> Result<Prepared> {
+        let (fed, input_bytes) = (self.feed.zip(feeder), memory.size());
+        let tables = match fed {
+            Some((feed, feeder)) => Tables { edges, nodes: feeder.columns_but(feed.column)? },
+            None => Tables { edges, nodes: nodes.rows },
+        };
+        let graph =
+            self.engine.bridge.in_parallel(|| self.graph.build(tables, &memory)).or_fail()??;
+        memory.try_resize(input_bytes + graph.bytes())?;
         if graph.grouped.matches.edges.is_empty() {
             // With no rows, not even a constant expression may be evaluated.
-            return Ok(Prepared { group_columns: Vec::new(), operands: Vec::new(), graph });
+            return Ok(Prepared { group_columns: Vec::new(), operands: Vec::new(), graph, memory });
         }
-        let operands = self
-            .operands
-            .iter()
-            .map(|recipe| recipe.build(&self.engine, &graph))
-            .collect::<Result<_>>()?;
-        Ok(Prepared { group_columns: self.graph.group_columns(&graph)?, operands, graph })
+        let build = |(position, recipe): (usize, &OperandRecipe)| match fed
+            .filter(|(feed, _)| feed.operands == position)
+        {
+            Some((feed, feeder)) => recipe
+                .build_fed(
+                    &self.engine,
+                    &graph,
+                    feeder.nulls_of_chain(feed.column).flatten(),
+                    &memory,
+                )
+                .map(Some),
+            None => recipe.build(&self.engine, &graph, &nodes.parts, &memory),
+        };
+        let operands = self.operands.iter().enumerate().map(build).collect::<Result<_>>()?;
+        Ok(Prepared { group_columns: self.graph.group_columns(&graph)?, operands, graph, memory })
+    }
+}
+
+impl Ready {
+    fn result(&self, kernels: &Kernels) -> Result<RecordBatch> {
+        let schema = self.recipe.schema.clone();
+        if self.prepared.graph.grouped.matches.edges.is_empty() {
+            return Ok(RecordBatch::new_empty(schema));
+        }
+        let columns = (0..schema.fields().len()).map(|column| self.column(column, kernels));
+        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
     }
 
-    fn compute(&self, prepared: &Prepared, placement: Placement) -> Result<RecordBatch> {
-        let Prepared { group_columns, graph, operands } = prepared;
-        if graph.grouped.matches.edges.is_empty() {
-            return Ok(RecordBatch::new_empty(self.schema.clone()));
+    /// The result, with nothing in place of the one column that needs a kernel.
+    fn columns_but(&self, skipped: usize) -> Result<RecordBatch> {
+        let rows = self.prepared.graph.grouped.offsets.len() - 1;
+        let column = |column| {
+            if column == skipped {
+                Ok(Arc::new(NullArray::new(rows)) as _)
+            } else {
+                self.column(column, &Kernels::default())
+            }
+        };
+        let columns = (0..self.recipe.outputs.len()).map(|position| Ok(("", column(position)?)));
+        Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    fn column(&self, column: usize, kernels: &Kernels) -> Result<ArrayRef> {
+        let (Output { source, layers, plain }, engine) =
+            (&self.recipe.outputs[column], &self.recipe.engine);
+        let Some(aggregate) = source.checked_sub(self.prepared.group_columns.len()) else {
+            return Ok(self.prepared.group_columns[*source].clone());
+        };
+        let (graph, (shortcut, rowwise)) =
+            (&self.prepared.graph, &self.recipe.aggregates[aggregate]);
+        if let Some(Shortcut::CountRows) = shortcut {
+            let counts =
+                graph.grouped.offsets.windows(2).map(|group| i64::from(group[1] - group[0]));
+            return Ok(Arc::new(Int64Array::from_iter_values(counts)));
         }
-        let mut columns = group_columns.clone();
-        for (shortcut, rowwise) in &self.aggregates {
-            let rowwise =
-                || self.engine.bridge.in_parallel(|| rowwise.evaluate(graph)).or_fail()?;
-            columns.push(match *shortcut {
-                Some(Shortcut::Kernel { reduce, operands: position }) => {
-                    match &operands[position] {
-                        Some(operands) => operands.multiply(&self.engine, reduce, placement)?,
-                        None => rowwise()?,
-                    }
+        let mut values = None;
+        if let Some(result) = TensorType::of(self.recipe.schema.field(column).data_type()) {
+            with_real!(result.dtype, T => {
+                if let Some(chain) = self.chain::<T>(column, layers.len()) {
+                    return chain.run(engine, kernels, result);
                 }
-                Some(Shortcut::CountRows) => Arc::new(Int64Array::from_iter_values(
-                    graph.grouped.offsets.windows(2).map(|group| i64::from(group[1] - group[0])),
-                )),
-                None => rowwise()?,
+                let open = TensorType { shape: result.shape.map(|_| None), ..result };
+                values = self.chain::<T>(column, 0).map(|chain| chain.run(engine, kernels, open)).transpose()?;
             });
         }
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+        let values = values
+            .map_or_else(|| engine.bridge.in_parallel(|| rowwise.evaluate(graph)).or_fail()?, Ok)?;
+        plain
+            .evaluate(&RecordBatch::try_from_iter([("", values.clone())])?)?
+            .into_array(values.len())
+    }
+
+    /// The kernels that give `column`, up to its first `layers`, if it is that regular.
+    fn chain<T: Real>(&self, column: usize, layers: usize) -> Option<Pipeline<'_, T>> {
+        let output = &self.recipe.outputs[column];
+        let aggregate = output.source.checked_sub(self.prepared.group_columns.len())?;
+        let Shortcut::Kernel { reduce, operands } = self.recipe.aggregates.get(aggregate)?.0?
+        else {
+            return None;
+        };
+        let operands: &Operands<T> =
+            self.prepared.operands.get(operands)?.as_ref()?.downcast_ref()?;
+        let start = match &operands.dense {
+            Some(dense) => Pipeline::new(dense),
+            None => {
+                let (feeder, column) = (self.feeder.as_ref()?, self.recipe.feed?.column);
+                feeder.chain(column, feeder.recipe.outputs[column].layers.len())?
+            }
+        };
+
+        output.layers[..layers]
+            .iter()
+            .try_fold(start.aggregate(operands, reduce), |chain, layer| {
+                chain.apply(layer, &self.recipe.engine)
+            })
+    }
+
+    /// Which rows of `column` are NULL, if one chain gives it.
+    fn nulls_of_chain(&self, column: usize) -> Option<Option<NullBuffer>> {
+        let (result, layers) = (
+            TensorType::of(self.recipe.schema.field(column).data_type())?,
+            self.recipe.outputs[column].layers.len(),
+        );
+        with_real!(result.dtype, T => self.chain::<T>(column, layers).map(|chain| chain.nulls))
     }
 }
 
@@ -196,21 +237,31 @@ impl Body for Aggregation {
         let aggregates = self.aggregates.iter().flat_map(|(_, rowwise)| rowwise.expressions());
         let formulas =
             self.graph.formulas().chain(self.operands.iter().flat_map(OperandRecipe::formulas));
-        formulas.map(|formula| &formula.expr).chain(aggregates).collect()
+        formulas
+            .map(|formula| &formula.expr)
+            .chain(aggregates)
+            .chain(self.outputs.iter().map(|output| &output.plain))
+            .collect()
     }
 
     fn run(
         self: Arc<Self>,
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        inputs: Inputs,
         context: Arc<TaskContext>,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let batch_size = context.session_config().batch_size();
+        let (batch_size, kernels) = (
+            context.session_config().batch_size(),
+            Settings::kernels(context.session_config().options()),
+        );
         let sliced = move |rows: RecordBatch| {
             stream::iter(
                 pieces(rows.num_rows(), batch_size)
                     .map(move |(start, len)| Ok(rows.slice(start, len))),
             )
         };
-        self.result(inputs, context).map_ok(sliced).try_flatten_stream().boxed()
+        let result = self
+            .ready(inputs, context)
+            .and_then(|ready| in_background(move || ready.result(&kernels)));
+        result.map_ok(sliced).try_flatten_stream().boxed()
     }
 }

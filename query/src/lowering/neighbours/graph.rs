@@ -3,6 +3,7 @@
 use compute_bridge::graph::{Grouped, Joined, Keys, Matches, join};
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::Expr;
 use rayon::prelude::*;
 
@@ -11,6 +12,9 @@ use super::formula::{Formula, Rows, Tables, chunks};
 use super::keys::KeyColumns;
 use crate::engine::OrFail;
 use crate::lowering::exec::Compiler;
+
+/// While it is sorted into its group: its rows before and after, its key, and its place in the order.
+const MOST_BYTES_PER_MATCH: usize = 48;
 
 #[derive(Debug)]
 pub(super) struct GraphRecipe {
@@ -26,6 +30,13 @@ pub(super) struct GraphRecipe {
 pub(super) struct Graph {
     pub tables: Tables,
     pub grouped: Grouped,
+}
+
+impl Graph {
+    /// Without the tables.
+    pub fn bytes(&self) -> usize {
+        2 * size_of_val(&self.grouped.matches.edges[..]) + size_of_val(&self.grouped.offsets[..])
+    }
 }
 
 impl GraphRecipe {
@@ -48,8 +59,8 @@ impl GraphRecipe {
     }
 
     /// Runs on the current rayon pool.
-    pub fn build(&self, tables: Tables) -> Result<Graph> {
-        let mut joined = self.join(&tables)?;
+    pub fn build(&self, tables: Tables, memory: &MemoryReservation) -> Result<Graph> {
+        let mut joined = self.join(&tables, memory)?;
         for filter in &self.filters {
             joined.matches = passing(filter, &tables, &joined.matches)?;
         }
@@ -67,7 +78,12 @@ impl GraphRecipe {
         Ok(Graph { tables, grouped })
     }
 
-    fn join(&self, tables: &Tables) -> Result<Joined> {
+    fn join(&self, tables: &Tables, memory: &MemoryReservation) -> Result<Joined> {
+        let admit = |matches: usize| {
+            memory
+                .try_grow(matches * MOST_BYTES_PER_MATCH)
+                .map_err(|cause| compute_bridge::Error::TooLarge(cause.message().into()))
+        };
         let can_match = self.keeps_unmatched || tables.nodes.num_rows() > 0;
         let edge_count = if can_match { tables.edges.num_rows() } else { 0 };
         let edges = KeyColumns::evaluate(&self.edge_keys, tables, edge_count, Rows::Range)?;
@@ -78,7 +94,7 @@ impl GraphRecipe {
                 Keys { len: edges.len, at: edges.integers()? },
                 Keys { len: nodes.len, at: nodes.integers()? },
             );
-            return join(edges, nodes, self.keeps_unmatched).or_fail();
+            return join(edges, nodes, self.keeps_unmatched, admit).or_fail();
         }
         let (edge_bytes, node_bytes) = (edges.bytes()?, nodes.bytes()?);
         let edges = Keys { len: edges.len, at: |row| edge_bytes.unless_null(row) };
@@ -86,6 +102,7 @@ impl GraphRecipe {
             edges,
             Keys { len: nodes.len, at: |row| node_bytes.unless_null(row) },
             self.keeps_unmatched,
+            admit,
         )
         .or_fail()
     }

@@ -8,8 +8,11 @@ mod execute;
 mod formula;
 mod graph;
 mod keys;
+mod layers;
 mod operands;
 mod pattern;
+mod pipeline;
+mod recipe;
 mod rowwise;
 mod sides;
 
@@ -20,6 +23,8 @@ use datafusion::common::{DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore, expr_vec_fmt};
 
 pub(crate) use self::cache::GraphCache;
+pub(super) use self::layers::absorb;
+use self::pattern::Term;
 pub(super) use self::pattern::recognise;
 use self::sides::Sides;
 
@@ -28,10 +33,31 @@ pub(super) struct NeighbourAggregate {
     sides: Sides,
     groups: Vec<Expr>,
     aggregates: Vec<Expr>,
+    /// The columns of the groups and the aggregates.
+    aggregated: DFSchemaRef,
+    /// Over `aggregated`: each is one of its columns, perhaps put through layers.
+    outputs: Vec<Expr>,
     schema: DFSchemaRef,
 }
 
 impl NeighbourAggregate {
+    fn at(plan: &LogicalPlan) -> Option<&Self> {
+        let LogicalPlan::Extension(extension) = plan else { return None };
+        extension.node.as_any().downcast_ref()
+    }
+
+    /// The expressions that decide the graph and its operands.
+    fn definition(&self) -> impl Iterator<Item = &Expr> {
+        let Sides { edge_keys, node_keys, filters, .. } = &self.sides;
+        [edge_keys, node_keys, filters, &self.groups, &self.aggregates].into_iter().flatten()
+    }
+
+    /// The column of `aggregated` at `position`, if a kernel computes it.
+    fn term(&self, position: usize) -> Option<Term<'_>> {
+        let aggregate = self.aggregates.get(position.checked_sub(self.groups.len())?)?;
+        Some(Term::of(aggregate, &self.sides, &self.sides.joined_schema()?)?.1)
+    }
+
     fn description(&self) -> String {
         let Sides { edge_keys, node_keys, filters, keeps_unmatched, .. } = &self.sides;
         let keys: Vec<_> = edge_keys
@@ -40,12 +66,16 @@ impl NeighbourAggregate {
             .map(|(edge, node)| edge.clone().eq(node.clone()))
             .collect();
         let list = |exprs: &[Expr]| expr_vec_fmt!(exprs);
+        let layers: Vec<_> =
+            self.outputs.iter().filter(|output| output.try_as_col().is_none()).cloned().collect();
         format!(
-            "kernel=spmm, {}join=[{}], group_by=[{}], aggregates=[{}]",
+            "kernel=spmm, {}join=[{}], group_by=[{}], aggregates=[{}]{}{}",
             if *keeps_unmatched { "outer_" } else { "" },
             list(&[&keys[..], filters].concat()),
             list(&self.groups),
             list(&self.aggregates),
+            if layers.is_empty() { String::new() } else { format!(", then=[{}]", list(&layers)) },
+            if self.fed_column().is_some() { ", chained to its input" } else { "" },
         )
     }
 }
@@ -70,14 +100,7 @@ impl UserDefinedLogicalNodeCore for NeighbourAggregate {
     }
 
     fn expressions(&self) -> Vec<Expr> {
-        [
-            &self.sides.edge_keys[..],
-            &self.sides.node_keys,
-            &self.sides.filters,
-            &self.groups,
-            &self.aggregates,
-        ]
-        .concat()
+        self.definition().chain(&self.outputs).cloned().collect()
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -88,9 +111,16 @@ impl UserDefinedLogicalNodeCore for NeighbourAggregate {
         let mut node = self.clone();
         let Sides { edges, nodes, edge_keys, node_keys, filters, .. } = &mut node.sides;
         [edges, nodes].into_iter().zip(inputs).for_each(|(slot, input)| *slot = input);
-        let slots = [edge_keys, node_keys, filters, &mut node.groups, &mut node.aggregates]
-            .into_iter()
-            .flatten();
+        let slots = [
+            edge_keys,
+            node_keys,
+            filters,
+            &mut node.groups,
+            &mut node.aggregates,
+            &mut node.outputs,
+        ]
+        .into_iter()
+        .flatten();
         slots.zip(exprs).for_each(|(slot, expr)| *slot = expr);
         Ok(node)
     }

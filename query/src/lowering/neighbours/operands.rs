@@ -1,23 +1,24 @@
 //! The CSR and the dense matrix whose product is one aggregate.
 
-use std::fmt::Debug;
+use std::any::Any;
 use std::sync::Arc;
 
 use compute_bridge::graph::NO_NODE;
-use compute_bridge::{Csr, Matrix, Owner, Placement, Reduce, Spmm};
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use compute_bridge::{Csr, Dtype, Owner};
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::expressions::Column;
 use rayon::prelude::*;
 
-use super::formula::{CHUNK_ROWS, Formula, Rows, chunks};
+use super::formula::{CHUNK_ROWS, Formula, Rows, Tables, chunks};
 use super::graph::Graph;
 use super::pattern::Term;
 use super::sides::Sides;
 use crate::engine::{Engine, OrFail};
 use crate::lowering::exec::Compiler;
-use crate::tensor::{Real, Shape, TensorType, Tensors, dense_column, shared_buffer, with_real};
+use crate::tensor::{Real, Shape, Tensors, with_real};
 
 const READER: &str = "neighbourhood aggregation";
 /// In place of a row of the dense matrix: the term is NULL or filtered out, and aggregates skip it.
@@ -28,20 +29,30 @@ pub(super) struct OperandRecipe {
     feature: Formula,
     weight: Option<Formula>,
     filter: Option<Formula>,
-    result: TensorType,
+    dtype: Dtype,
 }
 
-/// Operands of either precision.
-pub(super) trait Operands: Debug + Send + Sync {
-    fn multiply(&self, engine: &Engine, reduce: Reduce, placement: Placement) -> Result<ArrayRef>;
+pub(super) struct Operands<T: Real> {
+    pub csr: Csr<T>,
+    /// `None` if another aggregation's kernel makes it.
+    pub dense: Option<Dense<T>>,
+    /// The groups whose terms were all skipped, and whose aggregate is NULL.
+    pub empty_groups: Option<NullBuffer>,
+}
 
-    fn bytes(&self) -> usize;
+pub(super) struct Dense<T: Real> {
+    pub values: ScalarBuffer<T>,
+    pub rows: usize,
+    pub shape: Shape,
+    pub owner: Owner,
+    /// The stored chunks that `values` joins, which may be on the device already.
+    pub parts: Vec<(ScalarBuffer<T>, Owner)>,
 }
 
 impl OperandRecipe {
     pub fn new(
         term: &Term<'_>,
-        result: TensorType,
+        dtype: Dtype,
         sides: &Sides,
         compiler: &Compiler<'_>,
     ) -> Result<Self> {
@@ -50,7 +61,7 @@ impl OperandRecipe {
             feature: formula(term.feature)?,
             weight: term.weight.map(formula).transpose()?,
             filter: term.filter.map(formula).transpose()?,
-            result,
+            dtype,
         })
     }
 
@@ -59,23 +70,81 @@ impl OperandRecipe {
     }
 
     /// `None` if the features do not form a matrix. They may still be fine group by group.
-    pub fn build(&self, engine: &Engine, graph: &Graph) -> Result<Option<Box<dyn Operands>>> {
-        with_real!(self.result.dtype, T => {
-            let Some(features) = Features::<T>::new(&self.feature, graph)? else { return Ok(None) };
-            let operands = engine.bridge.in_parallel(|| self.with_entries(engine, graph, features)).or_fail()??;
-            Ok(Some(Box::new(operands)))
-        })
-    }
-
-    fn with_entries<T: Real>(
+    pub fn build(
         &self,
         engine: &Engine,
         graph: &Graph,
-        features: Features<T>,
-    ) -> Result<Typed<T>> {
+        node_parts: &[RecordBatch],
+        memory: &MemoryReservation,
+    ) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+        with_real!(self.dtype, T => self.build_as::<T>(engine, graph, node_parts, memory))
+    }
+
+    fn build_as<T: Real>(
+        &self,
+        engine: &Engine,
+        graph: &Graph,
+        node_parts: &[RecordBatch],
+        memory: &MemoryReservation,
+    ) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+        let Some(Features { values, rows, shape, row_of_node }) =
+            Features::<T>::new(&self.feature, graph)?
+        else {
+            return Ok(None);
+        };
+        let is_whole_column =
+            self.feature.expr.is::<Column>() && rows == graph.tables.nodes.num_rows();
+        if !is_whole_column {
+            memory.try_grow(size_of_val(&values[..]))?;
+        }
+        let stored_part = |nodes: &RecordBatch| {
+            let tables = Tables { nodes: nodes.clone(), ..graph.tables.clone() };
+            let column = self.feature.evaluate(&tables, &Rows::Range(0..nodes.num_rows())).ok()?;
+            let values = Tensors::<T>::new(READER, &column).ok()?.dense()?.1.clone();
+            engine.owner_of(&values).map(|owner| (values, owner))
+        };
+        let parts = (is_whole_column && node_parts.len() > 1)
+            .then(|| node_parts.iter().map(stored_part).collect());
+        let owner = engine.owner_of(&values).unwrap_or_else(|| Arc::new(()));
+        let dense =
+            Some(Dense { values, rows, shape, owner, parts: parts.flatten().unwrap_or_default() });
+        let operands =
+            engine.bridge.in_parallel(|| self.entries(graph, &row_of_node, rows, memory));
+        Ok(Some(Box::new(Operands { dense, ..operands.or_fail()?? })))
+    }
+
+    /// For vectors that are not there yet: one for each node, though some may be NULL.
+    pub fn build_fed(
+        &self,
+        engine: &Engine,
+        graph: &Graph,
+        nulls: Option<NullBuffer>,
+        memory: &MemoryReservation,
+    ) -> Result<Box<dyn Any + Send + Sync>> {
+        let rows = graph.tables.nodes.num_rows();
+        let row = |node| {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(node)) {
+                SKIPPED
+            } else {
+                node as u32
+            }
+        };
+        let row_of_node: Vec<_> = (0..rows).map(row).chain([SKIPPED]).collect();
+        let build = || with_real!(self.dtype, T => Ok(Box::new(self.entries::<T>(graph, &row_of_node, rows, memory)?) as _));
+        engine.bridge.in_parallel(build).or_fail()?
+    }
+
+    /// The sparse matrix, for a dense one of `rows`.
+    fn entries<T: Real>(
+        &self,
+        graph: &Graph,
+        row_of_node: &[u32],
+        rows: usize,
+        memory: &MemoryReservation,
+    ) -> Result<Operands<T>> {
+        memory.try_grow(graph.grouped.matches.edges.len() * (size_of::<u32>() + size_of::<T>()))?;
         let matches = &graph.grouped.matches;
-        let row_of =
-            |&node: &u32| features.row_of_node[(node as usize).min(features.row_of_node.len() - 1)];
+        let row_of = |&node: &u32| row_of_node[(node as usize).min(row_of_node.len() - 1)];
         let mut columns: Vec<u32> = matches.nodes.par_iter().map(row_of).collect();
         let ranges = chunks(columns.len());
         if let Some(filter) = &self.filter {
@@ -121,16 +190,10 @@ impl OperandRecipe {
         if let Some(weights) = &mut weights {
             order_parallel_edges(&offsets, &columns, weights);
         }
-        let Features { values, rows, shape, .. } = features;
-        Ok(Typed {
-            bytes: columns.len() * (size_of::<u32>() + size_of::<T>()) + size_of_val(&values[..]),
+        Ok(Operands {
             csr: Csr::new(offsets, columns, weights, rows).or_fail()?,
-            owner: engine.owner_of(&values).unwrap_or_else(|| Arc::new(())),
-            values,
-            rows,
-            shape,
+            dense: None,
             empty_groups,
-            result: self.result,
         })
     }
 }
@@ -223,39 +286,5 @@ fn order_parallel_edges<T: Real>(offsets: &[u32], columns: &[u32], mut weights: 
                 run.sort_unstable_by(|a, b| a.widened().total_cmp(&b.widened()));
             }
         }
-    }
-}
-
-#[derive(Debug)]
-struct Typed<T: Real> {
-    csr: Csr<T>,
-    values: ScalarBuffer<T>,
-    rows: usize,
-    shape: Shape,
-    owner: Owner,
-    /// The groups whose terms were all skipped, and whose aggregate is NULL.
-    empty_groups: Option<NullBuffer>,
-    result: TensorType,
-    bytes: usize,
-}
-
-impl<T: Real> Operands for Typed<T> {
-    fn multiply(&self, engine: &Engine, reduce: Reduce, placement: Placement) -> Result<ArrayRef> {
-        let x = Matrix::new(&self.values, self.rows, self.shape.len())
-            .or_fail()?
-            .owned_by(Some(&self.owner));
-        let (product, _) =
-            engine.bridge.run(&Spmm::new(&self.csr, x, reduce).or_fail()?, placement).or_fail()?;
-        dense_column(
-            self.result,
-            self.shape,
-            self.csr.rows(),
-            shared_buffer(product),
-            self.empty_groups.clone(),
-        )
-    }
-
-    fn bytes(&self) -> usize {
-        self.bytes
     }
 }

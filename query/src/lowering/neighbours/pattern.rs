@@ -124,6 +124,8 @@ pub(in crate::lowering) fn recognise(
                     sides,
                     groups,
                     aggregates,
+                    aggregated: schema.clone(),
+                    outputs: schema.columns().into_iter().map(Expr::Column).collect(),
                     schema: schema.clone(),
                 }));
             }

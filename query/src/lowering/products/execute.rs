@@ -18,16 +18,22 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 
 use super::WideProjection;
-use crate::lowering::exec::{Body, Compiler, LoweredExec, blocking, large_batches, pieces, whole};
+use crate::engine::in_background;
+use crate::lowering::exec::{
+    Body, Compiler, Inputs, LoweredExec, is_stored, large_batches, pieces, whole,
+};
+use crate::memory::HostMemory;
 use crate::tensor::{Shape, TensorType, first_sizes};
 
 /// Small batches are joined until they are this large.
 const GATHERED_BYTES: usize = 64 << 20;
 /// A product can be far wider than its input, so its rows are limited too.
-const MOST_RESULT_VALUES: usize = 1 << 29;
+const MOST_RESULT_BYTES: usize = 4 << 30;
 
 #[derive(Debug)]
 struct Projecting {
+    memory: Arc<HostMemory>,
+
     description: String,
     schema: SchemaRef,
     /// Over the columns of the first input followed by those of the second.
@@ -43,6 +49,7 @@ struct Task {
 impl WideProjection {
     pub fn plan(
         &self,
+        memory: &Arc<HostMemory>,
         inputs: &[Arc<dyn ExecutionPlan>],
         compiler: &Compiler<'_>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -57,7 +64,13 @@ impl WideProjection {
             .collect::<Result<_>>()?;
         let schema = self.schema.inner().clone();
         Ok(LoweredExec::plan(
-            Projecting { description: self.description(), schema: schema.clone(), exprs },
+            Projecting {
+                memory: memory.clone(),
+
+                description: self.description(),
+                schema: schema.clone(),
+                exprs,
+            },
             inputs,
             schema,
         ))
@@ -65,6 +78,11 @@ impl WideProjection {
 }
 
 impl Projecting {
+    /// `bytes`, or less under a memory limit, of which one batch may take only a part.
+    fn share(&self, bytes: usize) -> usize {
+        self.memory.limit().map_or(bytes, |limit| bytes.min(limit / 8))
+    }
+
     /// Covers the cross join of `first` and `second` with a task for each row of the shorter.
     fn tasks(
         self: Arc<Self>,
@@ -110,12 +128,13 @@ impl Projecting {
         task: Task,
         batch_size: usize,
     ) -> Result<impl Stream<Item = Result<RecordBatch>>> {
-        let rows_at_once = (MOST_RESULT_VALUES / task.widest_row()?).max(1);
+        let rows_at_once =
+            (self.share(MOST_RESULT_BYTES) / size_of::<f64>() / task.widest_row()?).max(1);
         let Task { rows, exprs } = task;
         let evaluated =
             stream::iter(pieces(rows.num_rows(), rows_at_once)).then(move |(start, len)| {
                 let (rows, exprs) = (rows.slice(start, len), exprs.clone());
-                blocking(move || {
+                in_background(move || {
                     Ok((
                         len,
                         exprs
@@ -172,6 +191,7 @@ impl Task {
 fn gathered(
     batches: BoxStream<'static, Result<RecordBatch>>,
     batch_size: usize,
+    most_bytes: usize,
 ) -> impl Stream<Item = Result<RecordBatch>> {
     stream::try_unfold(Box::pin(batches.peekable()), move |mut batches| async move {
         let is_small = move |batch: &RecordBatch| batch.num_rows() <= batch_size;
@@ -181,9 +201,8 @@ fn gathered(
             && let Some(Ok(next)) = batches
                 .as_mut()
                 .next_if(|next| {
-                    next.as_ref().is_ok_and(|next| {
-                        is_small(next) && size + row_bytes(next) <= GATHERED_BYTES
-                    })
+                    next.as_ref()
+                        .is_ok_and(|next| is_small(next) && size + row_bytes(next) <= most_bytes)
                 })
                 .await
         {
@@ -209,18 +228,26 @@ impl Body for Projecting {
 
     fn run(
         self: Arc<Self>,
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        inputs: Inputs,
         context: Arc<TaskContext>,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let batch_size = context.session_config().batch_size();
         let batches = async move {
+            let memory = Arc::new(self.memory.open_account());
             let matrices = match inputs.get(1) {
-                Some(matrices) => Some(whole(matrices.clone(), context.clone()).await?),
+                Some(matrices) => {
+                    Some((whole(matrices.clone(), context.clone(), &memory).await?.rows, memory))
+                }
                 None => None,
             };
             let body = self.clone();
-            let tasks = gathered(large_batches(inputs[0].clone(), context)?, batch_size)
-                .map_ok(move |rows| body.clone().tasks(rows, matrices.clone()));
+            // Segments stay apart, because each by itself can stay on the device.
+            let most_bytes = if is_stored(&inputs[0]) { 0 } else { self.share(GATHERED_BYTES) };
+            let tasks =
+                gathered(large_batches(inputs[0].clone(), context)?, batch_size, most_bytes)
+                    .map_ok(move |rows| {
+                        body.clone().tasks(rows, matrices.as_ref().map(|(rows, _)| rows.clone()))
+                    });
             Ok(tasks
                 .try_flatten()
                 .map(move |task| self.clone().evaluate(task?, batch_size))

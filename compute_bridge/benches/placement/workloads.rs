@@ -1,0 +1,146 @@
+//! Operations of a given size on random data. None has a shape that calibration measures.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use compute_bridge::{
+    Activation, Bridge, Csr, Decision, Element, Gemm, HostBuffer, Matrix, Op, Owner, Placement,
+    Reduce, Spmm,
+};
+use rayon::prelude::*;
+
+use crate::Result;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Shape {
+    /// The number of products, m, k and n.
+    Gemm([usize; 4]),
+    Spmm {
+        nodes: usize,
+        degree: usize,
+        width: usize,
+        is_skewed: bool,
+    },
+    Activation(usize),
+}
+
+/// Each kind of shape, with operands of about this many values.
+pub fn shapes(values: usize) -> [(&'static str, Shape); 9] {
+    let (side, rows) = ((values / 2).isqrt(), |width: usize| (values / width).max(1));
+    let graph = |degree, width, is_skewed| Shape::Spmm {
+        nodes: rows(width + 2 * degree),
+        degree,
+        width,
+        is_skewed,
+    };
+    [
+        ("square", Shape::Gemm([1, side, side, side])),
+        ("tall", Shape::Gemm([1, rows(384), 384, 24])),
+        ("layer", Shape::Gemm([1, rows(96), 96, 64])),
+        ("vector", Shape::Gemm([1, 1, 384, rows(384)])),
+        ("batched", Shape::Gemm([rows(288), 12, 12, 12])),
+        ("graph", graph(20, 96, false)),
+        ("skewed graph", graph(4, 96, true)),
+        ("narrow graph", graph(20, 1, false)),
+        ("activation", Shape::Activation(rows(96))),
+    ]
+}
+
+pub struct Workload<T> {
+    shape: Shape,
+    dense: [Vec<T>; 2],
+    sparse: (Vec<u32>, Vec<u32>),
+    csr: Option<Csr<T>>,
+    owner: Owner,
+}
+
+fn scrambled(position: usize) -> u32 {
+    let mixed = (position as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 31).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
+}
+
+impl<T: Element> Workload<T> {
+    pub fn new(shape: Shape) -> Result<Self> {
+        let mut sparse = (vec![0], Vec::new());
+        let lens = match shape {
+            Shape::Gemm([count, m, k, n]) => [count * m * k, count * k * n],
+            Shape::Activation(rows) => [rows * 96, 96],
+            Shape::Spmm { nodes, degree, width, is_skewed } => {
+                let extra = |rank: usize| {
+                    if is_skewed { nodes as f64 / 5.0 / (rank as f64).powf(0.8) } else { 0.0 }
+                };
+                let mut entries = 0;
+                sparse.0.extend((1..=nodes).map(|rank| {
+                    entries += degree + extra(rank) as usize;
+                    entries as u32
+                }));
+                sparse.1 = (0..entries)
+                    .into_par_iter()
+                    .map(|entry| scrambled(entry) % nodes as u32)
+                    .collect();
+                [nodes * width, entries]
+            }
+        };
+        let value = |position| T::rounded(f64::from(scrambled(position)) / f64::from(u32::MAX));
+        let dense = lens.map(|len| (0..len).into_par_iter().map(value).collect());
+        let mut workload = Self { shape, dense, sparse, csr: None, owner: Arc::new(()) };
+        workload.reload().map(|()| workload)
+    }
+
+    /// Makes the operands new to every device.
+    pub fn reload(&mut self) -> Result<()> {
+        self.owner = Arc::new(());
+        if let Shape::Spmm { nodes, .. } = self.shape {
+            let (offsets, columns) = self.sparse.clone();
+            self.csr = Some(Csr::new(offsets, columns, Some(self.dense[1].clone()), nodes)?);
+        }
+        Ok(())
+    }
+
+    pub fn run(
+        &self,
+        bridge: &Bridge,
+        placement: Placement,
+    ) -> Result<(Duration, HostBuffer<T>, Decision)> {
+        fn timed<O: Op>(
+            op: O,
+            bridge: &Bridge,
+            placement: Placement,
+        ) -> Result<(Duration, HostBuffer<O::Element>, Decision)> {
+            bridge.release_orphans();
+            let started = Instant::now();
+            let (values, decision) = bridge.run(&op, placement)?;
+            Ok((started.elapsed(), values, decision))
+        }
+        let matrix = |side: usize, count, rows, columns| {
+            Matrix::batch(&self.dense[side], count, rows, columns)
+                .map(|matrix| matrix.owned_by(Some(&self.owner)))
+        };
+        match self.shape {
+            Shape::Gemm([count, m, k, n]) => timed(
+                Gemm::new(matrix(0, count, m, k)?, matrix(1, count, k, n)?)?,
+                bridge,
+                placement,
+            ),
+            Shape::Activation(rows) => timed(
+                Activation::new(matrix(0, 1, rows, 96)?, Some(&self.dense[1]), true)?,
+                bridge,
+                placement,
+            ),
+            Shape::Spmm { nodes, width, .. } => {
+                let csr = self.csr.as_ref().ok_or("the graph is not loaded")?;
+                timed(Spmm::new(csr, matrix(0, 1, nodes, width)?, Reduce::Sum)?, bridge, placement)
+            }
+        }
+    }
+}
+
+/// All values are positive, so any order of summation is close.
+pub fn check<T: Element>(actual: &[T], expected: &[T]) -> Result<()> {
+    let is_close = |(a, b): (&T, &T)| (*a - *b).abs() <= *b * T::epsilon() * T::rounded(1000.0);
+    if actual.par_iter().zip(expected).all(is_close) {
+        Ok(())
+    } else {
+        Err("the devices disagree".into())
+    }
+}

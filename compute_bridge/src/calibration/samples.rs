@@ -1,0 +1,129 @@
+//! For each operation and family of shapes, calls of growing size on random data.
+
+use rayon::prelude::*;
+
+use crate::chain::{Single, Stages};
+use crate::machine::Machine;
+use crate::{Activation, Csr, Element, Gemm, HostBuffer, Matrix, Owner, Reduce, Result, Spmm};
+
+pub(super) struct Family {
+    pub op: &'static str,
+    /// As in [`crate::op::Work`].
+    pub name: &'static str,
+    /// A call whose largest operand has about this many values.
+    pub sample: fn(usize) -> Sample,
+}
+
+/// Activation comes first: its operand has no owner, so it also measures the copies.
+pub(super) const FAMILIES: [Family; 12] = [
+    Family {
+        op: "activation",
+        name: "any",
+        sample: |values| Sample::Activation { rows: values / 64 },
+    },
+    gemm("square", |values| {
+        let side = (values / 2).isqrt().next_multiple_of(16);
+        Sample::Gemm([1, side, side, side])
+    }),
+    gemm("tall", |values| Sample::Gemm([1, values / 128, 128, 16])),
+    gemm("wide", |values| Sample::Gemm([1, 16, 128, values / 128])),
+    gemm("shallow", |values| Sample::Gemm([1, values / 128, 16, 128])),
+    gemm("matrix × vector", |values| Sample::Gemm([1, values / 128, 128, 1])),
+    gemm("vector × matrix", |values| Sample::Gemm([1, 1, 128, values / 128])),
+    gemm("batched", |values| Sample::Gemm([values / 64, 8, 8, 8])),
+    spmm("even", |values| Sample::Spmm { rows: values / 128, degree: 16, hub: 0, width: 64 }),
+    spmm("skewed", |values| Sample::Spmm {
+        rows: values / 128,
+        degree: 12,
+        hub: values / 24,
+        width: 64,
+    }),
+    spmm("narrow", |values| Sample::Spmm { rows: values / 128, degree: 16, hub: 0, width: 4 }),
+    spmm("narrow, long rows", |values| Sample::Spmm {
+        rows: values / 1024,
+        degree: 128,
+        hub: 0,
+        width: 4,
+    }),
+];
+
+const fn gemm(name: &'static str, sample: fn(usize) -> Sample) -> Family {
+    Family { op: "gemm", name, sample }
+}
+
+const fn spmm(name: &'static str, sample: fn(usize) -> Sample) -> Family {
+    Family { op: "spmm", name, sample }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Sample {
+    /// The number of products, m, k and n.
+    Gemm([usize; 4]),
+    /// The first row has `hub` entries more than the others.
+    Spmm {
+        rows: usize,
+        degree: usize,
+        hub: usize,
+        width: usize,
+    },
+    Activation {
+        rows: usize,
+    },
+}
+
+impl Sample {
+    pub fn with<T: Element, R>(
+        self,
+        machine: &Machine,
+        run: impl FnOnce(&dyn Stages<T>) -> Result<R>,
+    ) -> Result<R> {
+        let (owner, pool): (Owner, _) = (std::sync::Arc::new(()), machine.pool()?);
+        let random = |len| -> Result<HostBuffer<T>> {
+            let mut values = machine.host_pool.take(len)?;
+            let value =
+                |position| T::rounded(f64::from(scrambled(position)) / f64::from(u32::MAX) - 0.5);
+            pool.install(|| {
+                values.par_iter_mut().enumerate().for_each(|(at, slot)| *slot = value(at))
+            });
+            Ok(values)
+        };
+        match self {
+            Self::Gemm([count, m, k, n]) => {
+                let (a, b) = (random(count * m * k)?, random(count * k * n)?);
+                let a = Matrix::batch(&a, count, m, k)?.owned_by(Some(&owner));
+                run(&Single(
+                    Gemm::new(a, Matrix::batch(&b, count, k, n)?.owned_by(Some(&owner)))?,
+                    None,
+                ))
+            }
+            Self::Spmm { rows, degree, hub, width } => {
+                let offsets: Vec<_> =
+                    (0..=rows).map(|row| (row * degree + row.min(1) * hub) as u32).collect();
+                let entries = rows * degree + hub;
+                let columns: Vec<_> =
+                    (0..entries).map(|entry| scrambled(entry) % rows as u32).collect();
+                let (csr, x) = (
+                    Csr::new(offsets, columns, Some(random(entries)?.to_vec()), rows)?,
+                    random(rows * width)?,
+                );
+                run(&Single(
+                    Spmm::new(
+                        &csr,
+                        Matrix::new(&x, rows, width)?.owned_by(Some(&owner)),
+                        Reduce::Sum,
+                    )?,
+                    None,
+                ))
+            }
+            Self::Activation { rows } => {
+                let (x, bias) = (random(rows * 64)?, random(64)?);
+                run(&Single(Activation::new(Matrix::new(&x, rows, 64)?, Some(&bias), true)?, None))
+            }
+        }
+    }
+}
+
+fn scrambled(position: usize) -> u32 {
+    let mixed = (position as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as u32
+}

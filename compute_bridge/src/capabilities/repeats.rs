@@ -1,0 +1,73 @@
+//! What this process has seen of calls with exactly the same shapes, which beats any curve.
+
+use std::any::Any;
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Weak};
+
+use crate::{Device, Owner};
+
+/// Disturbances only ever slow a run down, so the best of a few recent ones predicts the next.
+const RUNS_REMEMBERED: usize = 4;
+/// After this many runs in a row on one device, what is known of the other is forgotten.
+const RUNS_UNTIL_STALE: usize = 200;
+const MOST_SHAPES: usize = 1024;
+
+#[derive(Debug, Default)]
+pub(crate) struct Repeats(HashMap<u64, Repeat>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Repeat {
+    /// For the CPU and the GPU, newest first, without the costs that are paid only once.
+    seconds: [VecDeque<f64>; 2],
+    streak: (usize, usize),
+    /// What the operands of each owner would have saved so far, had they been uploaded.
+    forgone: Vec<(Weak<dyn Any + Send + Sync>, f64)>,
+    pub gpu_failure: Option<String>,
+}
+
+impl Repeats {
+    pub fn of(&mut self, shapes: u64) -> &mut Repeat {
+        if self.0.len() >= MOST_SHAPES && !self.0.contains_key(&shapes) {
+            self.0.clear();
+        }
+        self.0.entry(shapes).or_default()
+    }
+}
+
+impl Repeat {
+    pub fn forgone(&mut self, owner: &Owner) -> &mut f64 {
+        self.forgone.retain(|(known, _)| known.strong_count() > 0);
+        let owner = Arc::downgrade(owner);
+        let position = self
+            .forgone
+            .iter()
+            .position(|(known, _)| known.ptr_eq(&owner))
+            .unwrap_or(self.forgone.len());
+        if position == self.forgone.len() {
+            self.forgone.push((owner, 0.0));
+        }
+        &mut self.forgone[position].1
+    }
+
+    pub fn runs(&self, device: Device) -> usize {
+        self.seconds[side(device)].len()
+    }
+
+    pub fn best(&self, device: Device) -> Option<f64> {
+        self.seconds[side(device)].iter().copied().reduce(f64::min)
+    }
+
+    pub fn record(&mut self, device: Device, seconds: f64) {
+        let side = side(device);
+        self.seconds[side].push_front(seconds);
+        self.seconds[side].truncate(RUNS_REMEMBERED);
+        self.streak = (side, if self.streak.0 == side { self.streak.1 + 1 } else { 1 });
+        if self.streak.1.is_multiple_of(RUNS_UNTIL_STALE) {
+            self.seconds[1 - side].clear();
+        }
+    }
+}
+
+fn side(device: Device) -> usize {
+    usize::from(device == Device::Gpu)
+}

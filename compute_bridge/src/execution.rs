@@ -1,0 +1,156 @@
+//! Runs the stages of one call on one device.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Instant;
+
+use crate::chain::{Outline, Stage, Stages};
+use crate::gpu::{Gpu, Limits};
+use crate::machine::Machine;
+use crate::{Cancel, Dtype, Element, Error, HostBuffer, Owner, Pace, Phases, Result};
+
+/// All that placement needs to know of a call, whatever its precision.
+pub(crate) struct Summary {
+    pub dtype: Dtype,
+    pub outlines: Vec<Outline>,
+    /// Equal for calls with the same shapes, whose operands are equally lasting.
+    pub shapes: u64,
+}
+
+/// How one stage would run on the GPU.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Leg {
+    pub kernel: &'static str,
+    pub is_one_block: bool,
+    pub keeps_result: bool,
+    pub uploaded_each_run: usize,
+    pub uploaded_once: usize,
+    /// The owner of an operand that would be uploaded once.
+    pub missing: Option<Owner>,
+    pub downloaded: usize,
+}
+
+pub(crate) struct Call<'a, T> {
+    pub summary: Summary,
+    machine: &'a Machine,
+    stages: &'a dyn Stages<T>,
+    cancel: &'a Cancel,
+    /// The result of each stage but the last. One that stays on the GPU is never touched.
+    intermediates: Vec<HostBuffer<T>>,
+}
+
+impl<'a, T: Element> Call<'a, T> {
+    pub fn new(
+        machine: &'a Machine,
+        stages: &'a dyn Stages<T>,
+        cancel: &'a Cancel,
+    ) -> Result<Self> {
+        let (mut outlines, mut intermediates, mut shapes) =
+            (Vec::new(), Vec::new(), DefaultHasher::new());
+        for index in 0..stages.len() {
+            let stage = stages.stage(index, last_of(&intermediates))?;
+            let (outline, inputs) = (stage.outline(), stage.inputs());
+            (T::DTYPE, &outline.shape, outline.work.family).hash(&mut shapes);
+            inputs
+                .iter()
+                .for_each(|input| (input.owner.is_some(), input.bytes.len()).hash(&mut shapes));
+            drop(inputs);
+            drop(stage);
+            if index + 1 < stages.len() {
+                intermediates.push(machine.host_pool.take(outline.output_len)?);
+            }
+            outlines.push(outline);
+        }
+        let summary = Summary { dtype: T::DTYPE, outlines, shapes: shapes.finish() };
+        Ok(Self { summary, machine, stages, cancel, intermediates })
+    }
+
+    pub fn output_len(&self) -> usize {
+        self.summary.outlines.last().map_or(0, |outline| outline.output_len)
+    }
+
+    /// How the call would run on `gpu`, or on a typical one, or what stands in the way.
+    pub fn route(&self, gpu: Option<&Gpu>) -> Result<Vec<Leg>, String> {
+        let (limits, mut legs) = (gpu.map_or(Limits::TYPICAL, Gpu::limits), Vec::<Leg>::new());
+        for (index, outline) in self.summary.outlines.iter().enumerate() {
+            let previous = last_of(&self.intermediates[..index]);
+            let stage = self.stages.stage(index, previous).map_err(|cause| cause.to_string())?;
+            let (kernel, is_one_block) = (stage.gpu_kernel(&limits)?, stage.is_one_block(&limits));
+            let mut leg = Leg {
+                kernel,
+                is_one_block,
+                downloaded: outline.output_len * size_of::<T>(),
+                ..Leg::default()
+            };
+            let mut inputs = stage.inputs();
+            if let Some(before) = legs.last_mut()
+                && before.is_one_block
+                && is_one_block
+                && !self.summary.outlines[index - 1].finishes_on_host
+            {
+                (before.keeps_result, before.downloaded) = (true, 0);
+                inputs.retain(|input| input.bytes.as_ptr().addr() != previous.as_ptr().addr());
+            }
+
+            for input in &inputs {
+                let missing = gpu.map_or(input.bytes.len(), |gpu| gpu.bytes_missing(input));
+                match input.owner.filter(|_| limits.can_keep(input.bytes.len())) {
+                    None => leg.uploaded_each_run += input.bytes.len(),
+                    Some(owner) if missing > 0 => {
+                        leg.uploaded_once += missing;
+                        leg.missing.get_or_insert_with(|| owner.clone());
+                    }
+                    Some(_) => {}
+                }
+            }
+            legs.push(leg);
+        }
+        Ok(legs)
+    }
+
+    pub fn on_cpu(&mut self, out: &mut [T]) -> Result<Vec<Phases>> {
+        let (pool, cancel, monitor) =
+            (self.machine.pool()?, self.cancel, self.machine.cpu_monitor());
+        self.each_stage(out, |_, stage, out| {
+            let (pace, started) = (Pace::new(cancel, monitor), Instant::now());
+            pool.install(|| stage.run_on_cpu(&pace, out));
+            let paced = pace.rested() / pool.current_num_threads() as u32;
+            let kernel = started.elapsed().saturating_sub(paced);
+            cancel.check()?;
+            stage.finish(out, &pool);
+            Ok(Phases { kernel, paced, ..Phases::default() })
+        })
+    }
+
+    pub fn on_gpu(&mut self, gpu: &Gpu, out: &mut [T]) -> Result<Vec<Phases>> {
+        let pool = self.machine.pool()?;
+        gpu.run(&pool, self.cancel, |job| {
+            // Only now can the budget no longer change.
+            let legs = self.route(Some(gpu)).map_err(Error::Gpu)?;
+            self.each_stage(out, |index, stage, out| {
+                let Leg { is_one_block, keeps_result, .. } = legs[index];
+                let phases = job.stage(is_one_block, keeps_result, out, |job, out| {
+                    stage.run_on_gpu(job, out)
+                })?;
+                stage.finish(out, &pool);
+                Ok(phases)
+            })
+        })
+    }
+
+    fn each_stage(
+        &mut self,
+        out: &mut [T],
+        mut run: impl FnMut(usize, &dyn Stage<T>, &mut [T]) -> Result<Phases>,
+    ) -> Result<Vec<Phases>> {
+        let run_stage = |index| {
+            let (earlier, later) = self.intermediates.split_at_mut(index);
+            let out = later.first_mut().map_or(&mut *out, |own| &mut **own);
+            run(index, &*self.stages.stage(index, last_of(earlier))?, out)
+        };
+        (0..self.stages.len()).map(run_stage).collect()
+    }
+}
+
+fn last_of<T: Element>(results: &[HostBuffer<T>]) -> &[T] {
+    results.last().map_or(&[], |last| last)
+}

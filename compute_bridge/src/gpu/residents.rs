@@ -1,0 +1,78 @@
+//! Copies of operands that stay on the device between jobs.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use super::{DeviceBuffer, Region};
+use crate::Owner;
+
+/// Names host values by where they lie, which is enough while their owner keeps them unchanged.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ResidentKey {
+    owner: usize,
+    address: usize,
+    value_bytes: usize,
+    region: Region,
+}
+
+impl ResidentKey {
+    pub fn new<T>(owner: &Owner, values: &[T], region: Region) -> Self {
+        Self {
+            owner: address_of(owner),
+            address: values[region.start..].as_ptr().addr(),
+            value_bytes: size_of::<T>(),
+            region: Region { start: 0, ..region },
+        }
+    }
+}
+
+fn address_of(owner: &Owner) -> usize {
+    Arc::as_ptr(owner).addr()
+}
+
+struct Resident {
+    buffer: DeviceBuffer,
+    /// Also keeps the owner's address from being given to another.
+    owner: Weak<dyn Any + Send + Sync>,
+    last_used: u64,
+}
+
+/// A copy is pinned for as long as a job holds a clone of its buffer.
+#[derive(Default)]
+pub(super) struct Residents {
+    entries: HashMap<ResidentKey, Resident>,
+    clock: u64,
+}
+
+impl Residents {
+    pub fn get(&mut self, key: ResidentKey) -> Option<DeviceBuffer> {
+        self.clock += 1;
+        let resident = self.entries.get_mut(&key)?;
+        resident.last_used = self.clock;
+        Some(resident.buffer.clone())
+    }
+
+    /// Frees the least recently used copy that no job is using, if there is one.
+    pub fn evict_one(&mut self) -> bool {
+        let unpinned = self.entries.iter().filter(|(_, resident)| !resident.buffer.is_shared());
+        let oldest = unpinned.min_by_key(|(_, resident)| resident.last_used).map(|(&key, _)| key);
+        oldest.is_some_and(|key| self.entries.remove(&key).is_some())
+    }
+
+    pub fn insert(&mut self, key: ResidentKey, owner: &Owner, buffer: DeviceBuffer) {
+        self.entries
+            .insert(key, Resident { buffer, owner: Arc::downgrade(owner), last_used: self.clock });
+    }
+
+    pub fn bytes_within(&self, owner: &Owner, bytes: &[u8]) -> usize {
+        let addresses = bytes.as_ptr_range().start.addr()..bytes.as_ptr_range().end.addr();
+        let within =
+            |key: &&ResidentKey| key.owner == address_of(owner) && addresses.contains(&key.address);
+        self.entries.keys().filter(within).map(|key| key.region.len() * key.value_bytes).sum()
+    }
+
+    pub fn release_orphans(&mut self) {
+        self.entries.retain(|_, resident| resident.owner.strong_count() > 0);
+    }
+}

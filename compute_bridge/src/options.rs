@@ -1,0 +1,52 @@
+use std::any::Any;
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use platform::Sensor;
+
+/// How a bridge is tied to its surroundings. The default keeps nothing on disk, and limits nothing.
+#[derive(Debug, Clone, Default)]
+pub struct BridgeOptions {
+    /// Where measurements are kept between processes.
+    pub cache_folder: Option<PathBuf>,
+    /// Where results are reserved before they are allocated.
+    pub host_memory: Option<Arc<dyn MemoryAccount>>,
+    /// Stands in for the processor's sensors.
+    pub cpu_sensor: Option<Arc<dyn Sensor>>,
+    /// Stands in for the card's sensors.
+    pub gpu_sensor: Option<Arc<dyn Sensor>>,
+    /// Lowers the size of the largest buffer that a shader may be given.
+    pub max_binding_bytes: Option<usize>,
+    /// Lowers the number of workgroups in one dispatch.
+    pub max_workgroups: Option<usize>,
+    /// Keeps wgpu's bounds checks in shaders, though the host has validated every index.
+    pub checked_shaders: bool,
+    /// Makes a software adapter count as a GPU, which is measured and chosen like any other.
+    pub trusts_software: bool,
+    /// Makes `auto` trust a software adapter, and take the GPU for twice as fast as the CPU.
+    pub auto_prefers_gpu: bool,
+    /// Makes the GPU's results wrong, as a broken driver's would be.
+    pub corrupts_results: bool,
+}
+
+/// Memory that is accounted for until this is dropped.
+pub type Reservation = Box<dyn Any + Send + Sync>;
+
+/// A limit on host memory that is shared with the caller.
+pub trait MemoryAccount: Debug + Send + Sync {
+    /// Reserves `bytes`, or says why they cannot be had.
+    fn reserve(&self, bytes: usize) -> Result<Reservation, String>;
+
+    /// Whether memory that is no longer reserved may be kept for later results.
+    fn allows_idle_memory(&self) -> bool;
+}
+
+/// A failure that a test can bring about on an open GPU.
+#[derive(Debug, Clone, Copy)]
+pub enum Fault {
+    /// The device is destroyed, as by a reset of the driver.
+    DeviceLoss,
+    /// The driver refuses the next allocation.
+    OutOfMemory,
+}

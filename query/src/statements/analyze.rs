@@ -1,0 +1,38 @@
+//! EXPLAIN ANALYZE, with the decisions of the statement's kernels.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::DataFrame;
+
+use crate::settings::Settings;
+
+const MOST_DECISIONS: usize = 32;
+
+pub(crate) async fn analyze(mut state: SessionState, plan: LogicalPlan) -> Result<RecordBatch> {
+    let (schema, decisions) = (plan.schema().inner().clone(), Arc::default());
+    Settings::change_kernels(&mut state, |kernels| {
+        kernels.decisions = Some(Arc::clone(&decisions))
+    });
+    let mut batches = DataFrame::new(state, plan).collect().await?;
+
+    let decisions = std::mem::take(&mut *decisions.lock());
+    let mut lines: Vec<_> =
+        decisions.iter().take(MOST_DECISIONS).map(ToString::to_string).collect();
+    if decisions.len() > MOST_DECISIONS {
+        lines.push(format!(
+            "and {} more, which are in system.decisions",
+            decisions.len() - MOST_DECISIONS
+        ));
+    }
+    let labels = StringArray::from(vec!["Decision"; lines.len()]);
+    batches.push(RecordBatch::try_new(
+        schema.clone(),
+        vec![Arc::new(labels), Arc::new(StringArray::from(lines))],
+    )?);
+    Ok(concat_batches(&schema, &batches)?)
+}
