@@ -65,6 +65,7 @@ impl Machine {
         let families: Vec<_> =
             summary.outlines.iter().map(|outline| (outline.op, outline.work.family)).collect();
         let needs_probe = !is_measured
+            && self.may_probe()
             && experience.lazy_seconds < LAZY_SECONDS
             && families.iter().any(|&family| !experience.probed.contains(&(family, summary.dtype)));
         let is_compiled =

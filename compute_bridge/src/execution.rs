@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::chain::{Outline, Stage, Stages};
 use crate::gpu::{Gpu, Limits};
+use crate::host_memory::HostPool;
 use crate::machine::Machine;
 use crate::{Cancel, Dtype, Element, Error, HostBuffer, Owner, Pace, Phases, Result};
 
@@ -34,8 +35,8 @@ pub(crate) struct Call<'a, T> {
     machine: &'a Machine,
     stages: &'a dyn Stages<T>,
     cancel: &'a Cancel,
-    /// The result of each stage but the last. One that stays on the GPU is never touched.
-    intermediates: Vec<HostBuffer<T>>,
+    /// They stand for the result of each stage but the last, while the call is planned.
+    placeholders: Vec<HostBuffer<T>>,
 }
 
 impl<'a, T: Element> Call<'a, T> {
@@ -44,10 +45,10 @@ impl<'a, T: Element> Call<'a, T> {
         stages: &'a dyn Stages<T>,
         cancel: &'a Cancel,
     ) -> Result<Self> {
-        let (mut outlines, mut intermediates, mut shapes) =
+        let (mut outlines, mut placeholders, mut shapes) =
             (Vec::new(), Vec::new(), DefaultHasher::new());
         for index in 0..stages.len() {
-            let stage = stages.stage(index, last_of(&intermediates))?;
+            let stage = stages.stage(index, last_of(&placeholders))?;
             let (outline, inputs) = (stage.outline(), stage.inputs());
             (T::DTYPE, &outline.shape, outline.work.family).hash(&mut shapes);
             inputs
@@ -56,12 +57,12 @@ impl<'a, T: Element> Call<'a, T> {
             drop(inputs);
             drop(stage);
             if index + 1 < stages.len() {
-                intermediates.push(machine.host_pool.take(outline.output_len)?);
+                placeholders.push(HostPool::placeholder(outline.output_len)?);
             }
             outlines.push(outline);
         }
         let summary = Summary { dtype: T::DTYPE, outlines, shapes: shapes.finish() };
-        Ok(Self { summary, machine, stages, cancel, intermediates })
+        Ok(Self { summary, machine, stages, cancel, placeholders })
     }
 
     pub fn output_len(&self) -> usize {
@@ -72,7 +73,7 @@ impl<'a, T: Element> Call<'a, T> {
     pub fn route(&self, gpu: Option<&Gpu>) -> Result<Vec<Leg>, String> {
         let (limits, mut legs) = (gpu.map_or(Limits::TYPICAL, Gpu::limits), Vec::<Leg>::new());
         for (index, outline) in self.summary.outlines.iter().enumerate() {
-            let previous = last_of(&self.intermediates[..index]);
+            let previous = last_of(&self.placeholders[..index]);
             let stage = self.stages.stage(index, previous).map_err(|cause| cause.to_string())?;
             let (kernel, is_one_block) = (stage.gpu_kernel(&limits)?, stage.is_one_block(&limits));
             let mut leg = Leg {
@@ -107,10 +108,10 @@ impl<'a, T: Element> Call<'a, T> {
         Ok(legs)
     }
 
-    pub fn on_cpu(&mut self, out: &mut [T]) -> Result<Vec<Phases>> {
+    pub fn on_cpu(&self, out: &mut [T]) -> Result<Vec<Phases>> {
         let (pool, cancel, monitor) =
             (self.machine.pool()?, self.cancel, self.machine.cpu_monitor());
-        self.each_stage(out, |_, stage, out| {
+        self.each_stage(out, &[], |_, stage, out| {
             let (pace, started) = (Pace::new(cancel, monitor), Instant::now());
             pool.install(|| stage.run_on_cpu(&pace, out));
             let paced = pace.rested() / pool.current_num_threads() as u32;
@@ -121,33 +122,47 @@ impl<'a, T: Element> Call<'a, T> {
         })
     }
 
-    pub fn on_gpu(&mut self, gpu: &Gpu, out: &mut [T]) -> Result<Vec<Phases>> {
-        let pool = self.machine.pool()?;
-        gpu.run(&pool, self.cancel, |job| {
+    pub fn on_gpu(&self, gpu: &Gpu, out: &mut [T]) -> Result<Vec<Phases>> {
+        let (pool, last) = (self.machine.copying_pool()?, self.stages.len() - 1);
+        let phases = gpu.run(&pool, self.cancel, |job| {
             // Only now can the budget no longer change.
             let legs = self.route(Some(gpu)).map_err(Error::Gpu)?;
-            self.each_stage(out, |index, stage, out| {
+            self.each_stage(out, &legs, |index, stage, out| {
                 let Leg { is_one_block, keeps_result, .. } = legs[index];
                 let phases = job.stage(is_one_block, keeps_result, out, |job, out| {
                     stage.run_on_gpu(job, out)
                 })?;
-                stage.finish(out, &pool);
+                if index < last {
+                    stage.finish(out, &pool);
+                }
                 Ok(phases)
             })
-        })
+        })?;
+        self.stages.stage(last, last_of(&self.placeholders))?.finish(out, &*self.machine.pool()?);
+        Ok(phases)
     }
 
+    /// At most two results are in memory at a time, and none that `legs` keep on the GPU.
     fn each_stage(
-        &mut self,
+        &self,
         out: &mut [T],
+        legs: &[Leg],
         mut run: impl FnMut(usize, &dyn Stage<T>, &mut [T]) -> Result<Phases>,
     ) -> Result<Vec<Phases>> {
-        let run_stage = |index| {
-            let (earlier, later) = self.intermediates.split_at_mut(index);
-            let out = later.first_mut().map_or(&mut *out, |own| &mut **own);
-            run(index, &*self.stages.stage(index, last_of(earlier))?, out)
+        let mut previous = None::<HostBuffer<T>>;
+        let run_stage = |(index, outline): (usize, &Outline)| {
+            let mut own = match legs.get(index) {
+                _ if index + 1 == self.stages.len() => None,
+                Some(leg) if leg.keeps_result => Some(HostPool::placeholder(outline.output_len)?),
+                _ => Some(self.machine.host_pool.take(outline.output_len)?),
+            };
+            let stage = self.stages.stage(index, previous.as_deref().unwrap_or_default())?;
+            let phases = run(index, &*stage, own.as_deref_mut().unwrap_or(&mut *out));
+            drop(stage);
+            previous = own;
+            phases
         };
-        (0..self.stages.len()).map(run_stage).collect()
+        self.summary.outlines.iter().enumerate().map(run_stage).collect()
     }
 }
 

@@ -27,12 +27,17 @@ impl HostPool {
         Self { account, ..Self::default() }
     }
 
+    /// Addresses for `len` values that will never be written, and so take no memory.
+    pub fn placeholder<T: Element>(len: usize) -> Result<HostBuffer<T>> {
+        Self::default().take(len)
+    }
+
     /// Room for `len` values, holding whatever its last user left.
     pub fn take<T: Element>(&self, len: usize) -> Result<HostBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         let reservation = self.account.as_ref().map(|account| account.reserve(bytes));
         let _reservation = reservation.transpose().map_err(Error::TooLarge)?;
-        let recycles = self.account.as_ref().is_none_or(|account| account.allows_idle_memory());
+        let recycles = !self.account.as_ref().is_some_and(|account| account.is_limited());
         if !recycles {
             self.idle.lock().clear();
         }

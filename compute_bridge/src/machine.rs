@@ -23,6 +23,8 @@ pub(crate) struct Machine {
     pub options: BridgeOptions,
     pub host_pool: HostPool,
     pub threads: Mutex<Option<Arc<ThreadPool>>>,
+    /// For whoever holds the GPU. All of `threads` may be waiting for it.
+    pub copying_threads: Mutex<Option<Arc<ThreadPool>>>,
     /// Held while the GPU opens, so that no setting passes it by.
     pub opening: Mutex<()>,
     pub settings: Mutex<Settings>,
@@ -54,11 +56,11 @@ impl Machine {
     }
 
     pub fn pool(&self) -> Result<Arc<ThreadPool>> {
-        let mut threads = self.threads.lock();
-        match &*threads {
-            Some(pool) => Ok(pool.clone()),
-            None => Ok(threads.insert(start_threads(platform::compute_threads())?).clone()),
-        }
+        started(&self.threads, platform::compute_threads)
+    }
+
+    pub fn copying_pool(&self) -> Result<Arc<ThreadPool>> {
+        started(&self.copying_threads, || self.thread_count())
     }
 
     pub fn thread_count(&self) -> usize {
@@ -154,7 +156,7 @@ impl Machine {
         outcome
     }
 
-    /// They are raced once. An adapter that fails comes last.
+    /// They are raced until all have once finished. One that fails comes last.
     fn fastest_first<'a>(&self, mut eligible: Vec<&'a Candidate>) -> Vec<&'a Candidate> {
         let mut ranking = self.experience().capabilities.ranking.clone();
         if eligible.len() > 1
@@ -163,9 +165,16 @@ impl Machine {
             let time = |candidate| {
                 self.open(candidate).and_then(|gpu| self.time_a_typical_product(&gpu)).ok()
             };
-            eligible.sort_by_cached_key(|candidate| time(candidate).unwrap_or(Duration::MAX));
+            let mut all_finished = true;
+            eligible.sort_by_cached_key(|candidate| {
+                let time = time(candidate);
+                all_finished &= time.is_some();
+                time.unwrap_or(Duration::MAX)
+            });
             ranking = eligible.iter().map(|candidate| candidate.adapter.clone()).collect();
-            self.experience().edit().ranking.clone_from(&ranking);
+            if all_finished {
+                self.experience().edit().ranking.clone_from(&ranking);
+            }
         }
         eligible.sort_by_key(|candidate| {
             ranking.iter().position(|ranked| *ranked == candidate.adapter)
@@ -200,6 +209,17 @@ impl Machine {
         if warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning) {
             warnings.push(warning);
         }
+    }
+}
+
+fn started(
+    slot: &Mutex<Option<Arc<ThreadPool>>>,
+    count: impl FnOnce() -> usize,
+) -> Result<Arc<ThreadPool>> {
+    let mut slot = slot.lock();
+    match &*slot {
+        Some(pool) => Ok(pool.clone()),
+        None => Ok(slot.insert(start_threads(count())?).clone()),
     }
 }
 

@@ -38,8 +38,8 @@ pub trait MemoryAccount: Debug + Send + Sync {
     /// Reserves `bytes`, or says why they cannot be had.
     fn reserve(&self, bytes: usize) -> Result<Reservation, String>;
 
-    /// Whether memory that is no longer reserved may be kept for later results.
-    fn allows_idle_memory(&self) -> bool;
+    /// Whether the user has set a limit. Memory is then neither kept idle nor spent on measuring.
+    fn is_limited(&self) -> bool;
 }
 
 /// A failure that a test can bring about on an open GPU.

@@ -170,7 +170,7 @@ impl MemoryAccount for KernelResults {
         Ok(Box::new(reservation))
     }
 
-    fn allows_idle_memory(&self) -> bool {
-        self.0.limit().is_none()
+    fn is_limited(&self) -> bool {
+        self.0.limit().is_some()
     }
 }

@@ -59,6 +59,13 @@ impl Settings {
     }
 }
 
+/// With a unit, if that loses nothing.
+fn exact_size(bytes: usize) -> String {
+    let size = ByteSize(bytes as u64);
+    let texts = [size.display().si().to_string(), size.display().iec().to_string()];
+    texts.into_iter().find(|text| text.parse() == Ok(size)).unwrap_or_else(|| format!("{bytes} B"))
+}
+
 impl ConfigExtension for Settings {
     const PREFIX: &'static str = "compute";
 }
@@ -143,9 +150,7 @@ impl ExtensionOptions for Settings {
             value: Some(value),
             description,
         };
-        let size = |bytes: Option<usize>| {
-            bytes.map_or("auto".into(), |bytes| ByteSize(bytes as u64).display().si().to_string())
-        };
+        let size = |bytes: Option<usize>| bytes.map_or("auto".into(), exact_size);
         let number =
             |target: Option<f64>| target.map_or("none".into(), |number| number.to_string());
         let Engine { bridge, memory, .. } = &*self.engine;

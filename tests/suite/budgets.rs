@@ -34,7 +34,7 @@ fn settings_are_checked_shown_and_reset() {
     let database = Database::in_memory().unwrap();
     for (name, value, shown, wrong, default) in [
         ("vram_budget", "'512MB'", "512.0 MB", "'lots'", "auto"),
-        ("memory_limit", "'1 GiB'", "1.1 GB", "-1", "auto"),
+        ("memory_limit", "'1 GiB'", "1.0 GiB", "-1", "auto"),
         ("power_budget_watts", "250.5", "250.5", "0", "none"),
         ("thermal_headroom_c", "10", "10", "'NaN'", "none"),
     ] {
@@ -159,6 +159,26 @@ fn sixteen_threads_share_one_device_and_leak_nothing() {
             "SELECT sum(used) FROM system.budgets WHERE peak IS NOT NULL"
         ) == ["0.0"])
     );
+}
+
+#[test]
+fn kernels_on_the_worker_threads_do_not_starve_a_large_copy() {
+    let database = ring(3000, 16);
+    if !has_gpu(database.open_gpu()) {
+        return;
+    }
+    query(&database, "SET compute.device = 'gpu'; SET compute.threads = 1");
+    let grouped = "SELECT count(*) FROM (SELECT sum(x) AS s FROM edges JOIN nodes ON id = src GROUP BY dst + argmax(gemm(x, eye(16)))) WHERE s[1] = 4";
+    std::thread::scope(|threads| {
+        for (sql, expected) in
+            [(grouped, "3000"), ("SELECT sum(gemm(x + 1, eye(16))[1]) FROM nodes", "6000.0")]
+        {
+            let database = &database;
+            threads
+                .spawn(move || (0..8).for_each(|_| assert_eq!(query(database, sql), [expected])));
+        }
+    });
+    assert!(database.decisions().iter().all(|decision| decision.device == Device::Gpu));
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Bridge {
         out: &mut [O::Element],
     ) -> Result<Decision> {
         let (stages, cancel) = (Single(*op, Some(kernel)), Cancel::default());
-        let mut call = Call::new(&self.0, &stages, &cancel)?;
+        let call = Call::new(&self.0, &stages, &cancel)?;
         if out.len() != call.output_len() {
             return Err(Error::Invalid(format!(
                 "the result has {} values, not {}",
@@ -83,7 +83,7 @@ impl Bridge {
             let gpu = self.0.gpu()?;
             choice.gpu = Some((gpu.clone(), call.route(Some(&gpu)).map_err(Error::Invalid)?));
         }
-        Ok(self.execute(&mut call, choice, out, Instant::now())?.remove(0))
+        Ok(self.execute(&call, choice, out, Instant::now())?.remove(0))
     }
 
     fn place<T: Element>(
@@ -93,7 +93,7 @@ impl Bridge {
         cancel: &Cancel,
     ) -> Result<(HostBuffer<T>, Vec<Decision>)> {
         cancel.check()?;
-        let (started, mut call) = (Instant::now(), Call::new(&self.0, stages, cancel)?);
+        let (started, call) = (Instant::now(), Call::new(&self.0, stages, cancel)?);
         let mut out = self.allocate(call.output_len())?;
         let choice = match placement {
             Placement::Auto => self.0.choose(&call)?,
@@ -107,12 +107,12 @@ impl Bridge {
                 call.route(Some(&gpu)).map_or_else(Choice::cpu, on_gpu)
             }
         };
-        let decisions = match self.execute(&mut call, choice, &mut out, started) {
+        let decisions = match self.execute(&call, choice, &mut out, started) {
             Err(failure @ Error::Gpu(_)) if placement == Placement::Auto => {
                 self.0.warn(format!("{failure}; the CPU has taken over"));
                 self.0.experience().repeats.of(call.summary.shapes).gpu_failure =
                     Some(failure.to_string());
-                self.execute(&mut call, Choice::cpu(failure), &mut out, started)
+                self.execute(&call, Choice::cpu(failure), &mut out, started)
             }
             outcome => outcome,
         }?;
@@ -121,7 +121,7 @@ impl Bridge {
 
     fn execute<T: Element>(
         &self,
-        call: &mut Call<'_, T>,
+        call: &Call<'_, T>,
         choice: Choice,
         out: &mut [T],
         started: Instant,

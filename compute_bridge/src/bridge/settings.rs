@@ -13,6 +13,7 @@ impl Bridge {
             )));
         }
         *self.0.threads.lock() = Some(start_threads(threads)?);
+        *self.0.copying_threads.lock() = None;
         let _ = self.0.experience.lock().take().map(|mut experience| experience.save());
         if let Some(gpu) = self.0.gpu_if_open() {
             self.0.experience().use_adapter(&gpu.adapter);
@@ -64,7 +65,9 @@ impl Bridge {
                 .iter()
                 .map(|candidate| candidate.adapter.name.as_str())
                 .collect();
-            let holds = |name: &&&str| name.to_lowercase().contains(&wanted.to_lowercase());
+            let holds = |name: &&&str| {
+                !wanted.is_empty() && name.to_lowercase().contains(&wanted.to_lowercase())
+            };
             let found = names
                 .iter()
                 .find(|name| name.eq_ignore_ascii_case(wanted))
@@ -75,7 +78,9 @@ impl Bridge {
         };
         let (adapter, _opening) = (name.map(find).transpose()?, self.0.opening.lock());
         self.0.settings.lock().adapter = adapter;
-        *self.0.gpu.lock() = None;
+        let closed = self.0.gpu.lock().take();
+        // This waits for the running job, so that two devices never hold memory at once.
+        closed.into_iter().flatten().for_each(|gpu| gpu.set_budget(Some(0)));
         Ok(())
     }
 

@@ -168,7 +168,7 @@ impl Sampler {
             state.watched_since = None;
             return None;
         }
-        Some(if state.governor.targets == Targets::default() {
+        Some(if state.governor.targets == Targets::default() || now - state.last_work > LINGER {
             PERIOD_WITHOUT
         } else {
             PERIOD_WITH_TARGETS

@@ -42,7 +42,7 @@ impl Machine {
     pub fn time_a_typical_product(&self, gpu: &Gpu) -> Result<Duration> {
         let side = if gpu.adapter.is_software { 64 } else { 1536 };
         Sample::Gemm([1, side, side, side]).with::<f32, _>(self, |product| {
-            let (mut call, mut out) =
+            let (call, mut out) =
                 (Call::new(self, product, &self.closing)?, self.host_pool.take(side * side)?);
             call.on_gpu(gpu, &mut out)?;
             let started = Instant::now();

@@ -72,6 +72,7 @@ impl Machine {
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Calibration> {
         let deadline = Instant::now() + allowance;
+        self.experience().edit().ranking.clear();
         self.candidates();
         let gpu = self.gpu_for_auto().and_then(|_| self.gpu().map_err(|cause| cause.to_string()));
         self.experience().edit().forget_measurements();
@@ -112,7 +113,7 @@ impl Machine {
         self.candidates();
         let Some(gpu) = self.gpu_for_auto().ok().and_then(|_| self.gpu().ok()) else { return };
         let (mut is_warm, spent) = (false, self.experience().lazy_seconds);
-        for family in &FAMILIES {
+        for family in FAMILIES.iter().filter(|_| self.may_probe()) {
             let (mut experience, key) = (self.experience(), (family.op, family.name));
             let lacks_copies =
                 family.op == "activation" && experience.overhead(Subject::UPLOAD).is_none();
@@ -141,12 +142,17 @@ impl Machine {
         let _ = experience.save();
     }
 
+    /// Under a memory limit, samples that nobody asked for could make a query fail.
+    pub fn may_probe(&self) -> bool {
+        !self.options.host_memory.as_ref().is_some_and(|account| account.is_limited())
+    }
+
     fn warm_up(&self, gpu: &Gpu) -> Result<()> {
         let started = Instant::now();
         while started.elapsed() < WARM_UP {
             self.time_a_typical_product(gpu)?;
         }
-        let launch = gpu.run(&*self.pool()?, &self.closing, |job| {
+        let launch = gpu.run(&*self.copying_pool()?, &self.closing, |job| {
             Ok(job.time_launch()?.min(job.time_launch()?))
         })?;
         self.experience().edit().curve_mut(Device::Gpu, Subject::LAUNCH).learn(
@@ -201,10 +207,7 @@ impl Ladder<'_> {
     }
 
     /// If the GPU ran: the shape, and whether it won without and with the upload.
-    fn measure<T: Element>(
-        &mut self,
-        mut call: Call<'_, T>,
-    ) -> Result<Option<(String, [bool; 2])>> {
+    fn measure<T: Element>(&mut self, call: Call<'_, T>) -> Result<Option<(String, [bool; 2])>> {
         let mut out = self.machine.host_pool.take(call.output_len())?;
         if self.measures_cpu {
             let best = best_of(|| call.on_cpu(&mut out))?;

@@ -77,7 +77,7 @@ impl Sample {
         machine: &Machine,
         run: impl FnOnce(&dyn Stages<T>) -> Result<R>,
     ) -> Result<R> {
-        let (owner, pool): (Owner, _) = (std::sync::Arc::new(()), machine.pool()?);
+        let (owner, pool): (Owner, _) = (std::sync::Arc::new(()), machine.copying_pool()?);
         let random = |len| -> Result<HostBuffer<T>> {
             let mut values = machine.host_pool.take(len)?;
             let value =

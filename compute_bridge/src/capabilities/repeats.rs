@@ -64,6 +64,7 @@ impl Repeat {
         self.streak = (side, if self.streak.0 == side { self.streak.1 + 1 } else { 1 });
         if self.streak.1.is_multiple_of(RUNS_UNTIL_STALE) {
             self.seconds[1 - side].clear();
+            self.gpu_failure = None;
         }
     }
 }

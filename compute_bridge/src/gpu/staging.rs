@@ -146,7 +146,7 @@ fn byte_span<T>(chunk: &Range<usize>) -> (u64, u64) {
 
 /// Calls `copy` with the most bytes that one thread should take.
 fn share_out(pool: &ThreadPool, bytes: u64, copy: impl FnOnce(usize) + Send) {
-    // A rayon worker that waits picks up other tasks, which may wait for the GPU that it holds.
+    // A worker of another pool that waits picks up other tasks, which may wait for the GPU that it holds.
     if bytes > SERIAL_BYTES as u64 && rayon::current_thread_index().is_none() {
         pool.install(|| copy(SERIAL_BYTES));
     } else {
