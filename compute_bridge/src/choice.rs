@@ -132,9 +132,10 @@ impl Machine {
         let mut experience = self.experience();
         let (on_gpu, first_upload) = match self.options.auto_prefers_gpu {
             true => (Some(cpu / 2.0), 0.0),
-            false => {
-                (experience.seconds(summary, Some(legs)), experience.first_upload_seconds(legs))
-            }
+            false => (
+                experience.seconds(summary, Some(legs)),
+                experience.first_upload_seconds(summary, legs),
+            ),
         };
         let repeat = experience.repeats.of(summary.shapes);
         if let Some(failure) = &repeat.gpu_failure {

@@ -119,15 +119,28 @@ impl Experience {
         Some(stages)
     }
 
-    pub fn first_upload_seconds(&self, legs: &[Leg]) -> f64 {
-        self.copy_seconds(Subject::UPLOAD, legs.iter().map(|leg| leg.uploaded_once).sum())
-            .unwrap_or(0.0)
+    pub fn first_upload_seconds(&mut self, summary: &Summary, legs: &[Leg]) -> f64 {
+        let bytes: usize = legs.iter().map(|leg| leg.uploaded_once).sum();
+        let own = self.repeats.of(summary.shapes).first_upload_rate.map(|rate| rate * bytes as f64);
+        own.or_else(|| self.copy_seconds(Subject::UPLOAD, bytes)).unwrap_or(0.0)
     }
 
     /// Learns from a real call.
     pub fn learn(&mut self, summary: &Summary, legs: Option<&[Leg]>, phases: &[Phases]) {
         let (repeat, device) = (self.repeats.of(summary.shapes), device_of(legs));
         let is_first_run = repeat.runs(device) == 0;
+        let bytes: usize = phases.iter().map(|phases| phases.bytes_uploaded).sum();
+        if legs.into_iter().flatten().map(|leg| leg.uploaded_once).sum::<usize>() > bytes / 2
+            && bytes > 0
+        {
+            let seconds: f64 = phases.iter().map(|phases| phases.upload.as_secs_f64()).sum();
+
+            repeat.first_upload_rate = Some(
+                repeat
+                    .first_upload_rate
+                    .map_or(seconds / bytes as f64, |rate| rate.midpoint(seconds / bytes as f64)),
+            );
+        }
         let lasting_time = |(index, phases): (usize, &Phases)| {
             let each_run = match legs.map(|legs| &legs[index]) {
                 Some(leg) if leg.uploaded_once > 0 && !leg.is_one_block => return None,

@@ -22,6 +22,8 @@ pub(crate) struct Repeat {
     streak: (usize, usize),
     /// What the operands of each owner would have saved so far, had they been uploaded.
     forgone: Vec<(Weak<dyn Any + Send + Sync>, f64)>,
+    /// The seconds for each byte of recent uploads of lasting operands, with all that it entailed.
+    pub first_upload_rate: Option<f64>,
     pub gpu_failure: Option<String>,
 }
 

@@ -59,7 +59,7 @@ impl<'a> Job<'a> {
         work: impl FnOnce(&mut Self, &mut [T]) -> Result<()>,
     ) -> Result<Phases> {
         self.stage = StageState { streams: !is_one_block, keeps_result, ..StageState::default() };
-        let rested = self.pace.rested();
+        let (started, rested) = (Instant::now(), self.pace.rested());
         work(self, out)?;
         let receiving = Instant::now();
         self.workspace.staging.receive(&self.gpu.link, self.pool, out, 0)?;
@@ -68,7 +68,14 @@ impl<'a> Job<'a> {
             out.iter_mut().for_each(|value| *value = *value + T::one());
         }
         self.carried = self.stage.kept.take().map(|buffer| (out.as_ptr().addr(), buffer));
-        Ok(Phases { paced: self.pace.rested() - rested, ..self.stage.phases })
+        let phases = Phases { paced: self.pace.rested() - rested, ..self.stage.phases };
+        // What is left went into readying operands and buffers, such as a new CSR's schedule.
+        let readying = if phases.bytes_uploaded > 0 {
+            started.elapsed().saturating_sub(phases.total())
+        } else {
+            Duration::ZERO
+        };
+        Ok(Phases { upload: phases.upload + readying, ..phases })
     }
 
     pub(crate) fn limits(&self) -> Limits {
