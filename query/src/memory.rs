@@ -13,6 +13,8 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 
+use datafusion::prelude::SessionConfig;
+
 use crate::Engine;
 
 const OUR_CONSUMER: &str = "a kernel";
@@ -59,6 +61,18 @@ impl HostMemory {
             self.reclaim();
         }
         self.peak.store(self.reserved(), Relaxed);
+    }
+
+    /// Makes a statement's operators modest enough for the limit, if there is one.
+    pub fn adapt(&self, config: &mut SessionConfig) {
+        let Some(limit) = self.limit() else { return };
+        let options = config.options_mut();
+        // Dealing batches out holds a full one, however wide, for each thread.
+        options.optimizer.enable_round_robin_repartition = false;
+        // Each partition of a sort sets this aside before it has seen a row.
+        let share = limit / 8 / options.execution.target_partitions.max(1);
+        options.execution.sort_spill_reservation_bytes =
+            options.execution.sort_spill_reservation_bytes.min(share);
     }
 
     pub fn peak(&self) -> usize {

@@ -228,10 +228,7 @@ impl Session {
     fn scope(&self, snapshot: &Snapshot, bindings: &Bindings) -> Result<(Scope, SessionState)> {
         let scope = Scope::new(&self.shared.context, snapshot, &bindings.quoted_names);
         let mut state = scope.state();
-        if self.engine().memory.limit().is_some() {
-            // Dealing batches out holds a full one, however wide, for each thread.
-            state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
-        }
+        self.engine().memory.adapt(state.config_mut());
         Settings::change_kernels(&mut state, |kernels| kernels.cancel = bindings.cancel.clone());
         for parameter in bindings.parameters.iter() {
             state.register_udf(parameter.clone())?;
