@@ -85,10 +85,8 @@ fn measure<T: Element>(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<V
                 if is_cold {
                     workload.reload()?;
                 }
-                for side in if round % 2 == 0 { [1, 0, 2] } else { [1, 2, 0] } {
-                    // Each finds the operands as lately read, and its threads asleep.
-                    workload.run(forced, Placement::Cpu)?;
-                    std::thread::sleep(Duration::from_millis(1));
+                // Each takes its turn at finding the caches cold and the threads asleep.
+                for side in (round..round + 3).map(|turn| turn % 3) {
                     let (bridge, placement) = [
                         (forced, Placement::Cpu),
                         (forced, Placement::Gpu),
