@@ -70,7 +70,17 @@ impl Machine {
 
     /// It is read from the cache when it is first needed.
     pub fn experience(&self) -> MappedMutexGuard<'_, Experience> {
-        let load = || Experience::load(self.options.cache_folder.as_deref(), self.thread_count());
+        let load = || {
+            let mut experience =
+                Experience::load(self.options.cache_folder.as_deref(), self.thread_count());
+            // What a forced run on an emulation measured says nothing about a GPU.
+            if let Some(emulation) =
+                experience.capabilities.adapter.take_if(|adapter| !self.is_trusted(adapter))
+            {
+                experience.capabilities.start_over_with(&emulation);
+            }
+            experience
+        };
         MutexGuard::map(self.experience.lock(), |experience| experience.get_or_insert_with(load))
     }
 
