@@ -95,7 +95,7 @@ impl Machine {
         if let Some(gpu) = gpu.filter(|_| !needs_probe) {
             experience.forgone = if is_compiled { experience.forgone } else { 0.0 };
             if let Some(owner) = missing_operand(&legs) {
-                *experience.repeats.of(summary.shapes).forgone(owner) = 0.0;
+                *experience.repeats.forgone(owner) = 0.0;
             }
             let reason = if is_measured {
                 verdict.reason
@@ -137,6 +137,8 @@ impl Machine {
                 experience.first_upload_seconds(summary, legs),
             ),
         };
+        let operand = missing_operand(legs);
+        let forgone = operand.map_or(0.0, |owner| *experience.repeats.forgone(owner));
         let repeat = experience.repeats.of(summary.shapes);
         if let Some(failure) = &repeat.gpu_failure {
             return Err(format!("the last time, {failure}"));
@@ -144,7 +146,6 @@ impl Machine {
         let runs = |device| if self.options.auto_prefers_gpu { 0 } else { repeat.runs(device) };
         let estimate =
             |device, seconds, slowdown| Estimate { seconds, runs: runs(device), slowdown };
-        let operand = missing_operand(legs);
         let verdict = compare(Forecast {
             cpu: estimate(Device::Cpu, cpu, self.cpu_monitor().slowdown()),
             // A GPU that has never done such work might do it in no time.
@@ -154,10 +155,10 @@ impl Machine {
                 gpu.map_or(1.0, |gpu| gpu.monitor.slowdown()),
             ),
             first_upload,
-            forgone: operand.map_or(0.0, |owner| *repeat.forgone(owner)),
+            forgone,
         });
         if let Some(owner) = operand {
-            *repeat.forgone(owner) += verdict.saving;
+            *experience.repeats.forgone(owner) += verdict.saving;
         }
         Ok((verdict, on_gpu.is_some()))
     }

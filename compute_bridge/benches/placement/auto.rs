@@ -9,6 +9,7 @@ use crate::workloads::{Workload, check, shapes};
 
 const SIZES: [usize; 8] =
     [4 << 10, 64 << 10, 512 << 10, 2 << 20, 8 << 20, 32 << 20, 192 << 20, 1 << 30];
+const RUNS_PER_TURN: usize = 3;
 const ALLOWED_FACTOR: f64 = 1.25;
 const ALLOWED_MS: f64 = 0.2;
 
@@ -17,6 +18,7 @@ struct Case {
     /// The CPU's, the GPU's and `auto`'s.
     ms: [f64; 3],
     chosen: Device,
+    is_retimed: bool,
 }
 
 impl Case {
@@ -38,6 +40,12 @@ pub fn run(largest_bytes: usize) -> Result<()> {
     for bytes in SIZES.into_iter().filter(|&bytes| bytes <= largest_bytes) {
         cases.extend(measure::<f32>(&auto, &forced, bytes)?);
         cases.extend(measure::<f64>(&auto, &forced, bytes)?);
+        let missed = cases.iter().filter(|case| case.ratio() > ALLOWED_FACTOR).count();
+        eprintln!(
+            "up to {}: {missed} missed, after {:.0?}",
+            bytesize::ByteSize(bytes as u64),
+            started.elapsed()
+        );
     }
     cases.sort_by(|a, b| b.ratio().total_cmp(&a.ratio()));
     let (met, on_gpu) = (
@@ -45,16 +53,17 @@ pub fn run(largest_bytes: usize) -> Result<()> {
         cases.iter().filter(|case| case.chosen == Device::Gpu),
     );
     println!(
-        "B10 is met in {} of {} cases; auto chose the GPU in {}. The worst:\n",
+        "B10 is met in {} of {} cases, {} of which were timed again; auto chose the GPU in {}. The worst:\n",
         met.count(),
         cases.len(),
+        cases.iter().filter(|case| case.is_retimed).count(),
         on_gpu.count()
     );
     println!(
         "| Case | CPU, ms | GPU, ms | auto, ms | auto's device | (auto − 0.2 ms) / better |\n|---|--:|--:|--:|---|--:|"
     );
     for case in cases.iter().take(12) {
-        let Case { name, ms: [cpu, gpu, auto], chosen } = case;
+        let Case { name, ms: [cpu, gpu, auto], chosen, .. } = case;
         println!("| {name} | {cpu:.2} | {gpu:.2} | {auto:.2} | {chosen} | {:.2} |", case.ratio());
     }
     Ok(())
@@ -69,7 +78,8 @@ fn measure<T: Element>(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<V
         check(&values, &expected)?;
         check(&workload.run(auto, Placement::Auto)?.1, &expected)?;
         drop((values, expected));
-        let rounds = if on_cpu.max(on_gpu) > Duration::from_millis(150) { 3 } else { 9 };
+        let is_slow = on_cpu.max(on_gpu) > Duration::from_millis(150) || bytes > 256 << 20;
+        let turns = if is_slow { 1 } else { 3 };
         for is_cold in [true, false] {
             if !is_cold {
                 // Placement settles, and pays any upload that it has put off.
@@ -80,37 +90,51 @@ fn measure<T: Element>(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<V
                     workload.run(auto, Placement::Auto)?;
                 }
             }
-            let (mut times, mut on_gpu) = ([(); 3].map(|()| Vec::new()), 0);
-            for round in 0..rounds {
-                if is_cold {
-                    workload.reload()?;
+            let state = if is_cold { "cold" } else { "warm" };
+            let name =
+                format!("{kind} {}, {}, {state}", T::DTYPE, bytesize::ByteSize(bytes as u64));
+            let mut time =
+                |turns| take_turns(name.clone(), [auto, forced], &mut workload, is_cold, turns);
+            // Two timings of the same code can differ twofold, so a miss has to survive more runs.
+            cases.push(match time(turns)? {
+                case if case.ratio() > ALLOWED_FACTOR => {
+                    Case { is_retimed: true, ..time(5 * turns)? }
                 }
-                // Each takes its turn at finding the caches cold and the threads asleep.
-                for side in (round..round + 3).map(|turn| turn % 3) {
-                    let (bridge, placement) = [
-                        (forced, Placement::Cpu),
-                        (forced, Placement::Gpu),
-                        (auto, Placement::Auto),
-                    ][side];
-                    let (time, _, decision) = workload.run(bridge, placement)?;
-                    times[side].push(time);
-                    on_gpu += usize::from(side == 2 && decision.device == Device::Gpu);
-                }
-            }
-            let ms =
-                times.map(|mut times| times.select_nth_unstable(rounds / 2).1.as_secs_f64() * 1e3);
-            let name = format!(
-                "{kind} {}, {}, {}",
-                T::DTYPE,
-                bytesize::ByteSize(bytes as u64),
-                if is_cold { "cold" } else { "warm" }
-            );
-            cases.push(Case {
-                name,
-                ms,
-                chosen: if on_gpu > rounds / 2 { Device::Gpu } else { Device::Cpu },
+                case => case,
             });
         }
     }
     Ok(cases)
+}
+
+fn take_turns<T: Element>(
+    name: String,
+    [auto, forced]: [&Bridge; 2],
+    workload: &mut Workload<T>,
+    is_cold: bool,
+    turns: usize,
+) -> Result<Case> {
+    let sides = [(forced, Placement::Cpu), (forced, Placement::Gpu), (auto, Placement::Auto)];
+    let (mut times, mut on_gpu) = ([(); 3].map(|()| Vec::new()), 0);
+    for (side, &(bridge, placement)) in sides.iter().enumerate().cycle().take(3 * turns) {
+        // The first run of a turn is not timed: it finds what another side left in the caches.
+        for run in 0..=RUNS_PER_TURN {
+            if is_cold {
+                workload.reload()?;
+            }
+            let (time, _, decision) = workload.run(bridge, placement)?;
+            if run > 0 {
+                times[side].push(time);
+                on_gpu += usize::from(side == 2 && decision.device == Device::Gpu);
+            }
+        }
+    }
+    let middle = turns * RUNS_PER_TURN / 2;
+    let ms = times.map(|mut times| times.select_nth_unstable(middle).1.as_secs_f64() * 1e3);
+    Ok(Case {
+        name,
+        ms,
+        chosen: if on_gpu > middle { Device::Gpu } else { Device::Cpu },
+        is_retimed: false,
+    })
 }

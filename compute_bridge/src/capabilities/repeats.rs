@@ -8,20 +8,24 @@ use crate::{Device, Owner};
 
 /// Disturbances only ever slow a run down, so the best of a few recent ones predicts the next.
 const RUNS_REMEMBERED: usize = 4;
-/// After this many runs in a row on one device, what is known of the other is forgotten.
-const RUNS_UNTIL_STALE: usize = 200;
+/// After this many runs in a row on one device, what is known of the other is forgotten. The first
+/// time comes soon, as the other's runs were the shape's first, and found the caches cold.
+const RUNS_UNTIL_STALE: [usize; 3] = [12, 48, 200];
 const MOST_SHAPES: usize = 1024;
 
 #[derive(Debug, Default)]
-pub(crate) struct Repeats(HashMap<u64, Repeat>);
+pub(crate) struct Repeats {
+    shapes: HashMap<u64, Repeat>,
+    /// What the operands of each owner would have saved so far, had they been uploaded.
+    forgone: Vec<(Weak<dyn Any + Send + Sync>, f64)>,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Repeat {
     /// For the CPU and the GPU, newest first, without the costs that are paid only once.
     seconds: [VecDeque<f64>; 2],
     streak: (usize, usize),
-    /// What the operands of each owner would have saved so far, had they been uploaded.
-    forgone: Vec<(Weak<dyn Any + Send + Sync>, f64)>,
+    times_stale: usize,
     /// The seconds for each byte of recent uploads of lasting operands, with all that it entailed.
     pub first_upload_rate: Option<f64>,
     pub gpu_failure: Option<String>,
@@ -29,14 +33,13 @@ pub(crate) struct Repeat {
 
 impl Repeats {
     pub fn of(&mut self, shapes: u64) -> &mut Repeat {
-        if self.0.len() >= MOST_SHAPES && !self.0.contains_key(&shapes) {
-            self.0.clear();
+        if self.shapes.len() >= MOST_SHAPES && !self.shapes.contains_key(&shapes) {
+            self.shapes.clear();
         }
-        self.0.entry(shapes).or_default()
+        self.shapes.entry(shapes).or_default()
     }
-}
 
-impl Repeat {
+    /// Calls of every shape add to it: searches of one column differ with each filter.
     pub fn forgone(&mut self, owner: &Owner) -> &mut f64 {
         self.forgone.retain(|(known, _)| known.strong_count() > 0);
         let owner = Arc::downgrade(owner);
@@ -50,7 +53,9 @@ impl Repeat {
         }
         &mut self.forgone[position].1
     }
+}
 
+impl Repeat {
     pub fn runs(&self, device: Device) -> usize {
         self.seconds[side(device)].len()
     }
@@ -64,9 +69,10 @@ impl Repeat {
         self.seconds[side].push_front(seconds);
         self.seconds[side].truncate(RUNS_REMEMBERED);
         self.streak = (side, if self.streak.0 == side { self.streak.1 + 1 } else { 1 });
-        if self.streak.1.is_multiple_of(RUNS_UNTIL_STALE) {
+        if self.streak.1 >= RUNS_UNTIL_STALE[self.times_stale.min(RUNS_UNTIL_STALE.len() - 1)] {
             self.seconds[1 - side].clear();
-            self.gpu_failure = None;
+            (self.gpu_failure, self.streak.1) = (None, 0);
+            self.times_stale += 1;
         }
     }
 }
