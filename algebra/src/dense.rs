@@ -1,0 +1,76 @@
+use faer::{Mat, MatRef};
+
+use crate::{Error, Result};
+
+/// Rounding in FLOAT leaves a symmetric matrix well within this share of its largest value.
+const ASYMMETRY: f64 = 1e-5;
+
+/// A row-major matrix.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Dense {
+    rows: usize,
+    columns: usize,
+    values: Vec<f64>,
+}
+
+impl Dense {
+    /// The matrix with `at(row, column)` in each place.
+    pub fn from_fn(rows: usize, columns: usize, at: impl Fn(usize, usize) -> f64) -> Self {
+        let mut values = Vec::with_capacity(rows * columns);
+        for row in 0..rows {
+            values.extend((0..columns).map(|column| at(row, column)));
+        }
+        Self { rows, columns, values }
+    }
+
+    /// The numbers of rows and of columns.
+    pub fn shape(&self) -> (usize, usize) {
+        (self.rows, self.columns)
+    }
+
+    /// Row after row.
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    pub(crate) fn of(matrix: MatRef<'_, f64>) -> Self {
+        Self::from_fn(matrix.nrows(), matrix.ncols(), |row, column| matrix[(row, column)])
+    }
+
+    pub(crate) fn of_nan(rows: usize, columns: usize) -> Self {
+        Self::from_fn(rows, columns, |_, _| f64::NAN)
+    }
+
+    pub(crate) fn view(&self) -> MatRef<'_, f64> {
+        MatRef::from_row_major_slice(&self.values, self.rows, self.columns)
+    }
+
+    /// A copy in faer's own layout, which its kernels prefer.
+    pub(crate) fn by_columns(&self) -> Mat<f64> {
+        self.view().to_owned()
+    }
+
+    pub(crate) fn is_finite(&self) -> bool {
+        self.values.iter().all(|value| value.is_finite())
+    }
+
+    pub(crate) fn largest(&self) -> f64 {
+        self.values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+    }
+
+    pub(crate) fn side(&self) -> Result<usize> {
+        (self.rows == self.columns)
+            .then_some(self.rows)
+            .ok_or(Error::NotSquare(self.rows, self.columns))
+    }
+
+    /// The side of a finite, symmetric matrix.
+    pub(crate) fn symmetric_side(&self) -> Result<usize> {
+        let (side, a, tolerance) = (self.side()?, self.view(), ASYMMETRY * self.largest());
+        if !self.is_finite() {
+            return Err(Error::NotFinite);
+        }
+        let is_mirrored = |i| (0..i).all(|j| (a[(i, j)] - a[(j, i)]).abs() <= tolerance);
+        (0..side).all(is_mirrored).then_some(side).ok_or(Error::NotSymmetric)
+    }
+}

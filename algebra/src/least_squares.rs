@@ -1,0 +1,116 @@
+//! Linear regression over a stream of rows.
+
+use faer::linalg::triangular_solve::{
+    solve_lower_triangular_in_place, solve_upper_triangular_in_place,
+};
+use faer::{Mat, MatRef};
+
+use crate::{Context, Dense, Error, Result};
+
+/// Rows are gathered up to this many, or three times their length, before they are reduced.
+const BLOCK_ROWS: usize = 1024;
+
+/// Rows of x and y side by side. Whenever there are many, the R of their QR takes their place: it
+/// has the same solution. For the same reason, two of these merge by joining their rows.
+#[derive(Debug, Clone)]
+pub struct LeastSquares {
+    features: usize,
+    width: usize,
+    /// Of the rows that these stand for.
+    count: f64,
+    values: Vec<f64>,
+}
+
+impl LeastSquares {
+    /// For rows with `features` values of x and `targets` values of y, at least one of each.
+    pub fn new(features: usize, targets: usize) -> Self {
+        Self { features, width: features + targets, count: 0.0, values: Vec::new() }
+    }
+
+    /// The memory in use.
+    pub fn bytes(&self) -> usize {
+        self.values.capacity() * size_of::<f64>()
+    }
+
+    /// Adds one observation: x, and then y.
+    pub fn push(&mut self, context: Context<'_>, row: &[f64]) -> Result<()> {
+        self.add(context, 1.0, row)
+    }
+
+    /// What [`merge`](Self::merge) takes.
+    pub fn state(&mut self, context: Context<'_>) -> Result<Vec<f64>> {
+        self.reduce(context).map(|()| [&[self.count], &self.values[..]].concat())
+    }
+
+    /// Adds the observations of another with the same sizes.
+    pub fn merge(&mut self, context: Context<'_>, state: &[f64]) -> Result<()> {
+        self.add(context, state[0], &state[1..])
+    }
+
+    fn add(&mut self, context: Context<'_>, count: f64, rows: &[f64]) -> Result<()> {
+        self.count += count;
+        self.values.extend_from_slice(rows);
+        if self.rows().nrows() >= BLOCK_ROWS.max(3 * self.width) {
+            self.reduce(context)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn rows(&self) -> MatRef<'_, f64> {
+        MatRef::from_row_major_slice(&self.values, self.values.len() / self.width, self.width)
+    }
+
+    fn reduce(&mut self, context: Context<'_>) -> Result<()> {
+        if self.rows().nrows() > self.width {
+            let r = context.factor_qr(self.rows().to_owned())?.r;
+            self.values.clear();
+            r.row_iter().for_each(|row| self.values.extend(row.iter()));
+        }
+        Ok(())
+    }
+
+    /// The B that minimises ‖X·B − Y‖² + `lambda`·‖B‖², with a row for each feature.
+    pub fn coefficients(&mut self, context: Context<'_>, lambda: f64) -> Result<Dense> {
+        self.reduce(context)?;
+        let (rows, features) = (self.rows(), self.features);
+        let (x, y) = rows.split_at_col(features);
+        if !x.is_all_finite() {
+            return Ok(Dense::of_nan(features, y.ncols()));
+        }
+        if lambda == 0.0 {
+            self.check_rank(context, x)?;
+        }
+        if x.nrows() < features {
+            // B is the start of the shortest solution of [X, √λ·I] · Z = Y.
+            let qr = context.factor_qr(penalised(x.transpose(), x.nrows(), lambda))?;
+            let mut z = y.to_owned();
+            solve_lower_triangular_in_place(qr.r.transpose(), z.as_mut(), context.par());
+            return Ok(Dense::of(context.times_q(&qr, z.as_ref())?.subrows(0, features)));
+        }
+        let mut r = context.factor_qr(penalised(rows, features, lambda))?.r;
+        let (triangle, mut b) = r.subrows_mut(0, features).split_at_col_mut(features);
+        solve_upper_triangular_in_place(triangle.as_ref(), b.as_mut(), context.par());
+        Ok(Dense::of(b.as_ref()))
+    }
+
+    /// Columns are scaled to unit norm first, so that their units do not matter.
+    fn check_rank(&self, context: Context<'_>, x: MatRef<'_, f64>) -> Result<()> {
+        let norms: Vec<f64> =
+            x.col_iter().map(|column| column.norm_l2().max(f64::MIN_POSITIVE)).collect();
+        let scaled =
+            Dense::from_fn(x.nrows(), x.ncols(), |row, column| x[(row, column)] / norms[column]);
+        let (values, columns) = (context.singular_values(&scaled, None)?, self.features);
+        let noise = 8.0 * f64::EPSILON * self.count.sqrt().max(columns as f64) * values.largest();
+        let rank = values.values().iter().filter(|&&value| value > noise).count();
+        if rank < columns { Err(Error::RankDeficient { rank, columns }) } else { Ok(()) }
+    }
+}
+
+/// `rows`, and under their first `columns` columns √λ·I.
+fn penalised(rows: MatRef<'_, f64>, columns: usize, lambda: f64) -> Mat<f64> {
+    let mut stacked = Mat::zeros(rows.nrows() + columns, rows.ncols());
+    stacked.subrows_mut(0, rows.nrows()).copy_from(rows);
+    stacked.get_mut(rows.nrows().., ..columns).diagonal_mut().fill(lambda.sqrt());
+    stacked
+}

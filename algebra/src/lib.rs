@@ -1,0 +1,24 @@
+//! Solvers, decompositions and streaming statistics, in f64, on faer.
+//!
+//! The factorisations halve their columns until faer's own kernels take over, so nearly all of
+//! their arithmetic is in a few large products. Those go to the caller's [`Products`].
+//!
+//! Nothing here is generic, so that faer is compiled once and not with every crate above.
+
+mod cholesky;
+mod context;
+mod dense;
+mod error;
+mod least_squares;
+mod lu;
+mod moments;
+mod qr;
+mod spectral;
+#[cfg(test)]
+mod tests;
+
+pub use context::{Context, Operand, Products};
+pub use dense::Dense;
+pub use error::{Error, Result};
+pub use least_squares::LeastSquares;
+pub use moments::Moments;

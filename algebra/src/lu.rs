@@ -1,0 +1,114 @@
+//! LU with partial pivoting, and what follows from it.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
+use faer::linalg::triangular_solve::{
+    solve_unit_lower_triangular_in_place, solve_upper_triangular_in_place,
+};
+use faer::{Mat, MatMut};
+
+use crate::context::PANEL;
+use crate::{Context, Dense, Error, Result};
+
+struct Lu {
+    factors: Mat<f64>,
+    /// The row of the matrix that each row of the factors stands for.
+    order: Vec<usize>,
+    is_odd: bool,
+}
+
+impl Context<'_> {
+    /// The x with `a` · x = `b`.
+    pub fn solve(self, a: &Dense, b: &Dense) -> Result<Dense> {
+        let (side, (rows, columns)) = (a.side()?, b.shape());
+        if rows != side {
+            return Err(Error::Other(format!(
+                "a has the shape [{side}, {side}], but b has {rows} rows"
+            )));
+        }
+        if !a.is_finite() {
+            return Ok(Dense::of_nan(side, columns));
+        }
+        let Lu { factors, order, .. } = self.lu(a)?.ok_or(Error::Singular)?;
+        let mut x = Mat::from_fn(side, columns, |row, column| b.view()[(order[row], column)]);
+        solve_unit_lower_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
+        solve_upper_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
+        Ok(Dense::of(x.as_ref()))
+    }
+
+    /// The inverse.
+    pub fn inverse(self, a: &Dense) -> Result<Dense> {
+        let side = a.side()?;
+        self.solve(a, &Dense::from_fn(side, side, |row, column| f64::from(row == column)))
+    }
+
+    /// The determinant, which is 0 for all that [`solve`](Self::solve) finds singular.
+    pub fn determinant(self, a: &Dense) -> Result<f64> {
+        let side = a.side()?;
+        if !a.is_finite() {
+            return Ok(f64::NAN);
+        }
+        let Some(Lu { factors, is_odd, .. }) = self.lu(a)? else { return Ok(0.0) };
+        let mut pivots: Vec<f64> = (0..side).map(|at| factors[(at, at)]).collect();
+        pivots.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
+        // Taking a small pivot while the product is large, and the reverse, keeps it in range.
+        let (mut pivots, mut product) = (pivots.into_iter(), if is_odd { -1.0f64 } else { 1.0 });
+        while let Some(pivot) = if product.abs() < 1.0 { pivots.next_back() } else { pivots.next() }
+        {
+            product *= pivot;
+        }
+        Ok(product)
+    }
+
+    /// `None` if a pivot is no larger than the rounding errors of the terms that made it. That
+    /// test does not depend on the scales of rows and columns.
+    fn lu(self, a: &Dense) -> Result<Option<Lu>> {
+        let (side, mut factors) = (a.side()?, a.by_columns());
+        let (order, is_odd) = self.factor_lu(factors.as_mut())?;
+        let stands_out = |at: usize| {
+            let terms: f64 = (0..at).map(|k| (factors[(at, k)] * factors[(k, at)]).abs()).sum();
+            factors[(at, at)].abs() > 4.0 * side as f64 * f64::EPSILON * terms
+        };
+        Ok((0..side).all(stands_out).then_some(Lu { factors, order, is_odd }))
+    }
+
+    fn factor_lu(self, a: MatMut<'_, f64>) -> Result<(Vec<usize>, bool)> {
+        let (rows, columns) = a.shape();
+        if columns <= PANEL {
+            let (mut order, mut inverse) = (vec![0; rows], vec![0; rows]);
+            let room =
+                lu_in_place_scratch::<usize, f64>(rows, columns, self.par(), Default::default());
+            let mut room = MemBuffer::new(room);
+            let (found, _) = lu_in_place(
+                a,
+                &mut order,
+                &mut inverse,
+                self.par(),
+                MemStack::new(&mut room),
+                Default::default(),
+            );
+            return Ok((order, found.transposition_count % 2 == 1));
+        }
+        let half = columns / 2;
+        let (mut left, mut right) = a.split_at_col_mut(half);
+        let (mut order, is_odd) = self.factor_lu(left.as_mut())?;
+        reorder(right.as_mut(), &order);
+
+        let ((corner, below), (mut beside, mut rest)) =
+            (left.split_at_row_mut(half), right.split_at_row_mut(half));
+        solve_unit_lower_triangular_in_place(corner.as_ref(), beside.as_mut(), self.par());
+        self.add_product(rest.as_mut(), -1.0, below.as_ref(), beside.as_ref())?;
+        let (later, is_later_odd) = self.factor_lu(rest)?;
+        reorder(below, &later);
+        let earlier = order.split_off(half);
+        order.extend(later.iter().map(|&row| earlier[row]));
+        Ok((order, is_odd != is_later_odd))
+    }
+}
+
+fn reorder(matrix: MatMut<'_, f64>, order: &[usize]) {
+    for column in matrix.col_iter_mut() {
+        let moved: Vec<f64> = order.iter().map(|&row| column[row]).collect();
+        column.iter_mut().zip(moved).for_each(|(slot, value)| *slot = value);
+    }
+}

@@ -1,0 +1,104 @@
+//! Singular values and eigenvalues.
+
+use faer::diag::Diag;
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+use faer::linalg::svd::{ComputeSvdVectors, svd, svd_scratch};
+use faer::{ColRef, Mat};
+
+use crate::{Context, Dense, Error, Result};
+
+impl Context<'_> {
+    /// The thin U, the singular values in one descending row, and Vᵀ.
+    pub fn svd(self, a: &Dense) -> Result<[Dense; 3]> {
+        let (rows, columns) = a.shape();
+        let rank = rows.min(columns);
+        let (mut u, mut v) = (Mat::zeros(rows, rank), Mat::zeros(columns, rank));
+        let values = self.singular_values(a, Some([&mut u, &mut v]))?;
+        let signs: Vec<f64> = v.col_iter().map(sign_of_largest).collect();
+        Ok([
+            Dense::from_fn(rows, rank, |row, column| u[(row, column)] * signs[column]),
+            values,
+            Dense::from_fn(rank, columns, |row, column| v[(column, row)] * signs[row]),
+        ])
+    }
+
+    pub(crate) fn singular_values(
+        self,
+        a: &Dense,
+        vectors: Option<[&mut Mat<f64>; 2]>,
+    ) -> Result<Dense> {
+        let ((scaled, scale), (rows, columns)) = (near_one(a)?, a.shape());
+        let mut values = Diag::zeros(rows.min(columns));
+        let wanted =
+            if vectors.is_some() { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
+        let (u, v) = vectors.map(|[u, v]| (u.as_mut(), v.as_mut())).unzip();
+        let mut room = MemBuffer::new(svd_scratch::<f64>(
+            rows,
+            columns,
+            wanted,
+            wanted,
+            self.par(),
+            Default::default(),
+        ));
+        svd(
+            scaled.as_ref(),
+            values.as_mut(),
+            u,
+            v,
+            self.par(),
+            MemStack::new(&mut room),
+            Default::default(),
+        )
+        .map_err(|_| Error::NoConvergence)?;
+        Ok(Dense::from_fn(1, rows.min(columns), |_, at| values[at] * scale))
+    }
+
+    /// The eigenvalues of a symmetric matrix in one ascending row, and its eigenvectors as columns.
+    pub fn eigh(self, a: &Dense) -> Result<[Dense; 2]> {
+        let (side, (scaled, scale)) = (a.symmetric_side()?, near_one(a)?);
+        if side == 0 {
+            return Ok([Dense::of_nan(1, 0), a.clone()]);
+        }
+        let (mut values, mut vectors) = (Diag::zeros(side), Mat::zeros(side, side));
+        let room = self_adjoint_evd_scratch::<f64>(
+            side,
+            ComputeEigenvectors::Yes,
+            self.par(),
+            Default::default(),
+        );
+        let mut room = MemBuffer::new(room);
+        self_adjoint_evd(
+            scaled.as_ref(),
+            values.as_mut(),
+            Some(vectors.as_mut()),
+            self.par(),
+            MemStack::new(&mut room),
+            Default::default(),
+        )
+        .map_err(|_| Error::NoConvergence)?;
+        let signs: Vec<f64> = vectors.col_iter().map(sign_of_largest).collect();
+        Ok([
+            Dense::from_fn(1, side, |_, at| values[at] * scale),
+            Dense::from_fn(side, side, |row, column| vectors[(row, column)] * signs[column]),
+        ])
+    }
+}
+
+/// `a` divided by a power of two, and that power. The iterations square their values.
+fn near_one(a: &Dense) -> Result<(Mat<f64>, f64)> {
+    if !a.is_finite() {
+        return Err(Error::NotFinite);
+    }
+    let ((rows, columns), scale) =
+        (a.shape(), a.largest().max(f64::MIN_POSITIVE).log2().floor().min(1023.0).exp2());
+    Ok((Mat::from_fn(rows, columns, |row, column| a.view()[(row, column)] / scale), scale))
+}
+
+/// A vector and its negative are equally right. The one whose largest value is positive is given.
+fn sign_of_largest(vector: ColRef<'_, f64>) -> f64 {
+    vector
+        .iter()
+        .fold(0.0f64, |kept, &value| if value.abs() > kept.abs() { value } else { kept })
+        .signum()
+}
