@@ -53,7 +53,7 @@ impl<'a, T: Element> Call<'a, T> {
             (T::DTYPE, &outline.shape, outline.work.family).hash(&mut shapes);
             inputs
                 .iter()
-                .for_each(|input| (input.owner.is_some(), input.bytes.len()).hash(&mut shapes));
+                .for_each(|input| (input.owner.is_some(), input.addresses.len()).hash(&mut shapes));
             drop(inputs);
             drop(stage);
             if index + 1 < stages.len() {
@@ -89,13 +89,13 @@ impl<'a, T: Element> Call<'a, T> {
                 && !self.summary.outlines[index - 1].finishes_on_host
             {
                 (before.keeps_result, before.downloaded) = (true, 0);
-                inputs.retain(|input| input.bytes.as_ptr().addr() != previous.as_ptr().addr());
+                inputs.retain(|input| input.addresses.start != previous.as_ptr().addr());
             }
 
             for input in &inputs {
-                let missing = gpu.map_or(input.bytes.len(), |gpu| gpu.bytes_missing(input));
-                match input.owner.filter(|_| limits.can_keep(input.bytes.len())) {
-                    None => leg.uploaded_each_run += input.bytes.len(),
+                let missing = gpu.map_or(input.addresses.len(), |gpu| gpu.bytes_missing(input));
+                match input.owner.filter(|_| limits.can_keep(input.addresses.len())) {
+                    None => leg.uploaded_each_run += input.addresses.len(),
                     Some(owner) if missing > 0 => {
                         leg.uploaded_once += missing;
                         leg.missing.get_or_insert_with(|| owner.clone());

@@ -193,12 +193,15 @@ impl Experience {
                     phases.upload,
                     is_doubtful || leg.uploaded_once > 0,
                 );
-                learn(
-                    Subject::DOWNLOAD,
-                    phases.bytes_downloaded as f64,
-                    phases.download,
-                    is_doubtful,
-                );
+                // A kernel that reads back as it goes counts that time as its own.
+                if phases.bytes_downloaded == leg.downloaded {
+                    learn(
+                        Subject::DOWNLOAD,
+                        phases.bytes_downloaded as f64,
+                        phases.download,
+                        is_doubtful,
+                    );
+                }
             }
         }
     }

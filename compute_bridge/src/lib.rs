@@ -1,7 +1,8 @@
-//! Runs dense and sparse matrix products on a GPU or on the CPU, whichever is measured faster.
+//! Runs matrix products and vector searches on a GPU or on the CPU, whichever is measured faster.
 //!
 //! A [`Bridge`] owns the threads, the device and the measurements. It takes operations over plain
-//! slices ([`Gemm`], [`Spmm`]), and answers each with a [`Decision`] that says where it ran and why.
+//! slices ([`Gemm`], [`Spmm`], [`Search`]), and answers each with a [`Decision`] that says where it
+//! ran and why.
 //!
 //! ```
 //! use compute_bridge::{Bridge, Gemm, Matrix, Placement};
@@ -22,6 +23,7 @@ mod capabilities;
 mod chain;
 mod choice;
 mod decision;
+mod distance;
 mod element;
 mod error;
 mod execution;
@@ -36,6 +38,8 @@ mod op;
 mod options;
 mod pace;
 mod placement;
+mod search;
+mod spgemm;
 mod spmm;
 mod steps;
 
@@ -46,6 +50,7 @@ pub use calibration::{Calibration, Crossover};
 pub use capabilities::Capability;
 pub use chain::Link;
 pub use decision::{Decision, Device, Phases};
+pub use distance::{Metric, norm};
 pub use element::{Dtype, Element};
 pub use error::{Error, Result};
 pub use gemm::Gemm;
@@ -57,5 +62,7 @@ pub use options::{BridgeOptions, Fault, MemoryAccount, Reservation};
 pub use pace::{Cancel, Pace};
 pub use placement::Placement;
 pub use platform::{Reading, Sensor};
+pub use search::{Labels, Neighbour, Order, Part, Search, Selection, Shelf, Ties};
+pub use spgemm::{Pattern, Spgemm};
 pub use spmm::{Csr, Reduce, Spmm};
 pub use steps::steps;

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::gpu::{Job, Limits};
 use crate::{Device, Element, Matrix, Owner, Pace, Result};
 
@@ -38,7 +40,7 @@ impl Work {
 
 /// An operand's memory, and whoever vouches that it will not change.
 pub struct Input<'a> {
-    pub bytes: &'a [u8],
+    pub addresses: Range<usize>,
     pub owner: Option<&'a Owner>,
     /// Other memory that holds the same bytes, and may be on the device already.
     pub parts: Vec<Self>,
@@ -46,7 +48,13 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub(crate) fn new<T: bytemuck::Pod>(values: &'a [T], owner: Option<&'a Owner>) -> Self {
-        Self { bytes: bytemuck::cast_slice(values), owner, parts: Vec::new() }
+        let Range { start, end } = values.as_ptr_range();
+        Self { addresses: start.addr()..end.addr(), owner, parts: Vec::new() }
+    }
+
+    /// An operand that lies in one piece only on the device. Its owner has no other.
+    pub(crate) fn joined(bytes: usize, owner: Option<&'a Owner>) -> Self {
+        Self { addresses: 0..bytes, owner, parts: Vec::new() }
     }
 
     pub(crate) fn of<T: Element>(matrix: &Matrix<'a, T>) -> Self {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compute_bridge::{
-    Activation, Bridge, Csr, Decision, Element, Gemm, HostBuffer, Matrix, Op, Owner, Placement,
-    Reduce, Spmm,
+    Activation, Bridge, Csr, Decision, Element, Gemm, HostBuffer, Matrix, Metric, Op, Order, Owner,
+    Part, Placement, Reduce, Search, Selection, Shelf, Spmm,
 };
 use rayon::prelude::*;
 
@@ -22,10 +22,14 @@ pub enum Shape {
         is_skewed: bool,
     },
     Activation(usize),
+    Search {
+        rows: usize,
+        queries: usize,
+    },
 }
 
 /// Each kind of shape, with operands of about this many values.
-pub fn shapes(values: usize) -> [(&'static str, Shape); 9] {
+pub fn shapes(values: usize) -> [(&'static str, Shape); 11] {
     let (side, rows) = ((values / 2).isqrt(), |width: usize| (values / width).max(1));
     let graph = |degree, width, is_skewed| Shape::Spmm {
         nodes: rows(width + 2 * degree),
@@ -43,14 +47,18 @@ pub fn shapes(values: usize) -> [(&'static str, Shape); 9] {
         ("skewed graph", graph(4, 96, true)),
         ("narrow graph", graph(20, 1, false)),
         ("activation", Shape::Activation(rows(96))),
+        ("search", Shape::Search { rows: rows(96), queries: 1 }),
+        ("search for 100", Shape::Search { rows: rows(96), queries: 100 }),
     ]
 }
 
 pub struct Workload<T> {
     shape: Shape,
-    dense: [Vec<T>; 2],
+    dense: [Arc<[T]>; 2],
     sparse: (Vec<u32>, Vec<u32>),
     csr: Option<Csr<T>>,
+    /// The items and the queries.
+    shelves: Option<(Shelf<T>, Shelf<f64>)>,
     owner: Owner,
 }
 
@@ -65,6 +73,7 @@ impl<T: Element> Workload<T> {
         let lens = match shape {
             Shape::Gemm([count, m, k, n]) => [count * m * k, count * k * n],
             Shape::Activation(rows) => [rows * 96, 96],
+            Shape::Search { rows, queries } => [rows * 96, queries * 96],
             Shape::Spmm { nodes, degree, width, is_skewed } => {
                 let extra = |rank: usize| {
                     if is_skewed { nodes as f64 / 5.0 / (rank as f64).powf(0.8) } else { 0.0 }
@@ -83,7 +92,8 @@ impl<T: Element> Workload<T> {
         };
         let value = |position| T::rounded(f64::from(scrambled(position)) / f64::from(u32::MAX));
         let dense = lens.map(|len| (0..len).into_par_iter().map(value).collect());
-        let mut workload = Self { shape, dense, sparse, csr: None, owner: Arc::new(()) };
+        let mut workload =
+            Self { shape, dense, sparse, csr: None, shelves: None, owner: Arc::new(()) };
         workload.reload().map(|()| workload)
     }
 
@@ -92,7 +102,15 @@ impl<T: Element> Workload<T> {
         self.owner = Arc::new(());
         if let Shape::Spmm { nodes, .. } = self.shape {
             let (offsets, columns) = self.sparse.clone();
-            self.csr = Some(Csr::new(offsets, columns, Some(self.dense[1].clone()), nodes)?);
+            self.csr = Some(Csr::new(offsets, columns, Some(self.dense[1].to_vec()), nodes)?);
+        }
+        if let Shape::Search { rows, queries } = self.shape {
+            let probes: Vec<f64> =
+                self.dense[1].iter().rev().map(|value| value.widened()).collect();
+            let items = Part { values: Box::new(self.dense[0].clone()), rows, nulls: Vec::new() };
+            let probes = Part { values: Box::new(probes), rows: queries, nulls: Vec::new() };
+            self.shelves =
+                Some((Shelf::new(96, vec![items])?.lasting(), Shelf::new(96, vec![probes])?));
         }
         Ok(())
     }
@@ -127,6 +145,15 @@ impl<T: Element> Workload<T> {
                 bridge,
                 placement,
             ),
+            Shape::Search { .. } => {
+                let (shelf, queries) = self.shelves.as_ref().ok_or("the vectors are not loaded")?;
+                let items = [Selection { shelf, rows: None }];
+                timed(
+                    Search::new(Metric::Cosine, Order::default(), 10, queries, &items)?,
+                    bridge,
+                    placement,
+                )
+            }
             Shape::Spmm { nodes, width, .. } => {
                 let csr = self.csr.as_ref().ok_or("the graph is not loaded")?;
                 timed(Spmm::new(csr, matrix(0, 1, nodes, width)?, Reduce::Sum)?, bridge, placement)
@@ -138,7 +165,8 @@ impl<T: Element> Workload<T> {
 /// All values are positive, so any order of summation is close.
 pub fn check<T: Element>(actual: &[T], expected: &[T]) -> Result<()> {
     let is_close = |(a, b): (&T, &T)| (*a - *b).abs() <= *b * T::epsilon() * T::rounded(1000.0);
-    if actual.par_iter().zip(expected).all(is_close) {
+    let is_same = bytemuck::cast_slice::<_, u8>(actual) == bytemuck::cast_slice::<_, u8>(expected);
+    if is_same || actual.par_iter().zip(expected).all(is_close) {
         Ok(())
     } else {
         Err("the devices disagree".into())

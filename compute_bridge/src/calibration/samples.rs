@@ -4,7 +4,10 @@ use rayon::prelude::*;
 
 use crate::chain::{Single, Stages};
 use crate::machine::Machine;
-use crate::{Activation, Csr, Element, Gemm, HostBuffer, Matrix, Owner, Reduce, Result, Spmm};
+use crate::{
+    Activation, Csr, Element, Gemm, HostBuffer, Matrix, Metric, Order, Owner, Part, Reduce, Result,
+    Search, Selection, Shelf, Spmm,
+};
 
 pub(super) struct Family {
     pub op: &'static str,
@@ -15,7 +18,7 @@ pub(super) struct Family {
 }
 
 /// Activation comes first: its operand has no owner, so it also measures the copies.
-pub(super) const FAMILIES: [Family; 12] = [
+pub(super) const FAMILIES: [Family; 16] = [
     Family {
         op: "activation",
         name: "any",
@@ -45,7 +48,23 @@ pub(super) const FAMILIES: [Family; 12] = [
         hub: 0,
         width: 4,
     }),
+    topk("scan", |values| Sample::Search { rows: values / 128, queries: 1, metric: Metric::L2 }),
+    topk("few queries", |values| Sample::Search {
+        rows: values / 128,
+        queries: 16,
+        metric: Metric::L2,
+    }),
+    topk("many queries", |values| Sample::Search {
+        rows: values / 128,
+        queries: 128,
+        metric: Metric::L2,
+    }),
+    topk("l1", |values| Sample::Search { rows: values / 128, queries: 64, metric: Metric::L1 }),
 ];
+
+const fn topk(name: &'static str, sample: fn(usize) -> Sample) -> Family {
+    Family { op: "topk", name, sample }
+}
 
 const fn gemm(name: &'static str, sample: fn(usize) -> Sample) -> Family {
     Family { op: "gemm", name, sample }
@@ -68,6 +87,11 @@ pub(super) enum Sample {
     },
     Activation {
         rows: usize,
+    },
+    Search {
+        rows: usize,
+        queries: usize,
+        metric: Metric,
     },
 }
 
@@ -114,6 +138,16 @@ impl Sample {
                     )?,
                     None,
                 ))
+            }
+            Self::Search { rows, queries, metric } => {
+                let probes: Vec<f64> =
+                    random(queries * 128)?.iter().rev().map(|value| value.widened()).collect();
+                let items = Part { values: Box::new(random(rows * 128)?), rows, nulls: Vec::new() };
+                let probes = Part { values: Box::new(probes), rows: queries, nulls: Vec::new() };
+                let (items, probes) =
+                    pool.install(|| (Shelf::new(128, vec![items]), Shelf::new(128, vec![probes])));
+                let items = [Selection { shelf: &items?.lasting(), rows: None }];
+                run(&Single(Search::new(metric, Order::default(), 10, &probes?, &items)?, None))
             }
             Self::Activation { rows } => {
                 let (x, bias) = (random(rows * 64)?, random(64)?);

@@ -4,22 +4,22 @@ use std::ops::Range;
 
 use super::Gemm;
 use super::split::{BlockSize, block_of, stored_block};
+use super::tiling::{TILE_K, TILED_WGSL, Tiling};
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Shader};
 use crate::{Dtype, Element, Kernel, Matrix, Result, steps};
 
 pub(super) const OPERANDS_WGSL: &str = include_str!("operands.wgsl");
-pub(super) const TILED_WGSL: &str = include_str!("tiled.wgsl");
+pub(super) const TILE_ENDS_WGSL: &str = include_str!("tile_ends.wgsl");
 pub(super) const DIRECT_WGSL: &str = include_str!("direct.wgsl");
 pub(super) const SUM_SLICES_WGSL: &str = include_str!("sum_slices.wgsl");
 
-pub(super) const LARGE_TILES: Kernel<Variant> = tiled("gemm_large_tiles", (128, 128), (2, 2));
-pub(super) const SMALL_TILES: Kernel<Variant> = tiled("gemm_small_tiles", (64, 64), (2, 1));
-pub(super) const TALL: Kernel<Variant> = tiled("gemm_tall", (128, 16), (1, 1));
-pub(super) const WIDE: Kernel<Variant> = tiled("gemm_wide", (16, 128), (1, 1));
+pub(super) const LARGE_TILES: Kernel<Variant> = tiled("gemm_large_tiles", Tiling::LARGE);
+pub(super) const SMALL_TILES: Kernel<Variant> = tiled("gemm_small_tiles", Tiling::SMALL);
+pub(super) const TALL: Kernel<Variant> = tiled("gemm_tall", Tiling::TALL);
+pub(super) const WIDE: Kernel<Variant> = tiled("gemm_wide", Tiling::WIDE);
 pub(super) const DIRECT: Kernel<Variant> =
     Kernel { name: "gemm_direct", variant: Some(Variant::Direct) };
 
-const TILE_K: usize = 8;
 /// The workgroup size of the shaders that give each thread one output.
 const THREADS: usize = 256;
 /// Enough workgroups to occupy a large card.
@@ -29,41 +29,27 @@ const SHALLOWEST_SLICE: usize = 256;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Variant {
-    /// A workgroup computes `tile` outputs, and each of its threads `blocks` blocks of 4 × 4.
-    Tiled {
-        tile: (usize, usize),
-        blocks: (usize, usize),
-    },
+    Tiled(Tiling),
     Direct,
 }
 
-const fn tiled(
-    name: &'static str,
-    tile: (usize, usize),
-    blocks: (usize, usize),
-) -> Kernel<Variant> {
-    Kernel { name, variant: Some(Variant::Tiled { tile, blocks }) }
+const fn tiled(name: &'static str, tiling: Tiling) -> Kernel<Variant> {
+    Kernel { name, variant: Some(Variant::Tiled(tiling)) }
 }
 
 impl Variant {
     pub(super) fn fits(self, dtype: Dtype, limits: &Limits) -> bool {
         match self {
-            // Two stages, each with a padded tile of A and of B.
-            Self::Tiled { tile: (m, n), .. } => {
-                2 * TILE_K * (m + 4 + n + 4) * dtype.bytes() <= limits.workgroup_memory_bytes
-            }
+            Self::Tiled(tiling) => tiling.stage_bytes(dtype) <= limits.workgroup_memory_bytes,
             Self::Direct => true,
         }
     }
 
     fn shader(self, dtype: Dtype) -> Shader {
         match self {
-            Self::Tiled { tile, blocks } => Shader::new(dtype, &[OPERANDS_WGSL, TILED_WGSL])
-                .number("TILE_M", tile.0)
-                .number("TILE_N", tile.1)
-                .number("TILE_K", TILE_K)
-                .number("BLOCKS_M", blocks.0)
-                .number("BLOCKS_N", blocks.1),
+            Self::Tiled(tiling) => {
+                tiling.shader(dtype, &[OPERANDS_WGSL, TILE_ENDS_WGSL, TILED_WGSL])
+            }
             Self::Direct => {
                 Shader::new(dtype, &[OPERANDS_WGSL, DIRECT_WGSL]).number("THREADS", THREADS)
             }
@@ -72,7 +58,7 @@ impl Variant {
 
     fn workgroups(self, products: usize, m: usize, n: usize) -> usize {
         match self {
-            Self::Tiled { tile, .. } => products * m.div_ceil(tile.0) * n.div_ceil(tile.1),
+            Self::Tiled(tiling) => products * tiling.workgroups(m, n),
             Self::Direct => (products * m * n).div_ceil(THREADS),
         }
     }
@@ -81,7 +67,7 @@ impl Variant {
     fn slice_depth(self, size: BlockSize, most_values: usize) -> usize {
         let BlockSize { products, m, n, k } = size;
         let slices = match self {
-            Self::Tiled { .. } => 2 * BUSY_WORKGROUPS / self.workgroups(products, m, n),
+            Self::Tiled(_) => 2 * BUSY_WORKGROUPS / self.workgroups(products, m, n),
             Self::Direct => 1,
         };
         let slices = slices.min(k / SHALLOWEST_SLICE).min(most_values / (products * m * n)).max(1);

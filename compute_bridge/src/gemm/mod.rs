@@ -3,9 +3,11 @@
 mod cpu;
 mod gpu;
 mod split;
+mod tiling;
 
 use self::gpu::Variant;
 use self::split::BlockSize;
+pub(crate) use self::tiling::{TILED_WGSL, Tiling};
 use crate::gpu::{Job, Limits};
 use crate::op::{Input, Work};
 use crate::{Element, Error, Kernel, Matrix, Op, Pace, Result};
@@ -76,8 +78,13 @@ impl<T: Element> Op for Gemm<'_, T> {
         gpu::WIDE,
         gpu::DIRECT,
     ];
-    const SHADERS: &'static [&'static str] =
-        &[gpu::OPERANDS_WGSL, gpu::TILED_WGSL, gpu::DIRECT_WGSL, gpu::SUM_SLICES_WGSL];
+    const SHADERS: &'static [&'static str] = &[
+        gpu::OPERANDS_WGSL,
+        gpu::TILE_ENDS_WGSL,
+        TILED_WGSL,
+        gpu::DIRECT_WGSL,
+        gpu::SUM_SLICES_WGSL,
+    ];
 
     fn shape(&self) -> String {
         let Self { products, m, n, k, .. } = self;

@@ -1,8 +1,11 @@
-// C = A·B, one workgroup for each TILE_M × TILE_N tile of C.
+// The sums of A·B, one workgroup for each TILE_M × TILE_N tile of them.
 //
 // The host defines Real, TILE_M, TILE_N, TILE_K, and BLOCKS_M and BLOCKS_N (1 or 2). Each thread
-// keeps BLOCKS_M × BLOCKS_N blocks of 4×4 outputs in registers. While one stage of workgroup memory
+// keeps BLOCKS_M × BLOCKS_N blocks of 4×4 sums in registers. While one stage of workgroup memory
 // is multiplied, the next TILE_K columns of A and rows of B are fetched into the other.
+//
+// A tile_ends.wgsl says where operands come from and where sums go, by defining layer_at,
+// rows_of_a, begin_tile, accumulate, store and STORE_IS_SHORT.
 //
 // A "line" is a row of A or a column of B, and a "quad" is four lines a quarter of a tile apart,
 // held as one vec4. Quads are gathered with scalar loads, so any stride and alignment will do, and
@@ -27,36 +30,50 @@ const PITCH_B = QUADS_N + 1;
 var<workgroup> a_stages: array<vec4<Real>, 2 * TILE_K * PITCH_A>;
 var<workgroup> b_stages: array<vec4<Real>, 2 * TILE_K * PITCH_B>;
 
+// Where an operand starts, and the distances to its next line and its next k.
+struct Lines {
+    start: u32,
+    line: u32,
+    k: u32,
+}
+
+// One of the products of a dispatch, or a slice of one along k.
+struct Layer {
+    k_begin: u32,
+    k_end: u32,
+    a: Lines,
+    b: Lines,
+}
+
 // One thread's part in copying an operand's tile to workgroup memory.
 struct Fetcher {
     quad: u32,
     k: u32,
-    line_starts: vec4<u32>,
+    lines: vec4<u32>,
 }
 
-fn fetcher(thread: u32, quads: u32, sharers: u32, operand: Strides, product: u32, first: u32, lines: u32) -> Fetcher {
+fn fetcher(thread: u32, quads: u32, sharers: u32, operand: Lines, first: u32, lines: u32) -> Fetcher {
     let slot = thread % (quads * sharers);
     let k_is_contiguous = operand.k == 1;
     let quad = select(slot % quads, slot / sharers, k_is_contiguous);
     let k = select(slot / quads, slot % sharers, k_is_contiguous);
-    // Lines past the edge repeat the last one: their outputs are never stored.
-    let line = min(first + quad + quads * vec4(0u, 1u, 2u, 3u), vec4(lines - 1));
-    return Fetcher(quad, k, product * operand.product + line * operand.line);
+    // Lines past the edge repeat the last one: their sums are never used.
+    return Fetcher(quad, k, min(first + quad + quads * vec4(0u, 1u, 2u, 3u), vec4(lines - 1)));
 }
 
-fn fetch_a(line_starts: vec4<u32>, k: u32, k_end: u32) -> vec4<Real> {
-    if k >= k_end {
+fn fetch_a(line_starts: vec4<u32>, k: u32, layer: Layer) -> vec4<Real> {
+    if k >= layer.k_end {
         return vec4<Real>();
     }
-    let at = line_starts + k * params.a.k;
+    let at = line_starts + k * layer.a.k;
     return vec4(a[at.x], a[at.y], a[at.z], a[at.w]);
 }
 
-fn fetch_b(line_starts: vec4<u32>, k: u32, k_end: u32) -> vec4<Real> {
-    if k >= k_end {
+fn fetch_b(line_starts: vec4<u32>, k: u32, layer: Layer) -> vec4<Real> {
+    if k >= layer.k_end {
         return vec4<Real>();
     }
-    let at = line_starts + k * params.b.k;
+    let at = line_starts + k * layer.b.k;
     return vec4(b[at.x], b[at.y], b[at.z], b[at.w]);
 }
 
@@ -86,15 +103,16 @@ fn multiply_block(sums: ptr<function, Sums>, i: u32, j: u32, a_at: u32, b_at: u3
     if i < BLOCKS_M && j < BLOCKS_N {
         let rows = a_stages[a_at + i * THREADS_M];
         let columns = b_stages[b_at + j * THREADS_N];
-        sums[i][j][0] = fma(rows.xxxx, columns, sums[i][j][0]);
-        sums[i][j][1] = fma(rows.yyyy, columns, sums[i][j][1]);
-        sums[i][j][2] = fma(rows.zzzz, columns, sums[i][j][2]);
-        sums[i][j][3] = fma(rows.wwww, columns, sums[i][j][3]);
+        sums[i][j][0] = accumulate(sums[i][j][0], rows.xxxx, columns);
+        sums[i][j][1] = accumulate(sums[i][j][1], rows.yyyy, columns);
+        sums[i][j][2] = accumulate(sums[i][j][2], rows.zzzz, columns);
+        sums[i][j][3] = accumulate(sums[i][j][3], rows.wwww, columns);
     }
 }
 
+// A loop around a long store would not be unrolled, which would also leave the sums in memory.
 fn store_sums(sums: ptr<function, Sums>, layer: u32, row: u32, column: u32) {
-    if LOOP_OVER_BLOCKS {
+    if LOOP_OVER_BLOCKS && STORE_IS_SHORT {
         for (var i = 0u; i < BLOCKS_M; i++) {
             for (var j = 0u; j < BLOCKS_N; j++) {
                 store_block(sums, i, j, layer, row, column);
@@ -126,12 +144,6 @@ fn store_quad(layer: u32, row: u32, column: u32, sums: vec4<Real>) {
     store(layer, row, column + 3 * QUADS_N, sums.w);
 }
 
-fn store(layer: u32, row: u32, column: u32, sum: Real) {
-    if row < params.m && column < params.n {
-        c[(layer * params.m + row) * params.n + column] = sum;
-    }
-}
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let group = params.first_group + workgroup.x;
@@ -139,13 +151,13 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let tiles_n = (params.n + TILE_N - 1) / TILE_N;
     let first_column = group % tiles_n * TILE_N;
     let first_row = group / tiles_n % tiles_m * TILE_M;
-    let layer = group / (tiles_n * tiles_m);
-    let product = layer % params.products;
-    let k_begin = layer / params.products * params.slice_depth;
-    let k_end = min(k_begin + params.slice_depth, params.k);
+    let layer = layer_at(group / (tiles_n * tiles_m));
+    begin_tile(thread, first_row, first_column);
 
-    let from_a = fetcher(thread, QUADS_M, SHARERS_A, params.a, product, first_row, params.m);
-    let from_b = fetcher(thread, QUADS_N, SHARERS_B, params.b, product, first_column, params.n);
+    let from_a = fetcher(thread, QUADS_M, SHARERS_A, layer.a, first_row, params.m);
+    let from_b = fetcher(thread, QUADS_N, SHARERS_B, layer.b, first_column, params.n);
+    let a_starts = layer.a.start + rows_of_a(from_a.lines) * layer.a.line;
+    let b_starts = layer.b.start + from_b.lines * layer.b.line;
     let a_slot = from_a.k * PITCH_A + from_a.quad;
     let b_slot = from_b.k * PITCH_B + from_b.quad;
 
@@ -154,23 +166,23 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let thread_m = thread / 4 % THREADS_M;
 
     for (var i = 0u; i < FETCHES_A; i++) {
-        a_stages[a_slot + i * SHARERS_A * PITCH_A] = fetch_a(from_a.line_starts, k_begin + from_a.k + i * SHARERS_A, k_end);
+        a_stages[a_slot + i * SHARERS_A * PITCH_A] = fetch_a(a_starts, layer.k_begin + from_a.k + i * SHARERS_A, layer);
     }
     for (var i = 0u; i < FETCHES_B; i++) {
-        b_stages[b_slot + i * SHARERS_B * PITCH_B] = fetch_b(from_b.line_starts, k_begin + from_b.k + i * SHARERS_B, k_end);
+        b_stages[b_slot + i * SHARERS_B * PITCH_B] = fetch_b(b_starts, layer.k_begin + from_b.k + i * SHARERS_B, layer);
     }
     workgroupBarrier();
 
     var sums = Sums();
     var stage = 0u;
-    for (var k_next = k_begin + TILE_K; k_next < k_end + TILE_K; k_next += TILE_K) {
+    for (var k_next = layer.k_begin + TILE_K; k_next < layer.k_end + TILE_K; k_next += TILE_K) {
         var next_a: array<vec4<Real>, FETCHES_A>;
         var next_b: array<vec4<Real>, FETCHES_B>;
         for (var i = 0u; i < FETCHES_A; i++) {
-            next_a[i] = fetch_a(from_a.line_starts, k_next + from_a.k + i * SHARERS_A, k_end);
+            next_a[i] = fetch_a(a_starts, k_next + from_a.k + i * SHARERS_A, layer);
         }
         for (var i = 0u; i < FETCHES_B; i++) {
-            next_b[i] = fetch_b(from_b.line_starts, k_next + from_b.k + i * SHARERS_B, k_end);
+            next_b[i] = fetch_b(b_starts, k_next + from_b.k + i * SHARERS_B, layer);
         }
 
         for (var k = 0u; k < TILE_K; k++) {
@@ -187,5 +199,5 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         workgroupBarrier();
     }
 
-    store_sums(&sums, layer, first_row + thread_m, first_column + thread_n);
+    store_sums(&sums, group / (tiles_n * tiles_m), first_row + thread_m, first_column + thread_n);
 }

@@ -50,3 +50,23 @@ pub(crate) fn list() -> Vec<Candidate> {
     };
     found.into_iter().enumerate().map(candidate).collect()
 }
+
+/// Matrix units are used only in the one form that their shader is written for.
+pub(super) fn wanted_features(adapter: &wgpu::Adapter) -> wgpu::Features {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    use wgpu::Features;
+    let for_matrices = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+        | Features::SHADER_F16
+        | Features::SUBGROUP
+        | Features::SUBGROUP_BARRIER;
+    let is_ours = |form: &wgpu::CooperativeMatrixProperties| {
+        (form.m_size, form.n_size, form.k_size, form.ab_type, form.cr_type)
+            == (16, 16, 16, F16, F32)
+    };
+    let (offered, info) = (adapter.features(), adapter.get_info());
+    let has_matrix_units = offered.contains(for_matrices)
+        && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
+        && adapter.cooperative_matrix_properties().iter().any(is_ours);
+    let plain = offered & (Features::IMMEDIATES | Features::SHADER_F64);
+    if has_matrix_units { plain | for_matrices } else { plain }
+}

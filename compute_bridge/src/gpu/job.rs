@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
@@ -20,18 +21,18 @@ pub(crate) struct Dispatch {
 
 /// The sole use of the GPU for one operation, or for a chain of them, with an account of the cost.
 pub struct Job<'a> {
-    gpu: &'a Gpu,
-    workspace: &'a mut Workspace,
-    pool: &'a ThreadPool,
-    pace: &'a Pace<'a>,
-    stage: StageState,
+    pub(super) gpu: &'a Gpu,
+    pub(super) workspace: &'a mut Workspace,
+    pub(super) pool: &'a ThreadPool,
+    pub(super) pace: &'a Pace<'a>,
+    pub(super) stage: StageState,
     /// The last stage's result, and the address of the host memory that was spared its copy.
     carried: Option<(usize, DeviceBuffer)>,
 }
 
 #[derive(Default)]
-struct StageState {
-    phases: Phases,
+pub(super) struct StageState {
+    pub phases: Phases,
     /// Whether it has several blocks, whose copies then overlap the computing of others.
     streams: bool,
     keeps_result: bool,
@@ -109,59 +110,91 @@ impl<'a> Job<'a> {
         {
             return Ok(buffer.clone());
         }
-        self.resident_or(values, region, owner, |job, buffer| {
-            let (Workspace { scratch, staging, .. }, started) =
-                (&mut *job.workspace, Instant::now());
-            staging.upload(
-                &mut Allocator { gpu: job.gpu, scratch },
-                job.pool,
-                values,
-                region,
-                buffer,
-            )?;
-            job.stage.phases.upload += started.elapsed();
-            job.stage.phases.bytes_uploaded += region.len() * size_of::<T>();
-            Ok(())
+        let keeper = self
+            .lasting(owner, size_of_val(values))
+            .map(|owner| (ResidentKey::new(owner, values, region), owner));
+        self.resident_or(region.len() * size_of::<T>(), keeper, |job, buffer| {
+            job.copy_in(values, region, buffer, 0)
         })
+    }
+
+    /// `slices` end to end on the device. They are `span` of an operand of `len` values.
+    pub(crate) fn upload_joined<T: Pod + Sync>(
+        &mut self,
+        slices: &[&[T]],
+        span: Range<usize>,
+        len: usize,
+        owner: Option<&Owner>,
+    ) -> Result<DeviceBuffer> {
+        let keeper = self
+            .lasting(owner, len * size_of::<T>())
+            .map(|owner| (ResidentKey::joined::<T>(owner, &span), owner));
+        self.resident_or(span.len() * size_of::<T>(), keeper, |job, buffer| {
+            let copy = |at: usize, values: &&[T]| {
+                job.copy_in(values, Region::span(0..values.len()), buffer, at)
+                    .map(|()| at + values.len())
+            };
+            slices.iter().try_fold(0, copy).map(drop)
+        })
+    }
+
+    fn copy_in<T: Pod + Sync>(
+        &mut self,
+        values: &[T],
+        region: Region,
+        buffer: &DeviceBuffer,
+        at: usize,
+    ) -> Result<()> {
+        let (Workspace { scratch, staging, .. }, started) = (&mut *self.workspace, Instant::now());
+        staging.upload(
+            &mut Allocator { gpu: self.gpu, scratch },
+            self.pool,
+            values,
+            region,
+            (buffer, at),
+        )?;
+        self.stage.phases.upload += started.elapsed();
+        self.stage.phases.bytes_uploaded += region.len() * size_of::<T>();
+        Ok(())
     }
 
     /// All of `matrix` on the device, put together there from its parts. Only those that are not
     /// there yet are uploaded.
     pub(crate) fn assemble<T: Element>(&mut self, matrix: &Matrix<'_, T>) -> Result<DeviceBuffer> {
-        self.resident_or(
-            matrix.values,
-            Region::span(0..matrix.values.len()),
-            matrix.owner,
-            |job, whole| {
-                let mut offset = 0;
-                for Matrix { values, owner, .. } in matrix.parts {
-                    let (part, bytes) = (
-                        job.upload(values, Region::span(0..values.len()), *owner)?,
-                        size_of_val(*values) as u64,
-                    );
-                    job.gpu.link.submit(|commands| {
-                        commands.copy_buffer_to_buffer(&part.raw, 0, &whole.raw, offset, bytes)
-                    })?;
-                    offset += bytes;
-                }
-                Ok(())
-            },
-        )
+        let Matrix { values, owner, parts, .. } = *matrix;
+        let key = |owner| (ResidentKey::new(owner, values, Region::span(0..values.len())), owner);
+        let keeper = self.lasting(owner, size_of_val(values)).map(key);
+        self.resident_or(size_of_val(values), keeper, |job, whole| {
+            let mut offset = 0;
+            for Matrix { values, owner, .. } in parts {
+                let (part, bytes) = (
+                    job.upload(values, Region::span(0..values.len()), *owner)?,
+                    size_of_val(*values) as u64,
+                );
+                job.gpu.link.submit(|commands| {
+                    commands.copy_buffer_to_buffer(&part.raw, 0, &whole.raw, offset, bytes)
+                })?;
+                offset += bytes;
+            }
+            Ok(())
+        })
     }
 
-    fn resident_or<T>(
+    /// The owner of an operand, if one of this size is worth keeping.
+    fn lasting<'o>(&self, owner: Option<&'o Owner>, bytes: usize) -> Option<&'o Owner> {
+        owner.filter(|_| self.limits().can_keep(bytes))
+    }
+
+    fn resident_or(
         &mut self,
-        values: &[T],
-        region: Region,
-        owner: Option<&Owner>,
+        bytes: usize,
+        keeper: Option<(ResidentKey, &Owner)>,
         fill: impl FnOnce(&mut Self, &DeviceBuffer) -> Result<()>,
     ) -> Result<DeviceBuffer> {
-        let bytes = region.len() * size_of::<T>();
-        let Some(owner) = owner.filter(|_| self.limits().can_keep(size_of_val(values))) else {
+        let Some((key, owner)) = keeper else {
             let buffer = self.allocator().scratch(bytes)?;
             return fill(self, &buffer).map(|()| buffer);
         };
-        let key = ResidentKey::new(owner, values, region);
         if let Some(buffer) = self.gpu.residents.lock().get(key) {
             return Ok(buffer);
         }
@@ -175,19 +208,8 @@ impl<'a> Job<'a> {
 
     /// Runs `dispatches` in order. This is the chunk between which a job is paced or cancelled.
     pub(crate) fn compute(&mut self, dispatches: &[Dispatch]) -> Result<()> {
-        let (link, compiling) = (&self.gpu.link, Instant::now());
-        let pipelines = dispatches.iter().map(|dispatch| {
-            let param_bytes = (1 + dispatch.params.len()) * size_of::<u32>();
-            self.workspace.pipelines.get(
-                link,
-                &dispatch.shader,
-                dispatch.buffers.len(),
-                param_bytes,
-            )
-        });
-        let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
-        self.stage.phases.compile += compiling.elapsed();
-
+        let pipelines = dispatches.iter().map(|dispatch| self.pipeline(dispatch));
+        let (pipelines, link) = (pipelines.collect::<Result<Vec<_>>>()?, &self.gpu.link);
         let (overlaps, waiting) = (self.stage.streams && !self.pace.is_governed(), Instant::now());
         if !overlaps {
             link.wait(None)?;
@@ -215,7 +237,19 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn record(
+    pub(super) fn pipeline(&mut self, dispatch: &Dispatch) -> Result<wgpu::ComputePipeline> {
+        let (Dispatch { shader, params, buffers, .. }, started) = (dispatch, Instant::now());
+        let pipeline = self.workspace.pipelines.get(
+            &self.gpu.link,
+            shader,
+            buffers.len(),
+            (1 + params.len()) * size_of::<u32>(),
+        );
+        self.stage.phases.compile += started.elapsed();
+        pipeline
+    }
+
+    pub(super) fn record(
         &self,
         pass: &mut wgpu::ComputePass<'_>,
         dispatch: &Dispatch,

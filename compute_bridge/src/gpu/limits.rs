@@ -15,6 +15,7 @@ pub struct Limits {
     pub(crate) workgroups: usize,
     pub(crate) workgroup_memory_bytes: usize,
     pub(crate) has_f64: bool,
+    pub(crate) has_matrix_units: bool,
     pub(crate) budget_bytes: usize,
 }
 
@@ -25,10 +26,12 @@ impl Limits {
         workgroups: u16::MAX as usize,
         workgroup_memory_bytes: 48 << 10,
         has_f64: true,
+        has_matrix_units: true,
         budget_bytes: usize::MAX,
     };
 
-    pub(super) fn of(offered: &wgpu::Limits, has_f64: bool, options: &BridgeOptions) -> Self {
+    pub(super) fn of(device: &wgpu::Device, options: &BridgeOptions) -> Self {
+        let (offered, features) = (device.limits(), device.features());
         let binding_bytes = offered
             .max_storage_buffer_binding_size
             .min(offered.max_buffer_size)
@@ -43,7 +46,8 @@ impl Limits {
             )
             .max(1),
             workgroup_memory_bytes: offered.max_compute_workgroup_storage_size as usize,
-            has_f64,
+            has_f64: features.contains(wgpu::Features::SHADER_F64),
+            has_matrix_units: features.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX),
             budget_bytes: 0,
         }
     }

@@ -54,9 +54,17 @@ impl Link {
         &self,
         record: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<wgpu::SubmissionIndex> {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        record(&mut encoder);
-        let submission = self.queue.submit([encoder.finish()]);
+        let mut commands = self.commands();
+        record(&mut commands);
+        self.send(commands)
+    }
+
+    pub fn commands(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    pub fn send(&self, commands: wgpu::CommandEncoder) -> Result<wgpu::SubmissionIndex> {
+        let submission = self.queue.submit([commands.finish()]);
         match (submission, self.check()) {
             (Some(submission), Ok(())) => Ok(submission),
             // Waiting reports the cause: the loss of the device is only announced by a poll.

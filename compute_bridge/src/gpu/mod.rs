@@ -2,6 +2,7 @@
 
 pub(crate) mod adapters;
 mod buffers;
+mod exchange;
 mod job;
 mod ledger;
 mod limits;
@@ -70,8 +71,10 @@ impl Gpu {
         targets: Targets,
     ) -> Result<Self> {
         let (device, queue) = pollster::block_on(raw.request_device(&wgpu::DeviceDescriptor {
-            required_features: raw.features()
-                & (wgpu::Features::IMMEDIATES | wgpu::Features::SHADER_F64),
+            required_features: adapters::wanted_features(raw),
+            // SAFETY: the only such feature that is asked for is cooperative matrices. One shader of our
+            // own uses them, in the shape that the adapter lists, and only on its own workgroup memory.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             required_limits: raw.limits(),
             // Small blocks keep the driver's count of memory close to the ledger's.
             memory_hints: wgpu::MemoryHints::Manual {
@@ -92,7 +95,7 @@ impl Gpu {
             monitor: Monitor::new(sensor, targets),
             ledger: Arc::default(),
             default_budget: free.unwrap_or(BLIND_BUDGET_BYTES),
-            hardware: Limits::of(&raw.limits(), adapter.has_f64, options),
+            hardware: Limits::of(&device, options),
             link: Link::new(device, queue),
             residents: Mutex::default(),
             workspace: Mutex::new(Workspace {
@@ -163,9 +166,10 @@ impl Gpu {
 
     /// How much of `input` has no copy on the device.
     pub fn bytes_missing(&self, input: &Input<'_>) -> usize {
-        let held =
-            input.owner.map_or(0, |owner| self.residents.lock().bytes_within(owner, input.bytes));
-        let missing = input.bytes.len().saturating_sub(held);
+        let held = input
+            .owner
+            .map_or(0, |owner| self.residents.lock().bytes_within(owner, &input.addresses));
+        let missing = input.addresses.len().saturating_sub(held);
         match &input.parts[..] {
             [] => missing,
             parts => missing.min(parts.iter().map(|part| self.bytes_missing(part)).sum()),

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::{DeviceBuffer, Region};
@@ -23,6 +24,17 @@ impl ResidentKey {
             address: values[region.start..].as_ptr().addr(),
             value_bytes: size_of::<T>(),
             region: Region { start: 0, ..region },
+        }
+    }
+
+    /// For `span` of an [`Input::joined`](crate::op::Input::joined).
+    pub fn joined<T>(owner: &Owner, span: &Range<usize>) -> Self {
+        let value_bytes = size_of::<T>();
+        Self {
+            owner: address_of(owner),
+            address: span.start * value_bytes,
+            value_bytes,
+            region: Region::span(0..span.len()),
         }
     }
 }
@@ -65,8 +77,7 @@ impl Residents {
             .insert(key, Resident { buffer, owner: Arc::downgrade(owner), last_used: self.clock });
     }
 
-    pub fn bytes_within(&self, owner: &Owner, bytes: &[u8]) -> usize {
-        let addresses = bytes.as_ptr_range().start.addr()..bytes.as_ptr_range().end.addr();
+    pub fn bytes_within(&self, owner: &Owner, addresses: &Range<usize>) -> usize {
         let within =
             |key: &&ResidentKey| key.owner == address_of(owner) && addresses.contains(&key.address);
         self.entries.keys().filter(within).map(|key| key.region.len() * key.value_bytes).sum()

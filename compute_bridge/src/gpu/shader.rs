@@ -23,6 +23,15 @@ impl Shader {
         Self { declarations, files }.alias("Real", dtype).number("REAL_BYTES", dtype.bytes())
     }
 
+    pub fn enable(mut self, extensions: &str) -> Self {
+        self.declarations.insert_str(0, &format!("enable {extensions};\n"));
+        self
+    }
+
+    pub fn source(&self) -> String {
+        self.declarations.clone() + &self.files.concat()
+    }
+
     pub fn alias(mut self, name: &str, type_name: impl Display) -> Self {
         self.declarations += &format!("alias {name} = {type_name};\n");
         self
@@ -65,8 +74,7 @@ impl Pipelines {
             return Ok(pipeline.clone());
         }
         let device = &link.device;
-        let source =
-            wgpu::ShaderSource::Wgsl((shader.declarations.clone() + &shader.files.concat()).into());
+        let source = wgpu::ShaderSource::Wgsl(shader.source().into());
         let checks = if self.checked {
             wgpu::ShaderRuntimeChecks::checked()
         } else {

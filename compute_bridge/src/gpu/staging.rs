@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use rayon::ThreadPool;
-use wgpu::{BufferUsages, MapMode, SubmissionIndex, WriteOnly};
+use wgpu::{BufferUsages, CommandEncoder, MapMode, SubmissionIndex, WriteOnly};
 
 use super::buffers::Allocator;
+use super::exchange::on_pool;
 use super::ledger::Allocation;
 use super::limits::STAGING_BUFFERS;
 use super::{DeviceBuffer, Link, Region};
@@ -39,14 +40,14 @@ struct Download {
 }
 
 impl Staging {
-    /// Starts copying `region` of `values` to `target`. Later submissions see all of it.
+    /// Starts copying `region` of `values` to `target`, from its `start`th value. Later submissions see all of it.
     pub fn upload<T: Pod + Sync>(
         &mut self,
         allocator: &mut Allocator<'_>,
         pool: &ThreadPool,
         values: &[T],
         region: Region,
-        target: &DeviceBuffer,
+        (target, start): (&DeviceBuffer, usize),
     ) -> Result<()> {
         let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
         for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
@@ -58,7 +59,13 @@ impl Staging {
             drop(view);
             buffer.unmap();
             let submission = link.submit(|commands| {
-                commands.copy_buffer_to_buffer(&buffer, 0, &target.raw, offset, bytes)
+                commands.copy_buffer_to_buffer(
+                    &buffer,
+                    0,
+                    &target.raw,
+                    (start * size_of::<T>()) as u64 + offset,
+                    bytes,
+                )
             })?;
             buffer.map_async(MapMode::Write, .., drop);
             self.uploads.push_back((buffer, submission));
@@ -79,17 +86,49 @@ impl Staging {
         let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
         for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
             self.receive(link, pool, out, STAGING_BUFFERS - 1)?;
-            let (offset, bytes) = byte_span::<T>(&chunk);
-            let new =
-                || allocator.allocate(chunk_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-            let buffer = self.idle_downloads.pop().map_or_else(new, Ok)?;
-            let submission = link.submit(|commands| {
-                commands.copy_buffer_to_buffer(&source.raw, offset, &buffer, 0, bytes)
-            })?;
-            buffer.map_async(MapMode::Read, ..bytes, drop);
+            let (buffer, submission) =
+                self.fetch(allocator, link.commands(), source, byte_span::<T>(&chunk))?;
             self.downloads.push_back(Download { buffer, submission, region, chunk });
         }
         Ok(())
+    }
+
+    /// Runs `commands`, and then extends `items` to `len` from `source`, by at most one chunk.
+    pub fn read<I: Pod>(
+        &mut self,
+        allocator: &mut Allocator<'_>,
+        commands: CommandEncoder,
+        source: &DeviceBuffer,
+        len: usize,
+        items: &mut Vec<I>,
+    ) -> Result<()> {
+        let (offset, bytes) = byte_span::<I>(&(items.len()..len));
+        let (buffer, submission) = self.fetch(allocator, commands, source, (offset, bytes))?;
+        allocator.gpu.link.wait(Some(submission))?;
+        items.extend_from_slice(bytemuck::cast_slice(
+            &buffer.get_mapped_range(..bytes).map_err(unmapped)?,
+        ));
+        buffer.unmap();
+        self.idle_downloads.push(buffer);
+        Ok(())
+    }
+
+    /// A staging buffer that is mapped, with those bytes of `source`, once the submission is done.
+    fn fetch(
+        &mut self,
+        allocator: &mut Allocator<'_>,
+        mut commands: CommandEncoder,
+        source: &DeviceBuffer,
+        (offset, bytes): (u64, u64),
+    ) -> Result<(Arc<Allocation>, SubmissionIndex)> {
+        let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
+        let new =
+            || allocator.allocate(chunk_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+        let buffer = self.idle_downloads.pop().map_or_else(new, Ok)?;
+        commands.copy_buffer_to_buffer(&source.raw, offset, &buffer, 0, bytes);
+        let submission = link.send(commands)?;
+        buffer.map_async(MapMode::Read, ..bytes, drop);
+        Ok((buffer, submission))
     }
 
     /// Drains all but the `latest` chunks into `out`, making NaNs and zeros canonical on the way.
@@ -146,9 +185,8 @@ fn byte_span<T>(chunk: &Range<usize>) -> (u64, u64) {
 
 /// Calls `copy` with the most bytes that one thread should take.
 fn share_out(pool: &ThreadPool, bytes: u64, copy: impl FnOnce(usize) + Send) {
-    // A worker of another pool that waits picks up other tasks, which may wait for the GPU that it holds.
-    if bytes > SERIAL_BYTES as u64 && rayon::current_thread_index().is_none() {
-        pool.install(|| copy(SERIAL_BYTES));
+    if bytes > SERIAL_BYTES as u64 {
+        on_pool(pool, || copy(SERIAL_BYTES));
     } else {
         copy(usize::MAX);
     }

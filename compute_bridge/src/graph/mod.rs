@@ -3,6 +3,7 @@
 //! Both steps run on the current rayon pool. The order of the result depends on the keys alone, as
 //! far as they differ, so sums over it have the same bits however the rows arrived.
 
+mod codes;
 mod index;
 mod sort;
 
@@ -10,8 +11,9 @@ use std::hash::Hash;
 
 use rayon::prelude::*;
 
+pub use self::codes::{Codes, NO_CODE};
 use self::index::NodeIndex;
-use self::sort::sorted;
+pub(crate) use self::sort::sorted;
 use crate::{Error, Result, steps};
 
 /// Stands for the node of an edge that matched none.
@@ -133,7 +135,7 @@ impl Joined {
     }
 }
 
-fn check_limit(rows: usize) -> Result<()> {
+pub(crate) fn check_limit(rows: usize) -> Result<()> {
     if rows > MOST_ROWS {
         return Err(Error::TooLarge(format!(
             "a graph of {rows} rows is past the limit of {MOST_ROWS}"
@@ -143,6 +145,6 @@ fn check_limit(rows: usize) -> Result<()> {
 }
 
 /// Cuts `values` into consecutive slices of the given lengths.
-fn pieces<T>(mut values: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&mut [T]> {
+pub(crate) fn pieces<T>(mut values: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&mut [T]> {
     lens.map(|len| values.split_off_mut(..len).unwrap_or_default()).collect()
 }

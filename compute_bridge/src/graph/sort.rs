@@ -9,7 +9,7 @@ const SAMPLES_PER_BUCKET: usize = 16;
 const ITEMS_PER_TASK: usize = 1 << 15;
 
 /// The items `item_at(0)` to `item_at(len - 1)`, in order.
-pub(super) fn sorted<T: Copy + Ord + Send + Sync>(
+pub(crate) fn sorted<T: Copy + Ord + Send + Sync>(
     len: usize,
     item_at: impl Fn(usize) -> T + Sync,
 ) -> Vec<T> {

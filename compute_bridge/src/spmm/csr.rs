@@ -1,7 +1,10 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use rayon::prelude::*;
+
 use super::schedule::Schedule;
+use crate::graph::{check_limit, sorted};
 use crate::{Element, Error, Owner, Result};
 
 /// A sparse matrix in compressed sparse row form.
@@ -9,10 +12,10 @@ use crate::{Element, Error, Owner, Result};
 /// It never changes, so its copy on the GPU is reused until it is dropped.
 #[derive(Debug)]
 pub struct Csr<T> {
-    pub(super) offsets: Vec<u32>,
-    pub(super) columns: Vec<u32>,
-    pub(super) weights: Option<Vec<T>>,
-    pub(super) column_count: usize,
+    pub(crate) offsets: Vec<u32>,
+    pub(crate) columns: Vec<u32>,
+    pub(crate) weights: Option<Vec<T>>,
+    pub(crate) column_count: usize,
     pub(super) longest_row: usize,
     pub(super) owner: Owner,
     schedule: OnceLock<Schedule>,
@@ -64,13 +67,38 @@ impl<T: Element> Csr<T> {
         })
     }
 
+    /// The matrix of `shape` with an entry at each `rows[i]`, `columns[i]` that has a `weight`.
+    /// The entries of a row keep their order. Runs on the current rayon pool.
+    #[doc(hidden)]
+    pub fn from_entries(
+        shape: (usize, usize),
+        rows: &[u32],
+        columns: &[u32],
+        weight: impl Fn(usize) -> Option<T> + Sync,
+    ) -> Result<Self> {
+        check_limit(rows.len())?;
+        if rows.len() != columns.len() || rows.par_iter().any(|&row| row as usize >= shape.0) {
+            return Err(Error::Invalid(
+                "each entry needs a column, and a row within the matrix".into(),
+            ));
+        }
+        let row_of = |entry: usize| weight(entry).map_or(u32::MAX, |_| rows[entry]);
+        let order = sorted(rows.len(), |entry| u64::from(row_of(entry)) << 32 | entry as u64);
+        let start = |row: usize| order.partition_point(|&key| key >> 32 < row as u64) as u32;
+        let offsets: Vec<u32> = (0..shape.0 + 1).into_par_iter().map(start).collect();
+        let entries = order[..offsets[shape.0] as usize].par_iter().map(|&key| key as u32 as usize);
+        let (columns, weights): (Vec<u32>, _) =
+            entries.map(|entry| (columns[entry], weight(entry).unwrap_or(T::zero()))).unzip();
+        Self::new(offsets, columns, Some(weights), shape.1)
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.offsets.len() - 1
     }
 
     /// The positions of the entries of `rows`.
-    pub(super) fn entries(&self, rows: &Range<usize>) -> Range<usize> {
+    pub(crate) fn entries(&self, rows: &Range<usize>) -> Range<usize> {
         self.offsets[rows.start] as usize..self.offsets[rows.end] as usize
     }
 

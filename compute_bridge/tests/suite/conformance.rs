@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::path::Path;
 
-use compute_bridge::{Activation, Bridge, BridgeOptions, Device, Element, Error, Gemm, Op, Spmm};
+use compute_bridge::{
+    Activation, Bridge, BridgeOptions, Device, Element, Error, Gemm, Op, Search, Spmm,
+};
 use num_traits::Float;
 
 use crate::cases::{Expected, activation_cases, gemm_cases, spmm_cases};
+use crate::searches::{SearchCase, found, search_cases};
 use crate::support::{budget, gpu_bridge};
 
 /// Runs the kernels of one device, and remembers which of them ran.
@@ -19,25 +22,40 @@ struct Table<'a> {
 
 impl<'a> Table<'a> {
     fn check<O: Op>(&mut self, op: &O, expected: &[Expected], case: impl Debug) {
-        for &kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
-            let label = format!("{} in {} on {case:?}", kernel.name, O::Element::DTYPE);
-            let mut out = vec![O::Element::max_value(); expected.len()];
-            let decision = match self.bridge.run_kernel(op, kernel, &mut out) {
-                Err(Error::Invalid(lack))
-                    if lack.contains("workgroup memory") || lack.contains("no f64") =>
-                {
-                    continue;
-                }
-                outcome => outcome.unwrap_or_else(|cause| panic!("{label}: {cause}")),
-            };
-            assert_eq!((decision.device, decision.kernel), (self.device, kernel.name));
+        assert_eq!(op.output_len(), expected.len());
+        self.judge(op, case, |out, label| {
             for (position, (actual, expected)) in out.iter().zip(expected).enumerate() {
                 assert!(
                     expected.admits(actual.widened()),
                     "{label}: value {position} is {actual:?}, not {expected:?}"
                 );
             }
-            let mut again = vec![O::Element::min_value(); expected.len()];
+        });
+    }
+
+    fn check_search<T: Element>(&mut self, case: SearchCase) {
+        case.with::<T>(|op, expected| {
+            self.judge(op, case, |out, label| assert_eq!(found(op, out), expected, "{label}"))
+        });
+    }
+
+    fn judge<O: Op>(&mut self, op: &O, case: impl Debug, judge: impl Fn(&[O::Element], &str)) {
+        for &kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
+            let label = format!("{} in {} on {case:?}", kernel.name, O::Element::DTYPE);
+            let mut out = vec![O::Element::max_value(); op.output_len()];
+            let decision = match self.bridge.run_kernel(op, kernel, &mut out) {
+                Err(Error::Invalid(lack))
+                    if ["workgroup memory", "no f64", "no matrix units"]
+                        .iter()
+                        .any(|what| lack.contains(what)) =>
+                {
+                    continue;
+                }
+                outcome => outcome.unwrap_or_else(|cause| panic!("{label}: {cause}")),
+            };
+            assert_eq!((decision.device, decision.kernel), (self.device, kernel.name));
+            judge(&out, &label);
+            let mut again = vec![O::Element::min_value(); op.output_len()];
             self.bridge.run_kernel(op, kernel, &mut again).unwrap();
             assert!(
                 bytemuck::cast_slice::<_, u8>(&out) == bytemuck::cast_slice::<_, u8>(&again),
@@ -49,6 +67,10 @@ impl<'a> Table<'a> {
 
     fn assert_all_ran<O: Op>(&self) {
         for kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
+            if kernel.name.ends_with("matrix_units") && !has_matrix_units(self.bridge) {
+                eprintln!("skipping {}: this adapter is not known to have them", kernel.name);
+                continue;
+            }
             assert!(self.ran.contains(kernel.name), "{} ran no case", kernel.name);
         }
     }
@@ -65,10 +87,20 @@ impl<'a> Table<'a> {
         }
         activation_cases::<f32>(|op, expected| table.check(op, expected, op.shape()));
         activation_cases::<f64>(|op, expected| table.check(op, expected, op.shape()));
+        for case in search_cases() {
+            table.check_search::<f32>(case);
+            table.check_search::<f64>(case);
+        }
+        table.assert_all_ran::<Search<'_, f32>>();
         table.assert_all_ran::<Activation<'_, f32>>();
         table.assert_all_ran::<Gemm<'_, f32>>();
         table.assert_all_ran::<Spmm<'_, f32>>();
     }
+}
+
+fn has_matrix_units(bridge: &Bridge) -> bool {
+    let name = bridge.open_gpu().unwrap().name;
+    ["RTX", "A100", "H100", "H200"].iter().any(|model| name.contains(model))
 }
 
 #[test]
@@ -123,7 +155,12 @@ fn every_wgsl_file_belongs_to_an_operation() {
     }
     let mut on_disk = BTreeSet::new();
     collect(Path::new("src"), &mut on_disk);
-    let registered =
-        [Gemm::<f32>::SHADERS, Spmm::<f32>::SHADERS, Activation::<f32>::SHADERS].concat();
+    let registered = [
+        Gemm::<f32>::SHADERS,
+        Spmm::<f32>::SHADERS,
+        Activation::<f32>::SHADERS,
+        Search::<f32>::SHADERS,
+    ]
+    .concat();
     assert!(on_disk == registered.into_iter().map(String::from).collect());
 }

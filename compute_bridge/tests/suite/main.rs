@@ -8,4 +8,5 @@ mod chains;
 mod conformance;
 mod graph;
 mod placement;
+mod searches;
 mod support;

@@ -1,0 +1,97 @@
+//! For kernels that take turns with the host, instead of leaving one result to download.
+
+use std::time::Instant;
+
+use bytemuck::Pod;
+use rayon::ThreadPool;
+
+use super::buffers::Allocator;
+use super::{DeviceBuffer, Dispatch, Job, Workspace};
+use crate::{Error, Pace, Phases, Result};
+
+impl<'a> Job<'a> {
+    pub(crate) fn pace(&self) -> &'a Pace<'a> {
+        self.pace
+    }
+
+    /// Runs `work` with threads for the host's turns, whose time counts as the kernel's.
+    pub(crate) fn with_host_threads(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (before, rested, started) =
+            (self.stage.phases.total(), self.pace.rested(), Instant::now());
+        on_pool(self.pool, || work(self))?;
+        let accounted = self.stage.phases.total() - before + (self.pace.rested() - rested);
+        self.stage.phases.kernel += started.elapsed().saturating_sub(accounted);
+        Ok(())
+    }
+
+    /// Runs one turn of the device. Its small copies are no operands, and count as the kernel too.
+    pub(crate) fn as_kernel<R>(&mut self, turn: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let (Phases { upload, bytes_uploaded, .. }, outcome) = (self.stage.phases, turn(self));
+        self.stage.phases = Phases { upload, bytes_uploaded, ..self.stage.phases };
+        outcome
+    }
+
+    /// Runs a dispatch whose output starts with a counter, from 0, and makes `items` the start of
+    /// that output, up to `len`. It is all one submission.
+    pub(crate) fn compute_list<I: Pod>(
+        &mut self,
+        dispatch: Dispatch,
+        len: usize,
+        items: &mut Vec<I>,
+    ) -> Result<()> {
+        let (pipeline, output, pace) = (self.pipeline(&dispatch)?, &dispatch.buffers[0], self.pace);
+        items.clear();
+        let run = || {
+            let (mut commands, len) =
+                (self.gpu.link.commands(), len.min(self.limits().staging_bytes() / size_of::<I>()));
+            commands.clear_buffer(&output.raw, 0, Some(4));
+            self.record(
+                &mut commands.begin_compute_pass(&Default::default()),
+                &dispatch,
+                &pipeline,
+            );
+            self.read_after(commands, output, len, items)
+        };
+        pace.chunk(run).unwrap_or(Err(Error::Cancelled))
+    }
+
+    /// Extends `items`, which is the start of `buffer`, to `len`.
+    pub(crate) fn read_more<I: Pod>(
+        &mut self,
+        buffer: &DeviceBuffer,
+        len: usize,
+        items: &mut Vec<I>,
+    ) -> Result<()> {
+        items.reserve(len.saturating_sub(items.len()));
+        while items.len() < len {
+            let end = len.min(items.len() + self.limits().staging_bytes() / size_of::<I>());
+            self.read_after(self.gpu.link.commands(), buffer, end, items)?;
+        }
+        Ok(())
+    }
+
+    fn read_after<I: Pod>(
+        &mut self,
+        commands: wgpu::CommandEncoder,
+        buffer: &DeviceBuffer,
+        len: usize,
+        items: &mut Vec<I>,
+    ) -> Result<()> {
+        self.stage.phases.bytes_downloaded += (len - items.len()) * size_of::<I>();
+        let Workspace { scratch, staging, .. } = &mut *self.workspace;
+        staging.read(&mut Allocator { gpu: self.gpu, scratch }, commands, buffer, len, items)
+    }
+}
+
+/// Runs `work` on `pool`, for a thread that holds the GPU.
+pub(super) fn on_pool<R: Send>(pool: &ThreadPool, work: impl FnOnce() -> R + Send) -> R {
+    if rayon::current_thread_index().is_none() || pool.current_thread_index().is_some() {
+        return pool.install(work);
+    }
+    // A worker of another pool would pick up other tasks meanwhile, which may wait for the GPU.
+    std::thread::scope(|scope| scope.spawn(|| pool.install(work)).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

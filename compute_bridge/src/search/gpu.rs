@@ -1,0 +1,131 @@
+//! Screening on the GPU: a round is one dispatch.
+
+use std::ops::Range;
+
+use super::Search;
+use super::cpu::CpuScreen;
+use super::kernels::Variant;
+use super::round::{Hit, Round, Screen, Stripe};
+use super::shelf::Block;
+use crate::gpu::{DeviceBuffer, Dispatch, Job, Region};
+use crate::{Element, Error, Metric, Result};
+
+/// Fetching this many hits along with their count usually spares a second trip.
+const FIRST_HITS: usize = 12 << 10;
+/// The host does a round of fewer multiplications sooner than the GPU could answer.
+const HOST_MULTIPLICATIONS: usize = 1 << 19;
+
+pub(super) struct GpuScreen<'a, 'job, T> {
+    host: CpuScreen<'a, T>,
+    job: &'a mut Job<'job>,
+    variant: Variant,
+    /// As on the device: the count, in the room of one hit, and then the hits.
+    list: Vec<Hit>,
+    /// The vectors, norms, selected rows and labels of the block that starts at this position.
+    block: Option<(usize, [DeviceBuffer; 4])>,
+    /// The probes and labels of these queries.
+    queries: Option<(Range<usize>, [DeviceBuffer; 2])>,
+}
+
+impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
+    fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
+        let (Stripe { first, run, pitch, len }, queries) = (round.stripe, round.queries.len());
+        let width = self.host.search.width();
+        let is_small_start =
+            first == 0 && run < pitch && len * queries * width <= HOST_MULTIPLICATIONS;
+        if is_small_start {
+            return self.host.run(round);
+        }
+        let [vectors, norms, rows, labels] = self.load_block(round.block)?;
+        let [probes, query_labels] = self.load_queries(round)?;
+        let (search, list) = (self.host.search, &mut self.list);
+        let flags = [
+            search.metric == Metric::Cosine,
+            round.block.selection.rows.is_some(),
+            search.labels.is_some(),
+        ];
+        let sizes =
+            [len, queries, width, first, run, pitch, round.block.rows.start, round.capacity];
+        let count = self.job.as_kernel(|job| {
+            let terms = job.upload(&round.terms, Region::span(0..queries), None)?;
+            let most = job.limits().buffer_bytes(8) / size_of::<Hit>();
+            let hits = job.scratch::<Hit>((1 + round.capacity).next_power_of_two().min(most))?;
+            let dispatch = Dispatch {
+                shader: self.variant.shader(T::DTYPE, search.metric, width),
+                workgroups: self.variant.workgroups(len, queries),
+                params: [&sizes[..], &flags.map(usize::from)].concat(),
+                buffers: vec![
+                    hits.clone(),
+                    vectors,
+                    probes,
+                    norms,
+                    rows,
+                    terms,
+                    labels,
+                    query_labels,
+                ],
+            };
+            job.compute_list(dispatch, 1 + round.capacity.min(FIRST_HITS), list)?;
+            let count = Some(list[0].query as usize).filter(|&count| count <= round.capacity);
+            job.read_more(&hits, 1 + count.unwrap_or(0), list).map(|()| count)
+        })?;
+        let hits = count.map(|count| &list[1..][..count]);
+        let last_place = hits.into_iter().flatten().map(|hit| hit.place as usize).max();
+        if last_place >= Some(round.block.places.len()) {
+            return Err(Error::Gpu("a search named a row that does not exist".into()));
+        }
+        Ok(hits)
+    }
+}
+
+impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
+    pub fn new(search: &'a Search<'a, T>, variant: Variant, job: &'a mut Job<'job>) -> Self {
+        Self {
+            host: CpuScreen { search, pace: job.pace(), hits: Vec::new() },
+            job,
+            variant,
+            list: Vec::new(),
+            block: None,
+            queries: None,
+        }
+    }
+
+    fn load_block(&mut self, block: &Block<'_, T>) -> Result<[DeviceBuffer; 4]> {
+        let (shelf, job) = (block.selection.shelf, &mut *self.job);
+        let positions = block.start + block.places.start..block.start + block.places.end;
+        if let Some((_, buffers)) = self.block.take().filter(|(start, _)| *start == positions.start)
+        {
+            return Ok(self.block.insert((positions.start, buffers)).1.clone());
+        }
+        let values = block.rows.start * shelf.width..block.rows.end * shelf.width;
+        let vectors = job.upload_joined(
+            &shelf.slices(&block.rows),
+            values,
+            shelf.rows() * shelf.width,
+            shelf.owners[0].as_ref(),
+        )?;
+        let norms =
+            job.upload(&shelf.norms, Region::span(block.rows.clone()), shelf.owners[1].as_ref())?;
+        // A binding that the shader will not read is filled with the norms.
+        let mut upload = |values: Option<&[u32]>, span| {
+            values.map_or(Ok(norms.clone()), |values| job.upload(values, Region::span(span), None))
+        };
+        let rows = upload(block.selection.rows, block.places.clone())?;
+        let labels = upload(self.host.search.labels.map(|labels| labels.items), positions.clone())?;
+        Ok(self.block.insert((positions.start, [vectors, norms, rows, labels])).1.clone())
+    }
+
+    fn load_queries(&mut self, round: &Round<'_, T>) -> Result<[DeviceBuffer; 2]> {
+        if let Some(loaded) = self.queries.take().filter(|(queries, _)| *queries == round.queries) {
+            return Ok(self.queries.insert(loaded).1.clone());
+        }
+        let probes = self.job.upload(round.probes, Region::span(0..round.probes.len()), None)?;
+        let labels = match self.host.search.labels {
+            Some(labels) => {
+                self.job.upload(labels.queries, Region::span(round.queries.clone()), None)?
+            }
+            None => probes.clone(),
+        };
+        Ok(self.queries.insert((round.queries.clone(), [probes, labels])).1.clone())
+    }
+}

@@ -1,0 +1,180 @@
+//! Searches whose answers are known from sorting every pair.
+
+use compute_bridge::{
+    Bridge, BridgeOptions, Device, Element, Labels, Metric, Order, Part, Placement, Search,
+    Selection, Shelf,
+};
+
+use crate::support::{Random, gpu_bridge};
+
+pub const METRICS: [Metric; 4] = [Metric::L2, Metric::L1, Metric::Cosine, Metric::InnerProduct];
+
+/// A query, a position, and the bits of their distance.
+pub type Found = (usize, usize, Option<u64>);
+
+pub fn found<T: Element>(search: &Search<'_, T>, result: &[T]) -> Vec<Found> {
+    search
+        .neighbours(result)
+        .map(|one| (one.query, one.position, one.distance.map(f64::to_bits)))
+        .collect()
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SearchCase {
+    metric: Metric,
+    order: Order,
+    /// The numbers of queries and of items, their length, and k.
+    sizes: [usize; 4],
+    /// With NULLs, NaNs, twins and extreme magnitudes, a filter, labels and a tie-break.
+    is_awkward: bool,
+}
+
+pub fn search_cases() -> Vec<SearchCase> {
+    let sizes = [[1, 2100, 12, 10], [7, 600, 5, 3], [131, 150, 36, 2], [2, 20, 33, 50]];
+    let case = |number: usize| SearchCase {
+        metric: METRICS[number % 4],
+        order: Order {
+            descending: number.is_multiple_of(3),
+            nulls_first: number.is_multiple_of(5),
+        },
+        sizes: sizes[(number + number / 4) % 4],
+        is_awkward: number >= 4,
+    };
+    (0..12).map(case).collect()
+}
+
+fn shelf<T: Element>(vectors: &[Option<Vec<T>>], width: usize) -> Shelf<T> {
+    let part = |vectors: &[Option<Vec<T>>]| Part {
+        values: Box::new(Vec::from_iter(
+            vectors.iter().flat_map(|vector| vector.clone().unwrap_or(vec![T::one(); width])),
+        )),
+        rows: vectors.len(),
+        nulls: (0..vectors.len()).filter(|&row| vectors[row].is_none()).collect(),
+    };
+    Shelf::new(width, vectors.chunks(250).map(part).collect()).unwrap().lasting()
+}
+
+impl SearchCase {
+    fn vectors<T: Element>(&self, random: &mut Random, count: usize) -> Vec<Option<Vec<T>>> {
+        let width = self.sizes[2];
+        let common: Vec<T> = Random(5).values(width);
+        let scaled =
+            |values: &[T], scale: T| Some(values.iter().map(|&value| value * scale).collect());
+        let vector = |_| match (
+            random.values::<T>(width),
+            if self.is_awkward { random.below(40) } else { 39 },
+        ) {
+            (_, 0) => None,
+            (values, 1) => scaled(&values, T::zero()),
+            (values, 2) => scaled(&values, T::nan()),
+            (values, 3) => scaled(&values, T::infinity()),
+            (values, 4) => scaled(&values, T::max_value()),
+            (values, 5) => scaled(&values, T::min_positive_value()),
+            (values, 6) => scaled(&values, T::rounded(1e10)),
+            (_, 7..12) => Some(common.clone()),
+            (values, 12..25) => Some(
+                common.iter().zip(values).map(|(&x, noise)| x + noise * T::epsilon()).collect(),
+            ),
+            (values, 25..30) => Some(
+                common.iter().zip(values).map(|(&x, noise)| x + noise * T::rounded(0.02)).collect(),
+            ),
+            (values, _) => Some(values),
+        };
+        (0..count).map(vector).collect()
+    }
+
+    pub fn with<T: Element>(&self, check: impl FnOnce(&Search<'_, T>, &[Found])) {
+        let (Self { metric, order, sizes: [queries, items, width, k], is_awkward }, random) =
+            (*self, &mut Random(77));
+        let (items, queries) =
+            (self.vectors::<T>(random, items), self.vectors::<f64>(random, queries));
+        let (front, back) = items.split_at(items.len() / 3 * 2);
+        let rows: Vec<u32> =
+            (0..front.len() as u32).filter(|_| !is_awkward || random.below(4) > 0).collect();
+        let selected: Vec<_> = rows.iter().map(|&row| &front[row as usize]).chain(back).collect();
+        let labels = |len: usize| Vec::from_iter((0..len as u32).map(|row| row % 7));
+        let (query_labels, item_labels) = (labels(queries.len()), labels(selected.len()));
+        let later_first = |a: usize, b: usize| b.cmp(&a);
+
+        let mut expected = Vec::new();
+        for (query, vector) in queries.iter().enumerate() {
+            let distance =
+                |position: usize| metric.between(selected[position].as_ref()?, vector.as_ref()?);
+            let admitted = (0..selected.len())
+                .filter(|&position| !is_awkward || item_labels[position] != query_labels[query]);
+            let mut pairs: Vec<_> =
+                admitted.map(|position| (position, distance(position))).collect();
+            if is_awkward {
+                pairs.reverse();
+            }
+            pairs.sort_by(|(_, a), (_, b)| match (a, b) {
+                (Some(a), Some(b)) if order.descending => b.total_cmp(a),
+                (Some(a), Some(b)) => a.total_cmp(b),
+                _ => (a.is_some() == order.nulls_first).cmp(&(b.is_some() == order.nulls_first)),
+            });
+            expected.extend(
+                pairs
+                    .into_iter()
+                    .take(k)
+                    .map(|(position, distance)| (query, position, distance.map(f64::to_bits))),
+            );
+        }
+
+        let (front, back, queries) =
+            (shelf(front, width), shelf(back, width), shelf(&queries, width));
+        let items = [
+            Selection { shelf: &front, rows: is_awkward.then_some(&rows) },
+            Selection { shelf: &back, rows: None },
+        ];
+        let search = Search::new(metric, order, k, &queries, &items).unwrap();
+        let labels = is_awkward.then_some(Labels { queries: &query_labels, items: &item_labels });
+        check(
+            &search.breaking_ties(is_awkward.then_some(&later_first)).excluding(labels).unwrap(),
+            &expected,
+        );
+    }
+}
+
+#[test]
+fn distances_neither_overflow_nor_underflow_on_the_way() {
+    for scale in [2f64.powi(-1000), 2f64.powi(-530), 1.0, 2f64.powi(1000)] {
+        let [a, b] = [[3.0 * scale, 0.0], [0.0, 4.0 * scale]];
+        assert_eq!(Metric::L2.between(&a, &b), Some(5.0 * scale));
+        assert_eq!(Metric::L1.between(&a, &b), Some(7.0 * scale));
+        assert_eq!(Metric::Cosine.between(&[3.0 * scale, 4.0 * scale], &[1.0f32, 0.0]), Some(0.4));
+        assert_eq!(Metric::InnerProduct.between(&[scale, scale], &[scale, -scale]), Some(0.0));
+    }
+    let tiny = [2f64.powi(-540); 64];
+    assert_eq!(Metric::InnerProduct.between(&tiny, &tiny), Some(f64::from_bits(1)));
+}
+
+/// Here every row is a hit in every round, so the device's list overflows and the host's is crowded.
+#[test]
+fn rows_that_all_tie_are_ranked_and_stay_on_the_device() {
+    let Some(bridge) =
+        gpu_bridge(BridgeOptions { max_binding_bytes: Some(32 << 10), ..Default::default() })
+    else {
+        return;
+    };
+    let (items, queries) =
+        (shelf(&vec![Some(vec![1.0f32]); 4000], 1), shelf(&vec![Some(vec![3.0]); 5], 1));
+    let (items, by_remainder) =
+        ([Selection { shelf: &items, rows: None }], |a: usize, b: usize| {
+            ((a + 1) % 1999).cmp(&((b + 1) % 1999))
+        });
+    let search = Search::new(Metric::L2, Order::default(), 2, &queries, &items)
+        .unwrap()
+        .breaking_ties(Some(&by_remainder));
+    let expected: Vec<Found> = (0..5)
+        .flat_map(|query| [1998, 3997].map(|position| (query, position, Some(2f64.to_bits()))))
+        .collect();
+    assert_eq!(
+        found(&search, &Bridge::default().run(&search, Placement::Cpu).unwrap().0),
+        expected
+    );
+    for uploaded in [32_020, 20] {
+        let (result, decision) = bridge.run(&search, Placement::Gpu).unwrap();
+        assert_eq!((decision.device, decision.phases.bytes_uploaded), (Device::Gpu, uploaded));
+        assert_eq!(found(&search, &result), expected);
+    }
+}
