@@ -12,7 +12,7 @@ use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionContext;
 
-use crate::lowering::{GraphCache, LoweringPlanner};
+use crate::lowering::{GraphCache, LoweringPlanner, ShelfCache};
 use crate::memory::{HostMemory, KernelResults};
 use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
 use crate::settings::Settings;
@@ -28,6 +28,7 @@ pub struct Engine {
     pub(crate) catalog: Catalog,
     pub(crate) writers: Writers,
     pub(crate) graphs: GraphCache,
+    pub(crate) shelves: ShelfCache,
 }
 
 impl Engine {
@@ -45,6 +46,7 @@ impl Engine {
                 catalog,
                 writers: Writers::default(),
                 graphs: GraphCache::default(),
+                shelves: ShelfCache::default(),
             }
         })
     }
@@ -85,6 +87,7 @@ impl Engine {
     /// Frees what was derived from rows that a write has replaced.
     pub(crate) fn release_stale(&self) {
         self.graphs.retain_current(&self.catalog.snapshot());
+        self.shelves.release_stale();
         self.bridge.release_orphans();
     }
 }
@@ -130,7 +133,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     *context.state_ref().write() = builder.build();
 
     functions::all(engine).for_each(|function| context.register_udf(function));
-    aggregates::all().for_each(|aggregate| context.register_udaf(aggregate));
+    aggregates::all(engine).for_each(|aggregate| context.register_udaf(aggregate));
     for format in files::FORMATS {
         context.register_udtf(format.function, Arc::new(format));
     }

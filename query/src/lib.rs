@@ -8,6 +8,7 @@ mod engine;
 mod files;
 mod functions;
 mod kernels;
+mod linear_algebra;
 mod lowering;
 mod memory;
 mod outcome;

@@ -34,7 +34,7 @@ pub(crate) struct HostMemory {
     used_by_us: AtomicUsize,
     peak: AtomicUsize,
     machine_bytes: OnceLock<usize>,
-    /// Its kept graphs give way to whatever needs their memory.
+    /// Its kept graphs and shelves give way to whatever needs their memory.
     engine: Weak<Engine>,
 }
 
@@ -91,7 +91,10 @@ impl HostMemory {
     }
 
     fn reclaim(&self) {
-        self.engine.upgrade().inspect(|engine| engine.graphs.clear());
+        if let Some(engine) = self.engine.upgrade() {
+            engine.graphs.clear();
+            engine.shelves.clear();
+        }
     }
 
     /// An error gives the limit that stands in the way.

@@ -11,6 +11,18 @@ fn the_tour_runs_without_a_gpu() {
 }
 
 #[test]
+fn the_examples_find_what_they_planted() {
+    let run = |example| stdout_of(command().args(["--format", "csv", "-f", example]));
+    let printed = run("examples/search.sql");
+    assert!(
+        printed.starts_with("id,category,price,distance\n1207,") && printed.contains("topk"),
+        "{printed}"
+    );
+    let printed = run("examples/regression.sql");
+    assert!(printed.contains("\n3.0,2.0,-1.0\n") && printed.contains("\n1.0\n"), "{printed}");
+}
+
+#[test]
 fn asking_for_a_missing_gpu_fails_at_once() {
     let (_, message) = failure_of(
         command().env("WGPU_BACKEND", "none").args(["--device", "gpu", "-c", "SELECT 1"]),

@@ -1,6 +1,7 @@
 //! Tests of gemmdb as its users meet it. They are one binary, because each links DataFusion.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod agreement;
 mod api;
 mod budgets;
 mod command_line;
@@ -10,7 +11,11 @@ mod damage;
 mod files;
 mod kernels;
 mod random_graphs;
+mod random_products;
+mod random_searches;
+mod reference_figures;
 mod scripts;
+mod searches;
 mod storage;
 mod support;
 mod text_files;

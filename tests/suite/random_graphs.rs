@@ -2,14 +2,12 @@
 //!
 //! The numbers are small multiples of a half, so sums are exact in any order and rows must be equal.
 
-use gemmdb::Database;
 use proptest::collection::vec;
-use proptest::option::weighted;
+
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::support::{Way, lines, query};
+use crate::agreement::{KEY_STYLES, assert_plans_agree, or_null, table};
 
 const AGGREGATES: &[&str] = &[
     "sum(n.x)",
@@ -34,39 +32,10 @@ const JOINS: &[&str] = &[
 
 const GROUPS: &[&str] = &["e.dst", "e.dst", "e.dst, n.k"];
 
-/// A type of key, and how a small number becomes one.
-type KeyStyle = (&'static str, fn(i64) -> String);
-
-const KEY_STYLES: &[KeyStyle] = &[
-    ("INT", |key| key.to_string()),
-    ("BIGINT", |key| ((key - 3) * 1_000_000_000_000_007).to_string()),
-    ("BIGINT UNSIGNED", |key| (u64::MAX / 6 * key as u64).to_string()),
-    ("VARCHAR", |key| format!("'{}'", "é".repeat(3 * key as usize))),
-];
-
-fn or_null(value: impl Strategy<Value = String>) -> impl Strategy<Value = String> {
-    weighted(0.88, value).prop_map(|value| value.unwrap_or("NULL".into()))
-}
-
 fn number() -> impl Strategy<Value = String> {
     let special =
         select(&["'NaN'::FLOAT", "'inf'::FLOAT", "'-inf'::FLOAT"][..]).prop_map(String::from);
     prop_oneof![60 => (-4..=4).prop_map(|halves| format!("{:?}", f64::from(halves) / 2.0)), 1 => special]
-}
-
-fn table(
-    name: &'static str,
-    columns: String,
-    rows: impl Strategy<Value = Vec<String>>,
-) -> impl Strategy<Value = String> {
-    rows.prop_map(move |rows| {
-        // Several INSERTs make several segments.
-        let inserts: String = rows
-            .chunks(9)
-            .map(|rows| format!("INSERT INTO {name} VALUES ({});", rows.join("), (")))
-            .collect();
-        format!("CREATE OR REPLACE TABLE {name} ({columns}); {inserts}")
-    })
 }
 
 fn graph() -> impl Strategy<Value = String> {
@@ -99,48 +68,10 @@ fn graph() -> impl Strategy<Value = String> {
 
 #[test]
 fn lowered_and_plain_plans_agree() {
-    let database = Database::in_memory().unwrap();
-    let ways = Way::available(&database);
     let sql = (select(AGGREGATES), select(JOINS), select(GROUPS)).prop_map(
         |(aggregates, join, groups)| {
             format!("SELECT {groups}, {aggregates} FROM {join} GROUP BY {groups}")
         },
     );
-    let cases = 120;
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        max_shrink_iters: 50,
-        ..Config::default()
-    };
-    let outcome = TestRunner::new(config).run(&(graph(), sql), |(tables, sql)| {
-        query(&database, &tables);
-        let answers = ways.iter().map(|way| {
-            let rows = database.sql_blocking(&format!("{}; {sql}", way.settings()), &[]).unwrap();
-            let types: Vec<_> = rows
-                .schema()
-                .fields()
-                .iter()
-                .map(|field| (field.name().clone(), field.data_type().clone()))
-                .collect();
-            let mut rows = lines(&rows.collect_blocking().unwrap());
-            rows.sort();
-            (types, rows)
-        });
-        let answers: Vec<_> = answers.collect();
-        answers.iter().try_for_each(|answer| {
-            prop_assert_eq!(answer, &answers[0]);
-            Ok(())
-        })?;
-        let plan = query(&database, &format!("EXPLAIN {sql}")).concat();
-        prop_assert!(plan.contains("NeighbourAggregateExec"), "{}", plan);
-        Ok(())
-    });
-    outcome.unwrap();
-    for way in &ways[1..] {
-        let kernel_calls =
-            database.decisions().iter().filter(|decision| decision.device == way.device()).count();
-        assert!(kernel_calls > cases as usize / 2, "only {kernel_calls} calls ran as {way:?}");
-    }
+    assert_plans_agree(120, (graph(), sql), "NeighbourAggregateExec");
 }

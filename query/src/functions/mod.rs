@@ -2,10 +2,12 @@
 
 mod cast;
 mod constructors;
+mod distance;
 mod elementwise;
 mod gemm;
 mod parameter;
 mod simple;
+mod solvers;
 mod unary;
 
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
 
 pub(crate) use self::cast::CheckedCast;
+pub(crate) use self::distance::Distance;
 pub(crate) use self::elementwise::{Arithmetic, Elementwise};
 pub(crate) use self::gemm::GemmFunction;
 pub(crate) use self::parameter::Parameter;
@@ -24,9 +27,10 @@ pub(crate) use self::unary::RELU;
 use crate::Engine;
 
 pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
-    let simple = unary::FUNCTIONS.iter().chain(constructors::FUNCTIONS);
+    let simple = unary::FUNCTIONS.iter().chain(constructors::FUNCTIONS).chain(solvers::FUNCTIONS);
     simple
-        .map(|definition| SimpleFunction::new(definition).into())
+        .map(|definition| SimpleFunction::new(definition, engine.clone()).into())
+        .chain(Distance::all().map(ScalarUDF::from))
         .chain([GemmFunction::new(engine.clone()).into()])
 }
 

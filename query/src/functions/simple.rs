@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::{
     Result, ScalarValue, exec_datafusion_err, internal_datafusion_err, internal_err, plan_err,
 };
@@ -13,6 +14,9 @@ use datafusion::logical_expr::{
 };
 
 use super::for_rows;
+use crate::Engine;
+use crate::linear_algebra::Solvers;
+use crate::settings::Settings;
 use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_name};
 
 /// What a function accepts in one place.
@@ -28,8 +32,9 @@ pub(super) enum Accepts {
 
 /// What is known of a call while it is planned.
 pub(super) struct Planned {
-    /// The type of the first argument.
+    /// The types of the first argument and of the last.
     pub input: TensorType,
+    pub last: TensorType,
     pub size: Option<usize>,
 }
 
@@ -44,11 +49,21 @@ pub(super) struct Definition {
 pub(super) struct Call<'a> {
     pub name: &'static str,
     pub rows: usize,
-    arguments: &'a [ColumnarValue],
+    pub arguments: &'a [ColumnarValue],
+    engine: &'a Arc<Engine>,
+    options: &'a ConfigOptions,
     pub result: &'a DataType,
 }
 
 impl Call<'_> {
+    pub fn solvers(&self) -> Solvers {
+        Solvers {
+            function: self.name,
+            engine: self.engine.clone(),
+            kernels: Settings::kernels(self.options),
+        }
+    }
+
     pub fn input_type(&self) -> Result<TensorType> {
         self.tensor_type(&self.arguments[0].data_type())
     }
@@ -88,14 +103,16 @@ fn checked_size(function: &str, size: i64) -> Result<usize> {
 #[derive(Debug, Clone)]
 pub(crate) struct SimpleFunction {
     definition: &'static Definition,
+    engine: Arc<Engine>,
     size_is_open: bool,
     signature: Signature,
 }
 
 impl SimpleFunction {
-    pub(super) fn new(definition: &'static Definition) -> Self {
+    pub(super) fn new(definition: &'static Definition, engine: Arc<Engine>) -> Self {
         Self {
             definition,
+            engine,
             size_is_open: false,
             signature: Signature::user_defined(Volatility::Immutable),
         }
@@ -191,11 +208,15 @@ impl ScalarUDFImpl for SimpleFunction {
             Some(ScalarValue::Int64(Some(size))) => Some(checked_size(self.name(), *size)?),
             _ => None,
         };
-        let input = TensorType::of(call.arg_fields[0].data_type())
-            .ok_or_else(|| internal_datafusion_err!("unchecked argument"))?;
+        let tensor = |field: Option<&FieldRef>| {
+            field
+                .and_then(|field| TensorType::of(field.data_type()))
+                .ok_or_else(|| internal_datafusion_err!("unchecked argument"))
+        };
+        let (input, last) = (tensor(call.arg_fields.first())?, tensor(call.arg_fields.last())?);
         Ok(Arc::new(Field::new(
             self.name(),
-            (self.definition.returns)(Planned { input, size })?,
+            (self.definition.returns)(Planned { input, last, size })?,
             true,
         )))
     }
@@ -206,6 +227,8 @@ impl ScalarUDFImpl for SimpleFunction {
                 name: self.definition.name,
                 rows,
                 arguments: &call.args,
+                engine: &self.engine,
+                options: &call.config_options,
                 result: call.return_type(),
             })
         })

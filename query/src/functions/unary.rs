@@ -87,20 +87,8 @@ fn norm<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
     map_tensors::<T>(
         call,
         |_| Shape::Scalar,
-        |x, out| out[0] = T::rounded(euclidean(x.values)).canonical(),
+        |x, out| out[0] = T::rounded(compute_bridge::norm(x.values)).canonical(),
     )
-}
-
-fn euclidean<T: Real>(values: &[T]) -> f64 {
-    let squares =
-        |scale: f64| values.iter().map(|value| (value.widened() * scale).powi(2)).sum::<f64>();
-    // Powers of two scale exactly, and these bring the square of any finite f64 into range.
-    let (shrink, grow) = (2f64.powi(-600), 2f64.powi(600));
-    match squares(1.0) {
-        f64::INFINITY => squares(shrink).sqrt() * grow,
-        tiny if tiny < 1e-280 => squares(grow).sqrt() * shrink,
-        sum => sum.sqrt(),
-    }
 }
 
 fn transpose<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {

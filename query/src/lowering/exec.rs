@@ -54,6 +54,11 @@ pub(super) trait Body: Any + fmt::Debug + Send + Sync {
 
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>>;
 
+    /// If so, a file is read by all threads.
+    fn takes_rows_in_any_order(&self) -> bool {
+        false
+    }
+
     fn run(
         self: Arc<Self>,
         inputs: Inputs,
@@ -124,7 +129,9 @@ impl ExecutionPlan for LoweredExec {
     }
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false; self.inputs.len()]
+        let is_spread =
+            |input: &Arc<dyn ExecutionPlan>| self.body.takes_rows_in_any_order() && is_file(input);
+        self.inputs.iter().map(is_spread).collect()
     }
 
     fn apply_expressions(
@@ -204,8 +211,22 @@ pub(super) fn is_stored(input: &Arc<dyn ExecutionPlan>) -> bool {
     in_memory(input.as_ref()).is_some()
 }
 
+fn is_file(input: &Arc<dyn ExecutionPlan>) -> bool {
+    input.is::<DataSourceExec>() && !is_stored(input)
+}
+
 fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+pub(super) fn in_batches(
+    rows: RecordBatch,
+    batch_size: usize,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    futures::stream::iter(
+        pieces(rows.num_rows(), batch_size).map(move |(start, len)| Ok(rows.slice(start, len))),
+    )
+    .boxed()
 }
 
 /// Cuts `0..len` into `(start, len)` pieces of at most `step`.

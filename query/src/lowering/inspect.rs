@@ -1,8 +1,9 @@
 //! Questions about plans and expressions that more than one rule asks.
 
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{AggregateUDFImpl, Expr, ExprSchemable, Join, LogicalPlan};
 
 use crate::functions::{Parameter, as_call};
 
@@ -56,4 +57,19 @@ pub(super) fn down_to_join(
 pub(super) fn varies_between_calls(expr: &Expr) -> bool {
     expr.exists(|part| Ok(part.is_volatile_node() && as_call::<Parameter>(part).is_none()))
         .unwrap_or(true)
+}
+
+/// Whether equal values of `key` have equal bytes.
+pub(super) fn is_exact_key(key: &Expr, schema: &DFSchema) -> bool {
+    fn is_exact(data_type: &DataType) -> bool {
+        match data_type {
+            DataType::Dictionary(_, values) => is_exact(values),
+            other => !other.is_floating() && !other.is_nested(),
+        }
+    }
+    key.get_type(schema).is_ok_and(|data_type| is_exact(&data_type))
+}
+
+pub(super) fn is_call_to<F: AggregateUDFImpl>(expr: &Expr) -> bool {
+    matches!(expr, Expr::AggregateFunction(call) if call.func.inner().downcast_ref::<F>().is_some())
 }

@@ -4,9 +4,14 @@
 //! their nodes would block DataFusion's pushdowns. The device is chosen later still, at execution.
 
 mod exec;
+mod formula;
 mod inspect;
+mod join_product;
+mod keys;
 mod near_miss;
+mod nearest;
 mod neighbours;
+mod node;
 mod products;
 
 use std::sync::Arc;
@@ -21,7 +26,10 @@ use datafusion::logical_expr::{Extension, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
+use self::join_product::JoinProduct;
 use self::near_miss::NearMiss;
+use self::nearest::NearestNeighbours;
+pub(crate) use self::nearest::ShelfCache;
 pub(crate) use self::neighbours::GraphCache;
 use self::neighbours::NeighbourAggregate;
 use self::products::WideProjection;
@@ -50,12 +58,24 @@ impl QueryPlanner for LoweringPlanner {
 
 fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     let is_explained = matches!(plan, LogicalPlan::Explain(_));
-    let plan = plan.transform_up_with_subqueries(|plan| {
+    // A search starts at the top of what reads its result, to learn which columns are needed.
+    let plan = plan.transform_down_with_subqueries(|plan| match nearest::recognise(&plan)? {
+        Recognition::Match(rebuilt) => Ok(Transformed::yes(rebuilt)),
+        _ => Ok(Transformed::no(plan)),
+    });
+    let plan = plan.data()?.transform_up_with_subqueries(|plan| {
         if let Some(node) = neighbours::absorb(&plan) {
             return Ok(Transformed::yes(extension(node)));
         }
-        Ok(match neighbours::recognise(&plan)? {
-            Recognition::Match(node) => Transformed::yes(extension(node)),
+        let mut found = neighbours::recognise(&plan)?.map(extension);
+        if matches!(found, Recognition::Unrelated) {
+            found = join_product::recognise(&plan)?.map(extension);
+        }
+        if matches!(found, Recognition::Unrelated) && is_explained {
+            found = nearest::recognise(&plan)?;
+        }
+        Ok(match found {
+            Recognition::Match(lowered) => Transformed::yes(lowered),
             Recognition::NearMiss(reason) if is_explained => {
                 Transformed::yes(extension(NearMiss { input: plan, reason }))
             }
@@ -71,6 +91,16 @@ enum Recognition<Node> {
     /// The user may have expected a kernel, and EXPLAIN says why there is none.
     NearMiss(&'static str),
     Unrelated,
+}
+
+impl<Node> Recognition<Node> {
+    fn map<Other>(self, change: impl FnOnce(Node) -> Other) -> Recognition<Other> {
+        match self {
+            Self::Match(node) => Recognition::Match(change(node)),
+            Self::NearMiss(reason) => Recognition::NearMiss(reason),
+            Self::Unrelated => Recognition::Unrelated,
+        }
+    }
 }
 
 fn extension(node: impl UserDefinedLogicalNode + 'static) -> LogicalPlan {
@@ -91,6 +121,10 @@ impl ExtensionPlanner for LoweringPlanner {
         let (node, compiler) = (node.as_any(), exec::Compiler { session, subqueries });
         if let Some(aggregate) = node.downcast_ref::<NeighbourAggregate>() {
             aggregate.plan(&self.0, inputs, &compiler).map(Some)
+        } else if let Some(search) = node.downcast_ref::<NearestNeighbours>() {
+            search.plan(&self.0, inputs, &compiler).map(Some)
+        } else if let Some(product) = node.downcast_ref::<JoinProduct>() {
+            product.plan(&self.0, inputs, &compiler).map(Some)
         } else if let Some(projection) = node.downcast_ref::<WideProjection>() {
             projection.plan(&self.0.memory, inputs, &compiler).map(Some)
         } else {

@@ -8,7 +8,7 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use crate::aggregates::MatrixAgg;
+use crate::aggregates::{MatrixAgg, Statistic};
 use crate::functions::{Arithmetic, Elementwise, as_call};
 use crate::tensor::TensorType;
 
@@ -51,6 +51,11 @@ impl ExprPlanner for TensorOperators {
             (raw.func.inner().downcast_ref(), &raw.args[..])
         {
             raw.func = Arc::new(MatrixAgg::new(size(rows).zip(size(columns))).into());
+        }
+        if let (Some(statistic), [_, k]) =
+            (raw.func.inner().downcast_ref::<Statistic>(), &raw.args[..])
+        {
+            raw.func = Arc::new(statistic.with_components(size(k)).into());
         }
         Ok(PlannerResult::Original(raw))
     }

@@ -13,8 +13,9 @@ use datafusion::optimizer::AnalyzerRule;
 
 use super::memberships::with_exact_memberships;
 use super::{look_ups, visible_columns};
-use crate::aggregates::ReduceTensors;
+use crate::aggregates::{ReduceTensors, Statistic};
 use crate::functions::{CheckedCast, SimpleFunction, as_call};
+use crate::settings::Settings;
 use crate::tensor::TensorType;
 
 /// Settles the calls whose meaning depends on their arguments, before anything is optimised.
@@ -26,7 +27,7 @@ impl AnalyzerRule for ResolveTensorCalls {
         "resolve_tensor_calls"
     }
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|plan| {
             let (columns, names) = (visible_columns(&plan), NamePreserver::new(&plan));
             let is_filter = matches!(plan, LogicalPlan::Filter(_));
@@ -43,7 +44,7 @@ impl AnalyzerRule for ResolveTensorCalls {
                     }
                     let name = names.save(&expr);
                     Ok(expr
-                        .transform_up(|part| resolve(part, &columns))?
+                        .transform_up(|part| resolve(part, &columns, options))?
                         .update_data(|expr| name.restore(expr)))
                 })
             })
@@ -59,7 +60,11 @@ fn may_change(expr: &Expr, columns: &DFSchema) -> bool {
         || as_call::<SimpleFunction>(expr).is_some()
 }
 
-fn resolve(mut expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
+fn resolve(
+    mut expr: Expr,
+    columns: &DFSchema,
+    options: &ConfigOptions,
+) -> Result<Transformed<Expr>> {
     if let Some((subquery, select)) = look_ups::as_look_up(&expr) {
         return look_ups::through_a_list(subquery, select).map(Transformed::yes);
     }
@@ -79,6 +84,10 @@ fn resolve(mut expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
         },
         _ => return Ok(Transformed::no(expr)),
     };
+    if let Some(statistic) = function.inner().downcast_ref::<Statistic>() {
+        *function = Arc::new(statistic.with_kernels(Settings::kernels(options)).into());
+        return Ok(Transformed::yes(expr));
+    }
     let Some(scalar) = scalar_aggregate(function, arguments, columns)? else {
         return Ok(Transformed::no(expr));
     };

@@ -9,6 +9,6 @@ mod zones;
 
 pub(crate) use self::names::{Names, SYSTEM_SCHEMA, has_namespace, is_built_in, is_reserved};
 pub(crate) use self::scope::Scope;
-pub(crate) use self::stored::{POSITION_COLUMN, StoredTable};
+pub(crate) use self::stored::{ChunkRows, POSITION_COLUMN, StoredTable};
 pub(crate) use self::system::system_schema;
 pub(crate) use self::views::is_external_table;

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,6 +9,7 @@ use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TablePr
 use datafusion::common::Result;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,6 +21,9 @@ use crate::engine::{OrFail, in_background};
 pub(crate) const POSITION_COLUMN: &str = "position of the row";
 /// A smaller chunk is verified sooner than another thread could start.
 const VERIFIED_IN_PARALLEL_BYTES: usize = 1 << 20;
+
+/// Some neighbouring rows of one chunk.
+pub(crate) type ChunkRows = (Arc<Chunk>, Range<usize>);
 
 /// One version of a table of the catalog.
 #[derive(Debug, Clone)]
@@ -42,6 +47,27 @@ impl StoredTable {
 
     pub fn scanned_by(scan: &TableScan) -> Option<Self> {
         source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
+    }
+
+    /// For each batch that `scan` gives, where its `column` lies, if that is stored.
+    pub fn rows_read(
+        scan: &TableScan,
+        column: &str,
+        session: &dyn Session,
+    ) -> Result<Option<Vec<ChunkRows>>> {
+        let Some(Self { version, .. }) = Self::scanned_by(scan).filter(|_| scan.fetch.is_none())
+        else {
+            return Ok(None);
+        };
+        let Ok(column) = version.schema().index_of(column) else { return Ok(None) };
+        let stretches =
+            zones::stretches(&version, session, &unnormalize_cols(scan.filters.iter().cloned()))?;
+        Ok(Some(
+            stretches
+                .into_iter()
+                .map(|stretch| (stretch.segment.chunks()[column].clone(), stretch.rows))
+                .collect(),
+        ))
     }
 }
 

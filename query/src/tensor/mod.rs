@@ -3,6 +3,7 @@
 mod build;
 mod convert;
 mod lists;
+mod pack;
 mod text;
 mod types;
 mod view;
@@ -11,6 +12,7 @@ pub(crate) use build::{build_column, dense_column, shared_buffer};
 pub use build::{matrix_value, vector_value};
 pub(crate) use convert::convert;
 pub(crate) use lists::first_sizes;
+pub(crate) use pack::Packed;
 pub(crate) use text::quoted;
 pub use types::Real;
 pub(crate) use types::{Shape, TensorType, sql_name, with_real};

@@ -24,7 +24,8 @@ pub(crate) struct Tensor<'a, T> {
 pub(crate) struct Tensors<T: Real> {
     /// Who is reading, for error messages.
     function: &'static str,
-    values: ScalarBuffer<T>,
+    pub(super) values: ScalarBuffer<T>,
+    len: usize,
     rows: Rows,
     /// Whether the only row stands for every row.
     is_constant: bool,
@@ -78,9 +79,14 @@ impl<T: Real> Tensors<T> {
         Ok(Self {
             function,
             values: elements.as_primitive::<T::Arrow>().values().clone(),
+            len: array.len(),
             rows,
             is_constant: false,
         })
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn is_constant(&self) -> bool {
@@ -105,6 +111,14 @@ impl<T: Real> Tensors<T> {
                 "{}: a matrix is ragged, with rows of shapes [{first}] and [{other}]",
                 self.function
             ),
+        }
+    }
+
+    /// `None` for a NULL, and for a value with a fault.
+    pub fn if_sound(&self, row: usize) -> Option<&[T]> {
+        match self.row(row) {
+            Row::Sound { start, shape } => Some(&self.values[start..start + shape.len()]),
+            _ => None,
         }
     }
 

@@ -10,17 +10,17 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
 use futures::future::BoxFuture;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 
-use super::formula::Tables;
 use super::graph::Graph;
 use super::operands::{OperandRecipe, Operands};
 use super::pipeline::Pipeline;
 use super::recipe::{Aggregation, Output, Shortcut};
+use super::rows::Tables;
 use crate::engine::{OrFail, in_background};
 use crate::kernels::Kernels;
-use crate::lowering::exec::{Body, Inputs, LoweredExec, Whole, pieces, whole};
+use crate::lowering::exec::{Body, Inputs, LoweredExec, Whole, in_batches, whole};
 use crate::settings::Settings;
 use crate::tensor::{Real, TensorType, with_real};
 
@@ -253,15 +253,9 @@ impl Body for Aggregation {
             context.session_config().batch_size(),
             Settings::kernels(context.session_config().options()),
         );
-        let sliced = move |rows: RecordBatch| {
-            stream::iter(
-                pieces(rows.num_rows(), batch_size)
-                    .map(move |(start, len)| Ok(rows.slice(start, len))),
-            )
-        };
         let result = self
             .ready(inputs, context)
             .and_then(|ready| in_background(move || ready.result(&kernels)));
-        result.map_ok(sliced).try_flatten_stream().boxed()
+        result.map_ok(move |rows| in_batches(rows, batch_size)).try_flatten_stream().boxed()
     }
 }

@@ -1,5 +1,7 @@
 //! Joins and groups the inputs by row number, without touching a vector.
 
+use std::ops::Range;
+
 use compute_bridge::graph::{Grouped, Joined, Keys, Matches, join};
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::common::Result;
@@ -8,10 +10,11 @@ use datafusion::logical_expr::Expr;
 use rayon::prelude::*;
 
 use super::NeighbourAggregate;
-use super::formula::{Formula, Rows, Tables, chunks};
-use super::keys::KeyColumns;
+use super::rows::{Rows, Tables, chunks};
 use crate::engine::OrFail;
 use crate::lowering::exec::Compiler;
+use crate::lowering::formula::Formula;
+use crate::lowering::keys::KeyColumns;
 
 /// While it is sorted into its group: its rows before and after, its key, and its place in the order.
 const MOST_BYTES_PER_MATCH: usize = 48;
@@ -41,10 +44,8 @@ impl Graph {
 
 impl GraphRecipe {
     pub fn new(node: &NeighbourAggregate, compiler: &Compiler<'_>) -> Result<Self> {
-        let sides = &node.sides;
-        let formulas = |exprs: &[Expr]| {
-            exprs.iter().map(|expr| Formula::new(expr, sides, compiler)).collect::<Result<Vec<_>>>()
-        };
+        let (sides, joined) = (&node.sides, node.sides.joined()?);
+        let formulas = |exprs: &[Expr]| Formula::all(exprs, &joined, compiler);
         Ok(Self {
             edge_keys: formulas(&sides.edge_keys)?,
             node_keys: formulas(&sides.node_keys)?,
@@ -65,7 +66,7 @@ impl GraphRecipe {
             joined.matches = passing(filter, &tables, &joined.matches)?;
         }
         let matches = &joined.matches;
-        let keys = KeyColumns::evaluate(&self.groups, &tables, matches.edges.len(), |range| {
+        let keys = key_columns(&self.groups, &tables, matches.edges.len(), |range| {
             Rows::Joined(matches, range)
         })?;
         let grouped = if keys.is_one_integer() && !keys.has_nulls() {
@@ -86,9 +87,8 @@ impl GraphRecipe {
         };
         let can_match = self.keeps_unmatched || tables.nodes.num_rows() > 0;
         let edge_count = if can_match { tables.edges.num_rows() } else { 0 };
-        let edges = KeyColumns::evaluate(&self.edge_keys, tables, edge_count, Rows::Range)?;
-        let nodes =
-            KeyColumns::evaluate(&self.node_keys, tables, tables.nodes.num_rows(), Rows::Range)?;
+        let edges = key_columns(&self.edge_keys, tables, edge_count, Rows::Range)?;
+        let nodes = key_columns(&self.node_keys, tables, tables.nodes.num_rows(), Rows::Range)?;
         if edges.is_one_integer() && nodes.is_one_integer() {
             let (edges, nodes) = (
                 Keys { len: edges.len, at: edges.integers()? },
@@ -115,15 +115,26 @@ impl GraphRecipe {
         let firsts = Matches { edges: firsts(&matches.edges), nodes: firsts(&matches.nodes) };
         self.groups
             .iter()
-            .map(|key| key.evaluate(&graph.tables, &Rows::Joined(&firsts, 0..firsts.edges.len())))
+            .map(|key| graph.tables.evaluate(key, &Rows::Joined(&firsts, 0..firsts.edges.len())))
             .collect()
     }
+}
+
+fn key_columns<'a>(
+    keys: &[Formula],
+    tables: &Tables,
+    len: usize,
+    rows: impl Fn(Range<usize>) -> Rows<'a> + Sync,
+) -> Result<KeyColumns> {
+    KeyColumns::evaluate(len, |range| {
+        keys.iter().map(|key| tables.evaluate(key, &rows(range.clone()))).collect()
+    })
 }
 
 fn passing(filter: &Formula, tables: &Tables, matches: &Matches) -> Result<Matches> {
     let verdicts = chunks(matches.edges.len())
         .into_par_iter()
-        .map(|range| filter.evaluate(tables, &Rows::Joined(matches, range)));
+        .map(|range| tables.evaluate(filter, &Rows::Joined(matches, range)));
     let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
     let keep = |rows: &[u32]| {
         let verdicts = verdicts.iter().flat_map(|chunk| chunk.as_boolean());

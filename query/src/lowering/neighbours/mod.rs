@@ -5,28 +5,27 @@
 
 mod cache;
 mod execute;
-mod formula;
+
 mod graph;
-mod keys;
+
 mod layers;
 mod operands;
 mod pattern;
 mod pipeline;
 mod recipe;
+mod rows;
 mod rowwise;
 mod sides;
 
-use std::cmp::Ordering;
-use std::fmt;
-
-use datafusion::common::{DFSchemaRef, Result};
-use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore, expr_vec_fmt};
+use datafusion::common::DFSchemaRef;
+use datafusion::logical_expr::{Expr, LogicalPlan, expr_vec_fmt};
 
 pub(crate) use self::cache::GraphCache;
 pub(super) use self::layers::absorb;
 use self::pattern::Term;
 pub(super) use self::pattern::recognise;
 use self::sides::Sides;
+use super::node::{Slots, logical_node};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct NeighbourAggregate {
@@ -46,6 +45,22 @@ impl NeighbourAggregate {
         extension.node.as_any().downcast_ref()
     }
 
+    fn children(&self) -> Vec<&LogicalPlan> {
+        vec![&self.sides.edges, &self.sides.nodes]
+    }
+
+    fn slots(&mut self) -> Slots<'_> {
+        let Self { sides, groups, aggregates, outputs, .. } = self;
+        let Sides { edges, nodes, edge_keys, node_keys, filters, .. } = sides;
+        (
+            vec![edges, nodes],
+            [edge_keys, node_keys, filters, groups, aggregates, outputs]
+                .into_iter()
+                .flatten()
+                .collect(),
+        )
+    }
+
     /// The expressions that decide the graph and its operands.
     fn definition(&self) -> impl Iterator<Item = &Expr> {
         let Sides { edge_keys, node_keys, filters, .. } = &self.sides;
@@ -55,7 +70,7 @@ impl NeighbourAggregate {
     /// The column of `aggregated` at `position`, if a kernel computes it.
     fn term(&self, position: usize) -> Option<Term<'_>> {
         let aggregate = self.aggregates.get(position.checked_sub(self.groups.len())?)?;
-        Some(Term::of(aggregate, &self.sides, &self.sides.joined_schema()?)?.1)
+        Some(Term::of(aggregate, &self.sides, &self.sides.joined().ok()?)?.1)
     }
 
     fn description(&self) -> String {
@@ -80,48 +95,4 @@ impl NeighbourAggregate {
     }
 }
 
-impl PartialOrd for NeighbourAggregate {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
-    }
-}
-
-impl UserDefinedLogicalNodeCore for NeighbourAggregate {
-    fn name(&self) -> &str {
-        "NeighbourAggregate"
-    }
-
-    fn inputs(&self) -> Vec<&LogicalPlan> {
-        vec![&self.sides.edges, &self.sides.nodes]
-    }
-
-    fn schema(&self) -> &DFSchemaRef {
-        &self.schema
-    }
-
-    fn expressions(&self) -> Vec<Expr> {
-        self.definition().chain(&self.outputs).cloned().collect()
-    }
-
-    fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "NeighbourAggregate: {}", self.description())
-    }
-
-    fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        let mut node = self.clone();
-        let Sides { edges, nodes, edge_keys, node_keys, filters, .. } = &mut node.sides;
-        [edges, nodes].into_iter().zip(inputs).for_each(|(slot, input)| *slot = input);
-        let slots = [
-            edge_keys,
-            node_keys,
-            filters,
-            &mut node.groups,
-            &mut node.aggregates,
-            &mut node.outputs,
-        ]
-        .into_iter()
-        .flatten();
-        slots.zip(exprs).for_each(|(slot, expr)| *slot = expr);
-        Ok(node)
-    }
-}
+logical_node!(NeighbourAggregate);

@@ -12,12 +12,13 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::expressions::Column;
 use rayon::prelude::*;
 
-use super::formula::{CHUNK_ROWS, Formula, Rows, Tables, chunks};
 use super::graph::Graph;
 use super::pattern::Term;
+use super::rows::{Rows, Tables, chunks};
 use super::sides::Sides;
 use crate::engine::{Engine, OrFail};
 use crate::lowering::exec::Compiler;
+use crate::lowering::formula::{CHUNK_ROWS, Formula};
 use crate::tensor::{Real, Shape, Tensors, with_real};
 
 const READER: &str = "neighbourhood aggregation";
@@ -56,7 +57,7 @@ impl OperandRecipe {
         sides: &Sides,
         compiler: &Compiler<'_>,
     ) -> Result<Self> {
-        let formula = |expr| Formula::new(expr, sides, compiler);
+        let formula = |expr| Formula::new(expr, &sides.joined()?, compiler);
         Ok(Self {
             feature: formula(term.feature)?,
             weight: term.weight.map(formula).transpose()?,
@@ -99,7 +100,7 @@ impl OperandRecipe {
         }
         let stored_part = |nodes: &RecordBatch| {
             let tables = Tables { nodes: nodes.clone(), ..graph.tables.clone() };
-            let column = self.feature.evaluate(&tables, &Rows::Range(0..nodes.num_rows())).ok()?;
+            let column = tables.evaluate(&self.feature, &Rows::Range(0..nodes.num_rows())).ok()?;
             let values = Tensors::<T>::new(READER, &column).ok()?.dense()?.1.clone();
             engine.owner_of(&values).map(|owner| (values, owner))
         };
@@ -151,7 +152,7 @@ impl OperandRecipe {
             columns.par_chunks_mut(CHUNK_ROWS).zip(&ranges).try_for_each(
                 |(columns, range)| -> Result<()> {
                     let verdicts =
-                        filter.evaluate(&graph.tables, &Rows::Joined(matches, range.clone()))?;
+                        graph.tables.evaluate(filter, &Rows::Joined(matches, range.clone()))?;
                     let refused = columns
                         .iter_mut()
                         .zip(verdicts.as_boolean())
@@ -168,7 +169,7 @@ impl OperandRecipe {
                 |((slots, columns), range)| -> Result<()> {
                     let values = Tensors::<T>::new(
                         READER,
-                        &weight.evaluate(&graph.tables, &Rows::Joined(matches, range.clone()))?,
+                        &graph.tables.evaluate(weight, &Rows::Joined(matches, range.clone()))?,
                     )?;
                     for (row, (slot, column)) in slots.iter_mut().zip(columns).enumerate() {
                         match values.get(row)? {
@@ -215,7 +216,7 @@ impl<T: Real> Features<T> {
         if feature.expr.downcast_ref::<Column>().is_some() {
             let column = Tensors::new(
                 READER,
-                &feature.evaluate(&graph.tables, &Rows::Range(0..node_count))?,
+                &graph.tables.evaluate(feature, &Rows::Range(0..node_count))?,
             )?;
             if let Some(features) = Self::of(&column, &all_nodes, node_count) {
                 return Ok(Some(features));
@@ -238,7 +239,7 @@ impl<T: Real> Features<T> {
         let rows =
             if joined == all_nodes { Rows::Range(0..node_count) } else { Rows::Nodes(&joined) };
         Ok(Self::of(
-            &Tensors::new(READER, &feature.evaluate(&graph.tables, &rows)?)?,
+            &Tensors::new(READER, &graph.tables.evaluate(feature, &rows)?)?,
             &joined,
             node_count,
         ))

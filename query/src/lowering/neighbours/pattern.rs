@@ -1,7 +1,7 @@
 //! Recognises the aggregates over joins that the CSR kernel can compute.
 
 use compute_bridge::Reduce;
-use datafusion::arrow::datatypes::DataType;
+
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, ExprSchema, Result};
 use datafusion::functions_aggregate::average::Avg;
@@ -9,16 +9,16 @@ use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{
-    Aggregate, AggregateUDFImpl, Expr, ExprSchemable, Join, LogicalPlan,
-};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Join, LogicalPlan};
 
 use super::NeighbourAggregate;
 use super::sides::Sides;
 use crate::aggregates::ReduceTensors;
 use crate::functions::{Arithmetic, Elementwise, as_call};
 use crate::lowering::Recognition;
-use crate::lowering::inspect::{down_to_join, is_over, varies_between_calls};
+use crate::lowering::inspect::{
+    down_to_join, is_call_to, is_exact_key, is_over, varies_between_calls,
+};
 use crate::tensor::{Shape, TensorType};
 
 /// An aggregate of the form `reduce(weight * feature) FILTER (WHERE filter)`.
@@ -113,7 +113,7 @@ pub(in crate::lowering) fn recognise(
             Some(sides)
         };
         for sides in reordered.into_iter().chain(as_written) {
-            let Some(joined) = sides.joined_schema() else { continue };
+            let Some(joined) = sides.joined().ok() else { continue };
             if !sides.edge_keys.iter().all(|key| is_exact_key(key, &joined)) {
                 reason = "a join key is a float or a nested value";
             } else if aggregates
@@ -156,21 +156,6 @@ fn obstacle(groups: &[Expr], aggregates: &[Expr], join: &Join) -> Option<&'stati
     } else {
         None
     }
-}
-
-/// Whether equal values of `key` have equal bytes.
-fn is_exact_key(key: &Expr, schema: &DFSchema) -> bool {
-    fn is_exact(data_type: &DataType) -> bool {
-        match data_type {
-            DataType::Dictionary(_, values) => is_exact(values),
-            other => !other.is_floating() && !other.is_nested(),
-        }
-    }
-    key.get_type(schema).is_ok_and(|data_type| is_exact(&data_type))
-}
-
-pub(super) fn is_call_to<F: AggregateUDFImpl>(expr: &Expr) -> bool {
-    matches!(expr, Expr::AggregateFunction(call) if call.func.inner().downcast_ref::<F>().is_some())
 }
 
 fn ignores_row_order(aggregate: &Expr) -> bool {

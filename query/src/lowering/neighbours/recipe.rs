@@ -15,10 +15,11 @@ use super::cache::CacheKey;
 use super::graph::GraphRecipe;
 use super::layers::{Layer, peel};
 use super::operands::OperandRecipe;
-use super::pattern::{Term, is_call_to};
+use super::pattern::Term;
 use super::rowwise::Rowwise;
 use crate::engine::Engine;
 use crate::lowering::exec::{Compiler, LoweredExec};
+use crate::lowering::inspect::is_call_to;
 use crate::tensor::TensorType;
 
 #[derive(Debug)]

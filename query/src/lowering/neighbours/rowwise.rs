@@ -11,10 +11,11 @@ use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggrega
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use rayon::prelude::*;
 
-use super::formula::{CHUNK_ROWS, Reads, Rows};
 use super::graph::Graph;
+use super::rows::Rows;
 use super::sides::Sides;
 use crate::lowering::exec::{Compiler, pieces};
+use crate::lowering::formula::{CHUNK_ROWS, Reads};
 
 const GROUPS_PER_TASK: usize = 1024;
 
@@ -28,7 +29,7 @@ pub(super) struct Rowwise {
 
 impl Rowwise {
     pub fn new(expr: &Expr, sides: &Sides, compiler: &Compiler<'_>) -> Result<Self> {
-        let reads = Reads::new(expr, sides)?;
+        let reads = Reads::new(expr, &sides.joined()?)?;
         let (schema, props) = (&reads.schema, compiler.session.execution_props());
         let compiled = LoweredAggregateBuilder::new(
             expr,
@@ -69,9 +70,8 @@ impl Rowwise {
         let mut accumulator = self.accumulator()?;
         for (start, len) in pieces((offsets[groups.len()] - offsets[0]) as usize, CHUNK_ROWS) {
             let start = offsets[0] as usize + start;
-            let batch = self
-                .reads
-                .gather(&graph.tables, &Rows::Joined(&graph.grouped.matches, start..start + len))?;
+            let rows = Rows::Joined(&graph.grouped.matches, start..start + len);
+            let batch = self.reads.gather(len, |position| graph.tables.column(position, &rows))?;
             let evaluate = |expr: &Arc<dyn PhysicalExpr>| expr.evaluate(&batch)?.into_array(len);
             let arguments = self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
             let filter = self.filter.as_ref().map(evaluate).transpose()?;

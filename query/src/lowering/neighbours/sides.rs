@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchema, JoinType, NullEquality};
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, JoinConstraint, LogicalPlan};
 
 use crate::lowering::inspect::{below_column_choices, is_over};
@@ -45,8 +45,8 @@ impl Sides {
     }
 
     /// The columns of a joined row.
-    pub fn joined_schema(&self) -> Option<DFSchema> {
-        self.edges.schema().join(self.nodes.schema()).ok()
+    pub fn joined(&self) -> Result<DFSchema> {
+        self.edges.schema().join(self.nodes.schema())
     }
 
     pub fn nodes_are_a_join(&self) -> bool {

@@ -6,20 +6,18 @@
 
 mod execute;
 
-use std::cmp::Ordering;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
-    expr_vec_fmt,
+    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, expr_vec_fmt,
 };
 
 use super::extension;
 use super::inspect::{below_column_choices, down_to_join, varies_between_calls};
+use super::node::{Slots, logical_node};
 use crate::functions::{GemmFunction, as_call};
 use crate::tensor::{Shape, TensorType};
 
@@ -161,39 +159,17 @@ fn cross_joined(plan: &LogicalPlan) -> Vec<&LogicalPlan> {
 }
 
 impl WideProjection {
+    fn children(&self) -> Vec<&LogicalPlan> {
+        self.inputs.iter().collect()
+    }
+
+    fn slots(&mut self) -> Slots<'_> {
+        (self.inputs.iter_mut().collect(), self.exprs.iter_mut().collect())
+    }
+
     fn description(&self) -> String {
         format!("kernel=gemm, expr=[{}]", expr_vec_fmt!(self.exprs))
     }
 }
 
-impl PartialOrd for WideProjection {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
-    }
-}
-
-impl UserDefinedLogicalNodeCore for WideProjection {
-    fn name(&self) -> &str {
-        "WideProjection"
-    }
-
-    fn inputs(&self) -> Vec<&LogicalPlan> {
-        self.inputs.iter().collect()
-    }
-
-    fn schema(&self) -> &DFSchemaRef {
-        &self.schema
-    }
-
-    fn expressions(&self) -> Vec<Expr> {
-        self.exprs.clone()
-    }
-
-    fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "WideProjection: {}", self.description())
-    }
-
-    fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self { inputs, exprs, schema: self.schema.clone() })
-    }
-}
+logical_node!(WideProjection);

@@ -2,15 +2,18 @@
 
 use std::ops::Range;
 
+use compute_bridge::graph::{Codes, Keys};
+use compute_bridge::steps;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, concat};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::arrow::row::{RowConverter, Rows as EncodedRows, SortField};
 use datafusion::common::Result;
 use rayon::prelude::*;
 
-use super::formula::{CHUNK_ROWS, Formula, Rows, Tables, chunks};
+use super::formula::CHUNK_ROWS;
+use crate::engine::OrFail;
 
 /// The values of some key expressions, a chunk of rows at a time.
 pub(super) struct KeyColumns {
@@ -19,16 +22,43 @@ pub(super) struct KeyColumns {
 }
 
 impl KeyColumns {
-    pub fn evaluate<'a>(
-        keys: &[Formula],
-        tables: &Tables,
+    /// `columns` gives the keys of some of `len` rows. Runs on the current rayon pool.
+    pub fn evaluate(
         len: usize,
-        rows: impl Fn(Range<usize>) -> Rows<'a> + Sync,
+        columns: impl Fn(Range<usize>) -> Result<Vec<ArrayRef>> + Send + Sync,
     ) -> Result<Self> {
-        let evaluate = |range: Range<usize>| {
-            keys.iter().map(|key| key.evaluate(tables, &rows(range.clone()))).collect()
-        };
-        Ok(Self { len, chunks: chunks(len).into_par_iter().map(evaluate).collect::<Result<_>>()? })
+        let chunks: Vec<_> = steps(len, CHUNK_ROWS).collect();
+        Ok(Self { len, chunks: chunks.into_par_iter().map(columns).collect::<Result<_>>()? })
+    }
+
+    /// The rows of `parts`, end to end. Only a chunk that spans parts is copied.
+    pub fn joined(parts: &[Vec<ArrayRef>]) -> Result<Self> {
+        let mut starts = vec![0];
+        parts.iter().for_each(|part| starts.push(starts[starts.len() - 1] + part[0].len()));
+        Self::evaluate(starts[parts.len()], |rows| {
+            let spanned = starts.partition_point(|&start| start <= rows.start) - 1
+                ..starts.partition_point(|&start| start < rows.end);
+            let column = |key: usize| {
+                let slice = |part: usize| {
+                    let first = rows.start.max(starts[part]);
+                    parts[part][key]
+                        .slice(first - starts[part], rows.end.min(starts[part + 1]) - first)
+                };
+                let slices: Vec<_> = spanned.clone().map(slice).collect();
+                Ok(concat(&slices.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+            };
+            (0..parts[0].len()).map(column).collect()
+        })
+    }
+
+    /// Numbers the distinct keys. For a join, a key with a NULL has no code.
+    pub fn codes(&self, null_is_a_key: bool) -> Result<Codes> {
+        if self.is_one_integer() && !(null_is_a_key && self.has_nulls()) {
+            return Codes::new(Keys { len: self.len, at: self.integers()? }).or_fail();
+        }
+        let bytes = self.bytes()?;
+        let at = |row| if null_is_a_key { Some(bytes.at(row)) } else { bytes.unless_null(row) };
+        Codes::new(Keys { len: self.len, at }).or_fail()
     }
 
     pub fn is_one_integer(&self) -> bool {

@@ -1,0 +1,108 @@
+//! `l2_distance`, `l1_distance`, `cosine_distance` and `inner_product`.
+
+use std::sync::Arc;
+
+use compute_bridge::Metric;
+use datafusion::arrow::array::{ArrayRef, Float64Array};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
+use datafusion::logical_expr::interval_arithmetic::Interval;
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+};
+
+use super::for_rows;
+use crate::tensor::{Real, Shape, TensorType, Tensors, sql_name, with_real};
+
+/// They take the place of DataFusion's functions, under all of its names.
+const NAMES: [(&str, Metric); 7] = [
+    ("l2_distance", Metric::L2),
+    ("array_distance", Metric::L2),
+    ("list_distance", Metric::L2),
+    ("l1_distance", Metric::L1),
+    ("cosine_distance", Metric::Cosine),
+    ("inner_product", Metric::InnerProduct),
+    ("dot_product", Metric::InnerProduct),
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Distance {
+    pub name: &'static str,
+    pub metric: Metric,
+    signature: Signature,
+}
+
+impl Distance {
+    pub(super) fn all() -> [Self; NAMES.len()] {
+        NAMES.map(|(name, metric)| Self {
+            name,
+            metric,
+            signature: Signature::user_defined(Volatility::Immutable),
+        })
+    }
+
+    pub fn unequal_lengths(&self, a: usize, b: usize) -> DataFusionError {
+        exec_datafusion_err!("{}: the shapes [{a}] and [{b}] differ", self.name)
+    }
+
+    fn compute<A: Real, B: Real>(
+        &self,
+        a: &ColumnarValue,
+        b: &ColumnarValue,
+        rows: usize,
+    ) -> Result<ArrayRef> {
+        let (a, b) =
+            (Tensors::<A>::of_argument(self.name, a)?, Tensors::<B>::of_argument(self.name, b)?);
+        let distance = |row| match a.if_sound(row).zip(b.if_sound(row)) {
+            Some((a, b)) if a.len() != b.len() => Err(self.unequal_lengths(a.len(), b.len())),
+            pair => Ok(pair.and_then(|(a, b)| self.metric.between(a, b))),
+        };
+        Ok(Arc::new((0..rows).map(distance).collect::<Result<Float64Array>>()?))
+    }
+}
+
+impl ScalarUDFImpl for Distance {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(types.to_vec())
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        let is_vector = |argument: &DataType| {
+            argument.is_null()
+                || matches!(
+                    TensorType::of(argument),
+                    Some(TensorType { shape: Shape::Vector(_), .. })
+                )
+        };
+        if types.len() != 2 || !types.iter().all(is_vector) {
+            let given = types.iter().map(sql_name).collect::<Vec<_>>().join(", ");
+            let hint =
+                if types.iter().any(DataType::is_string) { "; CAST text to FLOAT[n]" } else { "" };
+            return plan_err!("{}(a, b) takes two vectors, not ({given}){hint}", self.name);
+        }
+        Ok(DataType::Float64)
+    }
+
+    /// Without a typed range, DataFusion cannot plan a window that is ordered by `-inner_product(…)`.
+    fn evaluate_bounds(&self, _: &[&Interval]) -> Result<Interval> {
+        Interval::make_unbounded(&DataType::Float64)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let (a, b) = (&call.args[0], &call.args[1]);
+        let [a_dtype, b_dtype] =
+            [a, b].map(|argument| TensorType::widest(TensorType::of(&argument.data_type())));
+        for_rows(
+            &call,
+            |rows| with_real!(a_dtype, A => with_real!(b_dtype, B => self.compute::<A, B>(a, b, rows))),
+        )
+    }
+}

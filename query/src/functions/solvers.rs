@@ -1,0 +1,112 @@
+//! Linear systems and decompositions. They compute in f64, and round a FLOAT result once.
+
+use algebra::{Context, Dense};
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::Result;
+
+use super::simple::{Accepts, Call, Definition, Planned};
+use crate::linear_algebra::{column_of, struct_of};
+use crate::tensor::{Shape, Tensor, TensorType, Tensors};
+
+const MATRIX: &[(&str, Accepts)] = &[("a", Accepts::Matrix)];
+
+pub(super) const FUNCTIONS: &[Definition] = &[
+    Definition {
+        name: "solve",
+        parameters: &[("a", Accepts::Matrix), ("b", Accepts::VectorOrMatrix)],
+        returns: |Planned { input, last, .. }| {
+            Ok(TensorType { dtype: TensorType::widest([input, last]), ..last }.data_type())
+        },
+        compute: |call| for_each_row(call, |on, ab| Ok(vec![on.solve(&ab[0], &ab[1])?])),
+    },
+    Definition {
+        name: "inverse",
+        parameters: MATRIX,
+        returns: |call| Ok(call.input.data_type()),
+        compute: |call| for_each_row(call, |on, a| Ok(vec![on.inverse(&a[0])?])),
+    },
+    Definition {
+        name: "det",
+        parameters: MATRIX,
+        returns: |call| Ok(call.input.element_type()),
+        compute: |call| {
+            for_each_row(call, |on, a| {
+                on.determinant(&a[0]).map(|det| vec![Dense::from_fn(1, 1, |_, _| det)])
+            })
+        },
+    },
+    Definition {
+        name: "cholesky",
+        parameters: MATRIX,
+        returns: |call| Ok(call.input.data_type()),
+        compute: |call| for_each_row(call, |on, a| Ok(vec![on.cholesky(&a[0])?])),
+    },
+    Definition {
+        name: "qr",
+        parameters: MATRIX,
+        returns: |call| {
+            let [left, _, right] = thin_factors(call.input);
+            struct_of([("q", left), ("r", right)])
+        },
+        compute: |call| for_each_row(call, |on, a| Ok(on.qr(&a[0])?.into())),
+    },
+    Definition {
+        name: "svd",
+        parameters: MATRIX,
+        returns: |call| {
+            let [left, diagonal, right] = thin_factors(call.input);
+            struct_of([("u", left), ("s", diagonal), ("vt", right)])
+        },
+        compute: |call| for_each_row(call, |on, a| Ok(on.svd(&a[0])?.into())),
+    },
+    Definition {
+        name: "eigh",
+        parameters: MATRIX,
+        returns: |call| {
+            let [left, diagonal, _] = thin_factors(call.input);
+            struct_of([("values", diagonal), ("vectors", left)])
+        },
+        compute: |call| for_each_row(call, |on, a| Ok(on.eigh(&a[0])?.into())),
+    },
+];
+
+/// The types of a left factor, of a diagonal and of a right factor.
+fn thin_factors(matrix: TensorType) -> [TensorType; 3] {
+    let (rows, columns) = match matrix.shape {
+        Shape::Matrix(rows, columns) => (rows, columns),
+        _ => (None, None),
+    };
+    let rank = rows.zip(columns).map(|(rows, columns)| rows.min(columns));
+    [Shape::Matrix(rows, rank), Shape::Vector(rank), Shape::Matrix(rank, columns)]
+        .map(|shape| TensorType { shape, ..matrix })
+}
+
+/// A vector is given to `solve` as one column.
+fn for_each_row(
+    call: &Call<'_>,
+    solve: fn(Context<'_>, &[Dense]) -> algebra::Result<Vec<Dense>>,
+) -> Result<ArrayRef> {
+    let arguments =
+        call.arguments.iter().map(|argument| Tensors::<f64>::of_argument(call.name, argument));
+    let (arguments, solvers) = (arguments.collect::<Result<Vec<_>>>()?, call.solvers());
+    let dense = |Tensor { shape, values }: &Tensor<'_, f64>| {
+        let (rows, columns) = if let Shape::Matrix(rows, columns) = *shape {
+            (rows, columns)
+        } else {
+            (values.len(), 1)
+        };
+        Dense::from_fn(rows, columns, |row, column| values[row * columns + column])
+    };
+    let solve_row = |row| {
+        let given = arguments
+            .iter()
+            .map(|argument| argument.get(row))
+            .collect::<Result<Option<Vec<_>>>>()?;
+        let run = |given: Vec<_>| {
+            let matrices: Vec<_> = given.iter().map(dense).collect();
+            solvers.run(matrices[0].values().len(), |context| solve(context, &matrices))
+        };
+        given.map(run).transpose()
+    };
+    column_of(call.result, &(0..call.rows).map(solve_row).collect::<Result<Vec<_>>>()?)
+}

@@ -1,0 +1,120 @@
+//! The physical form of a search.
+
+use std::sync::Arc;
+
+use compute_bridge::{Dtype, Order};
+use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::compute::{SortOptions, prep_null_mask_filter};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::{NearestNeighbours, Side};
+use crate::Engine;
+use crate::functions::Distance;
+use crate::lowering::exec::{Compiler, LoweredExec};
+use crate::lowering::formula::{Chosen, Formula};
+use crate::tables::{ChunkRows, StoredTable};
+use crate::tensor::TensorType;
+
+#[derive(Debug)]
+pub(super) struct Recipe {
+    pub engine: Arc<Engine>,
+    pub items: SideRecipe,
+    pub queries: SideRecipe,
+    pub function: Distance,
+    pub order: Order,
+    pub k: usize,
+    pub ties: Vec<(Formula, SortOptions)>,
+    /// Of the items' vectors.
+    pub dtype: Dtype,
+    /// If those are a stored column: where in it each batch of the input lies.
+    pub stored: Option<Vec<ChunkRows>>,
+    pub schema: SchemaRef,
+    pub description: String,
+}
+
+#[derive(Debug)]
+pub(super) struct SideRecipe {
+    filters: Vec<Formula>,
+    pub vector: Formula,
+    pub key: Option<Formula>,
+    pub outputs: Vec<Formula>,
+}
+
+impl NearestNeighbours {
+    pub(in crate::lowering) fn plan(
+        &self,
+        engine: &Arc<Engine>,
+        inputs: &[Arc<dyn ExecutionPlan>],
+        compiler: &Compiler<'_>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (Side { input, vector, .. }, schema) = (&self.items, self.schema.inner().clone());
+        let ties = self.ties.iter().map(|key| {
+            let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+            Ok((Formula::new(&key.expr, input.schema(), compiler)?, options))
+        });
+        let stored = match (input, vector.try_as_col()) {
+            (LogicalPlan::TableScan(scan), Some(column)) => {
+                StoredTable::rows_read(scan, &column.name, compiler.session)?
+            }
+            _ => None,
+        };
+        let recipe = Recipe {
+            engine: engine.clone(),
+            items: SideRecipe::new(&self.items, compiler)?,
+            queries: SideRecipe::new(&self.queries, compiler)?,
+            function: self.function.clone(),
+            order: self.order,
+            k: self.k,
+            ties: ties.collect::<Result<_>>()?,
+            dtype: TensorType::widest(TensorType::of(&vector.get_type(input.schema())?)),
+            stored,
+            schema: schema.clone(),
+            description: self.description(),
+        };
+        Ok(LoweredExec::plan(recipe, inputs, schema))
+    }
+}
+
+impl SideRecipe {
+    fn new(side: &Side, compiler: &Compiler<'_>) -> Result<Self> {
+        let visible = side.input.schema();
+        Ok(Self {
+            filters: Formula::all(&side.filters, visible, compiler)?,
+            vector: Formula::new(&side.vector, visible, compiler)?,
+            key: Formula::all(&side.key, visible, compiler)?.pop(),
+            outputs: Formula::all(&side.outputs, visible, compiler)?,
+        })
+    }
+
+    pub fn formulas(&self) -> impl Iterator<Item = &Formula> {
+        self.filters.iter().chain([&self.vector]).chain(&self.key).chain(&self.outputs)
+    }
+
+    pub fn has_filters(&self) -> bool {
+        !self.filters.is_empty()
+    }
+
+    /// Each filter sees only the rows that passed the one before.
+    pub fn passing(&self, mut chosen: Chosen) -> Result<Chosen> {
+        for filter in &self.filters {
+            if chosen.len() == 0 {
+                break;
+            }
+            let verdicts = filter.on(&chosen)?;
+            chosen = match verdicts.as_boolean_opt() {
+                Some(verdicts) if verdicts.true_count() == chosen.len() => chosen,
+                Some(verdicts) if verdicts.null_count() == 0 => {
+                    chosen.only(verdicts.values().set_indices())
+                }
+                Some(verdicts) => {
+                    chosen.only(prep_null_mask_filter(verdicts).values().set_indices())
+                }
+                None => chosen.only(0..0),
+            };
+        }
+        Ok(chosen)
+    }
+}

@@ -1,0 +1,105 @@
+//! Searches and join products over inputs that SQL alone cannot make, or under budgets.
+
+use std::sync::Arc;
+
+use gemmdb::arrow::array::{ArrayRef, FixedSizeListArray, LargeListArray, ListArray, RecordBatch};
+use gemmdb::arrow::datatypes::Float32Type;
+use gemmdb::datafusion::prelude::SessionContext;
+use gemmdb::{Database, Device, Value};
+
+use crate::support::{Way, has_gpu, lines, query, try_query};
+
+#[tokio::test]
+async fn a_slice_is_read_from_its_offset() {
+    let rows = || [[70.0, 70.0], [2.0, 3.0], [4.0, 5.0]].map(|row| Some(row.map(Some)));
+    let columns: [ArrayRef; 3] = [
+        Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(rows())),
+        Arc::new(LargeListArray::from_iter_primitive::<Float32Type, _, _>(rows())),
+        Arc::new(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(rows(), 2)),
+    ];
+    for column in columns {
+        let context = SessionContext::new();
+        gemmdb::extend_session(&context).unwrap();
+        context
+            .register_batch("t", RecordBatch::try_from_iter([("v", column.slice(1, 2))]).unwrap())
+            .unwrap();
+        for way in Way::available(&Database::in_memory().unwrap()) {
+            for setting in way.settings().split(';') {
+                context.sql(setting).await.unwrap();
+            }
+            let found = context
+                .sql("SELECT inner_product(v, [1, 10]) AS d FROM t ORDER BY d LIMIT 5")
+                .await
+                .unwrap();
+            assert_eq!(lines(&found.collect().await.unwrap()), ["32.0", "54.0"]);
+        }
+    }
+}
+
+#[test]
+fn a_column_stays_on_the_device_through_filters_and_writes() {
+    let database = Database::in_memory().unwrap();
+    if !has_gpu(database.open_gpu()) {
+        return;
+    }
+    query(&database, "SET compute.device = 'gpu';
+        CREATE TABLE t AS SELECT value AS id, CAST([value, 0, 0, 0, 0, 0, 0, 0] AS FLOAT[8]) AS v FROM range(20000)");
+    let nearest = |filter: &str| {
+        let sql =
+            format!("SELECT id FROM t WHERE {filter} ORDER BY l2_distance(v, $1), id LIMIT $2");
+        let target = Value::vector([vec![17_000.0f32], vec![0.0; 7]].concat()).unwrap();
+        let ids = try_query(&database, &sql, &[target, 2i64.into()]).unwrap().join(" ");
+        let decision = database.decisions().pop().unwrap();
+        assert_eq!((decision.op, decision.device), ("topk", Device::Gpu));
+        (ids, decision.phases.bytes_uploaded)
+    };
+    // Each row has 32 bytes and a norm, and a filter costs 4 bytes for each row that passes it.
+    assert_eq!(nearest("true"), ("17000 16999".into(), 20_000 * 36 + 32));
+    assert_eq!(nearest("id >= 19000"), ("19000 19001".into(), 1000 * 4 + 32));
+    query(&database, "INSERT INTO t VALUES (-1, [17000, 0.5, 0, 0, 0, 0, 0, 0])");
+    assert_eq!(nearest("true"), ("17000 -1".into(), 36 + 32));
+    query(&database, "DELETE FROM t WHERE id = 17000; UPDATE t SET v = v + 9 WHERE id = 16999");
+    assert_eq!(nearest("true").0, "-1 17001");
+}
+
+#[test]
+fn a_join_that_explodes_fits_in_64_mb() {
+    let database = Database::in_memory().unwrap();
+    query(&database, "CREATE TABLE ones AS SELECT value * 7 % 90000 / 300 AS i, value * 7 % 300 AS j, 1.0::DOUBLE AS v FROM range(90000);
+        SET compute.memory_limit = '64MB'");
+    for way in Way::available(&database).into_iter().filter(|&way| way != Way::Plain) {
+        let product =
+            "SELECT sum(a.v * b.v) AS v FROM ones a JOIN ones b ON a.j = b.i GROUP BY a.i, b.j";
+        assert_eq!(
+            query(
+                &database,
+                &format!("{}; SELECT count(*), min(v), max(v) FROM ({product})", way.settings())
+            ),
+            ["90000 300.0 300.0"]
+        );
+        let decision = database.decisions().pop().unwrap();
+        assert_eq!((decision.op, decision.device), ("gemm", way.device()));
+    }
+}
+
+#[test]
+fn a_stream_larger_than_the_memory_limit_is_searched_and_fitted() {
+    let database = Database::in_memory().unwrap();
+    query(
+        &database,
+        "SET compute.memory_limit = '1MB'; SET datafusion.execution.batch_size = 1000;
+        CREATE VIEW t AS SELECT value AS id, [1, value] * 1.0 AS v FROM range(80000)",
+    );
+    assert_eq!(
+        query(&database, "SELECT id FROM t ORDER BY l1_distance(v, [0, 70000.2]) LIMIT 3"),
+        ["70000", "70001", "69999"]
+    );
+    assert!(database.decisions().len() > 2);
+    assert_eq!(
+        query(
+            &database,
+            "SELECT round(lstsq(v, 5 - 2 * id)[1], 6), round(pca(v, 1)['variance'][1]) FROM t"
+        ),
+        ["5.0 533340000.0"]
+    );
+}
