@@ -109,6 +109,19 @@ class Worker:
         values.tofile(self.folder / name)
         return str(self.folder / name)
 
+    def table(self, name: str, definition: str, columns: dict[str, Array]) -> dict[str, Any]:
+        """What a request for SQL needs to load a table. A 2-D array is a column of vectors."""
+        described = [
+            {
+                "name": column,
+                "file": self.file(f"{name}.{column}", values),
+                "dtype": values.dtype.name,
+                "width": values.shape[1] if values.ndim == 2 else None,
+            }
+            for column, values in columns.items()
+        ]
+        return {"name": name, "definition": definition, "columns": described}
+
     def ask(self, **request: Any) -> Reply:
         assert self.process.stdin and self.process.stdout
         request = {"least_runs": LEAST_RUNS, "least_ms": LEAST_MS, "out": self.out, **request}

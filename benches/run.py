@@ -7,6 +7,8 @@ from pathlib import Path
 
 import dense
 import harness
+import join_product
+import search
 import sparse
 import storage
 from harness import Row, Worker, optional
@@ -17,6 +19,9 @@ WORKLOADS = {
     "B3": dense.b3,
     "B4": sparse.b4,
     "B5": sparse.b5,
+    "B6": join_product.b6,
+    "B7": search.b7,
+    "B8": search.b8,
     "B9": dense.b9,
     "shapes": dense.odd_shapes,
     "widths": sparse.other_widths,
@@ -62,7 +67,7 @@ def main() -> None:
         os.environ["XDG_CACHE_HOME"] = folder
         worker = Worker(arguments.worker.resolve(), Path(folder))
         worker.open_gpu()
-        peers = {name: optional(name) for name in ("torch", "duckdb", "numpy", "scipy")}
+        peers = {name: optional(name) for name in ("torch", "duckdb", "faiss", "numpy", "scipy")}
         versions = [f"{name} {getattr(peers[name], '__version__', 'absent')}" for name in peers]
         print(f"GPU: {worker.gpu or 'none'}. CPUs: {os.cpu_count()}. {', '.join(versions)}.\n")
         print("| Workload | gemmdb, ms | Peer | Peer, ms | Ratio | Target | Notes |")

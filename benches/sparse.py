@@ -99,22 +99,10 @@ def duckdb_ms(graph: Graph) -> float | None:
 
 
 def our_tables(worker: Worker, graph: Graph) -> list[dict[str, Any]]:
-    def table(name: str, definition: str, columns: dict[str, Array]) -> dict[str, Any]:
-        described = [
-            {
-                "name": column,
-                "file": worker.file(column, values),
-                "dtype": values.dtype.name,
-                "width": graph.width if values.ndim == 2 else None,
-            }
-            for column, values in columns.items()
-        ]
-        return {"name": name, "definition": definition, "columns": described}
-
     nodes = {"id": np.arange(graph.nodes, dtype="int64"), "x": graph.x}
     return [
-        table("nodes", f"id BIGINT, x FLOAT[{graph.width}]", nodes),
-        table("edges", "src BIGINT, dst BIGINT, w FLOAT", graph.shuffled_edges()),
+        worker.table("nodes", f"id BIGINT, x FLOAT[{graph.width}]", nodes),
+        worker.table("edges", "src BIGINT, dst BIGINT, w FLOAT", graph.shuffled_edges()),
     ]
 
 

@@ -9,7 +9,8 @@ use std::io::{self, BufRead};
 use std::sync::Arc;
 
 use gemmdb::arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeListArray, Float32Array, Int64Array, RecordBatch,
+    Array, ArrayRef, AsArray, FixedSizeListArray, Float32Array, Float64Array, Int64Array,
+    RecordBatch,
 };
 use gemmdb::arrow::compute::concat_batches;
 use gemmdb::arrow::datatypes::{DataType, Field};
@@ -99,14 +100,14 @@ fn spmm(database: &Database, request: &Request) -> Result<Json> {
 
 /// Times a query from its text to Arrow batches. With `reload`, each run has new tables.
 fn sql(database: &Database, request: &Request) -> Result<Json> {
-    let matrix = |matrix: Request| {
-        Ok(Value::matrix(
-            matrix.values::<f32>("file")?,
-            matrix.size("rows")?,
-            matrix.size("columns")?,
-        )?)
+    let parameter = |parameter: Request| {
+        let values = parameter.values::<f32>("file")?;
+        Ok(match parameter.size("rows") {
+            Ok(rows) => Value::matrix(values, rows, parameter.size("columns")?)?,
+            Err(_) => Value::vector(values)?,
+        })
     };
-    let parameters = request.list("parameters").map(matrix).collect::<Result<Vec<_>>>()?;
+    let parameters = request.list("parameters").map(parameter).collect::<Result<Vec<_>>>()?;
     database.sql_blocking(&format!("SET compute.device = '{}'", request.text("device")?), &[])?;
     let mut is_loaded = false;
     let (reply, batches) = measure(request, || {
@@ -141,6 +142,7 @@ fn load(database: &Database, table: &Request) -> Result<()> {
     let column = |column: Request| -> Result<(String, ArrayRef)> {
         let values: ArrayRef = match column.text("dtype")? {
             "int64" => Arc::new(Int64Array::from(column.values::<i64>("file")?)),
+            "float64" => Arc::new(Float64Array::from(column.values::<f64>("file")?)),
             _ => Arc::new(Float32Array::from(column.values::<f32>("file")?)),
         };
         let item = Arc::new(Field::new_list_field(DataType::Float32, true));
