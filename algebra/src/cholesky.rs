@@ -12,8 +12,10 @@ impl Context<'_> {
         let (side, mut l) = (a.symmetric_side()?, a.by_columns());
         self.factor_cholesky(l.as_mut())?;
         // Rounding can leave a singular matrix with a tiny positive pivot.
-        let noise = 4.0 * side as f64 * f64::EPSILON;
-        if (0..side).any(|at| l[(at, at)].powi(2) <= noise * a.view()[(at, at)]) {
+        if self.is_singular(
+            a,
+            (0..side).map(|at| l[(at, at)].powi(2) / a.view()[(at, at)]).collect(),
+        )? {
             return Err(Error::NotDefinite);
         }
         Ok(Dense::from_fn(

@@ -3,7 +3,7 @@
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_upper_triangular_in_place,
 };
-use faer::{Mat, MatRef};
+use faer::{ColRef, Mat, MatRef};
 
 use crate::{Context, Dense, Error, Result};
 
@@ -96,8 +96,10 @@ impl LeastSquares {
 
     /// Columns are scaled to unit norm first, so that their units do not matter.
     fn check_rank(&self, context: Context<'_>, x: MatRef<'_, f64>) -> Result<()> {
-        let norms: Vec<f64> =
-            x.col_iter().map(|column| column.norm_l2().max(f64::MIN_POSITIVE)).collect();
+        let norm = |column: ColRef<'_, f64>| {
+            column.iter().fold(f64::MIN_POSITIVE, |norm, &value| norm.hypot(value))
+        };
+        let norms: Vec<f64> = x.col_iter().map(norm).collect();
         let scaled =
             Dense::from_fn(x.nrows(), x.ncols(), |row, column| x[(row, column)] / norms[column]);
         let (values, columns) = (context.singular_values(&scaled, None)?, self.features);

@@ -10,6 +10,8 @@ use faer::{Mat, MatMut};
 use crate::context::PANEL;
 use crate::{Context, Dense, Error, Result};
 
+const HEAVY_CANCELLATION: f64 = 1e-8;
+
 struct Lu {
     factors: Mat<f64>,
     /// The row of the matrix that each row of the factors stands for.
@@ -60,16 +62,37 @@ impl Context<'_> {
         Ok(product)
     }
 
-    /// `None` if a pivot is no larger than the rounding errors of the terms that made it. That
-    /// test does not depend on the scales of rows and columns.
+    /// `None` if `a` is singular.
     fn lu(self, a: &Dense) -> Result<Option<Lu>> {
         let (side, mut factors) = (a.side()?, a.by_columns());
         let (order, is_odd) = self.factor_lu(factors.as_mut())?;
-        let stands_out = |at: usize| {
+        let survival = |at: usize| {
             let terms: f64 = (0..at).map(|k| (factors[(at, k)] * factors[(k, at)]).abs()).sum();
-            factors[(at, at)].abs() > 4.0 * side as f64 * f64::EPSILON * terms
+            (factors[(at, at)] / terms).abs()
         };
-        Ok((0..side).all(stands_out).then_some(Lu { factors, order, is_odd }))
+        let is_singular = self.is_singular(a, (0..side).map(survival).collect())?;
+        Ok((!is_singular).then_some(Lu { factors, order, is_odd }))
+    }
+
+    /// `survivals` has each pivot over the terms that were subtracted from it. Where those cancelled
+    /// heavily, the singular values decide, with rows and columns scaled so that their units do not matter.
+    pub(crate) fn is_singular(self, a: &Dense, survivals: Vec<f64>) -> Result<bool> {
+        let (side, a) = (survivals.len(), a.view());
+        if survivals.iter().all(|&share| share > HEAVY_CANCELLATION) {
+            return Ok(false);
+        }
+        if survivals.iter().any(|&share| share.is_nan() || share <= f64::EPSILON) {
+            return Ok(true);
+        }
+        let of_rows: Vec<f64> = a.row_iter().map(|row| row.norm_max()).collect();
+        let of_column =
+            |j| (0..side).map(|i| a[(i, j)].abs() / of_rows[i]).fold(f64::MIN_POSITIVE, f64::max);
+        let of_columns: Vec<f64> = (0..side).map(of_column).collect();
+        let values = self.singular_values(
+            &Dense::from_fn(side, side, |i, j| a[(i, j)] / of_rows[i] / of_columns[j]),
+            None,
+        )?;
+        Ok(values.values()[side - 1] <= side as f64 * f64::EPSILON * values.largest())
     }
 
     fn factor_lu(self, a: MatMut<'_, f64>) -> Result<(Vec<usize>, bool)> {

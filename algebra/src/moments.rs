@@ -106,13 +106,14 @@ impl Moments {
         Ok((self.count > 1.0).then(|| Dense::from_fn(self.width, self.width, at)))
     }
 
-    /// Pearson's correlations, which are NaN for a constant column.
+    /// Pearson's correlations, which are NaN for a column whose variance is 0 or out of range.
     pub fn correlation(&mut self, context: Context<'_>) -> Result<Option<Dense>> {
         let Some(covariance) = self.covariance(context)? else { return Ok(None) };
         let covariance = covariance.view();
         Ok(Some(Dense::from_fn(self.width, self.width, |i, j| {
             match covariance[(i, j)] / (covariance[(i, i)].sqrt() * covariance[(j, j)].sqrt()) {
-                rounded if i == j && rounded.is_finite() => 1.0,
+                _ if !covariance[(i, i)].is_normal() || !covariance[(j, j)].is_normal() => f64::NAN,
+                _ if i == j => 1.0,
                 other => other.clamp(-1.0, 1.0),
             }
         })))

@@ -114,10 +114,15 @@ fn every_factorisation_hands_out_its_products() {
 
 #[test]
 fn singularity_is_judged_apart_from_scale() {
+    let of_rank_three =
+        [[66, -27, 10, -5], [36, 14, -40, -46], [120, -2, -63, -6], [-65, 20, 3, -12]];
     let of_rank_five = times(&random(12, 5, 1), &random(5, 12, 2));
-    for singular in
-        [Dense::from_fn(3, 3, |i, j| (3 * i + j + 1) as f64), diagonal(&[0.0; 9]), of_rank_five]
-    {
+    for singular in [
+        Dense::from_fn(3, 3, |i, j| (3 * i + j + 1) as f64),
+        diagonal(&[0.0; 9]),
+        of_rank_five,
+        Dense::from_fn(4, 4, |i, j| of_rank_three[i][j].into()),
+    ] {
         assert_eq!(CONTEXT.inverse(&singular), Err(Error::Singular));
         assert_eq!(CONTEXT.determinant(&singular), Ok(0.0));
     }
