@@ -96,7 +96,9 @@ impl<O: Op> Stage<O::Element> for Single<O> {
 
     fn gpu_kernel(&self, limits: &Limits) -> Result<&'static str, String> {
         let kernel = self.kernel(limits);
-        let obstacle = if self.0.work().flops == 0.0 {
+        let obstacle = if kernel.variant.is_none() {
+            Some(format!("{} has no GPU kernel", O::NAME))
+        } else if self.0.work().flops == 0.0 {
             Some("there is nothing to compute".into())
         } else if O::Element::DTYPE == Dtype::F64 && !limits.has_f64 {
             Some("the GPU has no f64".into())

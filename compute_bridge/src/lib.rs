@@ -16,6 +16,7 @@
 //! ```
 
 mod activation;
+pub mod analytics;
 mod bridge;
 mod budgets;
 mod calibration;
@@ -28,6 +29,7 @@ mod element;
 mod error;
 mod execution;
 mod experience;
+pub mod gcn;
 mod gemm;
 mod gpu;
 pub mod graph;
@@ -37,6 +39,7 @@ mod matrix;
 mod op;
 mod options;
 mod pace;
+mod pair_products;
 mod placement;
 mod search;
 mod spgemm;
@@ -60,9 +63,20 @@ pub use matrix::{Matrix, Owner};
 pub use op::{Kernel, Op};
 pub use options::{BridgeOptions, Fault, MemoryAccount, Reservation};
 pub use pace::{Cancel, Pace};
+pub use pair_products::PairProducts;
 pub use placement::Placement;
 pub use platform::{Reading, Sensor};
 pub use search::{Labels, Neighbour, Order, Part, Search, Selection, Shelf, Ties};
 pub use spgemm::{Pattern, Spgemm};
 pub use spmm::{Csr, Reduce, Spmm};
 pub use steps::steps;
+
+/// The text of every WGSL file that a kernel is made from.
+pub fn shaders() -> Vec<&'static str> {
+    use analytics::{Bfs, PageRank, Sssp, Wcc};
+    let products = [Gemm::<f32>::SHADERS, Spmm::<f32>::SHADERS, PairProducts::<f32>::SHADERS];
+    let graphs = [PageRank::SHADERS, Bfs::SHADERS, Sssp::SHADERS, Wcc::SHADERS];
+    let others =
+        [Activation::<f32>::SHADERS, Search::<f32>::SHADERS, gcn::Training::<f32>::SHADERS];
+    [&products[..], &graphs, &others].concat().concat()
+}

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use crate::gpu::{Job, Limits};
-use crate::{Device, Element, Matrix, Owner, Pace, Result};
+use crate::{Device, Element, Error, Matrix, Owner, Pace, Result};
 
 /// One way to compute an operation: a row in its table.
 #[derive(Debug, Clone, Copy)]
@@ -16,6 +16,13 @@ impl<Variant> Kernel<Variant> {
     /// Where the kernel runs.
     pub fn device(&self) -> Device {
         if self.variant.is_some() { Device::Gpu } else { Device::Cpu }
+    }
+}
+
+impl Kernel<()> {
+    /// The table of an operation with one kernel for each device.
+    pub(crate) const fn pair(cpu: &'static str, gpu: &'static str) -> [Self; 2] {
+        [Self { name: cpu, variant: None }, Self { name: gpu, variant: Some(()) }]
     }
 }
 
@@ -74,7 +81,7 @@ pub trait Op: Copy + Sync {
     /// Every kernel, the CPU's first.
     const KERNELS: &'static [Kernel<Self::Variant>];
     /// The WGSL files that the kernels are made from.
-    const SHADERS: &'static [&'static str];
+    const SHADERS: &'static [&'static str] = &[];
 
     /// The sizes of the operands, in words.
     fn shape(&self) -> String;
@@ -86,16 +93,24 @@ pub trait Op: Copy + Sync {
     fn work(&self) -> Work;
 
     /// What a GPU must be given.
-    fn inputs(&self) -> Vec<Input<'_>>;
+    fn inputs(&self) -> Vec<Input<'_>> {
+        Vec::new()
+    }
 
     /// The GPU kernel that suits these shapes best.
-    fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Self::Variant>;
+    fn best_gpu_kernel(&self, _limits: &Limits) -> Kernel<Self::Variant> {
+        Self::KERNELS[Self::KERNELS.len() - 1]
+    }
 
     /// Why `variant` cannot run this operation on a device with `limits`, if it cannot.
-    fn gpu_obstacle(&self, variant: Self::Variant, limits: &Limits) -> Option<String>;
+    fn gpu_obstacle(&self, _variant: Self::Variant, _limits: &Limits) -> Option<String> {
+        None
+    }
 
     /// Whether the GPU takes each operand, and gives the result, as one buffer.
-    fn is_one_block(&self, limits: &Limits) -> bool;
+    fn is_one_block(&self, _limits: &Limits) -> bool {
+        true
+    }
 
     /// Overwrites all of `out`, on the current rayon pool, unless `pace` cancels it.
     fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [Self::Element]);
@@ -103,10 +118,12 @@ pub trait Op: Copy + Sync {
     /// Overwrites all of `out`.
     fn run_on_gpu(
         &self,
-        variant: Self::Variant,
-        job: &mut Job<'_>,
-        out: &mut [Self::Element],
-    ) -> Result<()>;
+        _variant: Self::Variant,
+        _job: &mut Job<'_>,
+        _out: &mut [Self::Element],
+    ) -> Result<()> {
+        Err(Error::Invalid(format!("{} has no GPU kernel", Self::NAME)))
+    }
 
     /// Whether there is a last step that only the host does exactly.
     fn finishes_on_host(&self) -> bool {

@@ -43,10 +43,7 @@ impl<T: Element> Op for Activation<'_, T> {
     type Variant = ();
 
     const NAME: &'static str = "activation";
-    const KERNELS: &'static [Kernel<()>] = &[
-        Kernel { name: "activation_rayon", variant: None },
-        Kernel { name: "activation_thread", variant: Some(()) },
-    ];
+    const KERNELS: &'static [Kernel<()>] = &Kernel::pair("activation_rayon", "activation_thread");
     const SHADERS: &'static [&'static str] = &[ACTIVATE_WGSL];
 
     fn shape(&self) -> String {
@@ -70,10 +67,6 @@ impl<T: Element> Op for Activation<'_, T> {
 
     fn inputs(&self) -> Vec<Input<'_>> {
         vec![Input::of(&self.x), Input::new(self.bias.unwrap_or_default(), None)]
-    }
-
-    fn best_gpu_kernel(&self, _: &Limits) -> Kernel<()> {
-        Self::KERNELS[1]
     }
 
     fn gpu_obstacle(&self, (): (), limits: &Limits) -> Option<String> {

@@ -10,9 +10,10 @@ use crate::choice::Choice;
 use crate::execution::Call;
 use crate::experience::device_of;
 use crate::machine::Machine;
+use crate::search::is_one_task;
 use crate::{
     Adapter, BridgeOptions, Calibration, Cancel, Decision, Device, Element, Error, Fault,
-    HostBuffer, Kernel, Link, Matrix, Op, Phases, Placement, Result,
+    HostBuffer, Kernel, Link, Matrix, Op, Part, Phases, Placement, Result, Shelf,
 };
 
 /// Runs operations. Its threads start, and its GPU opens, only when first needed.
@@ -175,6 +176,15 @@ impl Bridge {
     /// Calls `work` with the bridge's threads as the current rayon pool.
     pub fn in_parallel<R: Send>(&self, work: impl FnOnce() -> R + Send) -> Result<R> {
         Ok(self.0.pool()?.install(work))
+    }
+
+    /// [`Shelf::new`], on the bridge's threads unless waking them would take longer.
+    pub fn shelve<T: Element>(&self, width: usize, parts: Vec<Part<T>>) -> Result<Shelf<T>> {
+        if is_one_task(&parts) {
+            Shelf::new(width, parts)
+        } else {
+            self.in_parallel(|| Shelf::new(width, parts))?
+        }
     }
 
     /// Opens the GPU, unless that was already tried.

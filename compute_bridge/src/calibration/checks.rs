@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::samples::Sample;
-use crate::chain::Single;
+use super::samples::{Sample, User};
+use crate::chain::{Single, Stages};
 use crate::execution::Call;
 use crate::gpu::Gpu;
 use crate::machine::Machine;
@@ -41,12 +41,20 @@ impl Machine {
     /// The later of two runs, copies included, by which adapters are ranked.
     pub fn time_a_typical_product(&self, gpu: &Gpu) -> Result<Duration> {
         let side = if gpu.adapter.is_software { 64 } else { 1536 };
-        Sample::Gemm([1, side, side, side]).with::<f32, _>(self, |product| {
-            let (call, mut out) =
-                (Call::new(self, product, &self.closing)?, self.host_pool.take(side * side)?);
-            call.on_gpu(gpu, &mut out)?;
-            let started = Instant::now();
-            call.on_gpu(gpu, &mut out).map(|_| started.elapsed())
-        })
+        Sample::Gemm([1, side, side, side]).with::<f32, _>(self, Race(self, gpu))
+    }
+}
+
+struct Race<'a>(&'a Machine, &'a Gpu);
+
+impl User for Race<'_> {
+    type Output = Duration;
+
+    fn take<T: Element>(self, stages: &dyn Stages<T>) -> Result<Duration> {
+        let (Self(machine, gpu), call) = (&self, Call::new(self.0, stages, &self.0.closing)?);
+        let mut out = machine.host_pool.take(call.output_len())?;
+        call.on_gpu(gpu, &mut out)?;
+        let started = Instant::now();
+        call.on_gpu(gpu, &mut out).map(|_| started.elapsed())
     }
 }

@@ -1,13 +1,15 @@
 //! Fills the capability matrix: all of it on request, or one family when a call first needs it.
 
 mod checks;
+mod graph_samples;
 mod samples;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use self::samples::{FAMILIES, Family};
+use self::samples::{FAMILIES, Family, User};
 use crate::capabilities::Subject;
+use crate::chain::Stages;
 use crate::execution::{Call, Leg};
 use crate::gpu::Gpu;
 use crate::machine::Machine;
@@ -80,10 +82,14 @@ impl Machine {
             self.experience().compiled.clear();
             self.warm_up(gpu)?;
         }
-        let (steps, mut crossovers) = (2 * FAMILIES.len(), Vec::new());
-        let tasks = [Dtype::F32, Dtype::F64]
-            .into_iter()
-            .flat_map(|dtype| FAMILIES.iter().map(move |family| (family, dtype)));
+
+        let tasks = [Dtype::F32, Dtype::F64].into_iter().flat_map(|dtype| {
+            FAMILIES
+                .iter()
+                .filter(move |family| family.has(dtype))
+                .map(move |family| (family, dtype))
+        });
+        let (steps, mut crossovers) = (tasks.clone().count(), Vec::new());
         for (step, (family, dtype)) in tasks.enumerate() {
             progress(step, steps);
             let (now, gpu) = (Instant::now(), gpu.as_deref().ok());
@@ -175,9 +181,7 @@ impl Ladder<'_> {
         let mut values = FEWEST_VALUES;
         while values <= self.most_values && (self.measures_cpu || self.gpu.is_some()) {
             let started = Instant::now();
-            let rung = sample(values).with::<T, _>(machine, |stages| {
-                self.measure(Call::new(machine, stages, &machine.closing)?)
-            });
+            let rung = sample(values).with::<T, _>(machine, &mut self);
             match rung {
                 Ok(Some((shape, wins))) => {
                     let Crossover { resident, uploaded, .. } = crossover.get_or_insert(Crossover {
@@ -235,6 +239,14 @@ impl Ladder<'_> {
         let resident = (best.kernel + best.download).as_secs_f64();
         let uploaded = resident + experience.copy_seconds(Subject::UPLOAD, bytes).unwrap_or(0.0);
         Ok(Some((call.summary.outlines[0].shape.clone(), [resident < cpu, uploaded < cpu])))
+    }
+}
+
+impl User for &mut Ladder<'_> {
+    type Output = Option<(String, [bool; 2])>;
+
+    fn take<T: Element>(self, stages: &dyn Stages<T>) -> Result<Self::Output> {
+        self.measure(Call::new(self.machine, stages, &self.machine.closing)?)
     }
 }
 

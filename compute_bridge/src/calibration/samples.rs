@@ -2,11 +2,12 @@
 
 use rayon::prelude::*;
 
+use super::graph_samples::GraphSample;
 use crate::chain::{Single, Stages};
 use crate::machine::Machine;
 use crate::{
-    Activation, Csr, Element, Gemm, HostBuffer, Matrix, Metric, Order, Owner, Part, Reduce, Result,
-    Search, Selection, Shelf, Spmm,
+    Activation, Csr, Dtype, Element, Gemm, HostBuffer, Matrix, Metric, Order, Owner, Part, Reduce,
+    Result, Search, Selection, Shelf, Spmm,
 };
 
 pub(super) struct Family {
@@ -18,7 +19,7 @@ pub(super) struct Family {
 }
 
 /// Activation comes first: its operand has no owner, so it also measures the copies.
-pub(super) const FAMILIES: [Family; 16] = [
+pub(super) const FAMILIES: [Family; 22] = [
     Family {
         op: "activation",
         name: "any",
@@ -60,7 +61,17 @@ pub(super) const FAMILIES: [Family; 16] = [
         metric: Metric::L2,
     }),
     topk("l1", |values| Sample::Search { rows: values / 128, queries: 64, metric: Metric::L1 }),
+    on_graphs("pagerank", |values| Sample::Graph(GraphSample::PageRank, values / 64)),
+    on_graphs("bfs", |values| Sample::Graph(GraphSample::Bfs, values / 64)),
+    on_graphs("sssp", |values| Sample::Graph(GraphSample::Sssp, values / 128)),
+    on_graphs("wcc", |values| Sample::Graph(GraphSample::Wcc, values / 64)),
+    on_graphs("sddmm", |values| Sample::Graph(GraphSample::PairProducts, values / 256)),
+    on_graphs("gcn", |values| Sample::Graph(GraphSample::Training, values / 256)),
 ];
+
+const fn on_graphs(op: &'static str, sample: fn(usize) -> Sample) -> Family {
+    Family { op, name: "any", sample }
+}
 
 const fn topk(name: &'static str, sample: fn(usize) -> Sample) -> Family {
     Family { op: "topk", name, sample }
@@ -93,14 +104,30 @@ pub(super) enum Sample {
         queries: usize,
         metric: Metric,
     },
+    /// With the number of nodes.
+    Graph(GraphSample, usize),
+}
+
+/// What is done with a sample, whose precision may be its own.
+pub(super) trait User {
+    type Output;
+
+    fn take<T: Element>(self, stages: &dyn Stages<T>) -> Result<Self::Output>;
+}
+
+impl Family {
+    /// Some operations have only one precision.
+    pub fn has(&self, dtype: Dtype) -> bool {
+        match self.op {
+            "bfs" | "wcc" => dtype == Dtype::F32,
+            "pagerank" | "sssp" | "sddmm" => dtype == Dtype::F64,
+            _ => true,
+        }
+    }
 }
 
 impl Sample {
-    pub fn with<T: Element, R>(
-        self,
-        machine: &Machine,
-        run: impl FnOnce(&dyn Stages<T>) -> Result<R>,
-    ) -> Result<R> {
+    pub fn with<T: Element, U: User>(self, machine: &Machine, user: U) -> Result<U::Output> {
         let (owner, pool): (Owner, _) = (std::sync::Arc::new(()), machine.copying_pool()?);
         let random = |len| -> Result<HostBuffer<T>> {
             let mut values = machine.host_pool.take(len)?;
@@ -115,7 +142,7 @@ impl Sample {
             Self::Gemm([count, m, k, n]) => {
                 let (a, b) = (random(count * m * k)?, random(count * k * n)?);
                 let a = Matrix::batch(&a, count, m, k)?.owned_by(Some(&owner));
-                run(&Single(
+                user.take(&Single(
                     Gemm::new(a, Matrix::batch(&b, count, k, n)?.owned_by(Some(&owner)))?,
                     None,
                 ))
@@ -130,7 +157,7 @@ impl Sample {
                     Csr::new(offsets, columns, Some(random(entries)?.to_vec()), rows)?,
                     random(rows * width)?,
                 );
-                run(&Single(
+                user.take(&Single(
                     Spmm::new(
                         &csr,
                         Matrix::new(&x, rows, width)?.owned_by(Some(&owner)),
@@ -147,17 +174,24 @@ impl Sample {
                 let (items, probes) =
                     pool.install(|| (Shelf::new(128, vec![items]), Shelf::new(128, vec![probes])));
                 let items = [Selection { shelf: &items?.lasting(), rows: None }];
-                run(&Single(Search::new(metric, Order::default(), 10, &probes?, &items)?, None))
+                user.take(&Single(
+                    Search::new(metric, Order::default(), 10, &probes?, &items)?,
+                    None,
+                ))
             }
+            Self::Graph(sample, nodes) => sample.with::<T, U>(nodes, &pool, user),
             Self::Activation { rows } => {
                 let (x, bias) = (random(rows * 64)?, random(64)?);
-                run(&Single(Activation::new(Matrix::new(&x, rows, 64)?, Some(&bias), true)?, None))
+                user.take(&Single(
+                    Activation::new(Matrix::new(&x, rows, 64)?, Some(&bias), true)?,
+                    None,
+                ))
             }
         }
     }
 }
 
-fn scrambled(position: usize) -> u32 {
+pub(super) fn scrambled(position: usize) -> u32 {
     let mixed = (position as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as u32
 }

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::Capabilities;
-use crate::{Activation, Gemm, Op, Search, Spmm};
 
 #[derive(Debug)]
 pub(crate) struct Cache {
@@ -15,14 +14,7 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn new(folder: &Path, threads: usize) -> Self {
-        let shaders = [
-            Gemm::<f32>::SHADERS,
-            Spmm::<f32>::SHADERS,
-            Activation::<f32>::SHADERS,
-            Search::<f32>::SHADERS,
-        ]
-        .concat()
-        .concat();
+        let shaders = crate::shaders().concat();
         let fingerprint = format!(
             "{}, {threads} threads, gemmdb {}{}, shaders {:08x}",
             platform::cpu_name(),

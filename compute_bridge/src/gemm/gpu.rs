@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Gemm;
 use super::split::{BlockSize, block_of, stored_block};
 use super::tiling::{TILE_K, TILED_WGSL, Tiling};
+use super::{Gemm, is_many_small};
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Shader};
 use crate::{Dtype, Element, Kernel, Matrix, Result, steps};
 
@@ -75,11 +75,13 @@ impl Variant {
     }
 }
 
-pub(super) fn best_kernel<T: Element>(op: &Gemm<'_, T>, limits: &Limits) -> Kernel<Variant> {
-    let Gemm { products, m, n, .. } = *op;
+pub(super) fn best_kernel<T: Element>(
+    BlockSize { products, m, n, k }: BlockSize,
+    limits: &Limits,
+) -> Kernel<Variant> {
     let fills_large_tiles =
         m.min(n) > 64 && products * m.div_ceil(128) * n.div_ceil(128) >= BUSY_WORKGROUPS;
-    let preferences = if op.is_many_small() {
+    let preferences = if is_many_small(m, n, k) {
         [DIRECT, DIRECT]
     } else if n <= Gemm::<T>::THIN && m > 64 {
         [TALL, SMALL_TILES]
@@ -121,7 +123,16 @@ pub(super) fn multiply<T: Element>(
                     };
                     let a = Operand::upload(job, &op.a, &products, &rows, &depths)?;
                     let b = Operand::upload(job, &op.b.transposed(), &products, &columns, &depths)?;
-                    multiply_block::<T>(job, variant, size, [a, b], &c, depths.start > 0)?;
+                    let room = most_values::<T>(&job.limits());
+                    let dispatches = block_product::<T>(
+                        job,
+                        variant,
+                        size,
+                        [a, b],
+                        (&c, depths.start > 0),
+                        room,
+                    )?;
+                    job.compute(&dispatches)?;
                 }
                 job.download(
                     &c,
@@ -157,18 +168,41 @@ impl Operand {
     }
 }
 
-/// Sets `c` to one block's product or, with `accumulate`, adds that to it.
-fn multiply_block<T: Element>(
+/// What makes `out` the product of two matrices on the device, each given with its stored shape and
+/// whether its transpose is meant. Partial sums take at most `room` values.
+pub(crate) fn dispatches<T: Element>(
+    job: &mut Job<'_>,
+    [a, b]: [(&DeviceBuffer, (usize, usize), bool); 2],
+    out: &DeviceBuffer,
+    room: usize,
+) -> Result<Vec<Dispatch>> {
+    // A line is a row of A or a column of B.
+    let [(a, m, k), (b, n, _)] =
+        [(a, false), (b, true)].map(|((buffer, (rows, columns), is_transposed), is_b)| {
+            let (strides, lines, depth) = if is_transposed == is_b {
+                ([0, columns, 1], rows, columns)
+            } else {
+                ([0, 1, columns], columns, rows)
+            };
+            (Operand { buffer: buffer.clone(), strides }, lines, depth)
+        });
+    let size = BlockSize { products: 1, m, n, k };
+    let variant = best_kernel::<T>(size, &job.limits()).variant.unwrap_or(Variant::Direct);
+    block_product::<T>(job, variant, size, [a, b], (out, false), room)
+}
+
+/// What sets `c` to one block's product or, with `accumulate`, adds that to it.
+fn block_product<T: Element>(
     job: &mut Job<'_>,
     variant: Variant,
     size: BlockSize,
     [a, b]: [Operand; 2],
-    c: &DeviceBuffer,
-    accumulate: bool,
-) -> Result<()> {
+    (c, accumulate): (&DeviceBuffer, bool),
+    room: usize,
+) -> Result<Vec<Dispatch>> {
     let BlockSize { products, m, n, k } = size;
     let outputs = products * m * n;
-    let slice_depth = variant.slice_depth(size, most_values::<T>(&job.limits()));
+    let slice_depth = variant.slice_depth(size, room);
     let slices = k.div_ceil(slice_depth);
     let product_into = |target: &DeviceBuffer| Dispatch {
         shader: variant.shader(T::DTYPE),
@@ -177,7 +211,7 @@ fn multiply_block<T: Element>(
         buffers: vec![target.clone(), a.buffer.clone(), b.buffer.clone()],
     };
     if slices == 1 && !accumulate {
-        return job.compute(&[product_into(c)]);
+        return Ok(vec![product_into(c)]);
     }
     let partials = job.scratch::<T>(slices * outputs)?;
     let sum = Dispatch {
@@ -186,5 +220,5 @@ fn multiply_block<T: Element>(
         params: vec![outputs, slices, accumulate.into()],
         buffers: vec![c.clone(), partials.clone()],
     };
-    job.compute(&[product_into(&partials), sum])
+    Ok(vec![product_into(&partials), sum])
 }

@@ -6,6 +6,7 @@ mod split;
 mod tiling;
 
 use self::gpu::Variant;
+pub(crate) use self::gpu::dispatches;
 use self::split::BlockSize;
 pub(crate) use self::tiling::{TILED_WGSL, Tiling};
 use crate::gpu::{Job, Limits};
@@ -59,10 +60,10 @@ impl<'a, T: Element> Gemm<'a, T> {
 impl<T> Gemm<'_, T> {
     /// The length up to which a side counts as thin.
     const THIN: usize = 32;
+}
 
-    fn is_many_small(&self) -> bool {
-        self.m.max(self.n) <= 16 && self.k <= 64
-    }
+fn is_many_small(m: usize, n: usize, k: usize) -> bool {
+    m.max(n) <= 16 && k <= 64
 }
 
 impl<T: Element> Op for Gemm<'_, T> {
@@ -99,7 +100,7 @@ impl<T: Element> Op for Gemm<'_, T> {
     }
 
     fn work(&self) -> Work {
-        let family = if self.is_many_small() {
+        let family = if is_many_small(self.m, self.n, self.k) {
             "batched"
         } else if self.n == 1 {
             "matrix × vector"
@@ -124,7 +125,8 @@ impl<T: Element> Op for Gemm<'_, T> {
     }
 
     fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Variant> {
-        gpu::best_kernel(self, limits)
+        let Self { products, m, n, k, .. } = *self;
+        gpu::best_kernel::<T>(BlockSize { products, m, n, k }, limits)
     }
 
     fn gpu_obstacle(&self, variant: Variant, limits: &Limits) -> Option<String> {

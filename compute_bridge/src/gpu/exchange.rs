@@ -34,28 +34,39 @@ impl<'a> Job<'a> {
         outcome
     }
 
-    /// Runs a dispatch whose output starts with a counter, from 0, and makes `items` the start of
+    /// Runs `dispatches`, whose first output starts with a counter, from 0. Makes `items` the start of
     /// that output, up to `len`. It is all one submission.
     pub(crate) fn compute_list<I: Pod>(
         &mut self,
-        dispatch: Dispatch,
+        dispatches: &[Dispatch],
         len: usize,
         items: &mut Vec<I>,
     ) -> Result<()> {
-        let (pipeline, output, pace) = (self.pipeline(&dispatch)?, &dispatch.buffers[0], self.pace);
+        let pipelines = dispatches
+            .iter()
+            .map(|dispatch| self.pipeline(dispatch))
+            .collect::<Result<Vec<_>>>()?;
+        let (output, pace) = (&dispatches[0].buffers[0], self.pace);
         items.clear();
         let run = || {
             let (mut commands, len) =
                 (self.gpu.link.commands(), len.min(self.limits().staging_bytes() / size_of::<I>()));
             commands.clear_buffer(&output.raw, 0, Some(4));
-            self.record(
-                &mut commands.begin_compute_pass(&Default::default()),
-                &dispatch,
-                &pipeline,
-            );
+            let mut pass = commands.begin_compute_pass(&Default::default());
+            dispatches
+                .iter()
+                .zip(&pipelines)
+                .for_each(|(dispatch, pipeline)| self.record(&mut pass, dispatch, pipeline));
+            drop(pass);
             self.read_after(commands, output, len, items)
         };
         pace.chunk(run).unwrap_or(Err(Error::Cancelled))
+    }
+
+    /// Fills `out` from the start of `buffer`, bit for bit.
+    pub(crate) fn read_into<I: Pod>(&mut self, buffer: &DeviceBuffer, out: &mut [I]) -> Result<()> {
+        let mut items = Vec::new();
+        self.read_more(buffer, out.len(), &mut items).map(|()| out.copy_from_slice(&items))
     }
 
     /// Extends `items`, which is the start of `buffer`, to `len`.

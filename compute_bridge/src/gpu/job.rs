@@ -10,12 +10,13 @@ use super::{DeviceBuffer, Gpu, Limits, Region, Shader, Workspace};
 use crate::{Element, Error, Matrix, Owner, Pace, Phases, Result};
 
 /// One run of a shader over a one-dimensional grid of any length.
+#[derive(Clone)]
 pub(crate) struct Dispatch {
     pub shader: Shader,
     pub workgroups: usize,
     /// The fields of the shader's `Params` after `first_group`, which the job fills in.
     pub params: Vec<usize>,
-    /// The output, then the inputs.
+    /// The outputs, then the inputs.
     pub buffers: Vec<DeviceBuffer>,
 }
 

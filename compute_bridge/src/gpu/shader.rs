@@ -11,6 +11,8 @@ use crate::{Dtype, Result};
 pub(crate) struct Shader {
     declarations: String,
     files: &'static [&'static str],
+    /// How many of the first bindings it writes.
+    outputs: usize,
 }
 
 impl Shader {
@@ -20,7 +22,13 @@ impl Shader {
             Dtype::F32 => String::new(),
             Dtype::F64 => "enable wgpu_f64;\n".into(),
         };
-        Self { declarations, files }.alias("Real", dtype).number("REAL_BYTES", dtype.bytes())
+        Self { declarations, files, outputs: 1 }
+            .alias("Real", dtype)
+            .number("REAL_BYTES", dtype.bytes())
+    }
+
+    pub fn outputs(self, outputs: usize) -> Self {
+        Self { outputs, ..self }
     }
 
     pub fn enable(mut self, extensions: &str) -> Self {
@@ -62,7 +70,6 @@ impl Pipelines {
         self.compiled.clear();
     }
 
-    /// The pipeline for `shader`, which writes its first binding and reads the others.
     pub fn get(
         &mut self,
         link: &Link,
@@ -93,7 +100,9 @@ impl Pipelines {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage { read_only: binding > 0 },
+                ty: wgpu::BufferBindingType::Storage {
+                    read_only: binding as usize >= shader.outputs,
+                },
                 has_dynamic_offset: false,
                 min_binding_size: None,
             },

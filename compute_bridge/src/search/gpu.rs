@@ -65,7 +65,7 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
                     query_labels,
                 ],
             };
-            job.compute_list(dispatch, 1 + round.capacity.min(FIRST_HITS), list)?;
+            job.compute_list(&[dispatch], 1 + round.capacity.min(FIRST_HITS), list)?;
             let count = Some(list[0].query as usize).filter(|&count| count <= round.capacity);
             job.read_more(&hits, 1 + count.unwrap_or(0), list).map(|()| count)
         })?;

@@ -18,6 +18,7 @@ use self::cpu::CpuScreen;
 use self::gpu::GpuScreen;
 use self::kernels::Variant;
 use self::round::Room;
+pub(crate) use self::shelf::is_one_task;
 pub use self::shelf::{Part, Selection, Shelf};
 pub use self::shortlist::Order;
 use crate::gpu::{Job, Limits};

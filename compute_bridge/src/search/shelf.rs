@@ -23,6 +23,10 @@ pub struct Part<T> {
     pub nulls: Vec<usize>,
 }
 
+pub(crate) fn is_one_task<T>(parts: &[Part<T>]) -> bool {
+    parts.iter().map(|part| part.values.len()).sum::<usize>() <= VALUES_PER_TASK
+}
+
 /// Vectors of one length, with their norms. On the GPU its parts lie together, so that one dispatch
 /// reads them all.
 pub struct Shelf<T> {
@@ -67,11 +71,10 @@ impl<T: Element> Shelf<T> {
             norm if can_screen::<T>(norm, width) => T::rounded(norm),
             _ => T::rounded(UNSCREENABLE),
         };
-        let mut norms: Vec<T> = (0..rows)
-            .into_par_iter()
-            .with_min_len(VALUES_PER_TASK.div_ceil(width.max(1)))
-            .map(norm_of)
-            .collect();
+        let mut norms: Vec<T> = match is_one_task(&shelf.parts) {
+            true => (0..rows).map(norm_of).collect(),
+            false => (0..rows).into_par_iter().map(norm_of).collect(),
+        };
         for (part, start) in shelf.parts.iter().zip(&shelf.starts) {
             part.nulls.iter().for_each(|row| norms[start + row] = T::rounded(NULL));
         }

@@ -4,14 +4,12 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::gpu::{Job, Limits};
 use crate::graph::pieces;
-use crate::op::{Input, Work};
+use crate::op::Work;
 use crate::{Cancel, Csr, Element, Error, Kernel, Op, Pace, Result, steps};
 
 /// Each task needs a row of the result to itself, so there are few of them.
 const TASKS_PER_THREAD: usize = 8;
-const NO_GPU_KERNEL: &str = "sparse × sparse products have no GPU kernel";
 
 /// The cells of a product in which at least one pair of entries meets.
 #[derive(Debug)]
@@ -108,13 +106,10 @@ fn tasks(rows: usize) -> Vec<Range<usize>> {
 
 #[inline(always)]
 fn for_each_term<T: Element>(a: &Csr<T>, b: &Csr<T>, row: usize, mut take: impl FnMut(usize, T)) {
-    let weight = |csr: &Csr<T>, entry: usize| {
-        csr.weights.as_ref().map_or(T::one(), |weights| weights[entry])
-    };
     for left in a.entries(&(row..row + 1)) {
-        let (k, factor) = (a.columns[left] as usize, weight(a, left));
+        let (k, factor) = (a.columns[left] as usize, a.weight(left));
         for right in b.entries(&(k..k + 1)) {
-            take(b.columns[right] as usize, factor * weight(b, right));
+            take(b.columns[right] as usize, factor * b.weight(right));
         }
     }
 }
@@ -125,7 +120,6 @@ impl<T: Element> Op for Spgemm<'_, T> {
 
     const NAME: &'static str = "spgemm";
     const KERNELS: &'static [Kernel<()>] = &[Kernel { name: "spgemm_rayon", variant: None }];
-    const SHADERS: &'static [&'static str] = &[];
 
     fn shape(&self) -> String {
         let shape = |csr: &Csr<T>| {
@@ -145,22 +139,6 @@ impl<T: Element> Op for Spgemm<'_, T> {
             flops: 2.0 * self.terms as f64,
             bytes: touched * (4 + size_of::<T>()) as f64,
         }
-    }
-
-    fn inputs(&self) -> Vec<Input<'_>> {
-        Vec::new()
-    }
-
-    fn best_gpu_kernel(&self, _: &Limits) -> Kernel<()> {
-        Kernel { name: "none", variant: Some(()) }
-    }
-
-    fn gpu_obstacle(&self, (): (), _: &Limits) -> Option<String> {
-        Some(NO_GPU_KERNEL.into())
-    }
-
-    fn is_one_block(&self, _: &Limits) -> bool {
-        false
     }
 
     fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [T]) {
@@ -184,9 +162,5 @@ impl<T: Element> Op for Spgemm<'_, T> {
                 });
             }
         });
-    }
-
-    fn run_on_gpu(&self, (): (), _: &mut Job<'_>, _: &mut [T]) -> Result<()> {
-        Err(Error::Invalid(NO_GPU_KERNEL.into()))
     }
 }

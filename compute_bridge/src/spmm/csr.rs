@@ -5,6 +5,7 @@ use rayon::prelude::*;
 
 use super::schedule::Schedule;
 use crate::graph::{check_limit, sorted};
+use crate::op::Input;
 use crate::{Element, Error, Owner, Result};
 
 /// A sparse matrix in compressed sparse row form.
@@ -17,7 +18,7 @@ pub struct Csr<T> {
     pub(crate) weights: Option<Vec<T>>,
     pub(crate) column_count: usize,
     pub(super) longest_row: usize,
-    pub(super) owner: Owner,
+    pub(crate) owner: Owner,
     schedule: OnceLock<Schedule>,
 }
 
@@ -95,6 +96,24 @@ impl<T: Element> Csr<T> {
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.offsets.len() - 1
+    }
+
+    /// The columns of one row.
+    #[inline]
+    pub(crate) fn row(&self, row: usize) -> &[u32] {
+        &self.columns[self.entries(&(row..row + 1))]
+    }
+
+    #[inline]
+    pub(crate) fn weight(&self, entry: usize) -> T {
+        self.weights.as_ref().map_or(T::one(), |weights| weights[entry])
+    }
+
+    pub(crate) fn inputs(&self) -> [Input<'_>; 2] {
+        [
+            Input::new(&self.columns, Some(&self.owner)),
+            Input::new(self.weights.as_deref().unwrap_or_default(), Some(&self.owner)),
+        ]
     }
 
     /// The positions of the entries of `rows`.

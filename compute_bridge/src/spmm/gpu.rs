@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::schedule::{PIECE, Task};
-use super::{Reduce, Spmm};
+use super::{Csr, Reduce, Spmm};
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Region, Shader};
 use crate::{Element, Kernel, Result, steps};
 
@@ -31,12 +31,12 @@ const fn kernel(name: &'static str, row: usize, hub: usize) -> Kernel<Teams> {
 
 /// Wide rows give neighbouring threads neighbouring columns. Narrow ones cannot, so there the
 /// threads of a team read neighbouring entries instead.
-pub(super) fn best_kernel<T: Element>(op: &Spmm<'_, T>) -> Kernel<Teams> {
-    let is_narrow = op.width() / pack_len(op.width()) <= 2;
-    match op.csr.columns.len() / op.csr.rows().max(1) {
+pub(super) fn best_kernel<T: Element>(csr: &Csr<T>, width: usize) -> Kernel<Teams> {
+    let is_narrow = width / pack_len(width) <= 2;
+    match csr.columns.len() / csr.rows().max(1) {
         64.. if is_narrow => SUBGROUP,
         8.. if is_narrow => OCTET,
-        _ if op.csr.longest_row > PIECE * 2048 => WORKGROUP,
+        _ if csr.longest_row > PIECE * 2048 => WORKGROUP,
         _ => THREAD,
     }
 }
@@ -104,14 +104,35 @@ pub(super) fn multiply<T: Element>(
                 op.x.owner,
             )?
         };
-        Band { op, teams, columns, x }.reduce_rows(job, 0..op.csr.rows(), out)?;
+        Band { csr: op.csr, reduce: op.reduce, teams, columns, x }.reduce_rows(
+            job,
+            0..op.csr.rows(),
+            out,
+        )?;
     }
     Ok(())
 }
 
+/// What makes `out` the product of `csr` and `x`, for a caller that has seen that all of it fits.
+pub(crate) fn dispatches<T: Element>(
+    job: &mut Job<'_>,
+    csr: &Csr<T>,
+    x: &DeviceBuffer,
+    width: usize,
+    out: &DeviceBuffer,
+) -> Result<Vec<Dispatch>> {
+    let teams = best_kernel(csr, width).variant.unwrap_or(Teams { row: 1, hub: 1 });
+    Band { csr, reduce: Reduce::Sum, teams, columns: 0..width, x: x.clone() }.passes(
+        job,
+        &(0..csr.rows()),
+        out,
+    )
+}
+
 /// Some columns of x on the device.
 struct Band<'a, T> {
-    op: &'a Spmm<'a, T>,
+    csr: &'a Csr<T>,
+    reduce: Reduce,
     teams: Teams,
     columns: Range<usize>,
     x: DeviceBuffer,
@@ -135,7 +156,7 @@ enum Source<'a> {
 
 impl<T: Element> Band<'_, T> {
     fn reduce_rows(&self, job: &mut Job<'_>, rows: Range<usize>, out: &mut [T]) -> Result<()> {
-        let (csr, width) = (self.op.csr, self.columns.len());
+        let (csr, width) = (self.csr, self.columns.len());
         let (schedule, entries) = (csr.schedule(), csr.entries(&rows));
         let share = schedule.share(&rows);
         let most_tasks = rows.len().max(share.pieces.len());
@@ -145,12 +166,27 @@ impl<T: Element> Band<'_, T> {
             return self.reduce_rows(job, back, out);
         }
 
+        let result = job.scratch::<T>(rows.len() * width)?;
+        let dispatches = self.passes(job, &rows, &result)?;
+        job.compute(&dispatches)?;
+        let pitch = out.len() / csr.rows();
+        job.download(&result, out, Region::rectangle(rows, self.columns.clone(), pitch))
+    }
+
+    fn passes(
+        &self,
+        job: &mut Job<'_>,
+        rows: &Range<usize>,
+        result: &DeviceBuffer,
+    ) -> Result<Vec<Dispatch>> {
+        let (csr, width) = (self.csr, self.columns.len());
+        let (schedule, entries, share) =
+            (csr.schedule(), csr.entries(rows), csr.schedule().share(rows));
         let (span, owner) = (Region::span(entries.clone()), Some(&csr.owner));
         let columns = job.upload(&csr.columns, span, owner)?;
         let weights =
             csr.weights.as_ref().map(|weights| job.upload(weights, span, owner)).transpose()?;
         let from_entries = Source::Entries { columns: &columns, weights: weights.as_ref() };
-        let result = job.scratch::<T>(rows.len() * width)?;
         let partials = job.scratch::<T>(share.pieces.len() * width)?;
         let passes = [
             Pass {
@@ -158,7 +194,7 @@ impl<T: Element> Band<'_, T> {
                 team: self.teams.row,
                 source: from_entries,
                 first_entry: entries.start,
-                target: &result,
+                target: result,
                 first_row: rows.start,
             },
             Pass {
@@ -174,20 +210,17 @@ impl<T: Element> Band<'_, T> {
                 team: self.teams.hub,
                 source: Source::Partials(&partials),
                 first_entry: share.pieces.start,
-                target: &result,
+                target: result,
                 first_row: rows.start,
             },
         ];
         let needed = passes.into_iter().filter(|pass| !pass.tasks.1.is_empty());
-        let dispatches = needed.map(|pass| self.dispatch(job, pass)).collect::<Result<Vec<_>>>()?;
-        job.compute(&dispatches)?;
-        job.download(&result, out, Region::rectangle(rows, self.columns.clone(), self.op.width()))
+        needed.map(|pass| self.dispatch(job, pass)).collect()
     }
 
     fn dispatch(&self, job: &mut Job<'_>, pass: Pass<'_>) -> Result<Dispatch> {
         let (all_tasks, chosen) = pass.tasks;
-        let tasks =
-            job.upload(all_tasks, Region::span(chosen.clone()), Some(&self.op.csr.owner))?;
+        let tasks = job.upload(all_tasks, Region::span(chosen.clone()), Some(&self.csr.owner))?;
         // A binding that the shader will not read is filled with x.
         let (x, columns, weights) = match pass.source {
             Source::Entries { columns, weights } => (&self.x, Some(columns), weights),
@@ -203,7 +236,7 @@ impl<T: Element> Band<'_, T> {
             .alias("Bits", packed("u32"))
             .number(
                 "REDUCE",
-                match self.op.reduce {
+                match self.reduce {
                     Reduce::Sum | Reduce::Mean => 0,
                     Reduce::Min => 1,
                     Reduce::Max => 2,

@@ -8,6 +8,7 @@ mod schedule;
 pub use csr::Csr;
 
 use self::gpu::Teams;
+pub(crate) use self::gpu::dispatches;
 use self::schedule::PIECE;
 use crate::gpu::{Job, Limits};
 use crate::op::{Input, Work};
@@ -132,16 +133,12 @@ impl<T: Element> Op for Spmm<'_, T> {
     }
 
     fn inputs(&self) -> Vec<Input<'_>> {
-        let owner = Some(&self.csr.owner);
-        vec![
-            Input { parts: self.x.parts.iter().map(Input::of).collect(), ..Input::of(&self.x) },
-            Input::new(&self.csr.columns, owner),
-            Input::new(self.csr.weights.as_deref().unwrap_or_default(), owner),
-        ]
+        let x = Input { parts: self.x.parts.iter().map(Input::of).collect(), ..Input::of(&self.x) };
+        [x].into_iter().chain(self.csr.inputs()).collect()
     }
 
     fn best_gpu_kernel(&self, _: &Limits) -> Kernel<Teams> {
-        gpu::best_kernel(self)
+        gpu::best_kernel(self.csr, self.width())
     }
 
     fn gpu_obstacle(&self, _: Teams, limits: &Limits) -> Option<String> {

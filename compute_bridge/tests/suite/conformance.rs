@@ -155,12 +155,5 @@ fn every_wgsl_file_belongs_to_an_operation() {
     }
     let mut on_disk = BTreeSet::new();
     collect(Path::new("src"), &mut on_disk);
-    let registered = [
-        Gemm::<f32>::SHADERS,
-        Spmm::<f32>::SHADERS,
-        Activation::<f32>::SHADERS,
-        Search::<f32>::SHADERS,
-    ]
-    .concat();
-    assert!(on_disk == registered.into_iter().map(String::from).collect());
+    assert!(on_disk == compute_bridge::shaders().into_iter().map(String::from).collect());
 }

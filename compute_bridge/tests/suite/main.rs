@@ -1,6 +1,7 @@
 //! Tests of the bridge through its public interface.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod analytics;
 mod budgets;
 mod calibration;
 mod cases;
@@ -10,3 +11,4 @@ mod graph;
 mod placement;
 mod searches;
 mod support;
+mod training;

@@ -1,0 +1,62 @@
+//! The nodes that a search has just reached, on the device.
+
+use crate::gpu::{DeviceBuffer, Dispatch, Job, Region, Shader};
+use crate::{Dtype, Result};
+
+pub(super) const FRONTIER_WGSL: &str = include_str!("frontier.wgsl");
+
+pub(super) const THREADS: usize = 256;
+/// The threads that share one node's edges.
+pub(super) const LANES: usize = 8;
+/// Most graphs are crossed within this many steps.
+const PATIENCE: usize = 32;
+const NARROW: usize = 4096;
+
+/// Whether a search has become so long and thin that a step is too little work to share out.
+pub(super) fn has_thinned_out(steps: usize, frontier: usize) -> bool {
+    steps >= PATIENCE && frontier < NARROW
+}
+
+pub(super) fn shader(dtype: Dtype, files: &'static [&'static str]) -> Shader {
+    Shader::new(dtype, files).number("THREADS", THREADS).number("LANES", LANES)
+}
+
+/// Both lists start with their length.
+pub(super) struct Frontier {
+    pub current: DeviceBuffer,
+    pub next: DeviceBuffer,
+    pub len: usize,
+}
+
+impl Frontier {
+    pub fn new(job: &mut Job<'_>, nodes: usize, source: u32) -> Result<Self> {
+        let mut first = vec![0; 1 + nodes];
+        first[1] = source;
+        Ok(Self {
+            current: job.upload(&first, Region::span(0..1 + nodes), None)?,
+            next: job.scratch::<u32>(1 + nodes)?,
+            len: 1,
+        })
+    }
+
+    /// With a team of threads for each of its nodes.
+    pub fn workgroups(&self) -> usize {
+        self.len.div_ceil(THREADS / LANES)
+    }
+
+    /// Runs `dispatches`, the last of which fills `next`. Gives the length of that.
+    pub fn expand(&self, job: &mut Job<'_>, dispatches: &[Dispatch]) -> Result<usize> {
+        let mut count = Vec::<u32>::new();
+        job.compute_list(dispatches, 1, &mut count).map(|()| count[0] as usize)
+    }
+
+    pub fn advance(&mut self, len: usize) {
+        std::mem::swap(&mut self.current, &mut self.next);
+        self.len = len;
+    }
+
+    pub fn read(&self, job: &mut Job<'_>) -> Result<Vec<u32>> {
+        let mut list = Vec::new();
+        job.read_more(&self.current, 1 + self.len, &mut list).map(|()| list.split_off(1))
+    }
+}

@@ -1,0 +1,170 @@
+//! Shortest paths: rounds of Bellman and Ford over the frontier while it is wide, and then Dijkstra's.
+//!
+//! Rounded addition is monotonic, so every order of relaxation ends at the same bits.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use rayon::prelude::*;
+
+use super::Network;
+use super::frontier::{self, FRONTIER_WGSL, Frontier, has_thinned_out};
+use super::network::upload;
+use crate::gpu::{Dispatch, Job, Limits, Region};
+use crate::op::{Input, Work};
+use crate::{Dtype, Kernel, Op, Pace, Result};
+
+/// Rounds can visit a node again and again. Past this many visits for each, the heap is surer.
+const MOST_VISITS: usize = 16;
+const USUAL_VISITS: usize = 4;
+const POPS_PER_CHUNK: usize = 1 << 14;
+
+/// The weight of the lightest path from a source to each node, or infinity. Without weights, edges weigh 1.
+#[derive(Debug, Clone, Copy)]
+pub struct Sssp<'a> {
+    network: &'a Network,
+    source: u32,
+}
+
+impl<'a> Sssp<'a> {
+    /// Fails if there is no such node.
+    pub fn new(network: &'a Network, source: usize) -> Result<Self> {
+        Ok(Self { network, source: network.checked_node(source)? })
+    }
+
+    fn start(&self, node: usize) -> f64 {
+        if node == self.source as usize { 0.0 } else { f64::INFINITY }
+    }
+
+    fn prefers_heap(&self, rounds: usize, frontier: usize, visits: usize) -> bool {
+        has_thinned_out(rounds, frontier) || visits > MOST_VISITS * self.network.nodes()
+    }
+
+    /// Each neighbour, with the distance that `node` offers it.
+    fn offers(&self, node: u32, distance: f64) -> impl Iterator<Item = (u32, f64)> {
+        let lists = self.network.outgoing();
+        lists
+            .entries(&(node as usize..node as usize + 1))
+            .map(move |edge| (lists.columns[edge], distance + lists.weight(edge)))
+    }
+
+    /// Only the nodes of `frontier` may have a better offer to make.
+    fn finish_with_heap(&self, pace: &Pace<'_>, distances: &mut [f64], frontier: &[u32]) {
+        // Numbers from 0 have the order of their bits.
+        let mut heap: BinaryHeap<_> = frontier
+            .iter()
+            .map(|&node| Reverse((distances[node as usize].to_bits(), node)))
+            .collect();
+        let mut settle_one = || {
+            let Reverse((bits, node)) = heap.pop()?;
+            if bits == distances[node as usize].to_bits() {
+                for (other, offer) in self.offers(node, f64::from_bits(bits)) {
+                    if offer < distances[other as usize] {
+                        distances[other as usize] = offer;
+                        heap.push(Reverse((offer.to_bits(), other)));
+                    }
+                }
+            }
+            Some(())
+        };
+        while pace.chunk(|| (0..POPS_PER_CHUNK).try_for_each(|_| settle_one())).flatten().is_some()
+        {
+        }
+    }
+
+    fn relax_on_device(&self, job: &mut Job<'_>, out: &mut [f64]) -> Result<()> {
+        let (nodes, is_weighted) = (self.network.nodes(), self.network.incoming.weights.is_some());
+        let mut pairs: Vec<_> =
+            (0..nodes).into_par_iter().map(|node| [self.start(node); 2]).collect();
+        let distances = job.upload(&pairs, Region::span(0..nodes), None)?;
+        let rounds_enlisted = job.upload(&vec![0u32; nodes], Region::span(0..nodes), None)?;
+        let lists = [upload(job, self.network.outgoing())?, upload(job, &self.network.incoming)?];
+        let (mut frontier, mut visits) = (Frontier::new(job, nodes, self.source)?, 0);
+        for round in 1.. {
+            let dispatches = [true, false].map(|pulls| Dispatch {
+                shader: frontier::shader(Dtype::F64, Self::SHADERS)
+                    .flag("PULLS", pulls)
+                    .flag("WEIGHTED", is_weighted)
+                    .outputs(3),
+                workgroups: frontier.workgroups(),
+                params: vec![frontier.len, round],
+                buffers: [&frontier.next, &rounds_enlisted, &distances, &frontier.current]
+                    .into_iter()
+                    .chain(&lists[usize::from(pulls)])
+                    .cloned()
+                    .collect(),
+            });
+            let len = frontier.expand(job, &dispatches)?;
+            visits += len;
+            if len == 0 || self.prefers_heap(round, len, visits) {
+                break;
+            }
+            frontier.advance(len);
+        }
+        job.read_into(&distances, &mut pairs)?;
+        out.iter_mut().zip(pairs).for_each(|(slot, [settled, _])| *slot = settled);
+        self.finish_with_heap(job.pace(), out, &frontier.read(job)?);
+        job.pace().cancel.check()
+    }
+}
+
+impl Op for Sssp<'_> {
+    type Element = f64;
+    type Variant = ();
+
+    const NAME: &'static str = "sssp";
+    const KERNELS: &'static [Kernel<()>] = &Kernel::pair("sssp_rayon", "sssp_frontier");
+    const SHADERS: &'static [&'static str] = &[FRONTIER_WGSL, include_str!("sssp.wgsl")];
+
+    fn shape(&self) -> String {
+        self.network.shape()
+    }
+
+    fn output_len(&self) -> usize {
+        self.network.nodes()
+    }
+
+    fn work(&self) -> Work {
+        self.network.work(USUAL_VISITS)
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        self.network.inputs()
+    }
+
+    fn gpu_obstacle(&self, (): (), limits: &Limits) -> Option<String> {
+        self.network.obstacle(limits)
+    }
+
+    fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [f64]) {
+        let state: Vec<_> = (0..out.len())
+            .map(|node| (AtomicU64::new(self.start(node).to_bits()), AtomicU32::new(0)))
+            .collect();
+        let (mut frontier, mut round, mut visits) = (vec![self.source], 1, 0);
+        while !frontier.is_empty() && !self.prefers_heap(round, frontier.len(), visits) {
+            let improve = |(other, offer): (u32, f64)| {
+                let ((distance, enlisted), bits) = (&state[other as usize], offer.to_bits());
+                let is_better =
+                    bits < distance.load(Relaxed) && bits < distance.fetch_min(bits, Relaxed);
+                (is_better && enlisted.swap(round as u32, Relaxed) != round as u32).then_some(other)
+            };
+            let relax = |&node: &u32| {
+                self.offers(node, f64::from_bits(state[node as usize].0.load(Relaxed)))
+                    .filter_map(improve)
+            };
+            frontier = pace
+                .chunk(|| frontier.par_iter().with_min_len(64).flat_map_iter(relax).collect())
+                .unwrap_or_default();
+            (round, visits) = (round + 1, visits + frontier.len());
+        }
+        out.iter_mut()
+            .zip(state)
+            .for_each(|(slot, (distance, _))| *slot = f64::from_bits(distance.into_inner()));
+        self.finish_with_heap(pace, out, &frontier);
+    }
+
+    fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [f64]) -> Result<()> {
+        job.with_host_threads(|job| self.relax_on_device(job, out))
+    }
+}
