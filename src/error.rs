@@ -57,6 +57,12 @@ DataFusionError::External(cause) => cause.to_string(),
 DataFusionError::NotImplemented(message) if message.starts_with("Physical plan does not support logical expression") && message.contains("ubquery") => {
 "this subquery is not supported: EXISTS and IN must stand in a WHERE, and a subquery that gives a value may refer to the outer query only with = and without LIMIT; use a join instead".into()
 }
-        other => other.strip_backtrace(),
+        DataFusionError::NotImplemented(message) if message.contains("logical expression OuterReferenceColumn") => {
+"this correlated subquery is not supported; for the nearest rows to each of many, join them and write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) <= k".into()
+}
+DataFusionError::NotImplemented(message) if message.starts_with("Dot access not supported") => {
+"write a field of a computed value as value['field']".into()
+}
+other => other.strip_backtrace(),
     }
 }

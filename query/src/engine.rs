@@ -12,6 +12,7 @@ use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionContext;
 
+use crate::graphs::{GraphPlanner, ProgressLog};
 use crate::lowering::{GraphCache, LoweringPlanner, ShelfCache};
 use crate::memory::{HostMemory, KernelResults};
 use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
@@ -29,6 +30,7 @@ pub struct Engine {
     pub(crate) writers: Writers,
     pub(crate) graphs: GraphCache,
     pub(crate) shelves: ShelfCache,
+    pub(crate) progress: ProgressLog,
 }
 
 impl Engine {
@@ -47,6 +49,7 @@ impl Engine {
                 writers: Writers::default(),
                 graphs: GraphCache::default(),
                 shelves: ShelfCache::default(),
+                progress: ProgressLog::default(),
             }
         })
     }
@@ -133,6 +136,8 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     *context.state_ref().write() = builder.build();
 
     functions::all(engine).for_each(|function| context.register_udf(function));
+    context.register_udwf(functions::GroupSoftmax::new().into());
+    context.register_relation_planner(Arc::new(GraphPlanner))?;
     aggregates::all(engine).for_each(|aggregate| context.register_udaf(aggregate));
     for format in files::FORMATS {
         context.register_udtf(format.function, Arc::new(format));
@@ -162,7 +167,11 @@ pub(crate) trait OrFail<T> {
 
 impl<T> OrFail<T> for compute_bridge::Result<T> {
     fn or_fail(self) -> Result<T> {
-        self.map_err(|cause| DataFusionError::Execution(cause.to_string()))
+        use compute_bridge::Error::{Invalid, TooLarge};
+        self.map_err(|cause| match cause {
+            Invalid(text) | TooLarge(text) => DataFusionError::Execution(text),
+            other => DataFusionError::External(Box::new(other)),
+        })
     }
 }
 

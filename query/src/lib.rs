@@ -7,6 +7,7 @@ mod aggregates;
 mod engine;
 mod files;
 mod functions;
+mod graphs;
 mod kernels;
 mod linear_algebra;
 mod lowering;

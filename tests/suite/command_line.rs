@@ -18,6 +18,11 @@ fn the_examples_find_what_they_planted() {
         printed.starts_with("id,category,price,distance\n1207,") && printed.contains("topk"),
         "{printed}"
     );
+    let printed = run("examples/graph.sql");
+    assert!(
+        printed.contains("components\n1\n") && printed.contains("accuracy\n1.0\n"),
+        "{printed}"
+    );
     let printed = run("examples/regression.sql");
     assert!(printed.contains("\n3.0,2.0,-1.0\n") && printed.contains("\n1.0\n"), "{printed}");
 }

@@ -9,6 +9,7 @@ mod cora;
 mod crashes;
 mod damage;
 mod files;
+mod graphs;
 mod kernels;
 mod random_graphs;
 mod random_products;

@@ -4,8 +4,8 @@ use gemmdb::Database;
 
 use crate::support::{Way, query, test_data};
 
-/// A database with a view of each file in the folder of test data.
-fn with_views(views: &[(&str, &str)]) -> Option<Database> {
+/// A database with a table from each file in the folder of test data.
+pub fn with_tables(views: &[(&str, &str)]) -> Option<Database> {
     let (folder, database) =
         (test_data()?.display().to_string().replace('\'', "''"), Database::in_memory().unwrap());
     for (name, source) in views {
@@ -42,7 +42,7 @@ fn in_every_way(database: &Database, sql: &str, op: &str) -> Vec<String> {
 
 #[test]
 fn coras_neighbours_are_the_same_in_every_way() {
-    let Some(database) = with_views(&[("nodes", "'cora_nodes.parquet'")]) else { return };
+    let Some(database) = with_tables(&[("nodes", "'cora_nodes.parquet'")]) else { return };
     let of_node_0 = "SELECT id FROM nodes WHERE label = 3 AND id <> 0
         ORDER BY cosine_distance(features, (SELECT features FROM nodes WHERE id = 0)), id LIMIT 10";
     assert_eq!(
@@ -63,7 +63,7 @@ fn coras_neighbours_are_the_same_in_every_way() {
 #[test]
 fn ridge_classifies_cora() {
     let Some(database) =
-        with_views(&[("nodes", "'cora_nodes.parquet'"), ("edges", "'cora_edges.parquet'")])
+        with_tables(&[("nodes", "'cora_nodes.parquet'"), ("edges", "'cora_edges.parquet'")])
     else {
         return;
     };
@@ -85,7 +85,7 @@ fn ridge_classifies_cora() {
 
 #[test]
 fn matrices_times_their_transposes_have_sqls_rows() {
-    let Some(database) = with_views(&[
+    let Some(database) = with_tables(&[
         ("west", "read_mtx('mtx/west0067.mtx')"),
         ("zenios", "read_mtx('mtx/zenios.mtx')"),
     ]) else {
@@ -124,7 +124,9 @@ fn least_squares_reaches_nists_certified_digits() {
         ("Filip", powers(10), 6),
     ];
     for (name, columns, digits) in problems {
-        let Some(database) = with_views(&[("data", &format!("'nist/{name}.csv'"))]) else { return };
+        let Some(database) = with_tables(&[("data", &format!("'nist/{name}.csv'"))]) else {
+            return;
+        };
         let certified =
             std::fs::read_to_string(test_data().unwrap().join("nist/certified.json")).unwrap();
         let certified: serde_json::Value = serde_json::from_str(&certified).unwrap();

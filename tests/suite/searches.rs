@@ -65,8 +65,20 @@ fn a_column_stays_on_the_device_through_filters_and_writes() {
 #[test]
 fn a_join_that_explodes_fits_in_64_mb() {
     let database = Database::in_memory().unwrap();
-    query(&database, "CREATE TABLE ones AS SELECT value * 7 % 90000 / 300 AS i, value * 7 % 300 AS j, 1.0::DOUBLE AS v FROM range(90000);
-        SET compute.memory_limit = '64MB'");
+    query(
+        &database,
+        "CREATE TABLE ones AS SELECT value * 7 % 90000 / 300 AS i, value * 7 % 300 AS j, 1.0::DOUBLE AS v FROM range(90000)",
+    );
+    // With less room than the product needs, the plain plan takes over.
+    let sales = "(SELECT value % 100 AS p, value % 2 AS r, 1.0::DOUBLE AS qty FROM range(200000))";
+    let revenue =
+        format!("SELECT sum(qty * v) FROM {sales} s JOIN ones ON j = p AND i = 0 GROUP BY r");
+    assert!(query(&database, &format!("EXPLAIN {revenue}")).concat().contains("JoinProductExec"));
+    assert_eq!(
+        query(&database, &format!("SET compute.memory_limit = '4MB'; {revenue}")),
+        ["100000.0"; 2]
+    );
+    query(&database, "SET compute.memory_limit = '64MB'");
     for way in Way::available(&database).into_iter().filter(|&way| way != Way::Plain) {
         let product =
             "SELECT sum(a.v * b.v) AS v FROM ones a JOIN ones b ON a.j = b.i GROUP BY a.i, b.j";

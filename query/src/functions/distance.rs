@@ -97,6 +97,8 @@ impl ScalarUDFImpl for Distance {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // In ORDER BY, nothing has asked for the type before.
+        self.return_type(&Vec::from_iter(call.args.iter().map(ColumnarValue::data_type)))?;
         let (a, b) = (&call.args[0], &call.args[1]);
         let [a_dtype, b_dtype] =
             [a, b].map(|argument| TensorType::widest(TensorType::of(&argument.data_type())));

@@ -30,6 +30,16 @@ impl Parameter {
         let volatility = if is_opaque { Volatility::Volatile } else { Volatility::Immutable };
         Self { name, is_typed, value: Arc::new(value), signature: Signature::nullary(volatility) }
     }
+
+    /// The same value, which is not folded however small it is.
+    pub fn opaque(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            value: self.value.clone(),
+            signature: Signature::nullary(Volatility::Volatile),
+            ..*self
+        }
+    }
 }
 
 impl PartialEq for Parameter {

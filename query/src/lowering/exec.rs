@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, resources_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -31,10 +31,10 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::engine::outcome_of;
 
-pub(super) type Inputs = Vec<Arc<dyn ExecutionPlan>>;
+pub(crate) type Inputs = Vec<Arc<dyn ExecutionPlan>>;
 
 /// Turns logical expressions into physical ones.
-pub(super) struct Compiler<'a> {
+pub(crate) struct Compiler<'a> {
     pub session: &'a dyn Session,
     pub subqueries: &'a PhysicalPlanningContext,
 }
@@ -46,7 +46,7 @@ impl Compiler<'_> {
 }
 
 /// What a lowered node does when it runs.
-pub(super) trait Body: Any + fmt::Debug + Send + Sync {
+pub(crate) trait Body: Any + fmt::Debug + Send + Sync {
     fn name(&self) -> &'static str;
 
     /// What EXPLAIN shows after the name.
@@ -68,7 +68,7 @@ pub(super) trait Body: Any + fmt::Debug + Send + Sync {
 
 /// It has one partition, because kernels bring their own threads.
 #[derive(Debug, Clone)]
-pub(super) struct LoweredExec {
+pub(crate) struct LoweredExec {
     body: Arc<dyn Body>,
     inputs: Inputs,
     properties: Arc<PlanProperties>,
@@ -157,7 +157,7 @@ impl ExecutionPlan for LoweredExec {
 
 /// The rows of `input` in any order. A table in memory comes as whole segments rather than slices
 /// of a batch's size, so that a kernel can read its memory in place.
-pub(super) fn large_batches(
+pub(crate) fn large_batches(
     input: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
@@ -170,17 +170,27 @@ pub(super) fn large_batches(
 }
 
 /// An input as one batch.
-pub(super) struct Whole {
+pub(crate) struct Whole {
     pub rows: RecordBatch,
     /// For a table in memory or on disk, the segments that `rows` joins.
     pub parts: Vec<RecordBatch>,
 }
 
 /// All of `input`, partition after partition. What is not read in place is added to `memory`.
-pub(super) async fn whole(
+pub(crate) async fn whole(
     input: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
     memory: &Arc<MemoryReservation>,
+) -> Result<Whole> {
+    whole_within(input, context, memory, usize::MAX).await
+}
+
+/// The same, but it fails as soon as `memory` holds more than `most_bytes`.
+pub(crate) async fn whole_within(
+    input: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+    memory: &Arc<MemoryReservation>,
+    most_bytes: usize,
 ) -> Result<Whole> {
     let (schema, is_stored) = (input.schema(), is_stored(&input));
     let batches: Vec<RecordBatch> = if is_stored {
@@ -189,6 +199,9 @@ pub(super) async fn whole(
         let collect = |batches: SendableRecordBatchStream| {
             let memory = memory.clone();
             let counted = batches.map(move |batch| {
+                if memory.size() > most_bytes {
+                    return resources_err!("an input is past the limit of {most_bytes} bytes");
+                }
                 batch.and_then(|batch| memory.try_grow(row_bytes(&batch)).map(|()| batch))
             });
             outcome_of(SpawnedTask::spawn(counted.try_collect::<Vec<_>>()))
@@ -207,7 +220,7 @@ pub(super) async fn whole(
     Ok(Whole { rows, parts: Vec::new() })
 }
 
-pub(super) fn is_stored(input: &Arc<dyn ExecutionPlan>) -> bool {
+pub(crate) fn is_stored(input: &Arc<dyn ExecutionPlan>) -> bool {
     in_memory(input.as_ref()).is_some()
 }
 
@@ -219,7 +232,7 @@ fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 
-pub(super) fn in_batches(
+pub(crate) fn in_batches(
     rows: RecordBatch,
     batch_size: usize,
 ) -> BoxStream<'static, Result<RecordBatch>> {
@@ -230,6 +243,6 @@ pub(super) fn in_batches(
 }
 
 /// Cuts `0..len` into `(start, len)` pieces of at most `step`.
-pub(super) fn pieces(len: usize, step: usize) -> impl Iterator<Item = (usize, usize)> {
+pub(crate) fn pieces(len: usize, step: usize) -> impl Iterator<Item = (usize, usize)> {
     compute_bridge::steps(len, step).map(|piece| (piece.start, piece.len()))
 }

@@ -11,11 +11,11 @@ use datafusion::physical_expr::PhysicalExpr;
 use super::exec::Compiler;
 
 /// How many rows are gathered at a time on each thread, vectors and all.
-pub(super) const CHUNK_ROWS: usize = 8192;
+pub(crate) const CHUNK_ROWS: usize = 8192;
 
 /// The columns that one expression reads.
 #[derive(Debug)]
-pub(super) struct Reads {
+pub(crate) struct Reads {
     /// Among the columns that it could have read.
     positions: Vec<usize>,
     pub schema: DFSchema,
@@ -51,7 +51,7 @@ impl Reads {
 }
 
 #[derive(Debug)]
-pub(super) struct Formula {
+pub(crate) struct Formula {
     reads: Reads,
     pub expr: Arc<dyn PhysicalExpr>,
 }
@@ -89,7 +89,7 @@ impl Formula {
 
 /// Some rows of a batch, which stay where they are.
 #[derive(Debug, Clone)]
-pub(super) struct Chosen {
+pub(crate) struct Chosen {
     pub batch: RecordBatch,
     /// `None` for all.
     pub rows: Option<UInt32Array>,

@@ -16,7 +16,7 @@ use super::formula::CHUNK_ROWS;
 use crate::engine::OrFail;
 
 /// The values of some key expressions, a chunk of rows at a time.
-pub(super) struct KeyColumns {
+pub(crate) struct KeyColumns {
     pub len: usize,
     chunks: Vec<Vec<ArrayRef>>,
 }
@@ -99,7 +99,7 @@ impl KeyColumns {
 }
 
 /// Each row's keys in Arrow's row format, and which rows have a NULL among them.
-pub(super) struct KeyBytes(Vec<(EncodedRows, Option<NullBuffer>)>);
+pub(crate) struct KeyBytes(Vec<(EncodedRows, Option<NullBuffer>)>);
 
 impl KeyBytes {
     /// For grouping, where NULL is a key like any other.

@@ -3,15 +3,20 @@
 //! They run once, on the optimised logical plan, just before physical planning: any earlier and
 //! their nodes would block DataFusion's pushdowns. The device is chosen later still, at execution.
 
-mod exec;
-mod formula;
+mod attention;
+pub(crate) mod cache;
+mod direct;
+pub(crate) mod exec;
+mod fallback;
+mod flat;
+pub(crate) mod formula;
 mod inspect;
 mod join_product;
-mod keys;
+pub(crate) mod keys;
 mod near_miss;
 mod nearest;
 mod neighbours;
-mod node;
+pub(crate) mod node;
 mod products;
 
 use std::sync::Arc;
@@ -26,14 +31,17 @@ use datafusion::logical_expr::{Extension, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
+use self::attention::Attention;
+pub(crate) use self::cache::GraphCache;
 use self::join_product::JoinProduct;
 use self::near_miss::NearMiss;
 use self::nearest::NearestNeighbours;
 pub(crate) use self::nearest::ShelfCache;
-pub(crate) use self::neighbours::GraphCache;
+
 use self::neighbours::NeighbourAggregate;
 use self::products::WideProjection;
 use crate::Engine;
+use crate::graphs::GraphFunction;
 use crate::settings::Settings;
 
 #[derive(Debug, Clone)]
@@ -51,8 +59,10 @@ impl QueryPlanner for LoweringPlanner {
         } else {
             plan.clone()
         };
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())]);
-        planner.create_physical_plan(&plan, session).await
+        match self.plan_directly(&plan, session).await? {
+            Some(direct) => Ok(direct),
+            None => self.physical().create_physical_plan(&plan, session).await,
+        }
     }
 }
 
@@ -67,7 +77,10 @@ fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
         if let Some(node) = neighbours::absorb(&plan) {
             return Ok(Transformed::yes(extension(node)));
         }
-        let mut found = neighbours::recognise(&plan)?.map(extension);
+        let mut found = attention::recognise(&plan)?.map(extension);
+        if matches!(found, Recognition::Unrelated) {
+            found = neighbours::recognise(&plan)?.map(extension);
+        }
         if matches!(found, Recognition::Unrelated) {
             found = join_product::recognise(&plan)?.map(extension);
         }
@@ -103,7 +116,7 @@ impl<Node> Recognition<Node> {
     }
 }
 
-fn extension(node: impl UserDefinedLogicalNode + 'static) -> LogicalPlan {
+pub(crate) fn extension(node: impl UserDefinedLogicalNode + 'static) -> LogicalPlan {
     LogicalPlan::Extension(Extension { node: Arc::new(node) })
 }
 
@@ -118,15 +131,34 @@ impl ExtensionPlanner for LoweringPlanner {
         session: &dyn Session,
         subqueries: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let (node, compiler) = (node.as_any(), exec::Compiler { session, subqueries });
+        self.plan_node(node, inputs, &exec::Compiler { session, subqueries })
+    }
+}
+
+impl LoweringPlanner {
+    fn physical(&self) -> DefaultPhysicalPlanner {
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())])
+    }
+
+    fn plan_node(
+        &self,
+        node: &dyn UserDefinedLogicalNode,
+        inputs: &[Arc<dyn ExecutionPlan>],
+        compiler: &exec::Compiler<'_>,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let node = node.as_any();
         if let Some(aggregate) = node.downcast_ref::<NeighbourAggregate>() {
-            aggregate.plan(&self.0, inputs, &compiler).map(Some)
+            aggregate.plan(&self.0, inputs, compiler).map(Some)
         } else if let Some(search) = node.downcast_ref::<NearestNeighbours>() {
-            search.plan(&self.0, inputs, &compiler).map(Some)
+            search.plan(&self.0, inputs, compiler).map(Some)
         } else if let Some(product) = node.downcast_ref::<JoinProduct>() {
-            product.plan(&self.0, inputs, &compiler).map(Some)
+            product.plan(&self.0, inputs, compiler).map(Some)
+        } else if let Some(attention) = node.downcast_ref::<Attention>() {
+            attention.plan(&self.0, inputs, compiler).map(Some)
+        } else if let Some(function) = node.downcast_ref::<GraphFunction>() {
+            function.plan(&self.0, inputs, compiler).map(Some)
         } else if let Some(projection) = node.downcast_ref::<WideProjection>() {
-            projection.plan(&self.0.memory, inputs, &compiler).map(Some)
+            projection.plan(&self.0.memory, inputs, compiler).map(Some)
         } else {
             Ok(node.is::<NearMiss>().then(|| inputs[0].clone()))
         }

@@ -45,10 +45,10 @@ macro_rules! logical_node {
         }
     };
 }
-pub(super) use logical_node;
+pub(crate) use logical_node;
 
 /// The children and the expressions of a node, to be replaced.
-pub(super) type Slots<'a> = (
+pub(crate) type Slots<'a> = (
     Vec<&'a mut datafusion::logical_expr::LogicalPlan>,
     Vec<&'a mut datafusion::logical_expr::Expr>,
 );

@@ -28,7 +28,12 @@ impl ExprPlanner for TensorOperators {
             BinaryOperator::Multiply => Arithmetic::Multiply,
             BinaryOperator::Divide => Arithmetic::Divide,
             BinaryOperator::Spaceship
-                if is_float_list(&raw.left, schema) && is_float_list(&raw.right, schema) =>
+                if [[&raw.left, &raw.right], [&raw.right, &raw.left]].into_iter().any(
+                    |[a, b]| {
+                        is_float_list(a, schema)
+                            && !matches!(b.get_type(schema), Ok(DataType::Null))
+                    },
+                ) =>
             {
                 return plan_err!(
                     "here <=> means IS NOT DISTINCT FROM; for the distance between vectors write cosine_distance(a, b)"

@@ -14,7 +14,7 @@ use datafusion::optimizer::AnalyzerRule;
 use super::memberships::with_exact_memberships;
 use super::{look_ups, visible_columns};
 use crate::aggregates::{ReduceTensors, Statistic};
-use crate::functions::{CheckedCast, SimpleFunction, as_call};
+use crate::functions::{CheckedCast, Distance, Parameter, SimpleFunction, as_call};
 use crate::settings::Settings;
 use crate::tensor::TensorType;
 
@@ -31,9 +31,11 @@ impl AnalyzerRule for ResolveTensorCalls {
         plan.transform_up_with_subqueries(|plan| {
             let (columns, names) = (visible_columns(&plan), NamePreserver::new(&plan));
             let is_filter = matches!(plan, LogicalPlan::Filter(_));
-            let exact = |condition| match is_filter {
-                true => with_exact_memberships(condition, &columns),
-                false => Ok(Transformed::no(condition)),
+            let is_sort = matches!(plan, LogicalPlan::Sort(_));
+            let exact = |expr| match (is_filter, is_sort) {
+                (true, _) => with_exact_memberships(expr, &columns),
+                (_, true) => Ok(with_opaque_query(expr)),
+                _ => Ok(Transformed::no(expr)),
             };
             let plan = plan.map_expressions(exact)?;
             plan.transform_data(|plan| {
@@ -51,6 +53,20 @@ impl AnalyzerRule for ResolveTensorCalls {
         })
         .data()
     }
+}
+
+/// Folding the query of a search into a literal gains nothing, and makes the optimiser print it.
+fn with_opaque_query(mut key: Expr) -> Transformed<Expr> {
+    let is_distance = as_call::<Distance>(&key).is_some();
+    let (Expr::ScalarFunction(call), true) = (&mut key, is_distance) else {
+        return Transformed::no(key);
+    };
+    for argument in &mut call.args {
+        if let Some((parameter, _)) = as_call::<Parameter>(argument) {
+            *argument = ScalarUDF::from(parameter.opaque()).call(Vec::new());
+        }
+    }
+    Transformed::yes(key)
 }
 
 fn may_change(expr: &Expr, columns: &DFSchema) -> bool {

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::functions::Parameter;
+use crate::graphs::expand_table_names;
 
 const LONGEST_CHAIN: usize = 1000;
 
@@ -143,7 +144,9 @@ impl Script {
                 let parser = DFParserBuilder::new(tokens)
                     .with_dialect(dialect.as_ref())
                     .with_recursion_limit(options.recursion_limit.get());
-                parser.build()?.parse_statements()?.pop_front().map(Command::Sql)
+                let mut statement = parser.build()?.parse_statements()?.pop_front();
+                statement.iter_mut().for_each(expand_table_names);
+                statement.map(Command::Sql)
             }
         };
         Ok(command.map(|command| Parsed { command, source, bindings }))

@@ -16,15 +16,17 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::engine::{Engine, in_background};
+use crate::graphs::Progress;
 
 /// Without an engine it gives no rows, and so shows the columns alone.
 type Contents = fn(Option<&Engine>) -> Result<RecordBatch>;
 
-const TABLES: [(&str, Contents); 4] = [
+const TABLES: [(&str, Contents); 5] = [
     ("budgets", budgets),
     ("capabilities", capabilities),
     ("decisions", decisions),
     ("devices", devices),
+    ("progress", progress),
 ];
 
 pub(crate) fn system_schema(engine: &Arc<Engine>) -> Result<MemorySchemaProvider> {
@@ -55,6 +57,15 @@ fn decisions(engine: Option<&Engine>) -> Result<RecordBatch> {
         .milliseconds("download_ms", |row| Some(row.phases.download))
         .milliseconds("paced_ms", |row| Some(row.phases.paced))
         .number("joules", |row| row.joules)
+        .finish()
+}
+
+fn progress(engine: Option<&Engine>) -> Result<RecordBatch> {
+    Columns::<Progress>::of(engine.map(|engine| engine.progress.rows()))
+        .count("run", |row| row.run)
+        .count("epoch", |row| row.epoch)
+        .count("epochs", |row| row.epochs)
+        .number("loss", |row| Some(row.loss))
         .finish()
 }
 

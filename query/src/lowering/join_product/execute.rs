@@ -20,13 +20,16 @@ use super::strategy::{Multiplier, Strategy, Weights};
 use super::{JoinProduct, Output, Side};
 use crate::engine::{Engine, OrFail, in_background};
 use crate::kernels::Kernels;
-use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, pieces, whole};
+use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, pieces, whole_within};
+use crate::lowering::fallback::Fallback;
 use crate::lowering::formula::Formula;
 use crate::settings::Settings;
 use crate::tensor::shared_buffer;
 
 /// Its keys and codes while they are sorted, and its two indices.
 const BYTES_PER_ROW: usize = 48;
+/// More than this from files or subqueries is left to the plain plan, which streams.
+const MOST_COPIED_BYTES: usize = 2 << 30;
 
 #[derive(Debug)]
 struct Recipe {
@@ -34,6 +37,7 @@ struct Recipe {
     sides: [SideRecipe; 2],
     outputs: Vec<Output>,
     schema: SchemaRef,
+    fallback: Fallback,
     description: String,
 }
 
@@ -68,6 +72,7 @@ impl JoinProduct {
             sides,
             outputs: self.outputs.clone(),
             schema: schema.clone(),
+            fallback: Fallback::new(&self.plain, engine, compiler),
             description: self.description(),
         };
         Ok(LoweredExec::plan(recipe, inputs, schema))
@@ -188,31 +193,32 @@ impl Body for Recipe {
         inputs: Inputs,
         context: Arc<TaskContext>,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let batches = async move {
+        let (recipe, task) = (self.clone(), context.clone());
+        let lowered = async move {
             let (config, memory) =
-                (context.session_config(), Arc::new(self.engine.memory.open_account()));
+                (task.session_config(), Arc::new(recipe.engine.memory.open_account()));
             let (kernels, batch_size) = (Settings::kernels(config.options()), config.batch_size());
-            let a = whole(inputs[0].clone(), context.clone(), &memory).await?.rows;
-            // A plain join does not read one input if the other is empty, and so meets none of its errors.
-            let b = if a.num_rows() > 0 {
-                whole(inputs[1].clone(), context, &memory).await?.rows
-            } else {
-                a.clone()
+            let read = |side: usize| {
+                whole_within(inputs[side].clone(), task.clone(), &memory, MOST_COPIED_BYTES)
             };
-            let compute = move || {
-                let Some(cells) = self.compute([a, b], &kernels, &memory)? else {
+            let tables = [read(0).await?.rows, read(1).await?.rows];
+            in_background(move || {
+                let Some(cells) = recipe.compute(tables, &kernels, &memory)? else {
                     return Ok(stream::empty().boxed());
                 };
                 let count = cells.indices[0].len();
                 memory.try_resize(count * 2 * size_of::<u32>())?;
                 let batch = move |piece| {
                     let _held = &memory;
-                    self.batch(&cells, piece)
+                    recipe.batch(&cells, piece)
                 };
                 Ok(stream::iter(pieces(count, batch_size).map(batch)).boxed())
-            };
-            in_background(compute).await
+            })
+            .await
         };
-        batches.try_flatten_stream().boxed()
+        lowered
+            .or_else(move |failure| async move { self.fallback.run(failure, context).await })
+            .try_flatten_stream()
+            .boxed()
     }
 }

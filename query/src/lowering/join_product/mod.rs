@@ -37,6 +37,7 @@ pub(super) struct JoinProduct {
     sides: [Side; 2],
     outputs: Vec<Output>,
     schema: DFSchemaRef,
+    plain: LogicalPlan,
 }
 
 logical_node!(JoinProduct);

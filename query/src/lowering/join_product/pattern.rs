@@ -29,9 +29,12 @@ pub(in crate::lowering) fn recognise(plan: &LogicalPlan) -> Result<Recognition<J
         return Ok(Recognition::Unrelated);
     }
     Ok(match analyse(groups, &aggregates, join) {
-        Ok((sides, outputs)) => {
-            Recognition::Match(JoinProduct { sides, outputs, schema: schema.clone() })
-        }
+        Ok((sides, outputs)) => Recognition::Match(JoinProduct {
+            sides,
+            outputs,
+            schema: schema.clone(),
+            plain: plan.clone(),
+        }),
         Err(reason) => Recognition::NearMiss(reason),
     })
 }

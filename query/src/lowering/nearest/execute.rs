@@ -41,11 +41,9 @@ impl Body for Recipe {
     }
 
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
-        let formulas = self
-            .items
-            .formulas()
-            .chain(self.queries.formulas())
-            .chain(self.ties.iter().map(|(key, _)| key));
+        let formulas = self.items.formulas().chain(self.queries.formulas()).chain(
+            [&self.ties, &self.partition, &self.ranking].into_iter().flatten().map(|(key, _)| key),
+        );
         formulas.map(|formula| &formula.expr).collect()
     }
 
@@ -78,19 +76,16 @@ impl Body for Recipe {
             } else {
                 stream::empty().boxed()
             };
-            let search = move |batches: Vec<RecordBatch>| {
-                let (recipe, queries, kernels, _held) =
-                    (self.clone(), queries.clone(), kernels.clone(), memory.clone());
-                in_background(
-                    move || with_real!(recipe.dtype, T => recipe.search::<T>(&batches, &queries, &kernels)),
-                )
-            };
-            let found = shares(items, share_bytes).and_then(search);
-            Ok(found
-                .map_ok(move |found| {
-                    stream::iter(found).flat_map(move |rows| in_batches(rows, batch_size))
-                })
-                .try_flatten())
+            let (mut shares, mut rows) =
+                (shares(items, share_bytes), RecordBatch::new_empty(self.schema.clone()));
+            let held = self.engine.memory.open_account();
+            while let Some(batches) = shares.try_next().await? {
+                let (recipe, queries, kernels) = (self.clone(), queries.clone(), kernels.clone());
+                rows = in_background(move || recipe.improve(rows, &batches, &queries, &kernels))
+                    .await?;
+                held.try_resize(row_bytes(&rows))?;
+            }
+            Ok(in_batches(rows, batch_size))
         };
         results.try_flatten_stream().boxed()
     }
@@ -114,6 +109,25 @@ fn shares(
 }
 
 impl Recipe {
+    /// The result so far, after one more share of the items.
+    fn improve(
+        &self,
+        so_far: RecordBatch,
+        batches: &[RecordBatch],
+        queries: &Chosen,
+        kernels: &Kernels,
+    ) -> Result<RecordBatch> {
+        let mut found = with_real!(self.dtype, T => self.search::<T>(batches, queries, kernels))?;
+        if found.is_empty() {
+            return Ok(so_far);
+        }
+        found.insert(0, so_far.project(&Vec::from_iter(0..self.found_schema.fields().len()))?);
+        let (rows, numbers) = self.merge(&found)?;
+        let columns =
+            rows.columns().iter().cloned().chain([numbers]).take(self.schema.fields().len());
+        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect())?)
+    }
+
     fn search<T: Real>(
         &self,
         batches: &[RecordBatch],
@@ -228,6 +242,6 @@ impl Recipe {
         }
         columns.push(Arc::new(neighbours.iter().map(|one| one.distance).collect::<Float64Array>())
             as ArrayRef);
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+        Ok(RecordBatch::try_new(self.found_schema.clone(), columns)?)
     }
 }

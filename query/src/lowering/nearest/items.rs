@@ -7,11 +7,12 @@ use compute_bridge::Shelf;
 use core_db::Chunk;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::interleave;
-use datafusion::arrow::row::{RowConverter, Rows, SortField};
+use datafusion::arrow::row::Rows;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
+use super::merge::encode;
 use super::recipe::Recipe;
 use super::shelves::{part, shelf_of};
 use crate::engine::OrFail;
@@ -184,21 +185,12 @@ impl<'a> Items<'a> {
             let (piece, index) = self.find(position);
             let Piece { chosen, tie_keys, .. } = &self.pieces[piece];
             tie_keys
-                .get_or_init(|| self.encode_ties(chosen))
+                .get_or_init(|| encode(&self.recipe.ties, chosen))
                 .as_ref()
                 .ok()
                 .map(|keys| keys.row(index).data())
         };
         key(a).cmp(&key(b))
-    }
-
-    fn encode_ties(&self, chosen: &Chosen) -> Result<Rows> {
-        let columns =
-            self.recipe.ties.iter().map(|(key, _)| key.on(chosen)).collect::<Result<Vec<_>>>()?;
-        let fields = columns.iter().zip(&self.recipe.ties).map(|(column, (_, options))| {
-            SortField::new_with_options(column.data_type().clone(), *options)
-        });
-        Ok(RowConverter::new(fields.collect())?.convert_columns(&columns)?)
     }
 
     pub fn check_ties(self) -> Result<()> {

@@ -1,11 +1,11 @@
-//! Exact search: only the pairs that can be among a query's first k reach the sort or the window.
+//! Exact search: the first k rows by distance, of one query or of each of many.
 //!
-//! That step stays in the plan, on the few rows that are left. So offsets, row numbers, partitions
-//! that hold several queries, and inputs that are searched piece by piece need no code here.
+//! The node takes the place of a window. A sort stays above it, to tell DataFusion of the order.
 
 mod execute;
-mod flat;
+
 mod items;
+mod merge;
 mod pattern;
 mod ranking;
 mod recipe;
@@ -31,7 +31,7 @@ struct Side {
     outputs: Vec<Expr>,
 }
 
-/// Its columns are the outputs of the items, those of the queries, and the distance.
+/// Its columns are the outputs of the items, those of the queries, the distance, and any row number.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct NearestNeighbours {
     items: Side,
@@ -41,6 +41,9 @@ pub(super) struct NearestNeighbours {
     k: usize,
     /// Over the items.
     ties: Vec<SortExpr>,
+    /// These are over its own columns.
+    partition: Vec<Expr>,
+    ranking: Vec<SortExpr>,
     schema: DFSchemaRef,
 }
 
@@ -52,7 +55,8 @@ impl NearestNeighbours {
     }
 
     fn slots(&mut self) -> Slots<'_> {
-        let mut slots = (Vec::new(), Vec::from_iter(self.ties.iter_mut().map(|key| &mut key.expr)));
+        let keys = self.ties.iter_mut().chain(&mut self.ranking).map(|key| &mut key.expr);
+        let mut slots = (Vec::new(), Vec::from_iter(keys.chain(&mut self.partition)));
         for Side { input, filters, vector, key, outputs } in [&mut self.items, &mut self.queries] {
             slots.0.push(input);
             slots.1.extend(filters.iter_mut().chain([vector]).chain(key).chain(outputs));

@@ -8,13 +8,14 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection,
+    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection,
+    Sort,
 };
 
-use super::flat::{Flat, below_steps};
 use super::ranking::Ranking;
 use super::{NearestNeighbours, Side};
 use crate::functions::{Distance, as_call};
+use crate::lowering::flat::{Flat, below_steps};
 use crate::lowering::inspect::{is_exact_key, is_over, varies_between_calls};
 use crate::lowering::{Recognition, extension};
 use crate::tables::StoredTable;
@@ -61,6 +62,7 @@ pub(in crate::lowering) fn recognise(plan: &LogicalPlan) -> Result<Recognition<L
             "the first ORDER BY key is computed from a distance; order by the distance itself",
         ));
     };
+    call.get_type(below.base.schema())?;
     let analysed =
         ranking.count(&above.filters).and_then(|k| Ok((k, pairing(&ranking, &below, [a, b])?)));
     let (k, Pairing { items, queries, vectors, keys }) = match analysed {
@@ -104,6 +106,12 @@ pub(in crate::lowering) fn recognise(plan: &LogicalPlan) -> Result<Recognition<L
         fields.push((qualifier.cloned(), field.clone()));
     }
     fields.push((None, Arc::new(Field::new(DISTANCE_COLUMN, DataType::Float64, true))));
+    let row_number = ranking.own_column();
+    fields.extend(
+        row_number
+            .iter()
+            .map(|column| (None, Arc::new(Field::new(&column.name, DataType::UInt64, false)))),
+    );
     let ([item_key, query_key], one_row) = (
         keys.map_or([None, None], |keys| keys.map(Some)),
         LogicalPlanBuilder::empty(true).build()?,
@@ -115,10 +123,19 @@ pub(in crate::lowering) fn recognise(plan: &LogicalPlan) -> Result<Recognition<L
         order: Order { descending: first.asc == is_negated, nulls_first: first.nulls_first },
         k,
         ties,
+        partition: ranking.partition,
+        ranking: ranking.order.clone(),
         schema: Arc::new(DFSchema::new_with_metadata(fields, Default::default())?),
     };
 
-    let mut rebuilt = ranking.over(extension(search))?;
+    let mut rebuilt = extension(search);
+    if row_number.is_none() {
+        rebuilt = LogicalPlan::Sort(Sort {
+            expr: ranking.order,
+            input: Arc::new(rebuilt),
+            fetch: Some(k),
+        });
+    }
     for filter in filters {
         rebuilt = LogicalPlan::Filter(Filter::try_new(filter, Arc::new(rebuilt))?);
     }
@@ -167,7 +184,9 @@ fn pairing<'a>(
 
     let LogicalPlan::Join(join) = below.base else { return Err("both vectors come from one row") };
     if join.join_type != JoinType::Inner || !join.on.is_empty() {
-        return Err("queries and items meet in an outer join, or on equal keys");
+        return Err(
+            "a join on keys, an outer join or an IN lies over the pairs; apply it to the items or the queries in a subquery",
+        );
     }
     let (left, right) = (&*join.left, &*join.right);
     // Any way round is right, but the larger input is the better one to keep on the device.
@@ -177,7 +196,8 @@ fn pairing<'a>(
         (right, left, [a, b]),
         (right, left, [b, a]),
     ];
-    ways.sort_by_key(|(items, ..)| std::cmp::Reverse(likely_rows(items)));
+    let breaks_ties = |items| later_keys().any(|key| is_over(key, items));
+    ways.sort_by_key(|&(items, ..)| std::cmp::Reverse((likely_rows(items), breaks_ties(items))));
     let suits = |&(items, queries, [item, query]): &(_, _, [&Expr; 2])| {
         is_over(item, items)
             && is_over(query, queries)
@@ -215,14 +235,22 @@ fn pairing<'a>(
 const ONLY_INEQUALITY: &str =
     "a condition on both the query and the item is not one <> between their keys";
 
-/// A filtered table is taken for the source of a few queries, and an unknown input for a large one.
+/// An input of unknown size is taken to be large.
 fn likely_rows(plan: &LogicalPlan) -> usize {
-    let is_filtered = Flat::of(plan).is_ok_and(|flat| !flat.filters.is_empty());
     let stored = match below_steps(plan) {
         LogicalPlan::TableScan(scan) => {
             StoredTable::scanned_by(scan).map(|table| table.version.rows())
         }
         _ => None,
     };
-    stored.or(plan.max_rows()).unwrap_or(usize::MAX) / if is_filtered { 2 } else { 1 }
+    let divisor = |condition: &Expr| match condition {
+        Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }) | Expr::InList(_) => 1000,
+        _ => 2,
+    };
+    let filters = Flat::of(plan).map(|flat| flat.filters).unwrap_or_default();
+    let rows = stored.or(plan.max_rows()).unwrap_or(1 << 30);
+    filters
+        .iter()
+        .flat_map(split_conjunction)
+        .fold(rows, |rows, condition| rows / divisor(condition))
 }

@@ -1,9 +1,7 @@
 //! The two ways to ask for the first rows: ORDER BY with LIMIT, and a bound on `row_number`.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Column, Result, ScalarValue};
+use datafusion::common::{Column, ScalarValue};
 use datafusion::functions_window::row_number::RowNumber;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -57,19 +55,6 @@ impl<'a> Ranking<'a> {
             .flat_map(split_conjunction)
             .filter_map(|condition| upper_bound(condition, &self.own_column()?));
         bounds.min().ok_or("no filter bounds the row number by a constant")
-    }
-
-    /// The same step, with the keys as they are now, over `input`.
-    pub fn over(self, input: LogicalPlan) -> Result<LogicalPlan> {
-        let (input, own_column) = (Arc::new(input), self.own_column());
-        if let LogicalPlan::Window(window) = self.step
-            && let Some((mut call, Column { name, .. })) = window_call(window).zip(own_column)
-        {
-            (call.params.partition_by, call.params.order_by) = (self.partition, self.order);
-            return Window::try_new(vec![Expr::from(call).alias(name)], input)
-                .map(LogicalPlan::Window);
-        }
-        Ok(LogicalPlan::Sort(Sort { fetch: self.count(&[]).ok(), expr: self.order, input }))
     }
 }
 

@@ -6,10 +6,11 @@ use compute_bridge::{Dtype, Order};
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::{SortOptions, prep_null_mask_filter};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
-use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan, SortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::merge::SortKeys;
 use super::{NearestNeighbours, Side};
 use crate::Engine;
 use crate::functions::Distance;
@@ -26,11 +27,15 @@ pub(super) struct Recipe {
     pub function: Distance,
     pub order: Order,
     pub k: usize,
-    pub ties: Vec<(Formula, SortOptions)>,
+    pub ties: SortKeys,
+    pub partition: SortKeys,
+    pub ranking: SortKeys,
     /// Of the items' vectors.
     pub dtype: Dtype,
     /// If those are a stored column: where in it each batch of the input lies.
     pub stored: Option<Vec<ChunkRows>>,
+    /// Without the row number.
+    pub found_schema: SchemaRef,
     pub schema: SchemaRef,
     pub description: String,
 }
@@ -51,10 +56,17 @@ impl NearestNeighbours {
         compiler: &Compiler<'_>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (Side { input, vector, .. }, schema) = (&self.items, self.schema.inner().clone());
-        let ties = self.ties.iter().map(|key| {
-            let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
-            Ok((Formula::new(&key.expr, input.schema(), compiler)?, options))
-        });
+        let compile = |keys: &[SortExpr], visible: &DFSchema| {
+            let options =
+                |key: &SortExpr| SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+            keys.iter()
+                .map(|key| Ok((Formula::new(&key.expr, visible, compiler)?, options(key))))
+                .collect::<Result<_>>()
+        };
+        let partition =
+            Vec::from_iter(self.partition.iter().map(|key| key.clone().sort(true, false)));
+        let found_columns =
+            Vec::from_iter(0..=self.items.outputs.len() + self.queries.outputs.len());
         let stored = match (input, vector.try_as_col()) {
             (LogicalPlan::TableScan(scan), Some(column)) => {
                 StoredTable::rows_read(scan, &column.name, compiler.session)?
@@ -68,7 +80,10 @@ impl NearestNeighbours {
             function: self.function.clone(),
             order: self.order,
             k: self.k,
-            ties: ties.collect::<Result<_>>()?,
+            ties: compile(&self.ties, input.schema())?,
+            partition: compile(&partition, &self.schema)?,
+            ranking: compile(&self.ranking, &self.schema)?,
+            found_schema: Arc::new(schema.project(&found_columns)?),
             dtype: TensorType::widest(TensorType::of(&vector.get_type(input.schema())?)),
             stored,
             schema: schema.clone(),

@@ -142,7 +142,7 @@ pub(super) fn shelf_of<T: Real>(
     memory: &MemoryReservation,
 ) -> Result<Shelf<T>> {
     memory.try_grow(parts.iter().map(|part| part.rows * size_of::<T>()).sum())?;
-    engine.bridge.in_parallel(|| Shelf::new(width, parts)).or_fail()?.or_fail()
+    engine.bridge.shelve(width, parts).or_fail()
 }
 
 impl std::fmt::Debug for ShelfCache {

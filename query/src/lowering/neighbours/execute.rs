@@ -49,7 +49,8 @@ impl Aggregation {
         context: Arc<TaskContext>,
     ) -> BoxFuture<'static, Result<Ready>> {
         async move {
-            let kept = self.cache_key.as_ref().and_then(|key| self.engine.graphs.get(key));
+            let kept =
+                self.cache_key.as_ref().and_then(|key| self.engine.graphs.get::<Prepared>(key));
             let memory = Arc::new(self.engine.memory.open_account());
             let mut edges = None;
             if kept.is_none() {
@@ -87,7 +88,11 @@ impl Aggregation {
                     memory.split(memory.size()),
                 )?);
                 if let Some(key) = self.cache_key.as_ref().filter(|_| is_repeatable) {
-                    self.engine.graphs.insert(key.clone(), prepared.clone());
+                    self.engine.graphs.insert(
+                        key.clone(),
+                        prepared.clone(),
+                        prepared.memory.size(),
+                    );
                     // A write may have come while this was being built.
                     self.engine.release_stale();
                 }

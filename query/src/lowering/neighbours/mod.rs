@@ -20,7 +20,6 @@ mod sides;
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan, expr_vec_fmt};
 
-pub(crate) use self::cache::GraphCache;
 pub(super) use self::layers::absorb;
 use self::pattern::Term;
 pub(super) use self::pattern::recognise;

@@ -11,13 +11,14 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::NeighbourAggregate;
-use super::cache::CacheKey;
+use super::cache::key_of;
 use super::graph::GraphRecipe;
 use super::layers::{Layer, peel};
 use super::operands::OperandRecipe;
 use super::pattern::Term;
 use super::rowwise::Rowwise;
 use crate::engine::Engine;
+use crate::lowering::cache::CacheKey;
 use crate::lowering::exec::{Compiler, LoweredExec};
 use crate::lowering::inspect::is_call_to;
 use crate::tensor::TensorType;
@@ -101,7 +102,7 @@ impl NeighbourAggregate {
             engine: engine.clone(),
             description: self.description(),
             schema: self.schema.inner().clone(),
-            cache_key: CacheKey::new(self)?,
+            cache_key: key_of(self)?,
             graph: GraphRecipe::new(self, compiler)?,
             outputs: self
                 .outputs

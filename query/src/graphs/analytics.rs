@@ -1,0 +1,124 @@
+//! `pagerank`, `bfs`, `sssp`, `wcc`, `cdlp` and `lcc`.
+
+use std::sync::Arc;
+
+use compute_bridge::HostBuffer;
+use compute_bridge::analytics::{
+    Bfs, Cdlp, Lcc, Network, PageRank, Sssp, UNREACHED, Wcc, whole_numbers,
+};
+use datafusion::arrow::array::{
+    Array, ArrayRef, Float64Array, Int64Array, RecordBatch, UInt32Array,
+};
+use datafusion::arrow::compute::kernels::cmp::eq;
+use datafusion::arrow::compute::take;
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+
+use super::execute::Call;
+use super::numbering::Numbering;
+use super::signatures::Function;
+use crate::tensor::shared_buffer;
+
+const MOST_ITERATIONS: usize = 1_000_000;
+
+pub(super) struct Graph {
+    network: Network,
+    /// In order, so the smallest node has the smallest id.
+    ids: ArrayRef,
+}
+
+impl Graph {
+    /// With its size. Runs on the current rayon pool.
+    pub fn new(call: &Call, tables: &[RecordBatch], undirected: bool) -> Result<(Self, usize)> {
+        let numbering = Numbering::new(call, tables)?;
+        let (ids, (sources, targets), weights) =
+            (numbering.ids()?, numbering.ends(), numbering.weights.as_ref());
+        let network = call.check(Network::new(
+            ids.len(),
+            sources,
+            targets,
+            weights.map(|weights| &weights.values()[..]),
+            undirected,
+        ))?;
+        let bytes = network.bytes() + ids.get_buffer_memory_size();
+        Ok((Self { network, ids }, bytes))
+    }
+
+    pub fn analyse(&self, call: &Call) -> Result<Vec<ArrayRef>> {
+        let (Call { engine, kernels, arguments, .. }, network) = (call, &self.network);
+        let numbers = |values: HostBuffer<f64>, nulls| {
+            Arc::new(Float64Array::new(shared_buffer(values), nulls))
+        };
+        let ids_of = |nodes: HostBuffer<f32>| {
+            take(&self.ids, &UInt32Array::from(whole_numbers(&nodes).to_vec()), None)
+        };
+        let column: ArrayRef = match arguments.function {
+            Function::PageRank => {
+                let is_counted =
+                    arguments.get("iterations").is_some() && arguments.get("tolerance").is_none();
+                let (iterations, tolerance) = (
+                    arguments.count("iterations", 100, 0..=MOST_ITERATIONS)?,
+                    arguments.number("tolerance", if is_counted { 0.0 } else { 1e-9 })?,
+                );
+                numbers(
+                    kernels.run(
+                        engine,
+                        &call.check(PageRank::new(
+                            network,
+                            arguments.number("damping", 0.85)?,
+                            iterations,
+                            tolerance,
+                        ))?,
+                    )?,
+                    None,
+                )
+            }
+            Function::Bfs => {
+                let levels =
+                    kernels.run(engine, &call.check(Bfs::new(network, self.source(call)?))?)?;
+                Arc::new(Int64Array::from_iter(
+                    whole_numbers(&levels)
+                        .iter()
+                        .map(|&level| (level != UNREACHED).then_some(i64::from(level))),
+                ))
+            }
+            Function::Sssp => {
+                let distances =
+                    kernels.run(engine, &call.check(Sssp::new(network, self.source(call)?))?)?;
+                let nulls = distances.iter().map(|distance| distance.is_finite()).collect();
+                numbers(distances, Some(nulls))
+            }
+            Function::Wcc => ids_of(kernels.run(engine, &Wcc(network))?)?,
+            Function::Cdlp => ids_of(kernels.run(
+                engine,
+                &Cdlp {
+                    network,
+                    iterations: arguments.count("iterations", 10, 0..=MOST_ITERATIONS)?,
+                },
+            )?)?,
+            _ => numbers(kernels.run(engine, &Lcc(network))?, None),
+        };
+        Ok(vec![self.ids.clone(), column])
+    }
+
+    fn source(&self, call: &Call) -> Result<usize> {
+        let given = call.arguments.get("source").unwrap_or(&ScalarValue::Null);
+        // 1.5 is no id, though it can be cast to one.
+        let is_exact = |id: &ScalarValue| {
+            !given.data_type().is_numeric()
+                || id.cast_to(&given.data_type()).is_ok_and(|back| back == *given)
+        };
+        let find = |id: ScalarValue| {
+            eq(&self.ids, &id.to_scalar().ok()?)
+                .ok()?
+                .iter()
+                .position(|is_equal| is_equal == Some(true))
+        };
+        let found = given.cast_to(self.ids.data_type()).ok().filter(is_exact).and_then(find);
+        found.ok_or_else(|| {
+            exec_datafusion_err!(
+                "{}: the source {given} is not a node of the graph",
+                call.arguments.function.name()
+            )
+        })
+    }
+}

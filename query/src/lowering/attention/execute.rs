@@ -1,0 +1,323 @@
+//! Runs attention. Ragged vectors and NULL elements are left to the plain plan.
+
+use std::sync::Arc;
+
+use compute_bridge::graph::{Grouped, Joined, Keys, NO_CODE, join};
+use compute_bridge::{Csr, Dtype, Matrix, PairProducts, Reduce, Spmm};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, SchemaRef};
+use datafusion::common::{DFSchema, Result, exec_datafusion_err, exec_err};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt};
+use rayon::prelude::*;
+
+use super::{Attention, PRODUCT_COLUMN};
+use crate::engine::{Engine, OrFail, in_background};
+use crate::functions::softmax_in_place;
+use crate::kernels::Kernels;
+use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, in_batches, whole};
+use crate::lowering::fallback::Fallback;
+use crate::lowering::formula::{Chosen, Formula};
+use crate::lowering::keys::KeyColumns;
+use crate::settings::Settings;
+use crate::tensor::{
+    Packed, Real, Shape, TensorType, Tensors, dense_column, shared_buffer, with_real,
+};
+
+const NAME: &str = "attention";
+/// Its rows in three tables while they are sorted, its score and its weight.
+const BYTES_PER_MATCH: usize = 64;
+
+#[derive(Debug)]
+struct Recipe {
+    engine: Arc<Engine>,
+    /// For each end: the edges' keys, and its own.
+    keys: Vec<[Vec<Formula>; 2]>,
+    vectors: [usize; 2],
+    value: usize,
+    score: Formula,
+    groups: Vec<Formula>,
+    schema: SchemaRef,
+    fallback: Fallback,
+    description: String,
+}
+
+/// The edges and both ends, and the row of each that each joined row has.
+struct Triples<'a> {
+    tables: &'a [RecordBatch],
+    rows: [UInt32Array; 3],
+}
+
+impl Triples<'_> {
+    fn evaluate(&self, formula: &Formula, products: Option<&ArrayRef>) -> Result<ArrayRef> {
+        let columns: Vec<_> = self
+            .tables
+            .iter()
+            .zip(&self.rows)
+            .flat_map(|(table, rows)| table.columns().iter().map(move |column| (column, rows)))
+            .collect();
+        formula.evaluate(self.rows[0].len(), |position| match columns.get(position) {
+            Some((column, rows)) => Ok(take(column, rows, None)?),
+            None => products
+                .cloned()
+                .ok_or_else(|| exec_datafusion_err!("only a score reads the inner product")),
+        })
+    }
+}
+
+impl Attention {
+    pub(in crate::lowering) fn plan(
+        &self,
+        engine: &Arc<Engine>,
+        inputs: &[Arc<dyn ExecutionPlan>],
+        compiler: &Compiler<'_>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let product = DFSchema::from_unqualified_fields(
+            vec![Field::new(PRODUCT_COLUMN, DataType::Float64, true)].into(),
+            Default::default(),
+        )?;
+        let visible = self
+            .edges
+            .schema()
+            .join(self.ends[0].input.schema())?
+            .join(self.ends[1].input.schema())?
+            .join(&product)?;
+        let keys = self.ends.iter().map(|end| {
+            Ok([
+                Formula::all(&end.edge_keys, self.edges.schema(), compiler)?,
+                Formula::all(&end.keys, end.input.schema(), compiler)?,
+            ])
+        });
+        let recipe = Recipe {
+            engine: engine.clone(),
+            keys: keys.collect::<Result<_>>()?,
+            vectors: self.ends.each_ref().map(|end| end.vector),
+            value: self.value,
+            score: Formula::new(&self.score, &visible, compiler)?,
+            groups: Formula::all(&self.groups, &visible, compiler)?,
+            schema: self.schema.inner().clone(),
+            fallback: Fallback::new(&self.plain, engine, compiler),
+            description: self.description(),
+        };
+        Ok(LoweredExec::plan(recipe, inputs, self.schema.inner().clone()))
+    }
+}
+
+impl Recipe {
+    fn compute(
+        &self,
+        tables: &[RecordBatch],
+        kernels: &Kernels,
+        memory: &MemoryReservation,
+    ) -> Result<RecordBatch> {
+        let (triples, offsets) =
+            self.engine.bridge.in_parallel(|| self.join_and_group(tables, memory)).or_fail()??;
+        if triples.rows[0].is_empty() {
+            return Ok(RecordBatch::new_empty(self.schema.clone()));
+        }
+        let vectors = [0, 1].map(|end| tables[1 + end].column(self.vectors[end]));
+        let dtype = TensorType::widest(
+            vectors.iter().filter_map(|column| TensorType::of(column.data_type())),
+        );
+        let products =
+            with_real!(dtype, T => self.products::<T>(vectors, &triples, kernels, memory))?;
+        let scores = triples.evaluate(&self.score, Some(&products))?;
+        let scores = scores
+            .as_primitive_opt::<Float64Type>()
+            .ok_or_else(|| exec_datafusion_err!("a score is no DOUBLE"))?;
+
+        let (mut weights, mut groups) = (scores.values().to_vec(), Vec::new());
+        let mut rest = &mut weights[..];
+        groups.extend(offsets.windows(2).map(|group| {
+            (
+                group[0] as usize,
+                rest.split_off_mut(..(group[1] - group[0]) as usize).unwrap_or_default(),
+            )
+        }));
+        let normalise = |(start, own): (usize, &mut [f64])| {
+            softmax_in_place(own, |at| scores.is_valid(start + at))
+        };
+        self.engine.bridge.in_parallel(|| groups.into_par_iter().for_each(normalise)).or_fail()?;
+
+        let values = tables[2].column(self.value);
+        let (packed, width) = regular::<f64>(values, memory)?;
+        let (mut columns, mut kept, mut ends) = (Vec::new(), Vec::new(), vec![0]);
+        for group in offsets.windows(2) {
+            for entry in
+                (group[0] as usize..group[1] as usize).filter(|&entry| scores.is_valid(entry))
+            {
+                if values.is_valid(triples.rows[2].value(entry) as usize) {
+                    columns.push(triples.rows[2].value(entry));
+                    kept.push(weights[entry]);
+                }
+            }
+            ends.push(columns.len() as u32);
+        }
+        let nulls: NullBuffer = ends.windows(2).map(|group| group[0] < group[1]).collect();
+        let (csr, owner) = (
+            Csr::new(ends, columns, Some(kept), packed.rows).or_fail()?,
+            self.engine.owner_of(&packed.values),
+        );
+        let x = Matrix::new(&packed.values, packed.rows, width).or_fail()?.owned_by(owner.as_ref());
+        let sums = kernels.run(&self.engine, &Spmm::new(&csr, x, Reduce::Sum).or_fail()?)?;
+
+        let first_rows = |rows: &UInt32Array| {
+            offsets[..csr.rows()].iter().map(|&first| rows.value(first as usize)).collect()
+        };
+        let firsts = Triples { tables, rows: triples.rows.each_ref().map(first_rows) };
+        let mut columns =
+            self.groups.iter().map(|key| firsts.evaluate(key, None)).collect::<Result<Vec<_>>>()?;
+        let shape = TensorType::of(self.schema.field(columns.len()).data_type())
+            .map_or(Shape::Vector(None), |result| result.shape);
+        columns.push(dense_column(
+            TensorType { dtype: Dtype::F64, shape },
+            Shape::Vector(width),
+            csr.rows(),
+            shared_buffer(sums),
+            Some(nulls),
+        )?);
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+
+    /// The joined rows group by group, and where each group starts. Runs on the current rayon pool.
+    fn join_and_group<'a>(
+        &self,
+        tables: &'a [RecordBatch],
+        memory: &MemoryReservation,
+    ) -> Result<(Triples<'a>, Vec<u32>)> {
+        let admit = |matches: usize| {
+            memory
+                .try_grow(matches * BYTES_PER_MATCH)
+                .map_err(|cause| compute_bridge::Error::TooLarge(cause.message().into()))
+        };
+        let join_end = |end: usize, edges: &Chosen| -> Result<Joined> {
+            let keys = |side: usize, rows: &Chosen| {
+                self.keys[end][side].iter().map(|key| key.on(rows)).collect::<Result<Vec<_>>>()
+            };
+            let codes = KeyColumns::joined(&[
+                keys(0, edges)?,
+                keys(1, &Chosen::all(tables[1 + end].clone()))?,
+            ])?
+            .codes(false)?
+            .of_row;
+            let (of_edges, of_nodes) = codes.split_at(edges.len());
+            let [of_edges, of_nodes] = [of_edges, of_nodes].map(|codes| Keys {
+                len: codes.len(),
+                at: |row: usize| (codes[row] != NO_CODE).then(|| i64::from(codes[row])),
+            });
+            join(of_edges, of_nodes, false, admit).or_fail()
+        };
+        let edges = Chosen::all(tables[0].clone());
+        let first = join_end(0, &edges)?.matches;
+        let second = join_end(1, &edges.only(first.edges.iter().map(|&edge| edge as usize)))?;
+        let triples = |pairs: &[u32], nodes: &[u32]| {
+            let through = |rows: &[u32]| {
+                UInt32Array::from(
+                    pairs.par_iter().map(|&pair| rows[pair as usize]).collect::<Vec<_>>(),
+                )
+            };
+            Triples {
+                tables,
+                rows: [through(&first.edges), through(&first.nodes), nodes.to_vec().into()],
+            }
+        };
+        let unsorted = triples(&second.matches.edges, &second.matches.nodes);
+        let keys =
+            self.groups.iter().map(|key| unsorted.evaluate(key, None)).collect::<Result<_>>()?;
+        let codes = KeyColumns::joined(&[keys])?.codes(true)?.of_row;
+        let Grouped { offsets, matches } = second.group(|position| i64::from(codes[position]));
+        Ok((triples(&matches.edges, &matches.nodes), offsets))
+    }
+
+    fn products<T: Real>(
+        &self,
+        vectors: [&ArrayRef; 2],
+        triples: &Triples<'_>,
+        kernels: &Kernels,
+        memory: &MemoryReservation,
+    ) -> Result<ArrayRef> {
+        let packed = [regular::<T>(vectors[0], memory)?, regular::<T>(vectors[1], memory)?];
+        let owners = packed.each_ref().map(|(packed, _)| self.engine.owner_of(&packed.values));
+        let [a, b] = [0, 1].map(|end| {
+            Matrix::new(&packed[end].0.values, packed[end].0.rows, packed[end].1)
+                .map(|matrix| matrix.owned_by(owners[end].as_ref()))
+        });
+        let rows = [1, 2].map(|table| &triples.rows[table].values()[..]);
+        let products = kernels
+            .run(&self.engine, &PairProducts::new([a.or_fail()?, b.or_fail()?], rows).or_fail()?)?;
+        let has_both =
+            |pair: usize| (0..2).all(|end| vectors[end].is_valid(rows[end][pair] as usize));
+        let nulls = vectors
+            .iter()
+            .any(|column| column.null_count() > 0)
+            .then(|| (0..products.len()).map(has_both).collect());
+        Ok(Arc::new(Float64Array::new(shared_buffer(products), nulls)))
+    }
+}
+
+/// With their length, if every value is a NULL or a sound vector of that length.
+fn regular<T: Real>(column: &ArrayRef, memory: &MemoryReservation) -> Result<(Packed<T>, usize)> {
+    let Some(TensorType { shape: Shape::Vector(fixed), .. }) = TensorType::of(column.data_type())
+    else {
+        return exec_err!("{NAME} takes vectors");
+    };
+    let tensors = Tensors::<T>::new(NAME, column)?;
+    let width = fixed.unwrap_or_else(|| tensors.runs_of_one_length()[0].1);
+    let packed = tensors.packed(width, memory)?;
+    if packed.nulls.len() > column.null_count() {
+        exec_err!("{NAME}: a vector is of another length, or has a NULL element")
+    } else {
+        Ok((packed, width))
+    }
+}
+
+impl Body for Recipe {
+    fn name(&self) -> &'static str {
+        "AttentionExec"
+    }
+
+    fn description(&self) -> &str {
+        &self.description
+    }
+
+    fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
+        self.keys
+            .iter()
+            .flatten()
+            .flatten()
+            .chain(&self.groups)
+            .chain([&self.score])
+            .map(|formula| &formula.expr)
+            .collect()
+    }
+
+    fn run(
+        self: Arc<Self>,
+        inputs: Inputs,
+        context: Arc<TaskContext>,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (recipe, task) = (self.clone(), context.clone());
+        let lowered = async move {
+            let (config, memory, mut tables) =
+                (task.session_config(), Arc::new(recipe.engine.memory.open_account()), Vec::new());
+            let (kernels, batch_size) = (Settings::kernels(config.options()), config.batch_size());
+            for input in inputs {
+                tables.push(whole(input, task.clone(), &memory).await?.rows);
+            }
+            Ok(in_batches(
+                in_background(move || recipe.compute(&tables, &kernels, &memory)).await?,
+                batch_size,
+            ))
+        };
+        lowered
+            .or_else(move |failure| async move { self.fallback.run(failure, context).await })
+            .try_flatten_stream()
+            .boxed()
+    }
+}

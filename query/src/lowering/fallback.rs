@@ -1,0 +1,51 @@
+//! A lowered node that holds its inputs whole keeps the plan that it replaced, which streams and spills.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_planner::PhysicalPlanner;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+
+use super::LoweringPlanner;
+use super::exec::Compiler;
+use crate::Engine;
+
+/// It is planned only if it is needed, so that nested nodes do not double the plan at each level.
+#[derive(Debug)]
+pub(super) struct Fallback {
+    plan: LogicalPlan,
+    engine: Arc<Engine>,
+    state: Option<SessionState>,
+}
+
+impl Fallback {
+    pub fn new(plan: &LogicalPlan, engine: &Arc<Engine>, compiler: &Compiler<'_>) -> Self {
+        Self {
+            plan: plan.clone(),
+            engine: engine.clone(),
+            state: compiler.session.as_any().downcast_ref().cloned(),
+        }
+    }
+
+    /// Takes over after `failure`, unless that was the GPU's or the statement was cancelled. Any
+    /// other may come from a lack of memory, or from a row that the plain plan never evaluates.
+    pub async fn run(
+        &self,
+        failure: DataFusionError,
+        context: Arc<TaskContext>,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let is_final = matches!(failure.find_root(), DataFusionError::External(cause)
+            if matches!(cause.downcast_ref(), Some(compute_bridge::Error::Gpu(_) | compute_bridge::Error::NoGpu(_) | compute_bridge::Error::Cancelled)));
+        let Some(state) = self.state.as_ref().filter(|_| !is_final) else { return Err(failure) };
+        let plan = LoweringPlanner(self.engine.clone())
+            .physical()
+            .create_physical_plan(&self.plan, state)
+            .await;
+        Ok(execute_stream(plan.map_err(|_| failure)?, context)?.boxed())
+    }
+}

@@ -1,0 +1,48 @@
+//! Ranks what the kernel found within each partition, which may hold several queries or shares.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array};
+use datafusion::arrow::compute::{SortOptions, concat_batches, take_record_batch};
+use datafusion::arrow::row::{RowConverter, Rows, SortField};
+use datafusion::common::{Result, exec_err};
+
+use super::recipe::Recipe;
+use crate::lowering::formula::{Chosen, Formula};
+
+pub(super) type SortKeys = Vec<(Formula, SortOptions)>;
+
+/// Bytes that compare as the keys do.
+pub(super) fn encode(keys: &[(Formula, SortOptions)], rows: &Chosen) -> Result<Rows> {
+    let columns = keys.iter().map(|(key, _)| key.on(rows)).collect::<Result<Vec<_>>>()?;
+    let fields = columns.iter().zip(keys).map(|(column, (_, options))| {
+        SortField::new_with_options(column.data_type().clone(), *options)
+    });
+    Ok(RowConverter::new(fields.collect())?.convert_columns(&columns)?)
+}
+
+impl Recipe {
+    /// The first k of each partition among `found`, in order, and their numbers.
+    pub fn merge(&self, found: &[RecordBatch]) -> Result<(RecordBatch, ArrayRef)> {
+        let found = Chosen::all(concat_batches(&self.found_schema, found)?);
+        let Ok(count) = u32::try_from(found.len()) else {
+            return exec_err!("a search cannot give {} rows", found.len());
+        };
+        let partitions =
+            (!self.partition.is_empty()).then(|| encode(&self.partition, &found)).transpose()?;
+        let (partition, keys) = (
+            |row: u32| partitions.as_ref().map(|keys| keys.row(row as usize)),
+            encode(&self.ranking, &found)?,
+        );
+        let mut order = Vec::from_iter(0..count);
+        order.sort_by_key(|&row| (partition(row), keys.row(row as usize)));
+        let firsts = order
+            .chunk_by(|&a, &b| partition(a) == partition(b))
+            .flat_map(|rows| rows.iter().copied().zip(1u64..).take(self.k));
+        let (rows, numbers): (Vec<_>, Vec<_>) = firsts.unzip();
+        Ok((
+            take_record_batch(&found.batch, &UInt32Array::from(rows))?,
+            Arc::new(UInt64Array::from(numbers)),
+        ))
+    }
+}
