@@ -58,7 +58,7 @@ DataFusionError::NotImplemented(message) if message.starts_with("Physical plan d
 "this subquery is not supported: EXISTS and IN must stand in a WHERE, and a subquery that gives a value may refer to the outer query only with = and without LIMIT; use a join instead".into()
 }
         DataFusionError::NotImplemented(message) if message.contains("logical expression OuterReferenceColumn") => {
-"this correlated subquery is not supported; for the nearest rows to each of many, join them and write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) <= k".into()
+"a subquery cannot refer to the outer query here; for the first rows of each of many, join them and write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) <= k".into()
 }
 DataFusionError::NotImplemented(message) if message.starts_with("Dot access not supported") => {
 "write a field of a computed value as value['field']".into()

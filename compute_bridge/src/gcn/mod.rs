@@ -113,6 +113,8 @@ impl<'a, T: Element> Training<'a, T> {
             && labels.iter().all(|&label| label == NO_LABEL || (label as usize) < layers.classes);
         let fault = if labels.iter().all(|&label| label == NO_LABEL) {
             "no node has a label"
+        } else if layers.features == 0 {
+            "the vectors are empty"
         } else if !fits {
             "the graph, features, labels and parameters differ in size"
         } else if !(0.0..1.0).contains(&schedule.dropout) {

@@ -11,6 +11,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 
 use super::execute::Call;
@@ -104,8 +105,8 @@ impl Graph {
         let given = call.arguments.get("source").unwrap_or(&ScalarValue::Null);
         // 1.5 is no id, though it can be cast to one.
         let is_exact = |id: &ScalarValue| {
-            !given.data_type().is_numeric()
-                || id.cast_to(&given.data_type()).is_ok_and(|back| back == *given)
+            (given.data_type() != DataType::Boolean || id == given)
+                && id.cast_to(&given.data_type()).is_ok_and(|back| back == *given)
         };
         let find = |id: ScalarValue| {
             eq(&self.ids, &id.to_scalar().ok()?)

@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 
 use super::signatures::Function;
+use crate::tensor::sql_name;
 
 pub(super) struct Arguments {
     pub function: Function,
@@ -26,7 +27,10 @@ impl Arguments {
     ) -> Result<T> {
         self.get(name).map_or(Ok(default), |value| {
             convert(value).ok_or_else(|| {
-                self.function.misuse(format!("{name} must be {expected}, not {value}"))
+                self.function.misuse(format!(
+                    "{name} must be {expected}, not the {} {value}",
+                    sql_name(&value.data_type())
+                ))
             })
         })
     }

@@ -106,7 +106,7 @@ impl<T: Real> Neighbourhoods<T> {
             && weights.iter().any(|weight| !weight.is_finite())
         {
             return exec_err!(
-                "{name}: edges cannot be normalised where a weight is not finite, or a weighted degree is negative"
+                "{name}: edges cannot be normalised where a weighted degree is negative or not finite"
             );
         }
         let matrix = |[rows, columns]: [&[u32]; 2], skips_nulls: bool| {
@@ -201,7 +201,11 @@ fn entries(
                 degrees[target as usize].sqrt() * degrees[source as usize].sqrt()
             }
         };
-        *weight = if divisor == 0.0 { 0.0 } else { *weight / divisor };
+        *weight = match divisor {
+            0.0 => 0.0,
+            f64::INFINITY => f64::NAN,
+            _ => *weight / divisor,
+        };
     }
     entries
 }

@@ -22,7 +22,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use super::GraphFunction;
 use super::signatures::{Function, RELATIONS};
-use crate::lowering::extension;
+use crate::lowering::{NO_LIMIT, extension};
 use crate::tensor::{Shape, TensorType, sql_name};
 
 #[derive(Debug)]
@@ -53,8 +53,7 @@ impl RelationPlanner for GraphPlanner {
                 continue;
             };
             let subquery = as_query(argument).ok_or_else(|| {
-                function
-                    .misuse(format!("{parameter} must be a table's name or a query in parentheses"))
+                function.misuse(format!("{parameter} must be a table's name or (SELECT …)"))
             })?;
             let plan = context.plan(TableFactor::Derived {
                 lateral: false,
@@ -85,7 +84,7 @@ impl RelationPlanner for GraphPlanner {
             scalars,
             schema,
         }))
-        .limit(0, Some(i64::MAX as usize))?;
+        .limit(0, Some(NO_LIMIT))?;
         let plan = if alias.is_none() { plan.alias(function.name())? } else { plan };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias))))
     }

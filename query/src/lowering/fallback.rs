@@ -13,6 +13,7 @@ use futures::stream::BoxStream;
 
 use super::LoweringPlanner;
 use super::exec::Compiler;
+use super::limits::repair;
 use crate::Engine;
 
 /// It is planned only if it is needed, so that nested nodes do not double the plan at each level.
@@ -42,9 +43,10 @@ impl Fallback {
         let is_final = matches!(failure.find_root(), DataFusionError::External(cause)
             if matches!(cause.downcast_ref(), Some(compute_bridge::Error::Gpu(_) | compute_bridge::Error::NoGpu(_) | compute_bridge::Error::Cancelled)));
         let Some(state) = self.state.as_ref().filter(|_| !is_final) else { return Err(failure) };
+        let plan = repair(self.plan.clone())?;
         let plan = LoweringPlanner(self.engine.clone())
             .physical()
-            .create_physical_plan(&self.plan, state)
+            .create_physical_plan(&plan, state)
             .await;
         Ok(execute_stream(plan.map_err(|_| failure)?, context)?.boxed())
     }

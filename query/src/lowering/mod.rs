@@ -13,6 +13,7 @@ pub(crate) mod formula;
 mod inspect;
 mod join_product;
 pub(crate) mod keys;
+mod limits;
 mod near_miss;
 mod nearest;
 mod neighbours;
@@ -34,6 +35,8 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use self::attention::Attention;
 pub(crate) use self::cache::GraphCache;
 use self::join_product::JoinProduct;
+use self::limits::Fence;
+pub(crate) use self::limits::NO_LIMIT;
 use self::near_miss::NearMiss;
 use self::nearest::NearestNeighbours;
 pub(crate) use self::nearest::ShelfCache;
@@ -59,6 +62,7 @@ impl QueryPlanner for LoweringPlanner {
         } else {
             plan.clone()
         };
+        let plan = limits::repair(plan)?;
         match self.plan_directly(&plan, session).await? {
             Some(direct) => Ok(direct),
             None => self.physical().create_physical_plan(&plan, session).await,
@@ -157,6 +161,8 @@ impl LoweringPlanner {
             attention.plan(&self.0, inputs, compiler).map(Some)
         } else if let Some(function) = node.downcast_ref::<GraphFunction>() {
             function.plan(&self.0, inputs, compiler).map(Some)
+        } else if node.is::<Fence>() {
+            Ok(Some(Fence::plan(inputs)))
         } else if let Some(projection) = node.downcast_ref::<WideProjection>() {
             projection.plan(&self.0.memory, inputs, compiler).map(Some)
         } else {
