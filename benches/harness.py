@@ -19,6 +19,7 @@ Reply = dict[str, Any]
 # An idle GPU takes a fifth of a second to reach its full clock, and `auto` a few runs to settle.
 LEAST_RUNS = 12
 LEAST_MS = 1000
+MOST_MS = 8000
 CHECKED_ROWS = 64
 
 
@@ -52,7 +53,7 @@ def cuda_torch() -> Any:
 
 
 def median_ms(run: Callable[[], Any], check: Callable[[Any], None]) -> float:
-    """The median of the later half of the runs. The last result is checked."""
+    """The median of the later half of the runs, or of fewer slow ones. The last is checked."""
     times: list[float] = []
     started = time.perf_counter()
     while len(times) < LEAST_RUNS or (time.perf_counter() - started) * 1e3 < LEAST_MS:
@@ -60,6 +61,8 @@ def median_ms(run: Callable[[], Any], check: Callable[[Any], None]) -> float:
         before = time.perf_counter()
         result = run()
         times.append((time.perf_counter() - before) * 1e3)
+        if len(times) >= 3 and sum(times) > MOST_MS:
+            break
     check(result)
     return statistics.median(times[len(times) // 2 :])
 

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import dense
+import graphs
 import harness
 import join_product
 import search
@@ -23,6 +24,9 @@ WORKLOADS = {
     "B7": search.b7,
     "B8": search.b8,
     "B9": dense.b9,
+    "B11": graphs.b11,
+    "B12": graphs.b12,
+    "path": graphs.path,
     "shapes": dense.odd_shapes,
     "widths": sparse.other_widths,
     "load": storage.load,

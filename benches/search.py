@@ -4,7 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from harness import Array, Reply, Row, Worker, cuda_torch, gpu_median_ms, median_ms, optional, phases
+from harness import (
+    Array,
+    Reply,
+    Row,
+    Worker,
+    cuda_torch,
+    gpu_median_ms,
+    median_ms,
+    optional,
+    phases,
+)
 
 WIDTH = 384
 K = 10
@@ -89,7 +99,9 @@ def b7(worker: Worker, shrink: int) -> Iterator[Row]:
     fresh = Worker(worker.binary, worker.folder)
     first = run(fresh, tables=tables, least_runs=1, least_ms=0)
     fresh.close()
-    yield Row(f"{name}, first of a process", first["total_ms"], "DuckDB", duckdb, note=phases(first))
+    yield Row(
+        f"{name}, first of a process", first["total_ms"], "DuckDB", duckdb, note=phases(first)
+    )
 
 
 def b8(worker: Worker, shrink: int) -> Iterator[Row]:

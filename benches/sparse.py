@@ -106,11 +106,17 @@ def our_tables(worker: Worker, graph: Graph) -> list[dict[str, Any]]:
     ]
 
 
-def b4(worker: Worker, shrink: int) -> Iterator[Row]:
+def b4_degrees(shrink: int) -> dict[str, Array]:
     nodes = 1_000_000 // shrink**2
     power_law = 4 + (nodes / 5 / np.arange(1, nodes + 1) ** 0.8).astype("int64")
-    for label, degrees in (("20 edges each", np.full(nodes, 20)), ("power law", power_law)):
-        yield kernel(worker, f"B4 CSR {nodes:,} nodes × 96, {label}", Graph(degrees, 96), 1.0)
+    return {"20 edges each": np.full(nodes, 20), "power law": power_law}
+
+
+def b4(worker: Worker, shrink: int) -> Iterator[Row]:
+    for label, degrees in b4_degrees(shrink).items():
+        yield kernel(
+            worker, f"B4 CSR {len(degrees):,} nodes × 96, {label}", Graph(degrees, 96), 1.0
+        )
 
 
 def b5(worker: Worker, shrink: int) -> Iterator[Row]:

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use compute_bridge::{Bridge, Device, Element, Placement};
+use compute_bridge::{Bridge, Device, Placement};
 
 use crate::Result;
-use crate::workloads::{Workload, check, shapes};
+use crate::graphs::{self, GraphWorkload};
+use crate::workloads::{Timed, Workload, check, shapes};
 
 const SIZES: [usize; 8] =
     [4 << 10, 64 << 10, 512 << 10, 2 << 20, 8 << 20, 32 << 20, 192 << 20, 1 << 30];
@@ -38,8 +39,7 @@ pub fn run(largest_bytes: usize) -> Result<()> {
     );
     let mut cases = Vec::new();
     for bytes in SIZES.into_iter().filter(|&bytes| bytes <= largest_bytes) {
-        cases.extend(measure::<f32>(&auto, &forced, bytes)?);
-        cases.extend(measure::<f64>(&auto, &forced, bytes)?);
+        cases.extend(measure(&auto, &forced, bytes)?);
         let missed = cases.iter().filter(|case| case.ratio() > ALLOWED_FACTOR).count();
         eprintln!(
             "up to {}: {missed} missed, after {:.0?}",
@@ -69,15 +69,26 @@ pub fn run(largest_bytes: usize) -> Result<()> {
     Ok(())
 }
 
-fn measure<T: Element>(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<Vec<Case>> {
+fn measure(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<Vec<Case>> {
+    let f32s = shapes(bytes / 4)
+        .into_iter()
+        .map(|(kind, shape)| Ok((kind, Box::new(Workload::<f32>::new(shape)?) as Box<dyn Timed>)));
+    let f64s = shapes(bytes / 8)
+        .into_iter()
+        .map(|(kind, shape)| Ok((kind, Box::new(Workload::<f64>::new(shape)?) as _)));
+    let graphs = graphs::KINDS.into_iter().filter(|_| bytes <= graphs::MOST_BYTES);
+    let graphs = graphs.map(|kind| {
+        GraphWorkload::new(kind, bytes).map(|workload| (kind, Box::new(workload) as _))
+    });
     let mut cases = Vec::new();
-    for (kind, shape) in shapes(bytes / size_of::<T>()) {
-        let mut workload = Workload::<T>::new(shape)?;
-        let (on_cpu, expected, _) = workload.run(forced, Placement::Cpu)?;
-        let (on_gpu, values, _) = workload.run(forced, Placement::Gpu)?;
-        check(&values, &expected)?;
-        check(&workload.run(auto, Placement::Auto)?.1, &expected)?;
-        drop((values, expected));
+    for workload in f32s.chain(f64s).chain(graphs) {
+        let (kind, mut workload) = workload?;
+        let [expected, found] =
+            [workload.run(forced, Placement::Cpu)?, workload.run(forced, Placement::Gpu)?];
+        check(&found, &expected)?;
+        check(&workload.run(auto, Placement::Auto)?, &expected)?;
+        let (on_cpu, on_gpu, dtype) = (expected.0, found.0, found.2.dtype);
+        drop((found, expected));
         let is_slow = on_cpu.max(on_gpu) > Duration::from_millis(150) || bytes > 256 << 20;
         let turns = if is_slow { 1 } else { 3 };
         for is_cold in [true, false] {
@@ -91,10 +102,9 @@ fn measure<T: Element>(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<V
                 }
             }
             let state = if is_cold { "cold" } else { "warm" };
-            let name =
-                format!("{kind} {}, {}, {state}", T::DTYPE, bytesize::ByteSize(bytes as u64));
+            let name = format!("{kind} {dtype}, {}, {state}", bytesize::ByteSize(bytes as u64));
             let mut time =
-                |turns| take_turns(name.clone(), [auto, forced], &mut workload, is_cold, turns);
+                |turns| take_turns(name.clone(), [auto, forced], &mut *workload, is_cold, turns);
             // Two timings of the same code can differ twofold, so a miss has to survive more runs.
             cases.push(match time(turns)? {
                 case if case.ratio() > ALLOWED_FACTOR => {
@@ -107,10 +117,10 @@ fn measure<T: Element>(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<V
     Ok(cases)
 }
 
-fn take_turns<T: Element>(
+fn take_turns(
     name: String,
     [auto, forced]: [&Bridge; 2],
-    workload: &mut Workload<T>,
+    workload: &mut dyn Timed,
     is_cold: bool,
     turns: usize,
 ) -> Result<Case> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use compute_bridge::{Bridge, Device, Placement};
 
 use crate::Result;
-use crate::workloads::{Shape, Workload, check};
+use crate::workloads::{Shape, Timed, Workload, check};
 
 /// The card's `quantity` every 20 ms while `work` runs.
 fn readings(quantity: &str, work: impl FnOnce() -> Result<()>) -> Result<Vec<f64>> {
@@ -38,15 +38,16 @@ pub fn vram() -> Result<()> {
         [Shape::Gemm([1, 1_400_000, 384, 64]), Shape::Gemm([1, 16_384, 16_384, 16_384]), graph]
     {
         let workload = Workload::<f32>::new(shape)?;
-        let (mut time, expected, _) = workload.run(&bridge, Placement::Cpu)?;
+        let expected = workload.run(&bridge, Placement::Cpu)?;
+        let mut time = expected.0;
         let used = most_mb(readings("memory.used", || {
             (0..3).try_for_each(|_| {
-                let (values, decision);
-                (time, values, decision) = workload.run(&bridge, Placement::Gpu)?;
-                if decision.device == Device::Gpu {
-                    check(&values, &expected)
+                let found = workload.run(&bridge, Placement::Gpu)?;
+                time = found.0;
+                if found.2.device == Device::Gpu {
+                    check(&found, &expected)
                 } else {
-                    Err(decision.reason.into())
+                    Err(found.2.reason.into())
                 }
             })
         })?);

@@ -4,6 +4,7 @@
 
 mod auto;
 mod budgets;
+mod graphs;
 mod workloads;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;

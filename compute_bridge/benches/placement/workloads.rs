@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compute_bridge::{
-    Activation, Bridge, Csr, Decision, Element, Gemm, HostBuffer, Matrix, Metric, Op, Order, Owner,
-    Part, Placement, Reduce, Search, Selection, Shelf, Spmm,
+    Activation, Bridge, Csr, Decision, Dtype, Element, Gemm, HostBuffer, Matrix, Metric, Op, Order,
+    Owner, Part, Placement, Reduce, Search, Selection, Shelf, Spmm,
 };
 use rayon::prelude::*;
 
@@ -52,6 +52,30 @@ pub fn shapes(values: usize) -> [(&'static str, Shape); 11] {
     ]
 }
 
+/// The time of a call, its result as bytes, and its decision.
+pub type Run = (Duration, Box<dyn AsRef<[u8]>>, Decision);
+
+pub trait Timed {
+    /// Makes the operands new to every device.
+    fn reload(&mut self) -> Result<()>;
+    fn run(&self, bridge: &Bridge, placement: Placement) -> Result<Run>;
+}
+
+struct Bytes<T>(HostBuffer<T>);
+
+impl<T: Element> AsRef<[u8]> for Bytes<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+pub fn timed<O: Op>(op: O, bridge: &Bridge, placement: Placement) -> Result<Run> {
+    bridge.release_orphans();
+    let started = Instant::now();
+    let (values, decision) = bridge.run(&op, placement)?;
+    Ok((started.elapsed(), Box::new(Bytes(values)), decision))
+}
+
 pub struct Workload<T> {
     shape: Shape,
     dense: [Arc<[T]>; 2],
@@ -62,7 +86,7 @@ pub struct Workload<T> {
     owner: Owner,
 }
 
-fn scrambled(position: usize) -> u32 {
+pub fn scrambled(position: usize) -> u32 {
     let mixed = (position as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((mixed ^ mixed >> 31).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
 }
@@ -96,9 +120,10 @@ impl<T: Element> Workload<T> {
             Self { shape, dense, sparse, csr: None, shelves: None, owner: Arc::new(()) };
         workload.reload().map(|()| workload)
     }
+}
 
-    /// Makes the operands new to every device.
-    pub fn reload(&mut self) -> Result<()> {
+impl<T: Element> Timed for Workload<T> {
+    fn reload(&mut self) -> Result<()> {
         self.owner = Arc::new(());
         if let Shape::Spmm { nodes, .. } = self.shape {
             let (offsets, columns) = self.sparse.clone();
@@ -115,21 +140,7 @@ impl<T: Element> Workload<T> {
         Ok(())
     }
 
-    pub fn run(
-        &self,
-        bridge: &Bridge,
-        placement: Placement,
-    ) -> Result<(Duration, HostBuffer<T>, Decision)> {
-        fn timed<O: Op>(
-            op: O,
-            bridge: &Bridge,
-            placement: Placement,
-        ) -> Result<(Duration, HostBuffer<O::Element>, Decision)> {
-            bridge.release_orphans();
-            let started = Instant::now();
-            let (values, decision) = bridge.run(&op, placement)?;
-            Ok((started.elapsed(), values, decision))
-        }
+    fn run(&self, bridge: &Bridge, placement: Placement) -> Result<Run> {
         let matrix = |side: usize, count, rows, columns| {
             Matrix::batch(&self.dense[side], count, rows, columns)
                 .map(|matrix| matrix.owned_by(Some(&self.owner)))
@@ -163,12 +174,18 @@ impl<T: Element> Workload<T> {
 }
 
 /// All values are positive, so any order of summation is close.
-pub fn check<T: Element>(actual: &[T], expected: &[T]) -> Result<()> {
-    let is_close = |(a, b): (&T, &T)| (*a - *b).abs() <= *b * T::epsilon() * T::rounded(1000.0);
-    let is_same = bytemuck::cast_slice::<_, u8>(actual) == bytemuck::cast_slice::<_, u8>(expected);
-    if is_same || actual.par_iter().zip(expected).all(is_close) {
+pub fn check((_, actual, decision): &Run, (_, expected, _): &Run) -> Result<()> {
+    fn is_close<T: Element>(actual: &[u8], expected: &[u8]) -> bool {
+        let pairs = bytemuck::cast_slice::<_, T>(actual)
+            .par_iter()
+            .zip(bytemuck::cast_slice::<_, T>(expected));
+        pairs.all(|(&a, &b)| (a - b).abs() <= b * T::epsilon() * T::rounded(1000.0))
+    }
+    let (actual, expected) = ((**actual).as_ref(), (**expected).as_ref());
+    let is_close = if decision.dtype == Dtype::F32 { is_close::<f32> } else { is_close::<f64> };
+    if actual == expected || is_close(actual, expected) {
         Ok(())
     } else {
-        Err("the devices disagree".into())
+        Err(format!("the devices disagree on {decision}").into())
     }
 }

@@ -1,0 +1,113 @@
+//! The operations on graphs, with ten edges into each node.
+
+use std::sync::Arc;
+
+use compute_bridge::analytics::{Bfs, Network, PageRank, Sssp, Wcc};
+use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
+use compute_bridge::{Bridge, Csr, Matrix, Owner, PairProducts, Placement};
+
+use crate::Result;
+use crate::workloads::{Run, Timed, scrambled, timed};
+
+pub const KINDS: [&str; 6] = ["pagerank", "bfs", "sssp", "wcc", "sddmm", "gcn"];
+/// Making a larger graph new for every run would take longer than all the rest.
+pub const MOST_BYTES: usize = 32 << 20;
+
+const DEGREE: usize = 10;
+const WIDTH: usize = 48;
+
+pub struct GraphWorkload {
+    kind: &'static str,
+    nodes: usize,
+    ends: [Vec<u32>; 2],
+    weights: Vec<f64>,
+    x: Vec<f32>,
+    owner: Owner,
+    network: Option<Network>,
+    csr: Option<Csr<f32>>,
+}
+
+impl GraphWorkload {
+    pub fn new(kind: &'static str, bytes: usize) -> Result<Self> {
+        let width = if matches!(kind, "sddmm" | "gcn") { WIDTH } else { 0 };
+        let (nodes, fraction) =
+            (bytes / (8 * DEGREE + 4 * width), |at| f64::from(scrambled(at) % 1000) / 1000.0);
+        let edges = 0..nodes * DEGREE;
+        let mut workload = Self {
+            kind,
+            nodes,
+            ends: edges
+                .clone()
+                .map(|edge| (scrambled(edge) % nodes as u32, (edge / DEGREE) as u32))
+                .collect::<(Vec<_>, Vec<_>)>()
+                .into(),
+            weights: edges.map(|edge| fraction(7 * edge)).collect(),
+            x: (0..nodes * width).map(|at| fraction(at) as f32).collect(),
+            owner: Arc::new(()),
+            network: None,
+            csr: None,
+        };
+        workload.reload().map(|()| workload)
+    }
+}
+
+impl Timed for GraphWorkload {
+    fn reload(&mut self) -> Result<()> {
+        let ([sources, targets], nodes) = (&self.ends, self.nodes);
+        self.owner = Arc::new(());
+        match self.kind {
+            "sddmm" => {}
+            "gcn" => {
+                self.csr = Some(Csr::from_entries((nodes, nodes), targets, sources, |_| Some(0.1))?)
+            }
+            kind => {
+                self.network = Some(Network::new(
+                    nodes,
+                    sources,
+                    targets,
+                    (kind == "sssp").then_some(&self.weights),
+                    false,
+                )?)
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, bridge: &Bridge, placement: Placement) -> Result<Run> {
+        let (network, source) =
+            (self.network.as_ref().ok_or("there is no network"), self.ends[0][0] as usize);
+        let x = Matrix::new(&self.x, self.nodes, self.x.len() / self.nodes)?
+            .owned_by(Some(&self.owner));
+        match self.kind {
+            "pagerank" => timed(PageRank::new(network?, 0.85, 20, 0.0)?, bridge, placement),
+            "bfs" => timed(Bfs::new(network?, source)?, bridge, placement),
+            "sssp" => timed(Sssp::new(network?, source)?, bridge, placement),
+            "wcc" => timed(Wcc(network?), bridge, placement),
+            "sddmm" => {
+                timed(PairProducts::new([x, x], [&self.ends[0], &self.ends[1]])?, bridge, placement)
+            }
+            _ => {
+                let (graph, labels) =
+                    (self.csr.as_ref().ok_or("there is no graph")?, vec![0; self.nodes]);
+                let layers = Layers { features: WIDTH, hidden: 32, classes: 4 };
+                let schedule = Schedule {
+                    epochs: 5,
+                    learning_rate: 1e-4,
+                    dropout: 0.5,
+                    weight_decay: 0.0,
+                    optimizer: Optimizer::Sgd,
+                    seed: 0,
+                };
+                let (examples, start) = (
+                    Examples { graph: [graph; 2], features: x, labels: &labels },
+                    vec![0.1; layers.lens().iter().sum()],
+                );
+                timed(
+                    Training::new(examples, layers, &start, schedule, &|_, _| {})?,
+                    bridge,
+                    placement,
+                )
+            }
+        }
+    }
+}
