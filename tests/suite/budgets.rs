@@ -217,7 +217,7 @@ fn without_a_gpu_the_cpu_is_listed_and_calibrated() {
         "--format",
         "csv",
         "-c",
-        "SELECT count(DISTINCT family || dtype) AS n FROM system.capabilities",
+        "SELECT count(DISTINCT op || family || dtype) AS n FROM system.capabilities",
     ];
     assert_eq!(run(&families), "n\n0\n");
     assert!(run(&["calibrate"]).starts_with("Only the CPU was measured"));
