@@ -11,8 +11,6 @@ use crate::{Adapter, Device, Dtype, Phases};
 /// Shorter runs teach too little to be worth writing the cache for.
 const WORTH_SAVING_SECONDS: f64 = 1e-3;
 
-const SHORTEST_COPY: std::time::Duration = std::time::Duration::from_micros(10);
-
 pub(crate) struct Experience {
     pub capabilities: Capabilities,
     pub repeats: Repeats,
@@ -195,15 +193,12 @@ impl Experience {
                     phases.upload,
                     is_doubtful || leg.uploaded_once > 0,
                 );
-                // A kernel that reads back as it goes counts that time as its own.
-                if phases.bytes_downloaded == leg.downloaded && phases.download > SHORTEST_COPY {
-                    learn(
-                        Subject::DOWNLOAD,
-                        phases.bytes_downloaded as f64,
-                        phases.download,
-                        is_doubtful,
-                    );
-                }
+                learn(
+                    Subject::DOWNLOAD,
+                    phases.bytes_downloaded as f64,
+                    phases.download,
+                    is_doubtful,
+                );
             }
         }
     }

@@ -65,7 +65,10 @@ impl<'a> Job<'a> {
         work(self, out)?;
         let receiving = Instant::now();
         self.workspace.staging.receive(&self.gpu.link, self.pool, out, 0)?;
-        self.stage.phases.download += receiving.elapsed();
+        // A kernel that reads back as it goes has no download, and must teach the curve nothing.
+        if !self.stage.phases.download.is_zero() {
+            self.stage.phases.download += receiving.elapsed();
+        }
         if self.gpu.corrupts_results {
             out.iter_mut().for_each(|value| *value = *value + T::one());
         }
