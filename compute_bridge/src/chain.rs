@@ -2,11 +2,9 @@
 
 use rayon::ThreadPool;
 
-use crate::gpu::{Job, LEAST_BUDGET_BYTES, Limits};
+use crate::gpu::{Bindings, Job, LEAST_BUDGET_BYTES, Limits};
 use crate::op::{Input, Work};
-use crate::{
-    Activation, Csr, Dtype, Element, Error, Gemm, Kernel, Matrix, Op, Pace, Reduce, Result, Spmm,
-};
+use crate::{Activation, Csr, Dtype, Element, Error, Gemm, Matrix, Op, Pace, Reduce, Result, Spmm};
 
 /// One operation of a chain, on the matrix so far.
 #[derive(Debug, Clone, Copy)]
@@ -32,15 +30,20 @@ pub(crate) trait Stages<T> {
     fn stage<'a>(&'a self, index: usize, previous: &'a [T]) -> Result<Box<dyn Stage<T> + 'a>>;
 }
 
-/// An [`Op`] with the GPU kernel that it will use, and without its type.
+/// An [`Op`] without its type.
 pub(crate) trait Stage<T>: Sync {
     fn outline(&self) -> Outline;
     fn inputs(&self) -> Vec<Input<'_>>;
-    /// The kernel's name, or what stands in its way.
-    fn gpu_kernel(&self, limits: &Limits) -> Result<&'static str, String>;
+    fn bindings(&self) -> Option<Bindings<'_>>;
+    /// The names of the GPU's kernels.
+    fn gpu_kernels(&self) -> Vec<&'static str>;
+    /// The one that suits these shapes, unless tuning has found a better.
+    fn usual_kernel(&self, limits: &Limits) -> &'static str;
+    /// An error says what stands in the way of `kernel`.
+    fn check(&self, kernel: &str, limits: &Limits) -> Result<(), String>;
     fn is_one_block(&self, limits: &Limits) -> bool;
     fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [T]);
-    fn run_on_gpu(&self, job: &mut Job<'_>, out: &mut [T]) -> Result<()>;
+    fn run_on_gpu(&self, kernel: &str, job: &mut Job<'_>, out: &mut [T]) -> Result<()>;
     fn finish(&self, out: &mut [T], pool: &ThreadPool);
 }
 
@@ -55,12 +58,24 @@ pub(crate) struct Outline {
     pub finishes_on_host: bool,
 }
 
-/// One operation, with its best GPU kernel unless another is named.
-pub(crate) struct Single<O: Op>(pub O, pub Option<Kernel<O::Variant>>);
+/// One operation.
+pub(crate) struct Single<O>(pub O);
 
 impl<O: Op> Single<O> {
-    fn kernel(&self, limits: &Limits) -> Kernel<O::Variant> {
-        self.1.unwrap_or_else(|| self.0.best_gpu_kernel(limits))
+    fn variant(&self, kernel: &str, limits: &Limits) -> Result<O::Variant, String> {
+        let named = O::KERNELS.iter().find(|known| known.name == kernel);
+        let variant = named.and_then(|kernel| kernel.variant);
+        let variant = variant.ok_or_else(|| format!("{} has no GPU kernel", O::NAME))?;
+        let obstacle = if self.0.work().flops == 0.0 {
+            Some("there is nothing to compute".into())
+        } else if O::Element::DTYPE == Dtype::F64 && !limits.has_f64 {
+            Some("the GPU has no f64".into())
+        } else if limits.budget_bytes < LEAST_BUDGET_BYTES {
+            Some("vram_budget is too small for any kernel".into())
+        } else {
+            self.0.gpu_obstacle(variant, limits)
+        };
+        obstacle.map_or(Ok(variant), Err)
     }
 }
 
@@ -74,7 +89,7 @@ impl<O: Op> Stages<O::Element> for Single<O> {
         _: usize,
         _: &'a [O::Element],
     ) -> Result<Box<dyn Stage<O::Element> + 'a>> {
-        Ok(Box::new(Self(self.0, self.1)))
+        Ok(Box::new(Self(self.0)))
     }
 }
 
@@ -94,20 +109,20 @@ impl<O: Op> Stage<O::Element> for Single<O> {
         self.0.inputs()
     }
 
-    fn gpu_kernel(&self, limits: &Limits) -> Result<&'static str, String> {
-        let kernel = self.kernel(limits);
-        let obstacle = if kernel.variant.is_none() {
-            Some(format!("{} has no GPU kernel", O::NAME))
-        } else if self.0.work().flops == 0.0 {
-            Some("there is nothing to compute".into())
-        } else if O::Element::DTYPE == Dtype::F64 && !limits.has_f64 {
-            Some("the GPU has no f64".into())
-        } else if limits.budget_bytes < LEAST_BUDGET_BYTES {
-            Some("vram_budget is too small for any kernel".into())
-        } else {
-            kernel.variant.and_then(|variant| self.0.gpu_obstacle(variant, limits))
-        };
-        obstacle.map_or(Ok(kernel.name), Err)
+    fn bindings(&self) -> Option<Bindings<'_>> {
+        self.0.bindings()
+    }
+
+    fn gpu_kernels(&self) -> Vec<&'static str> {
+        O::KERNELS[1..].iter().map(|kernel| kernel.name).collect()
+    }
+
+    fn usual_kernel(&self, limits: &Limits) -> &'static str {
+        self.0.best_gpu_kernel(limits).name
+    }
+
+    fn check(&self, kernel: &str, limits: &Limits) -> Result<(), String> {
+        self.variant(kernel, limits).map(drop)
     }
 
     fn is_one_block(&self, limits: &Limits) -> bool {
@@ -118,15 +133,8 @@ impl<O: Op> Stage<O::Element> for Single<O> {
         self.0.run_on_cpu(pace, out);
     }
 
-    fn run_on_gpu(&self, job: &mut Job<'_>, out: &mut [O::Element]) -> Result<()> {
-        // The budget may have shrunk while the job waited for its turn.
-        self.gpu_kernel(&job.limits()).map_err(Error::Gpu)?;
-        let variant = self.kernel(&job.limits()).variant;
-        self.0.run_on_gpu(
-            variant.ok_or_else(|| Error::Invalid("that kernel is the CPU's".into()))?,
-            job,
-            out,
-        )
+    fn run_on_gpu(&self, kernel: &str, job: &mut Job<'_>, out: &mut [O::Element]) -> Result<()> {
+        self.0.run_on_gpu(self.variant(kernel, &job.limits()).map_err(Error::Gpu)?, job, out)
     }
 
     fn finish(&self, out: &mut [O::Element], pool: &ThreadPool) {
@@ -156,11 +164,9 @@ impl<T: Element> Stages<T> for Chain<'_, T> {
             });
         let x = if index == 0 { self.first } else { Matrix::new(previous, rows, columns)? };
         Ok(match self.links[index] {
-            Link::Aggregate(csr, reduce) => Box::new(Single(Spmm::new(csr, x, reduce)?, None)),
-            Link::Multiply(weights) => Box::new(Single(Gemm::new(x, weights)?, None)),
-            Link::Activate { bias, relu } => {
-                Box::new(Single(Activation::new(x, bias, relu)?, None))
-            }
+            Link::Aggregate(csr, reduce) => Box::new(Single(Spmm::new(csr, x, reduce)?)),
+            Link::Multiply(weights) => Box::new(Single(Gemm::new(x, weights)?)),
+            Link::Activate { bias, relu } => Box::new(Single(Activation::new(x, bias, relu)?)),
         })
     }
 }

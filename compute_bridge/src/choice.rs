@@ -154,6 +154,7 @@ impl Machine {
                 on_gpu.unwrap_or(0.0),
                 gpu.map_or(1.0, |gpu| gpu.monitor.slowdown()),
             ),
+            calls: repeat.calls,
             first_upload,
             forgone,
         });

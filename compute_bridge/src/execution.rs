@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Instant;
 
+use crate::capabilities::Subject;
 use crate::chain::{Outline, Stage, Stages};
 use crate::gpu::{Gpu, Limits};
 use crate::host_memory::HostPool;
@@ -32,6 +33,8 @@ pub(crate) struct Leg {
 
 pub(crate) struct Call<'a, T> {
     pub summary: Summary,
+    /// The GPU kernel to use, if not the best.
+    pub named_kernel: Option<&'static str>,
     machine: &'a Machine,
     stages: &'a dyn Stages<T>,
     cancel: &'a Cancel,
@@ -62,7 +65,7 @@ impl<'a, T: Element> Call<'a, T> {
             outlines.push(outline);
         }
         let summary = Summary { dtype: T::DTYPE, outlines, shapes: shapes.finish() };
-        Ok(Self { summary, machine, stages, cancel, placeholders })
+        Ok(Self { summary, named_kernel: None, machine, stages, cancel, placeholders })
     }
 
     pub fn output_len(&self) -> usize {
@@ -75,7 +78,10 @@ impl<'a, T: Element> Call<'a, T> {
         for (index, outline) in self.summary.outlines.iter().enumerate() {
             let previous = last_of(&self.placeholders[..index]);
             let stage = self.stages.stage(index, previous).map_err(|cause| cause.to_string())?;
-            let (kernel, is_one_block) = (stage.gpu_kernel(&limits)?, stage.is_one_block(&limits));
+            let kernel =
+                self.named_kernel.unwrap_or_else(|| self.best_kernel(&*stage, outline, &limits));
+            stage.check(kernel, &limits)?;
+            let is_one_block = stage.is_one_block(&limits);
             let mut leg = Leg {
                 kernel,
                 is_one_block,
@@ -108,6 +114,20 @@ impl<'a, T: Element> Call<'a, T> {
         Ok(legs)
     }
 
+    fn best_kernel(
+        &self,
+        stage: &dyn Stage<T>,
+        outline: &Outline,
+        limits: &Limits,
+    ) -> &'static str {
+        let (usual, experience) = (stage.usual_kernel(limits), self.machine.experience());
+        let class = Subject::of(outline, T::DTYPE, usual);
+        let tuned = experience.capabilities.winners.near(class, outline.work.size());
+        let tuned =
+            tuned.and_then(|tuned| stage.gpu_kernels().into_iter().find(|name| *name == tuned));
+        tuned.filter(|tuned| stage.check(tuned, limits).is_ok()).unwrap_or(usual)
+    }
+
     pub fn on_cpu(&self, out: &mut [T]) -> Result<Vec<Phases>> {
         let (pool, cancel, monitor) =
             (self.machine.pool()?, self.cancel, self.machine.cpu_monitor());
@@ -128,9 +148,9 @@ impl<'a, T: Element> Call<'a, T> {
             // Only now can the budget no longer change.
             let legs = self.route(Some(gpu)).map_err(Error::Gpu)?;
             self.each_stage(out, &legs, |index, stage, out| {
-                let Leg { is_one_block, keeps_result, .. } = legs[index];
+                let Leg { kernel, is_one_block, keeps_result, .. } = legs[index];
                 let phases = job.stage(is_one_block, keeps_result, out, |job, out| {
-                    stage.run_on_gpu(job, out)
+                    stage.run_on_gpu(kernel, job, out)
                 })?;
                 if index < last {
                     stage.finish(out, &pool);

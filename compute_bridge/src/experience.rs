@@ -134,12 +134,10 @@ impl Experience {
             && bytes > 0
         {
             let seconds: f64 = phases.iter().map(|phases| phases.upload.as_secs_f64()).sum();
-
-            repeat.first_upload_rate = Some(
-                repeat
-                    .first_upload_rate
-                    .map_or(seconds / bytes as f64, |rate| rate.midpoint(seconds / bytes as f64)),
-            );
+            // Disturbances only ever slow a run down.
+            let rate = seconds / bytes as f64;
+            let known = repeat.first_upload_rate.unwrap_or(rate);
+            repeat.first_upload_rate = Some(rate.min(rate.midpoint(known)));
         }
         let lasting_time = |(index, phases): (usize, &Phases)| {
             let each_run = match legs.map(|legs| &legs[index]) {
@@ -211,5 +209,5 @@ pub(crate) fn device_of(legs: Option<&[Leg]>) -> Device {
 fn subject_of(dtype: Dtype, outline: &Outline, leg: Option<&Leg>) -> (Device, Subject<'static>) {
     let (device, kernel) =
         leg.map_or((Device::Cpu, outline.cpu_kernel), |leg| (Device::Gpu, leg.kernel));
-    (device, Subject { op: outline.op, family: outline.work.family, kernel, dtype: Some(dtype) })
+    (device, Subject::of(outline, dtype, kernel))
 }

@@ -45,6 +45,7 @@ mod search;
 mod spgemm;
 mod spmm;
 mod steps;
+pub mod tuning;
 
 pub use activation::Activation;
 pub use bridge::{Bridge, DeviceStatus};
@@ -71,12 +72,12 @@ pub use spgemm::{Pattern, Spgemm};
 pub use spmm::{Csr, Reduce, Spmm};
 pub use steps::steps;
 
-/// The text of every WGSL file that a kernel is made from.
+/// The text of every WGSL file.
 pub fn shaders() -> Vec<&'static str> {
     use analytics::{Bfs, PageRank, Sssp, Wcc};
     let products = [Gemm::<f32>::SHADERS, Spmm::<f32>::SHADERS, PairProducts::<f32>::SHADERS];
     let graphs = [PageRank::SHADERS, Bfs::SHADERS, Sssp::SHADERS, Wcc::SHADERS];
     let others =
         [Activation::<f32>::SHADERS, Search::<f32>::SHADERS, gcn::Training::<f32>::SHADERS];
-    [&products[..], &graphs, &others].concat().concat()
+    [&products[..], &graphs, &others, &[tuning::SHADERS]].concat().concat()
 }

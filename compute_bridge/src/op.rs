@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::gpu::{Job, Limits};
+use crate::gpu::{Bindings, Job, Limits};
 use crate::{Device, Element, Error, Matrix, Owner, Pace, Result};
 
 /// One way to compute an operation: a row in its table.
@@ -123,6 +123,11 @@ pub trait Op: Copy + Sync {
         _out: &mut [Self::Element],
     ) -> Result<()> {
         Err(Error::Invalid(format!("{} has no GPU kernel", Self::NAME)))
+    }
+
+    /// The operands for a shader from outside, if the operation has a template that fits them.
+    fn bindings(&self) -> Option<Bindings<'_>> {
+        None
     }
 
     /// Whether there is a last step that only the host does exactly.

@@ -11,19 +11,29 @@ use crate::{Error, Result};
 
 /// Stops the operations that were given it, or a clone of it, after their current chunks.
 #[derive(Debug, Clone, Default)]
-pub struct Cancel(Arc<AtomicBool>);
+pub struct Cancel {
+    own: Arc<AtomicBool>,
+    parent: Option<Arc<Self>>,
+}
 
 impl Cancel {
+    /// One that is set with this, but can also be set alone.
+    pub fn child(&self) -> Self {
+        Self { own: Arc::default(), parent: Some(Arc::new(self.clone())) }
+    }
+
     /// Cancels, for good.
     pub fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.own.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+    /// Whether it, or its parent, has been set.
+    pub fn is_set(&self) -> bool {
+        self.own.load(Ordering::Relaxed) || self.parent.as_deref().is_some_and(Self::is_set)
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails if it is set.
+    pub fn check(&self) -> Result<()> {
         if self.is_set() { Err(Error::Cancelled) } else { Ok(()) }
     }
 }

@@ -43,12 +43,16 @@ impl FromStr for Placement {
 
 /// The least that a GPU could save on shorter work is not worth a thought.
 pub(crate) const SMALL_WORK: f64 = 300e-6;
-/// A device's first run of a shape pays for its buffers, so it takes a second one to judge.
-const TRIAL_RUNS: usize = 2;
+/// A device's first run of a shape pays for its buffers, and one after a pause finds it cold.
+const TRIAL_RUNS: usize = 3;
 /// The runs of a shape after which it is worth seeing whether a curve was wrong about it.
 const RUNS_BEFORE_TRIAL: usize = 3;
 /// How wrong that may be.
 const CURVE_ERROR: f64 = 2.0;
+/// A device that has never run a shape is tried once that would add only this share to its runs so far.
+const TRIAL_SHARE: f64 = 0.25;
+/// No curve is thought to be more wrong than this.
+const WORST_CURVE_ERROR: f64 = 8.0;
 
 /// One device's time for a call whose lasting operands are in place.
 #[derive(Debug, Clone, Copy)]
@@ -61,10 +65,14 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    /// Hopeful, if this device deserves a trial.
-    fn against(&self, other: &Self) -> f64 {
-        let is_on_trial = self.runs < TRIAL_RUNS && other.runs >= RUNS_BEFORE_TRIAL;
-        self.seconds * self.slowdown / if is_on_trial { CURVE_ERROR } else { 1.0 }
+    /// The factor by which it is taken to be too high, if this device deserves a trial.
+    fn doubt(&self, other: &Self, calls: usize) -> f64 {
+        match self.runs {
+            _ if other.runs < RUNS_BEFORE_TRIAL => 1.0,
+            0 => (1.0 + TRIAL_SHARE * calls as f64).clamp(CURVE_ERROR, WORST_CURVE_ERROR),
+            1..TRIAL_RUNS => CURVE_ERROR,
+            _ => 1.0,
+        }
     }
 }
 
@@ -72,6 +80,9 @@ impl Estimate {
 pub(crate) struct Forecast {
     pub cpu: Estimate,
     pub gpu: Estimate,
+    /// All runs of this shape so far.
+    pub calls: usize,
+
     /// Uploading the operands that will then stay on the device.
     pub first_upload: f64,
     /// What those operands would have saved so far, had they been uploaded.
@@ -88,11 +99,12 @@ pub(crate) struct Verdict {
 
 /// A cost that is paid once is paid when the savings forgone without it would have covered it.
 /// That is never worse than twice the best choice in hindsight.
-pub(crate) fn compare(Forecast { cpu, gpu, first_upload, forgone }: Forecast) -> Verdict {
-    let saving = cpu.against(&gpu) - gpu.against(&cpu);
-    let device =
-        if saving > 0.0 && saving + forgone > first_upload { Device::Gpu } else { Device::Cpu };
+pub(crate) fn compare(Forecast { cpu, gpu, calls, first_upload, forgone }: Forecast) -> Verdict {
     let (on_cpu, on_gpu) = (cpu.seconds * cpu.slowdown, gpu.seconds * gpu.slowdown);
+    let doubt = gpu.doubt(&cpu, calls);
+    let saving = on_cpu / cpu.doubt(&gpu, calls) - on_gpu / doubt;
+    let repays = saving + forgone > first_upload / doubt;
+    let device = if saving > 0.0 && repays { Device::Gpu } else { Device::Cpu };
     let time = |estimate: Estimate, seconds: f64| {
         format!(
             "{:.2} ms{}",
@@ -119,7 +131,7 @@ mod tests {
 
     fn forecast(cpu: f64, gpu: f64, first_upload: f64) -> Forecast {
         let estimate = |seconds| Estimate { seconds, runs: 0, slowdown: 1.0 };
-        Forecast { cpu: estimate(cpu), gpu: estimate(gpu), first_upload, forgone: 0.0 }
+        Forecast { cpu: estimate(cpu), gpu: estimate(gpu), calls: 0, first_upload, forgone: 0.0 }
     }
 
     #[test]
@@ -144,17 +156,19 @@ mod tests {
     }
 
     #[test]
-    fn a_repeated_shape_tries_a_close_loser_twice_and_a_distant_one_never() {
-        let devices = |cpu, gpu| {
+    fn a_repeated_shape_tries_a_close_loser_soon_a_distant_one_late_and_a_hopeless_one_never() {
+        let calls_on = |wanted, cpu, gpu| {
             let mut forecast = forecast(cpu, gpu, 0.0);
-            [(); 7].map(|()| {
+            Vec::from_iter((0..100).filter(|_| {
                 let device = compare(forecast).device;
                 (if device == Cpu { &mut forecast.cpu } else { &mut forecast.gpu }).runs += 1;
-                device
-            })
+                forecast.calls += 1;
+                device == wanted
+            }))
         };
-        assert_eq!(devices(1.0, 1.5), [Cpu, Cpu, Cpu, Gpu, Gpu, Cpu, Cpu]);
-        assert_eq!(devices(1.5, 1.0), [Gpu, Gpu, Gpu, Cpu, Cpu, Gpu, Gpu]);
-        assert_eq!(devices(1.0, 2.5), [Cpu; 7]);
+        assert_eq!(calls_on(Gpu, 1.0, 1.5), [3, 4, 5]);
+        assert_eq!(calls_on(Cpu, 1.5, 1.0), [3, 4, 5]);
+        assert_eq!(calls_on(Gpu, 1.0, 4.9), [16]);
+        assert_eq!(calls_on(Gpu, 1.0, 8.5), [0; 0]);
     }
 }

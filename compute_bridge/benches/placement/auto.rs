@@ -19,10 +19,17 @@ struct Case {
     /// The CPU's, the GPU's and `auto`'s.
     ms: [f64; 3],
     chosen: Device,
+    /// For `auto`'s last call.
+    reason: String,
     is_retimed: bool,
 }
 
 impl Case {
+    fn row(&self) -> String {
+        let Self { name, ms: [cpu, gpu, auto], chosen, .. } = self;
+        format!("| {name} | {cpu:.2} | {gpu:.2} | {auto:.2} | {chosen} | {:.2} |", self.ratio())
+    }
+
     /// At most 1.25 where the target is met.
     fn ratio(&self) -> f64 {
         (self.ms[2] - ALLOWED_MS).max(0.0) / self.ms[0].min(self.ms[1])
@@ -39,13 +46,10 @@ pub fn run(largest_bytes: usize) -> Result<()> {
     );
     let mut cases = Vec::new();
     for bytes in SIZES.into_iter().filter(|&bytes| bytes <= largest_bytes) {
-        cases.extend(measure(&auto, &forced, bytes)?);
-        let missed = cases.iter().filter(|case| case.ratio() > ALLOWED_FACTOR).count();
-        eprintln!(
-            "up to {}: {missed} missed, after {:.0?}",
-            bytesize::ByteSize(bytes as u64),
-            started.elapsed()
-        );
+        let measured = measure(&auto, &forced, bytes)?;
+        let (size, count) = (bytesize::ByteSize(bytes as u64), measured.len());
+        eprintln!("{count} cases of {size}, after {:.0?}", started.elapsed());
+        cases.extend(measured);
     }
     cases.sort_by(|a, b| b.ratio().total_cmp(&a.ratio()));
     let (met, on_gpu) = (
@@ -63,9 +67,9 @@ pub fn run(largest_bytes: usize) -> Result<()> {
         "| Case | CPU, ms | GPU, ms | auto, ms | auto's device | (auto − 0.2 ms) / better |\n|---|--:|--:|--:|---|--:|"
     );
     for case in cases.iter().take(12) {
-        let Case { name, ms: [cpu, gpu, auto], chosen, .. } = case;
-        println!("| {name} | {cpu:.2} | {gpu:.2} | {auto:.2} | {chosen} | {:.2} |", case.ratio());
+        println!("{}", case.row());
     }
+
     Ok(())
 }
 
@@ -91,6 +95,8 @@ fn measure(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<Vec<Case>> {
         drop((found, expected));
         let is_slow = on_cpu.max(on_gpu) > Duration::from_millis(150) || bytes > 256 << 20;
         let turns = if is_slow { 1 } else { 3 };
+        // The GPU's first run includes its upload, so this CPU is not the better device, cold or warm.
+        let hopeless_cpu = Some(on_cpu).filter(|_| is_slow && on_cpu > 2 * on_gpu);
         for is_cold in [true, false] {
             if !is_cold {
                 // Placement settles, and pays any upload that it has put off.
@@ -103,15 +109,27 @@ fn measure(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<Vec<Case>> {
             }
             let state = if is_cold { "cold" } else { "warm" };
             let name = format!("{kind} {dtype}, {}, {state}", bytesize::ByteSize(bytes as u64));
-            let mut time =
-                |turns| take_turns(name.clone(), [auto, forced], &mut *workload, is_cold, turns);
+            let mut time = |turns| {
+                take_turns(
+                    name.clone(),
+                    [auto, forced],
+                    &mut *workload,
+                    is_cold,
+                    turns,
+                    hopeless_cpu,
+                )
+            };
             // Two timings of the same code can differ twofold, so a miss has to survive more runs.
-            cases.push(match time(turns)? {
+            let case = match time(turns)? {
                 case if case.ratio() > ALLOWED_FACTOR => {
                     Case { is_retimed: true, ..time(5 * turns)? }
                 }
                 case => case,
-            });
+            };
+            if case.ratio() > ALLOWED_FACTOR {
+                eprintln!("missed: {} {}", case.row(), case.reason);
+            }
+            cases.push(case);
         }
     }
     Ok(cases)
@@ -123,10 +141,15 @@ fn take_turns(
     workload: &mut dyn Timed,
     is_cold: bool,
     turns: usize,
+    hopeless_cpu: Option<Duration>,
 ) -> Result<Case> {
     let sides = [(forced, Placement::Cpu), (forced, Placement::Gpu), (auto, Placement::Auto)];
-    let (mut times, mut on_gpu) = ([(); 3].map(|()| Vec::new()), 0);
+    let (mut times, mut on_gpu, mut reason) = ([(); 3].map(|()| Vec::new()), 0, String::new());
     for (side, &(bridge, placement)) in sides.iter().enumerate().cycle().take(3 * turns) {
+        if let (0, Some(time)) = (side, hopeless_cpu) {
+            times[side].extend([time; RUNS_PER_TURN]);
+            continue;
+        }
         // The first run of a turn is not timed: it finds what another side left in the caches.
         for run in 0..=RUNS_PER_TURN {
             if is_cold {
@@ -137,6 +160,7 @@ fn take_turns(
                 times[side].push(time);
                 on_gpu += usize::from(side == 2 && decision.device == Device::Gpu);
             }
+            reason = decision.reason;
         }
     }
     let middle = turns * RUNS_PER_TURN / 2;
@@ -145,6 +169,7 @@ fn take_turns(
         name,
         ms,
         chosen: if on_gpu > middle { Device::Gpu } else { Device::Cpu },
+        reason,
         is_retimed: false,
     })
 }

@@ -11,6 +11,7 @@ use crate::execution::Call;
 use crate::experience::device_of;
 use crate::machine::Machine;
 use crate::search::is_one_task;
+use crate::tuning::{Tuning, Verdict};
 use crate::{
     Adapter, BridgeOptions, Calibration, Cancel, Decision, Device, Element, Error, Fault,
     HostBuffer, Kernel, Link, Matrix, Op, Part, Phases, Placement, Result, Shelf,
@@ -42,7 +43,7 @@ impl Bridge {
         placement: Placement,
         cancel: &Cancel,
     ) -> Result<(HostBuffer<O::Element>, Decision)> {
-        let (out, mut decisions) = self.place(&Single(*op, None), placement, cancel)?;
+        let (out, mut decisions) = self.place(&Single(*op), placement, cancel)?;
         Ok((out, decisions.remove(0)))
     }
 
@@ -70,8 +71,9 @@ impl Bridge {
         kernel: Kernel<O::Variant>,
         out: &mut [O::Element],
     ) -> Result<Decision> {
-        let (stages, cancel) = (Single(*op, Some(kernel)), Cancel::default());
-        let call = Call::new(&self.0, &stages, &cancel)?;
+        let (stages, cancel) = (Single(*op), Cancel::default());
+        let mut call = Call::new(&self.0, &stages, &cancel)?;
+        call.named_kernel = Some(kernel.name);
         if out.len() != call.output_len() {
             return Err(Error::Invalid(format!(
                 "the result has {} values, not {}",
@@ -201,6 +203,22 @@ impl Bridge {
         progress: impl FnMut(usize, usize),
     ) -> Result<Calibration> {
         self.0.calibrate(allowance, progress)
+    }
+
+    /// Tries every GPU kernel of `op`, or of all operations, and keeps the fastest correct one for each
+    /// class of calls. [`Placement::Gpu`] accepts a software adapter. `progress` is as for calibrating.
+    pub fn tune(
+        &self,
+        op: Option<&str>,
+        placement: Placement,
+        progress: impl FnMut(usize, usize),
+    ) -> Result<Tuning> {
+        self.0.tune(op, placement, progress)
+    }
+
+    /// Checks and times a shader that follows the [`template`](crate::tuning::template) of `op`. It is not kept.
+    pub fn judge(&self, op: &str, source: &str, placement: Placement) -> Result<Verdict> {
+        self.0.judge(op, source, placement)
     }
 
     /// Frees the device's copies of operands whose owners have been dropped.

@@ -32,7 +32,7 @@ impl Machine {
     }
 
     fn multiplies<T: Element>(&self, gpu: &Gpu, a: [T; 2], b: [T; 2], answer: T) -> Result<bool> {
-        let product = Single(Gemm::new(Matrix::new(&a, 1, 2)?, Matrix::new(&b, 2, 1)?)?, None);
+        let product = Single(Gemm::new(Matrix::new(&a, 1, 2)?, Matrix::new(&b, 2, 1)?)?);
         let mut out = [T::zero()];
         Call::new(self, &product, &Default::default())?.on_gpu(gpu, &mut out)?;
         Ok(out == [answer])

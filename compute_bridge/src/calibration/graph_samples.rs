@@ -13,7 +13,7 @@ const DEGREE: usize = 8;
 const WIDTH: usize = 64;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum GraphSample {
+pub(crate) enum GraphSample {
     PageRank,
     Bfs,
     Sssp,
@@ -38,19 +38,17 @@ impl GraphSample {
         let (owner, fraction): (Owner, _) =
             (std::sync::Arc::new(()), |at: usize| f64::from(scrambled(at) % 1000) / 1000.0);
         match self {
-            Self::PageRank => {
-                user.take(&Single(PageRank::new(&network(None)?, 0.85, 10, 0.0)?, None))
-            }
-            Self::Bfs => user.take(&Single(Bfs::new(&network(None)?, sources[0] as usize)?, None)),
-            Self::Wcc => user.take(&Single(Wcc(&network(None)?), None)),
+            Self::PageRank => user.take(&Single(PageRank::new(&network(None)?, 0.85, 10, 0.0)?)),
+            Self::Bfs => user.take(&Single(Bfs::new(&network(None)?, sources[0] as usize)?)),
+            Self::Wcc => user.take(&Single(Wcc(&network(None)?))),
             Self::Sssp => {
                 let weights = Vec::from_iter((0..sources.len()).map(fraction));
-                user.take(&Single(Sssp::new(&network(Some(&weights))?, sources[0] as usize)?, None))
+                user.take(&Single(Sssp::new(&network(Some(&weights))?, sources[0] as usize)?))
             }
             Self::PairProducts => {
                 let x = Vec::from_iter((0..nodes * WIDTH).map(|at| fraction(at) as f32));
                 let x = Matrix::new(&x, nodes, WIDTH)?.owned_by(Some(&owner));
-                user.take(&Single(PairProducts::new([x, x], [&targets, &sources])?, None))
+                user.take(&Single(PairProducts::new([x, x], [&targets, &sources])?))
             }
             Self::Training => {
                 let graph = pool.install(|| {
@@ -74,16 +72,13 @@ impl GraphSample {
                     optimizer: Optimizer::Adam,
                     seed: 0,
                 };
-                user.take(&Single(
-                    Training::new(
-                        examples,
-                        layers,
-                        &layers.initial_parameters(0),
-                        schedule,
-                        &|_, _| {},
-                    )?,
-                    None,
-                ))
+                user.take(&Single(Training::new(
+                    examples,
+                    layers,
+                    &layers.initial_parameters(0),
+                    schedule,
+                    &|_, _| {},
+                )?))
             }
         }
     }

@@ -7,7 +7,7 @@ mod samples;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use self::samples::{FAMILIES, Family, User};
+pub(crate) use self::samples::{FAMILIES, Family, Sample, User, signed_value};
 use crate::capabilities::Subject;
 use crate::chain::Stages;
 use crate::execution::{Call, Leg};

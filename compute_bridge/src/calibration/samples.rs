@@ -10,7 +10,7 @@ use crate::{
     Result, Search, Selection, Shelf, Spmm,
 };
 
-pub(super) struct Family {
+pub(crate) struct Family {
     pub op: &'static str,
     /// As in [`crate::op::Work`].
     pub name: &'static str,
@@ -19,7 +19,7 @@ pub(super) struct Family {
 }
 
 /// Activation comes first: its operand has no owner, so it also measures the copies.
-pub(super) const FAMILIES: [Family; 22] = [
+pub(crate) const FAMILIES: [Family; 22] = [
     Family {
         op: "activation",
         name: "any",
@@ -49,18 +49,30 @@ pub(super) const FAMILIES: [Family; 22] = [
         hub: 0,
         width: 4,
     }),
-    topk("scan", |values| Sample::Search { rows: values / 128, queries: 1, metric: Metric::L2 }),
+    topk("scan", |values| Sample::Search {
+        rows: values / 128,
+        width: 128,
+        queries: 1,
+        metric: Metric::L2,
+    }),
     topk("few queries", |values| Sample::Search {
         rows: values / 128,
+        width: 128,
         queries: 16,
         metric: Metric::L2,
     }),
     topk("many queries", |values| Sample::Search {
         rows: values / 128,
+        width: 128,
         queries: 128,
         metric: Metric::L2,
     }),
-    topk("l1", |values| Sample::Search { rows: values / 128, queries: 64, metric: Metric::L1 }),
+    topk("l1", |values| Sample::Search {
+        rows: values / 128,
+        width: 128,
+        queries: 64,
+        metric: Metric::L1,
+    }),
     on_graphs("pagerank", |values| Sample::Graph(GraphSample::PageRank, values / 64)),
     on_graphs("bfs", |values| Sample::Graph(GraphSample::Bfs, values / 64)),
     on_graphs("sssp", |values| Sample::Graph(GraphSample::Sssp, values / 128)),
@@ -86,7 +98,7 @@ const fn spmm(name: &'static str, sample: fn(usize) -> Sample) -> Family {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Sample {
+pub(crate) enum Sample {
     /// The number of products, m, k and n.
     Gemm([usize; 4]),
     /// The first row has `hub` entries more than the others.
@@ -101,6 +113,7 @@ pub(super) enum Sample {
     },
     Search {
         rows: usize,
+        width: usize,
         queries: usize,
         metric: Metric,
     },
@@ -109,7 +122,7 @@ pub(super) enum Sample {
 }
 
 /// What is done with a sample, whose precision may be its own.
-pub(super) trait User {
+pub(crate) trait User {
     type Output;
 
     fn take<T: Element>(self, stages: &dyn Stages<T>) -> Result<Self::Output>;
@@ -127,14 +140,43 @@ impl Family {
 }
 
 impl Sample {
+    /// The most terms in one element of the result, if its elements are rounded sums.
+    pub fn terms(self) -> Option<usize> {
+        match self {
+            Self::Gemm([_, _, k, _]) => Some(k),
+            Self::Spmm { degree, hub, .. } => Some(degree + hub),
+            _ => None,
+        }
+    }
+
+    /// Of the result, if it is a matrix.
+    pub fn columns(self) -> usize {
+        match self {
+            Self::Gemm([.., columns]) | Self::Spmm { width: columns, .. } => columns,
+            _ => 1,
+        }
+    }
+
     pub fn with<T: Element, U: User>(self, machine: &Machine, user: U) -> Result<U::Output> {
+        self.with_values::<T, U>(machine, signed_value, user)
+    }
+
+    /// `value` gives the operands' values by their positions.
+    pub fn with_values<T: Element, U: User>(
+        self,
+        machine: &Machine,
+        value: fn(usize) -> f64,
+        user: U,
+    ) -> Result<U::Output> {
         let (owner, pool): (Owner, _) = (std::sync::Arc::new(()), machine.copying_pool()?);
         let random = |len| -> Result<HostBuffer<T>> {
             let mut values = machine.host_pool.take(len)?;
-            let value =
-                |position| T::rounded(f64::from(scrambled(position)) / f64::from(u32::MAX) - 0.5);
+
             pool.install(|| {
-                values.par_iter_mut().enumerate().for_each(|(at, slot)| *slot = value(at))
+                values
+                    .par_iter_mut()
+                    .enumerate()
+                    .for_each(|(at, slot)| *slot = T::rounded(value(len + at)))
             });
             Ok(values)
         };
@@ -142,10 +184,10 @@ impl Sample {
             Self::Gemm([count, m, k, n]) => {
                 let (a, b) = (random(count * m * k)?, random(count * k * n)?);
                 let a = Matrix::batch(&a, count, m, k)?.owned_by(Some(&owner));
-                user.take(&Single(
-                    Gemm::new(a, Matrix::batch(&b, count, k, n)?.owned_by(Some(&owner)))?,
-                    None,
-                ))
+                user.take(&Single(Gemm::new(
+                    a,
+                    Matrix::batch(&b, count, k, n)?.owned_by(Some(&owner)),
+                )?))
             }
             Self::Spmm { rows, degree, hub, width } => {
                 let offsets: Vec<_> =
@@ -157,38 +199,35 @@ impl Sample {
                     Csr::new(offsets, columns, Some(random(entries)?.to_vec()), rows)?,
                     random(rows * width)?,
                 );
-                user.take(&Single(
-                    Spmm::new(
-                        &csr,
-                        Matrix::new(&x, rows, width)?.owned_by(Some(&owner)),
-                        Reduce::Sum,
-                    )?,
-                    None,
-                ))
+                user.take(&Single(Spmm::new(
+                    &csr,
+                    Matrix::new(&x, rows, width)?.owned_by(Some(&owner)),
+                    Reduce::Sum,
+                )?))
             }
-            Self::Search { rows, queries, metric } => {
+            Self::Search { rows, width, queries, metric } => {
                 let probes: Vec<f64> =
-                    random(queries * 128)?.iter().rev().map(|value| value.widened()).collect();
-                let items = Part { values: Box::new(random(rows * 128)?), rows, nulls: Vec::new() };
+                    random(queries * width)?.iter().rev().map(|value| value.widened()).collect();
+                let items =
+                    Part { values: Box::new(random(rows * width)?), rows, nulls: Vec::new() };
                 let probes = Part { values: Box::new(probes), rows: queries, nulls: Vec::new() };
-                let (items, probes) =
-                    pool.install(|| (Shelf::new(128, vec![items]), Shelf::new(128, vec![probes])));
+                let (items, probes) = pool
+                    .install(|| (Shelf::new(width, vec![items]), Shelf::new(width, vec![probes])));
                 let items = [Selection { shelf: &items?.lasting(), rows: None }];
-                user.take(&Single(
-                    Search::new(metric, Order::default(), 10, &probes?, &items)?,
-                    None,
-                ))
+                user.take(&Single(Search::new(metric, Order::default(), 10, &probes?, &items)?))
             }
             Self::Graph(sample, nodes) => sample.with::<T, U>(nodes, &pool, user),
             Self::Activation { rows } => {
                 let (x, bias) = (random(rows * 64)?, random(64)?);
-                user.take(&Single(
-                    Activation::new(Matrix::new(&x, rows, 64)?, Some(&bias), true)?,
-                    None,
-                ))
+                user.take(&Single(Activation::new(Matrix::new(&x, rows, 64)?, Some(&bias), true)?))
             }
         }
     }
+}
+
+/// It uses every bit of an f64, so that any narrowing shows.
+pub(crate) fn signed_value(position: usize) -> f64 {
+    f64::from(scrambled(position)) / f64::from(u32::MAX) - 0.5
 }
 
 pub(super) fn scrambled(position: usize) -> u32 {

@@ -31,7 +31,7 @@ impl Curve {
             }
             ([.., (from, start), (to, end)], []) => {
                 let rate = end / to;
-                Some(end + (size - to) * ((end - start) / (to - from)).clamp(rate / 2.0, rate))
+                Some(end + (size - to) * ((end - start) / (to - from)).clamp(rate / 4.0, rate))
             }
             ([(only, seconds)], []) => Some(seconds * size / only),
             ([], []) => None,

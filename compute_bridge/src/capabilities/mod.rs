@@ -3,12 +3,15 @@
 mod cache;
 mod curve;
 mod repeats;
+mod winners;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cache::Cache;
 use self::curve::Curve;
 pub(crate) use self::repeats::Repeats;
+use self::winners::Winners;
+use crate::chain::Outline;
 use crate::{Adapter, Device, Dtype};
 
 /// What a curve is about. No curve stands in for another.
@@ -28,6 +31,10 @@ impl Subject<'static> {
     pub const LAUNCH: Self = Self::overhead("launch");
     pub const COMPILE: Self = Self::overhead("compile");
     pub const OPEN: Self = Self::overhead("open");
+
+    pub fn of(outline: &Outline, dtype: Dtype, kernel: &'static str) -> Self {
+        Self { op: outline.op, family: outline.work.family, kernel, dtype: Some(dtype) }
+    }
 
     const fn overhead(op: &'static str) -> Self {
         Self { op, family: "", kernel: "", dtype: None }
@@ -53,6 +60,8 @@ impl Row {
 pub(crate) struct Capabilities {
     cpu: Vec<Row>,
     gpu: Vec<Row>,
+    pub winners: Winners,
+
     /// What the GPU's rows were measured on.
     pub adapter: Option<Adapter>,
     /// If there were several adapters to choose from: all of them, the fastest first.
@@ -112,10 +121,11 @@ impl Capabilities {
 
     /// Forgets the GPU's rows, which are of another card or another driver.
     pub fn start_over_with(&mut self, adapter: &Adapter) {
-        (self.adapter, self.gpu) = (Some(adapter.clone()), Vec::new());
+        (self.gpu, self.winners) = Default::default();
+        self.adapter = Some(adapter.clone());
     }
 
-    /// Forgets all but what opening the device cost, which cannot be measured twice.
+    /// Forgets all curves but that of opening the device, which cannot be measured twice.
     pub fn forget_measurements(&mut self) {
         self.cpu.clear();
         self.gpu.retain(|row| row.subject() == Subject::OPEN);

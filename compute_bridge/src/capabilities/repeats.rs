@@ -8,7 +8,7 @@ use crate::{Device, Owner};
 
 /// Disturbances only ever slow a run down, so the best of a few recent ones predicts the next.
 const RUNS_REMEMBERED: usize = 4;
-/// After this many runs in a row on one device, what is known of the other is forgotten. The first
+/// After this many runs in a row on one device, the other is due for another try. The first
 /// time comes soon, as the other's runs were the shape's first, and found the caches cold.
 const RUNS_UNTIL_STALE: [usize; 3] = [12, 48, 200];
 const MOST_SHAPES: usize = 1024;
@@ -26,6 +26,9 @@ pub(crate) struct Repeat {
     seconds: [VecDeque<f64>; 2],
     streak: (usize, usize),
     times_stale: usize,
+    /// On either device.
+    pub calls: usize,
+
     /// The seconds for each byte of recent uploads of lasting operands, with all that it entailed.
     pub first_upload_rate: Option<f64>,
     pub gpu_failure: Option<String>,
@@ -66,11 +69,14 @@ impl Repeat {
 
     pub fn record(&mut self, device: Device, seconds: f64) {
         let side = side(device);
+        self.calls += 1;
+
         self.seconds[side].push_front(seconds);
         self.seconds[side].truncate(RUNS_REMEMBERED);
         self.streak = (side, if self.streak.0 == side { self.streak.1 + 1 } else { 1 });
         if self.streak.1 >= RUNS_UNTIL_STALE[self.times_stale.min(RUNS_UNTIL_STALE.len() - 1)] {
-            self.seconds[1 - side].clear();
+            let best = self.seconds[1 - side].drain(..).reduce(f64::min);
+            self.seconds[1 - side].extend(best);
             (self.gpu_failure, self.streak.1) = (None, 0);
             self.times_stale += 1;
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::split::{BlockSize, block_of, stored_block};
-use super::tiling::{TILE_K, TILED_WGSL, Tiling};
+use super::tiling::{TILED_WGSL, Tiling};
 use super::{Gemm, is_many_small};
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Shader};
 use crate::{Dtype, Element, Kernel, Matrix, Result, steps};
@@ -17,6 +17,8 @@ pub(super) const LARGE_TILES: Kernel<Variant> = tiled("gemm_large_tiles", Tiling
 pub(super) const SMALL_TILES: Kernel<Variant> = tiled("gemm_small_tiles", Tiling::SMALL);
 pub(super) const TALL: Kernel<Variant> = tiled("gemm_tall", Tiling::TALL);
 pub(super) const WIDE: Kernel<Variant> = tiled("gemm_wide", Tiling::WIDE);
+/// Only tuning picks it.
+pub(super) const HALF_TILES: Kernel<Variant> = tiled("gemm_half_tiles", Tiling::HALF);
 pub(super) const DIRECT: Kernel<Variant> =
     Kernel { name: "gemm_direct", variant: Some(Variant::Direct) };
 
@@ -66,12 +68,10 @@ impl Variant {
     /// A product with few tiles is also cut along k, so that the whole card works on it.
     fn slice_depth(self, size: BlockSize, most_values: usize) -> usize {
         let BlockSize { products, m, n, k } = size;
-        let slices = match self {
-            Self::Tiled(_) => 2 * BUSY_WORKGROUPS / self.workgroups(products, m, n),
-            Self::Direct => 1,
-        };
+        let Self::Tiled(tiling) = self else { return k };
+        let slices = 2 * BUSY_WORKGROUPS / self.workgroups(products, m, n);
         let slices = slices.min(k / SHALLOWEST_SLICE).min(most_values / (products * m * n)).max(1);
-        k.div_ceil(slices).next_multiple_of(TILE_K)
+        k.div_ceil(slices).next_multiple_of(tiling.depth)
     }
 }
 

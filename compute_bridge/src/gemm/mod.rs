@@ -9,7 +9,7 @@ use self::gpu::Variant;
 pub(crate) use self::gpu::dispatches;
 use self::split::BlockSize;
 pub(crate) use self::tiling::{TILED_WGSL, Tiling};
-use crate::gpu::{Job, Limits};
+use crate::gpu::{Bindings, Job, Limits};
 use crate::op::{Input, Work};
 use crate::{Element, Error, Kernel, Matrix, Op, Pace, Result};
 
@@ -78,6 +78,7 @@ impl<T: Element> Op for Gemm<'_, T> {
         gpu::TALL,
         gpu::WIDE,
         gpu::DIRECT,
+        gpu::HALF_TILES,
     ];
     const SHADERS: &'static [&'static str] = &[
         gpu::OPERANDS_WGSL,
@@ -122,6 +123,13 @@ impl<T: Element> Op for Gemm<'_, T> {
 
     fn inputs(&self) -> Vec<Input<'_>> {
         vec![Input::of(&self.a), Input::of(&self.b)]
+    }
+
+    fn bindings(&self) -> Option<Bindings<'_>> {
+        let inputs =
+            [self.a, self.b].map(|matrix| (bytemuck::cast_slice(matrix.values), matrix.owner));
+        let is_plain = self.products == 1 && !self.a.transposed && !self.b.transposed;
+        is_plain.then(|| Bindings { sizes: vec![self.m, self.n, self.k], inputs: inputs.into() })
     }
 
     fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Variant> {

@@ -22,6 +22,7 @@ const SHARERS_A = min(THREADS / QUADS_M, TILE_K);
 const SHARERS_B = min(THREADS / QUADS_N, TILE_K);
 const FETCHES_A = TILE_K / SHARERS_A;
 const FETCHES_B = TILE_K / SHARERS_B;
+const_assert FETCHES_A <= 2 && FETCHES_B <= 2;
 
 // One quad of padding puts each k in its own memory banks.
 const PITCH_A = QUADS_M + 1;
@@ -176,25 +177,24 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     var sums = Sums();
     var stage = 0u;
     for (var k_next = layer.k_begin + TILE_K; k_next < layer.k_end + TILE_K; k_next += TILE_K) {
-        var next_a: array<vec4<Real>, FETCHES_A>;
-        var next_b: array<vec4<Real>, FETCHES_B>;
-        for (var i = 0u; i < FETCHES_A; i++) {
-            next_a[i] = fetch_a(a_starts, k_next + from_a.k + i * SHARERS_A, layer);
-        }
-        for (var i = 0u; i < FETCHES_B; i++) {
-            next_b[i] = fetch_b(b_starts, k_next + from_b.k + i * SHARERS_B, layer);
-        }
+        // Named values stay in registers, where an array of f64 would not.
+        let first_a = fetch_a(a_starts, k_next + from_a.k, layer);
+        let second_a = fetch_a(a_starts, k_next + from_a.k + (FETCHES_A - 1) * SHARERS_A, layer);
+        let first_b = fetch_b(b_starts, k_next + from_b.k, layer);
+        let second_b = fetch_b(b_starts, k_next + from_b.k + (FETCHES_B - 1) * SHARERS_B, layer);
 
         for (var k = 0u; k < TILE_K; k++) {
             multiply(&sums, (stage + k) * PITCH_A + thread_m, (stage + k) * PITCH_B + thread_n);
         }
 
         stage ^= TILE_K;
-        for (var i = 0u; i < FETCHES_A; i++) {
-            a_stages[a_slot + (stage + i * SHARERS_A) * PITCH_A] = next_a[i];
+        a_stages[a_slot + stage * PITCH_A] = first_a;
+        b_stages[b_slot + stage * PITCH_B] = first_b;
+        if FETCHES_A == 2 {
+            a_stages[a_slot + (stage + SHARERS_A) * PITCH_A] = second_a;
         }
-        for (var i = 0u; i < FETCHES_B; i++) {
-            b_stages[b_slot + (stage + i * SHARERS_B) * PITCH_B] = next_b[i];
+        if FETCHES_B == 2 {
+            b_stages[b_slot + (stage + SHARERS_B) * PITCH_B] = second_b;
         }
         workgroupBarrier();
     }

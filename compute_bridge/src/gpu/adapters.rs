@@ -55,10 +55,9 @@ pub(crate) fn list() -> Vec<Candidate> {
 pub(super) fn wanted_features(adapter: &wgpu::Adapter) -> wgpu::Features {
     use wgpu::CooperativeScalarType::{F16, F32};
     use wgpu::Features;
-    let for_matrices = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
-        | Features::SHADER_F16
-        | Features::SUBGROUP
-        | Features::SUBGROUP_BARRIER;
+    // A shader from outside may use these too.
+    let for_any = Features::SHADER_F16 | Features::SUBGROUP | Features::SUBGROUP_BARRIER;
+    let for_matrices = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | for_any;
     let is_ours = |form: &wgpu::CooperativeMatrixProperties| {
         (form.m_size, form.n_size, form.k_size, form.ab_type, form.cr_type)
             == (16, 16, 16, F16, F32)
@@ -67,6 +66,7 @@ pub(super) fn wanted_features(adapter: &wgpu::Adapter) -> wgpu::Features {
     let has_matrix_units = offered.contains(for_matrices)
         && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
         && adapter.cooperative_matrix_properties().iter().any(is_ours);
-    let plain = offered & (Features::IMMEDIATES | Features::SHADER_F64);
+
+    let plain = offered & (Features::IMMEDIATES | Features::SHADER_F64 | for_any);
     if has_matrix_units { plain | for_matrices } else { plain }
 }

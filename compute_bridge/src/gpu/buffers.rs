@@ -1,6 +1,7 @@
 //! Makes device buffers within the budget, and hands scratch buffers on from job to job.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -13,6 +14,8 @@ use crate::{Error, Result};
 
 const MOST_IDLE_SCRATCH_BYTES: u64 = 2 << 30;
 const MOST_SCRATCH_BUFFERS: usize = 64;
+/// The driver finds room for a smaller buffer at once, and a larger one is better given back.
+const RECYCLED_BYTES: Range<u64> = 1 << 20..256 << 20;
 
 /// The first `bytes` bytes of a storage buffer.
 #[derive(Clone)]
@@ -46,6 +49,22 @@ impl ScratchPool {
                     > MOST_IDLE_SCRATCH_BYTES
         };
         while is_too_large(&self.0) && self.evict_one() {}
+    }
+
+    /// Takes in the buffers of operands that are gone, for those that replace them.
+    pub fn recycle(&mut self, buffers: Vec<DeviceBuffer>) {
+        self.0.extend(
+            buffers.into_iter().filter(|buffer| RECYCLED_BYTES.contains(&buffer.raw.size())),
+        );
+        self.trim();
+    }
+
+    fn take(&mut self, bytes: usize) -> Option<DeviceBuffer> {
+        let fitting = bytes as u64..=(bytes + bytes / 4) as u64;
+        let suits =
+            |buffer: &DeviceBuffer| !buffer.is_shared() && fitting.contains(&buffer.raw.size());
+        let position = self.0.iter().rposition(suits)?;
+        Some(DeviceBuffer { bytes, ..self.0.remove(position) })
     }
 
     fn evict_one(&mut self) -> bool {
@@ -92,6 +111,10 @@ impl Allocator<'_> {
     pub fn storage(&mut self, bytes: usize) -> Result<DeviceBuffer> {
         // An empty buffer cannot be bound.
         let bytes = bytes.max(16);
+        if let Some(idle) = self.scratch.take(bytes) {
+            return Ok(idle);
+        }
+        self.scratch.trim();
         Ok(DeviceBuffer {
             raw: self.allocate(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)?,
             bytes,
@@ -100,17 +123,7 @@ impl Allocator<'_> {
 
     /// Storage with any contents, that a later job may use again.
     pub fn scratch(&mut self, bytes: usize) -> Result<DeviceBuffer> {
-        let bytes = bytes.max(16);
-        let fitting = bytes as u64..=(bytes + bytes / 4) as u64;
-        let suits =
-            |buffer: &DeviceBuffer| !buffer.is_shared() && fitting.contains(&buffer.raw.size());
-        let buffer = match self.scratch.0.iter().rposition(suits) {
-            Some(position) => DeviceBuffer { bytes, ..self.scratch.0.remove(position) },
-            None => {
-                self.scratch.trim();
-                self.storage(bytes)?
-            }
-        };
+        let buffer = self.storage(bytes)?;
         self.scratch.0.push(buffer.clone());
         Ok(buffer)
     }

@@ -7,7 +7,11 @@ use rayon::ThreadPool;
 use super::buffers::Allocator;
 use super::residents::ResidentKey;
 use super::{DeviceBuffer, Gpu, Limits, Region, Shader, Workspace};
-use crate::{Element, Error, Matrix, Owner, Pace, Phases, Result};
+use crate::{Dtype, Element, Error, Matrix, Owner, Pace, Phases, Result};
+
+pub(crate) const POISON_WGSL: &str = include_str!("poison.wgsl");
+const POISON_THREADS: usize = 256;
+const FIRST_DISPATCHES: usize = 6;
 
 /// One run of a shader over a one-dimensional grid of any length.
 #[derive(Clone)]
@@ -27,6 +31,9 @@ pub struct Job<'a> {
     pub(super) pool: &'a ThreadPool,
     pub(super) pace: &'a Pace<'a>,
     pub(super) stage: StageState,
+    /// Otherwise a kernel that skips an element may find the right value left over there.
+    pub(crate) poisons_scratch: bool,
+
     /// The last stage's result, and the address of the host memory that was spared its copy.
     carried: Option<(usize, DeviceBuffer)>,
 }
@@ -48,7 +55,15 @@ impl<'a> Job<'a> {
         pool: &'a ThreadPool,
         pace: &'a Pace<'a>,
     ) -> Self {
-        Self { gpu, workspace, pool, pace, stage: StageState::default(), carried: None }
+        Self {
+            gpu,
+            workspace,
+            pool,
+            pace,
+            stage: StageState::default(),
+            poisons_scratch: false,
+            carried: None,
+        }
     }
 
     /// Runs one operation. With `keeps_result`, `out` stays unwritten, and the next operation finds
@@ -95,7 +110,16 @@ impl<'a> Job<'a> {
 
     /// Room for `len` values, with any contents.
     pub(crate) fn scratch<T>(&mut self, len: usize) -> Result<DeviceBuffer> {
-        self.allocator().scratch(len * size_of::<T>())
+        let buffer = self.allocator().scratch(len * size_of::<T>())?;
+        if self.poisons_scratch {
+            self.compute(&[Dispatch {
+                shader: Shader::new(Dtype::F32, &[POISON_WGSL]).number("THREADS", POISON_THREADS),
+                workgroups: (len * size_of::<T>()).div_ceil(size_of::<u32>() * POISON_THREADS),
+                params: Vec::new(),
+                buffers: vec![buffer.clone()],
+            }])?;
+        }
+        Ok(buffer)
     }
 
     fn allocator(&mut self) -> Allocator<'_> {
@@ -221,12 +245,22 @@ impl<'a> Job<'a> {
         }
         let run = || {
             let started = Instant::now();
-            let submission = link.submit(|commands| {
-                let mut pass = commands.begin_compute_pass(&Default::default());
-                for (dispatch, pipeline) in dispatches.iter().zip(&pipelines) {
-                    self.record(&mut pass, dispatch, pipeline);
-                }
-            })?;
+            let submit = |part: Range<usize>| {
+                link.submit(|commands| {
+                    let mut pass = commands.begin_compute_pass(&Default::default());
+                    for at in part {
+                        self.record(&mut pass, &dispatches[at], &pipelines[at]);
+                    }
+                })
+            };
+            // The device starts on a long list while the rest of it is recorded.
+            let mut sent = 0;
+            while dispatches.len() > 2 * (4 * sent).max(FIRST_DISPATCHES) {
+                let part = sent..(4 * sent).max(FIRST_DISPATCHES);
+                sent = part.end;
+                submit(part)?;
+            }
+            let submission = submit(sent..dispatches.len())?;
             // When streaming, one block is queued behind the one that runs, and no more.
             if let Some(awaited) =
                 if overlaps { self.stage.computing.as_ref() } else { Some(&submission) }
@@ -253,14 +287,14 @@ impl<'a> Job<'a> {
         pipeline
     }
 
-    pub(super) fn record(
+    pub(super) fn bind(
         &self,
         pass: &mut wgpu::ComputePass<'_>,
-        dispatch: &Dispatch,
         pipeline: &wgpu::ComputePipeline,
+        buffers: &[DeviceBuffer],
     ) {
         let entries: Vec<_> = (0..)
-            .zip(&dispatch.buffers)
+            .zip(buffers)
             .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.binding() })
             .collect();
         let bindings = self.gpu.link.device.create_bind_group(&wgpu::BindGroupDescriptor {
@@ -270,7 +304,15 @@ impl<'a> Job<'a> {
         });
         pass.set_pipeline(pipeline);
         pass.set_bind_group(0, &bindings, &[]);
+    }
 
+    pub(super) fn record(
+        &self,
+        pass: &mut wgpu::ComputePass<'_>,
+        dispatch: &Dispatch,
+        pipeline: &wgpu::ComputePipeline,
+    ) {
+        self.bind(pass, pipeline, &dispatch.buffers);
         let most = self.limits().workgroups;
         for first_group in (0..dispatch.workgroups).step_by(most) {
             // Every parameter is a count or a position within one binding or one CSR, so it fits.

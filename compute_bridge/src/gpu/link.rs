@@ -1,14 +1,20 @@
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::{Error, Result};
+
+/// Waking from the driver's sleep takes a noticeable share of any shorter wait.
+const SPIN: Duration = Duration::from_millis(10);
 
 /// The device and its queue, with the failures that wgpu reports through callbacks.
 pub(super) struct Link {
     pub device: wgpu::Device,
     queue: wgpu::Queue,
     faults: Arc<Mutex<Faults>>,
+    /// How long a wait keeps asking before it sleeps.
+    spin: Duration,
 }
 
 #[derive(Default)]
@@ -19,7 +25,7 @@ struct Faults {
 }
 
 impl Link {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue, is_software: bool) -> Self {
         let faults = Arc::<Mutex<Faults>>::default();
         let (on_error, on_loss) = (faults.clone(), faults.clone());
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
@@ -29,7 +35,9 @@ impl Link {
             on_loss.lock().loss =
                 Some(format!("the device was lost ({reason:?}) {message}").trim_end().into());
         });
-        Self { device, queue, faults }
+        // An emulation needs the core itself.
+
+        Self { device, queue, faults, spin: if is_software { Duration::ZERO } else { SPIN } }
     }
 
     /// Fails once the device has been lost.
@@ -72,9 +80,32 @@ impl Link {
         }
     }
 
+    /// Waits for all submissions. A device that takes longer is given up for lost.
+    pub fn is_done_within(&self, patience: Duration) -> Result<bool> {
+        let all = wgpu::PollType::Wait { submission_index: None, timeout: Some(patience) };
+        if !matches!(self.device.poll(all), Err(wgpu::PollError::Timeout)) {
+            return self.wait(None).map(|()| true);
+        }
+        self.faults.lock().loss = Some("a shader never finished".into());
+        // Dropping them would wait for it.
+        std::mem::forget((self.device.clone(), self.queue.clone()));
+        Ok(false)
+    }
+
     /// Waits for one submission, or for all of them.
     pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        let polled = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        let poll = |timeout| {
+            self.device
+                .poll(wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout })
+        };
+        let started = Instant::now();
+        let polled = loop {
+            match poll((started.elapsed() < self.spin).then_some(Duration::ZERO)) {
+                Err(wgpu::PollError::Timeout) => std::thread::yield_now(),
+                polled => break polled,
+            }
+        };
+
         self.check()?;
         polled.map(drop).map_err(|cause| Error::Gpu(cause.to_string()))
     }

@@ -7,6 +7,7 @@ mod job;
 mod ledger;
 mod limits;
 mod link;
+mod outside;
 mod region;
 mod residents;
 mod shader;
@@ -24,12 +25,14 @@ pub use self::adapters::Adapter;
 use self::adapters::Candidate;
 pub(crate) use self::buffers::DeviceBuffer;
 use self::buffers::ScratchPool;
-pub(crate) use self::job::Dispatch;
 pub use self::job::Job;
+pub(crate) use self::job::{Dispatch, POISON_WGSL};
 use self::ledger::Ledger;
 pub(crate) use self::limits::LEAST_BUDGET_BYTES;
 pub use self::limits::Limits;
 use self::link::Link;
+pub use self::outside::Bindings;
+pub(crate) use self::outside::OutsideShader;
 pub(crate) use self::region::Region;
 use self::residents::Residents;
 use self::shader::Pipelines;
@@ -96,7 +99,7 @@ impl Gpu {
             ledger: Arc::default(),
             default_budget: free.unwrap_or(BLIND_BUDGET_BYTES),
             hardware: Limits::of(&device, options),
-            link: Link::new(device, queue),
+            link: Link::new(device, queue, adapter.is_software),
             residents: Mutex::default(),
             workspace: Mutex::new(Workspace {
                 pipelines: Pipelines::new(options.checked_shaders),
@@ -141,7 +144,8 @@ impl Gpu {
             }
         };
         self.check()?;
-        self.release_orphans();
+        let orphans = self.residents.lock().take_orphans();
+        workspace.scratch.recycle(orphans);
         let pace = Pace::new(cancel, &self.monitor);
         // wgpu panics on some driver failures instead of reporting them.
         let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -177,7 +181,10 @@ impl Gpu {
     }
 
     pub fn release_orphans(&self) {
-        self.residents.lock().release_orphans();
+        let orphans = self.residents.lock().take_orphans();
+        if let Some(mut workspace) = self.workspace.try_lock() {
+            workspace.scratch.recycle(orphans);
+        }
     }
 
     pub fn inject(&self, fault: Fault) {

@@ -83,7 +83,9 @@ impl Residents {
         self.entries.keys().filter(within).map(|key| key.region.len() * key.value_bytes).sum()
     }
 
-    pub fn release_orphans(&mut self) {
-        self.entries.retain(|_, resident| resident.owner.strong_count() > 0);
+    /// Removes the copies of values that no longer exist.
+    pub fn take_orphans(&mut self) -> Vec<DeviceBuffer> {
+        let orphans = self.entries.extract_if(|_, resident| resident.owner.strong_count() == 0);
+        orphans.map(|(_, resident)| resident.buffer).collect()
     }
 }

@@ -103,6 +103,13 @@ impl Key {
 }
 
 impl Floor {
+    /// What a device adds to a floor to get a ceiling, as a polynomial in n. A slack is at least 32ε
+    /// of a floor, so an eighth of one more covers the device's rounding.
+    pub fn wide_slack(&self) -> [f64; 4] {
+        let [constant, linear, square] = self.slack.map(|term| 2.125 * term);
+        [constant, linear, square, 0.0]
+    }
+
     /// A pair's key plus its slack, on the same scale as its `floor`.
     #[inline]
     pub fn ceiling(&self, floor: f64, norm: f64) -> f64 {

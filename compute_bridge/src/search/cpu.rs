@@ -32,15 +32,15 @@ struct Workspace<T> {
 impl<T: Element> Screen<T> for CpuScreen<'_, T> {
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
         let query_tiles: Vec<_> = steps(round.queries.len(), TILE_QUERIES).collect();
+        let stripe = round.stripes[0];
         let (tiles, found) =
-            (round.stripe.len.div_ceil(TILE_ROWS) * query_tiles.len(), AtomicUsize::new(0));
+            (stripe.len.div_ceil(TILE_ROWS) * query_tiles.len(), AtomicUsize::new(0));
         let screen = |workspace: &mut Workspace<T>, tile: usize| {
             let (first, queries) =
                 (tile / query_tiles.len() * TILE_ROWS, &query_tiles[tile % query_tiles.len()]);
             workspace.places.clear();
             workspace.places.extend(
-                (first..round.stripe.len.min(first + TILE_ROWS))
-                    .map(|index| round.stripe.place(index)),
+                (first..stripe.len.min(first + TILE_ROWS)).map(|index| stripe.place(index)),
             );
             self.add_up(round, queries, workspace)?;
             let hits = self.hits_of(round, queries, workspace);

@@ -1,22 +1,28 @@
-//! Screening on the GPU: a round is one dispatch.
+//! Screening on the GPU: a round is one submission.
 
 use std::ops::Range;
 
 use super::Search;
-use super::cpu::CpuScreen;
-use super::kernels::Variant;
+use super::kernels::{Variant, sifting_shader};
 use super::round::{Hit, Round, Screen, Stripe};
 use super::shelf::Block;
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Region};
 use crate::{Element, Error, Metric, Result};
 
 /// Fetching this many hits along with their count usually spares a second trip.
-const FIRST_HITS: usize = 12 << 10;
-/// The host does a round of fewer multiplications sooner than the GPU could answer.
-const HOST_MULTIPLICATIONS: usize = 1 << 19;
+const FIRST_HITS_PER_NEIGHBOUR: usize = 2;
+const FEWEST_FIRST_HITS: usize = 1 << 10;
+
+/// As `sift.wgsl` numbers them.
+#[derive(Clone, Copy)]
+enum Step {
+    Begin,
+    Between,
+    Last,
+}
 
 pub(super) struct GpuScreen<'a, 'job, T> {
-    host: CpuScreen<'a, T>,
+    search: &'a Search<'a, T>,
     job: &'a mut Job<'job>,
     variant: Variant,
     /// As on the device: the count, in the room of one hit, and then the hits.
@@ -29,43 +35,45 @@ pub(super) struct GpuScreen<'a, 'job, T> {
 
 impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
-        let (Stripe { first, run, pitch, len }, queries) = (round.stripe, round.queries.len());
-        let width = self.host.search.width();
-        let is_small_start =
-            first == 0 && run < pitch && len * queries * width <= HOST_MULTIPLICATIONS;
-        if is_small_start {
-            return self.host.run(round);
-        }
         let [vectors, norms, rows, labels] = self.load_block(round.block)?;
         let [probes, query_labels] = self.load_queries(round)?;
-        let (search, list) = (self.host.search, &mut self.list);
+        let (search, variant, list) = (self.search, self.variant, &mut self.list);
+        let (queries, width) = (round.queries.len(), search.width());
+        let (capacity, first_row) = (round.capacity / queries, round.block.rows.start);
         let flags = [
             search.metric == Metric::Cosine,
             round.block.selection.rows.is_some(),
             search.labels.is_some(),
         ];
-        let sizes =
-            [len, queries, width, first, run, pitch, round.block.rows.start, round.capacity];
         let count = self.job.as_kernel(|job| {
-            let terms = job.upload(&round.terms, Region::span(0..queries), None)?;
-            let most = job.limits().buffer_bytes(8) / size_of::<Hit>();
-            let hits = job.scratch::<Hit>((1 + round.capacity).next_power_of_two().min(most))?;
-            let dispatch = Dispatch {
-                shader: self.variant.shader(T::DTYPE, search.metric, width),
-                workgroups: self.variant.workgroups(len, queries),
-                params: [&sizes[..], &flags.map(usize::from)].concat(),
-                buffers: vec![
-                    hits.clone(),
-                    vectors,
-                    probes,
-                    norms,
-                    rows,
-                    terms,
-                    labels,
-                    query_labels,
-                ],
+            let terms = job.upload(&round.terms, Region::span(0..round.terms.len()), None)?;
+            // Rounding up lets the next search use the same buffers.
+            let len = (queries + round.capacity).next_power_of_two();
+            let len = len.min(2 * variant.room::<T>(width, &job.limits()).hits);
+            let [hits, entries] = [job.scratch::<Hit>(len)?, job.scratch::<Hit>(len)?];
+            let inputs =
+                [&entries, &vectors, &probes, &norms, &rows, &terms, &labels, &query_labels];
+            let screen = |&Stripe { first, run, pitch, len }| {
+                let sizes = [len, queries, width, first, run, pitch, first_row, capacity];
+                Dispatch {
+                    shader: variant.shader(T::DTYPE, search.metric, width),
+                    workgroups: variant.workgroups(len, queries),
+                    params: [&sizes[..], &flags.map(usize::from)].concat(),
+                    buffers: inputs.map(Clone::clone).into(),
+                }
             };
-            job.compute_list(&[dispatch], 1 + round.capacity.min(FIRST_HITS), list)?;
+            let sift = |step: Step| Dispatch {
+                shader: sifting_shader(T::DTYPE),
+                workgroups: queries,
+                params: vec![queries, search.k, capacity, step as usize],
+                buffers: [&hits, &entries, &terms, &norms].map(Clone::clone).into(),
+            };
+            let steps = std::iter::once(Step::Begin).chain(std::iter::repeat(Step::Between));
+            let pairs =
+                steps.zip(round.stripes).flat_map(|(step, stripe)| [sift(step), screen(stripe)]);
+            let first_hits = FEWEST_FIRST_HITS + FIRST_HITS_PER_NEIGHBOUR * search.k * queries;
+            let dispatches = Vec::from_iter(pairs.chain([sift(Step::Last)]));
+            job.compute_list(&dispatches, 1 + round.capacity.min(first_hits), list)?;
             let count = Some(list[0].query as usize).filter(|&count| count <= round.capacity);
             job.read_more(&hits, 1 + count.unwrap_or(0), list).map(|()| count)
         })?;
@@ -80,14 +88,7 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
 
 impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
     pub fn new(search: &'a Search<'a, T>, variant: Variant, job: &'a mut Job<'job>) -> Self {
-        Self {
-            host: CpuScreen { search, pace: job.pace(), hits: Vec::new() },
-            job,
-            variant,
-            list: Vec::new(),
-            block: None,
-            queries: None,
-        }
+        Self { search, job, variant, list: Vec::new(), block: None, queries: None }
     }
 
     fn load_block(&mut self, block: &Block<'_, T>) -> Result<[DeviceBuffer; 4]> {
@@ -111,7 +112,7 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             values.map_or(Ok(norms.clone()), |values| job.upload(values, Region::span(span), None))
         };
         let rows = upload(block.selection.rows, block.places.clone())?;
-        let labels = upload(self.host.search.labels.map(|labels| labels.items), positions.clone())?;
+        let labels = upload(self.search.labels.map(|labels| labels.items), positions.clone())?;
         Ok(self.block.insert((positions.start, [vectors, norms, rows, labels])).1.clone())
     }
 
@@ -120,7 +121,7 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             return Ok(self.queries.insert(loaded).1.clone());
         }
         let probes = self.job.upload(round.probes, Region::span(0..round.probes.len()), None)?;
-        let labels = match self.host.search.labels {
+        let labels = match self.search.labels {
             Some(labels) => {
                 self.job.upload(labels.queries, Region::span(round.queries.clone()), None)?
             }

@@ -9,9 +9,10 @@ use crate::{Dtype, Element, Kernel, Metric};
 const SCREEN_WGSL: &str = include_str!("screen.wgsl");
 const SCAN_WGSL: &str = include_str!("scan.wgsl");
 const TILE_ENDS_WGSL: &str = include_str!("tile_ends.wgsl");
+const SIFT_WGSL: &str = include_str!("sift.wgsl");
 const MATRICES_WGSL: &str = include_str!("matrices.wgsl");
 pub(super) const SHADERS: &[&str] =
-    &[SCREEN_WGSL, SCAN_WGSL, TILE_ENDS_WGSL, TILED_WGSL, MATRICES_WGSL];
+    &[SCREEN_WGSL, SCAN_WGSL, TILE_ENDS_WGSL, TILED_WGSL, MATRICES_WGSL, SIFT_WGSL];
 
 pub(super) const SCAN: Kernel<Variant> = Kernel { name: "topk_scan", variant: Some(Variant::Scan) };
 pub(super) const NARROW_TILES: Kernel<Variant> =
@@ -24,6 +25,7 @@ pub(super) const MATRICES: Kernel<Variant> =
 pub(super) const NARROW_QUERIES: usize = 32;
 const SCAN_THREADS: usize = 256;
 const SCAN_LANES: usize = 8;
+const SIFT_THREADS: usize = 256;
 /// Both of rows and of queries.
 const MATRIX_TILE: usize = 128;
 
@@ -45,6 +47,10 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
         (SCANNED_QUERIES, NARROW_TILES),
     ];
     by_queries.into_iter().find(suits).map_or(SCAN, |(_, kernel)| kernel)
+}
+
+pub(super) fn sifting_shader(dtype: Dtype) -> Shader {
+    Shader::new(dtype, &[SIFT_WGSL]).number("THREADS", SIFT_THREADS).outputs(3)
 }
 
 impl Variant {
@@ -73,13 +79,15 @@ impl Variant {
         }
     }
 
-    /// Of the eight buffers, none is larger than the one for vectors. Each query also has four terms.
+    /// Of the nine buffers, none is larger than the one for vectors. Each query also has eight terms,
+    /// and a count that takes the room of a hit.
     pub(super) fn room<T>(self, width: usize, limits: &Limits) -> Room {
-        let bytes = limits.buffer_bytes(8);
+        let bytes = limits.buffer_bytes(9);
         Room {
-            vectors: bytes / (width.max(4) * size_of::<T>()),
-            hits: bytes / size_of::<Hit>() - 1,
+            vectors: bytes / (width.max(8) * size_of::<T>()),
+            hits: bytes / size_of::<Hit>() / 2,
             rounds_to_f16: matches!(self, Self::Matrices),
+            most_k_sifted: SIFT_THREADS / 2,
         }
     }
 

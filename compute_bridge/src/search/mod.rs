@@ -227,7 +227,12 @@ impl<T: Element> Op for Search<'_, T> {
     }
 
     fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [T]) {
-        let room = Room { vectors: u32::MAX as usize, hits: usize::MAX, rounds_to_f16: false };
+        let room = Room {
+            vectors: u32::MAX as usize,
+            hits: usize::MAX,
+            rounds_to_f16: false,
+            most_k_sifted: 0,
+        };
         // Only cancelling makes it fail, which the caller sees for itself.
         let _ = rounds::run(
             self,

@@ -60,13 +60,15 @@ impl Stripe {
 
 pub(super) struct Round<'a, T> {
     pub block: &'a Block<'a, T>,
-    pub stripe: Stripe,
+    /// Between two of them, the device lowers the limits itself.
+    pub stripes: &'a [Stripe],
+
     pub queries: Range<usize>,
     /// Those queries, divided and in the column's precision, end to end.
     pub probes: &'a [T],
-    /// Each one's gain, curve, slope and limit.
+    /// Each one's gain, curve, slope and limit. Then for each, [`Floor::wide_slack`](super::bounds::Floor).
     pub terms: Vec<[T; 4]>,
-    /// The most hits that are wanted.
+    /// The most hits that are wanted, in all.
     pub capacity: usize,
 }
 
@@ -76,6 +78,8 @@ pub(super) struct Room {
     pub vectors: usize,
     pub hits: usize,
     pub rounds_to_f16: bool,
+    /// Up to this k, a round may have several stripes.
+    pub most_k_sifted: usize,
 }
 
 pub(super) trait Screen<T> {

@@ -1,7 +1,8 @@
 //! The course of a search, on either device.
 //!
-//! Each round screens some times more rows than all before it, so it is expected to find only that
-//! many times k hits for each query. The hits then tighten the limits for the next round.
+//! Each stripe screens some times more rows than all before it, so it is expected to find only that
+//! many times k hits for each query. The hits then tighten the limits for the next stripe. A GPU does
+//! that itself for a small k, so that one round of several stripes takes a whole block.
 
 use std::ops::Range;
 
@@ -17,6 +18,10 @@ use crate::{Element, Pace, Result};
 /// Sorting this many hits costs the host about as much as one more round would.
 const HITS_PER_ROUND: usize = 100_000;
 const GROWTH: Range<usize> = 4..1024;
+/// One workgroup sifts all hits of a query, so a device gains less from long stripes.
+const MOST_SIFTED_GROWTH: usize = 128;
+/// The room for each query's hits, in multiples of k.
+const LEAST_ROOM: usize = 16;
 const HITS_PER_TASK: usize = 2048;
 const FIRST_ROWS: usize = 128;
 const MOST_QUERIES: usize = 4096;
@@ -46,7 +51,8 @@ pub(super) fn run<T: Element>(
     }
     let course = Course::new(search, Room { hits: room.hits.min(MOST_HITS), ..room });
     let mut lists: Vec<_> = (0..search.queries.rows()).map(Shortlist::new).collect();
-    let (most_queries, mut seen) = (MOST_QUERIES.min(room.vectors).min(room.hits), 0);
+    let with_room = (course.room.hits / LEAST_ROOM / search.k).max(1);
+    let (most_queries, mut seen) = (MOST_QUERIES.min(room.vectors).min(with_room), 0);
     for (selection, start) in search.selections() {
         for block in selection.blocks(start, room.vectors) {
             for lists in lists.chunks_mut(most_queries) {
@@ -98,7 +104,9 @@ impl<'a, T: Element> Course<'a, T> {
     ) -> Result<()> {
         let (k, width, places) = (self.search.k, self.search.width(), block.places.len());
         let queries = lists[0].query..lists[0].query + lists.len();
-        let growth = (HITS_PER_ROUND / (k * queries.len())).clamp(GROWTH.start, GROWTH.end);
+        let mut sifts = k <= self.room.most_k_sifted;
+        let most_growth = if sifts { MOST_SIFTED_GROWTH } else { GROWTH.end };
+        let growth = (HITS_PER_ROUND / (k * queries.len())).clamp(GROWTH.start, most_growth);
         // Even if every pair in it is a hit, one column fits.
         let height = FIRST_ROWS.max(growth).max(2 * k).min(self.room.hits / queries.len());
         let pitch = places.div_ceil(height);
@@ -107,25 +115,31 @@ impl<'a, T: Element> Course<'a, T> {
         let (mut done, mut allowed) = (0, widest);
         while done < pitch {
             pace.cancel.check()?;
-            let wanted = ((seen / height + done) * (growth - 1)).clamp(1, allowed);
-            let stripe = Stripe::new(done..pitch.min(done + wanted), pitch, places);
+            let (mut stripes, mut end, last) = (Vec::new(), done, pitch.min(done + allowed));
+            while end < last && (sifts || end == done) {
+                let wanted = ((seen / height + end) * (growth - 1)).max(1);
+                stripes.push(Stripe::new(end..last.min(end + wanted), pitch, places));
+                end = last.min(end + wanted);
+            }
+            let rows: usize = stripes.iter().map(|stripe| stripe.len).sum();
             let round = Round {
                 block,
-                stripe,
+                stripes: &stripes,
                 queries: queries.clone(),
                 probes: &self.probes[queries.start * width..queries.end * width],
                 terms: self.terms(lists),
-                capacity: self.room.hits.min(stripe.len * queries.len()),
+                capacity: self.room.hits.min(rows * queries.len()),
             };
+            // Only the host can break near-ties, so once they crowd a list it sees every stripe.
             let Some(hits) = screen.run(&round)? else {
-                allowed = (stripe.run / 4).max(1);
+                (allowed, sifts) = (((end - done) / 4).max(1), false);
                 continue;
             };
             if hits.len() < self.room.hits / 8 {
                 allowed = widest.min(allowed * 4);
             }
             self.absorb(hits, block, lists);
-            done += stripe.run;
+            done = end;
         }
         Ok(())
     }
@@ -137,7 +151,9 @@ impl<'a, T: Element> Course<'a, T> {
             Some(Floor { gain, curve, slope, .. }) => [gain, curve, slope, list.limit.min(most)],
             None => [0.0, 0.0, 0.0, -most],
         };
-        lists.iter().map(|list| of_query(list).map(T::rounded)).collect()
+        let slack = |list: &Shortlist| self.floors[list.query].unwrap_or_default().wide_slack();
+        let terms = lists.iter().map(of_query).chain(lists.iter().map(slack));
+        terms.map(|terms| terms.map(T::rounded)).collect()
     }
 
     /// Each thread reads all hits and takes those of its own queries, which is faster than sorting them.

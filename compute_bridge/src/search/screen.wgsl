@@ -20,21 +20,17 @@ struct Params {
     is_labelled: u32,
 }
 
-struct Hit {
-    query: u32,
+// The first n entries count each query's hits, and each query's list of `capacity` follows them.
+struct Entry {
+    // The count, or a hit's row.
+    word: atomic<u32>,
     place: u32,
     @size(8) floor: Real,
 }
 
-// Hits come in any order, and the host's answer does not depend on it.
-struct Hits {
-    @size(16) count: atomic<u32>,
-    list: array<Hit>,
-}
-
 var<immediate> params: Params;
 
-@group(0) @binding(0) var<storage, read_write> hits: Hits;
+@group(0) @binding(0) var<storage, read_write> entries: array<Entry>;
 // The rows, and the queries.
 @group(0) @binding(1) var<storage, read> a: array<Unit>;
 @group(0) @binding(2) var<storage, read> b: array<Unit>;
@@ -51,11 +47,15 @@ fn place_at(index: u32) -> u32 {
     return params.first + within / params.run * params.pitch + within % params.run;
 }
 
-fn row_at(index: u32) -> u32 {
+fn row_in(place: u32) -> u32 {
     if params.is_listed == 1 {
-        return listed_rows[place_at(index)] - params.first_row;
+        return listed_rows[place] - params.first_row;
     }
-    return place_at(index);
+    return place;
+}
+
+fn row_at(index: u32) -> u32 {
+    return row_in(place_at(index));
 }
 
 // A row's share of a floor. A negative norm means that it has none.
@@ -76,16 +76,19 @@ fn row_terms(index: u32) -> RowTerms {
 fn screen(row: RowTerms, query: u32, query_terms: vec4<Real>, sum: Real) {
     let floor = query_terms.x * (row.scale * sum) + row.norm * (query_terms.y * row.norm - query_terms.z);
     if (floor <= query_terms.w) & (row.norm >= 0) & (query < params.n) {
-        report(Hit(query, row.place, floor));
+        report(query, row.place, floor);
     }
 }
 
-fn report(hit: Hit) {
-    if params.is_labelled == 1 && labels[hit.place] == query_labels[hit.query] {
+fn report(query: u32, place: u32, floor: Real) {
+    if params.is_labelled == 1 && labels[place] == query_labels[query] {
         return;
     }
-    let slot = atomicAdd(&hits.count, 1u);
+    let slot = atomicAdd(&entries[query].word, 1u);
     if slot < params.capacity {
-        hits.list[slot] = hit;
+        let at = params.n + query * params.capacity + slot;
+        atomicStore(&entries[at].word, row_in(place));
+        entries[at].place = place;
+        entries[at].floor = floor;
     }
 }

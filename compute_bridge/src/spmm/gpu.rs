@@ -5,38 +5,61 @@ use std::ops::Range;
 use super::schedule::{PIECE, Task};
 use super::{Csr, Reduce, Spmm};
 use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Region, Shader};
-use crate::{Element, Kernel, Result, steps};
+use crate::{Dtype, Element, Kernel, Result, steps};
 
 pub(super) const REDUCE_WGSL: &str = include_str!("reduce.wgsl");
 
-pub(super) const THREAD: Kernel<Teams> = kernel("spmm_thread", 1, 8);
-pub(super) const OCTET: Kernel<Teams> = kernel("spmm_octet", 8, 8);
-pub(super) const SUBGROUP: Kernel<Teams> = kernel("spmm_subgroup", 32, 32);
-pub(super) const WORKGROUP: Kernel<Teams> = kernel("spmm_workgroup", 1, THREADS);
+const USUAL: Teams = Teams { row: 1, hub: 8, widest_pack: 4, is_blocked: false };
+pub(super) const THREAD: Kernel<Teams> = kernel("spmm_thread", USUAL);
+pub(super) const OCTET: Kernel<Teams> = kernel("spmm_octet", Teams { row: 8, ..USUAL });
+pub(super) const SUBGROUP: Kernel<Teams> =
+    kernel("spmm_subgroup", Teams { row: 32, hub: 32, ..USUAL });
+pub(super) const WORKGROUP: Kernel<Teams> =
+    kernel("spmm_workgroup", Teams { hub: THREADS, ..USUAL });
+pub(super) const HALF_PACKS: Kernel<Teams> =
+    kernel("spmm_half_packs", Teams { widest_pack: 2, ..USUAL });
+pub(super) const BLOCKED: Kernel<Teams> =
+    kernel("spmm_blocked", Teams { is_blocked: true, ..USUAL });
 
 const THREADS: usize = 256;
+const CACHE_LINE_BYTES: usize = 128;
+/// No card's cache holds a larger x.
+const CACHE_BYTES: usize = 128 << 20;
 
-/// How many threads share each pack of columns of one task.
+/// How threads share the work.
 #[derive(Debug, Clone, Copy)]
 pub struct Teams {
-    /// For a short row, or a piece of a hub.
+    /// The threads for one pack of columns of a short row, or of a piece of a hub.
     row: usize,
-    /// For combining the pieces of a hub.
+    /// The same, for combining the pieces of a hub.
     hub: usize,
+
+    /// The most values that a thread loads at a time.
+    widest_pack: usize,
+    /// Whether all rows take one cache line of columns before any takes the next.
+    is_blocked: bool,
 }
 
-const fn kernel(name: &'static str, row: usize, hub: usize) -> Kernel<Teams> {
-    Kernel { name, variant: Some(Teams { row, hub }) }
+impl Teams {
+    fn pack_len(self, width: usize) -> usize {
+        self.widest_pack.min(1 << width.trailing_zeros().min(2))
+    }
+}
+
+const fn kernel(name: &'static str, teams: Teams) -> Kernel<Teams> {
+    Kernel { name, variant: Some(teams) }
 }
 
 /// Wide rows give neighbouring threads neighbouring columns. Narrow ones cannot, so there the
 /// threads of a team read neighbouring entries instead.
 pub(super) fn best_kernel<T: Element>(csr: &Csr<T>, width: usize) -> Kernel<Teams> {
-    let is_narrow = width / pack_len(width) <= 2;
+    let is_narrow = width / USUAL.pack_len(width) <= 2;
     match csr.columns.len() / csr.rows().max(1) {
         64.. if is_narrow => SUBGROUP,
         8.. if is_narrow => OCTET,
         _ if csr.longest_row > PIECE * 2048 => WORKGROUP,
+        _ if T::DTYPE == Dtype::F64 => HALF_PACKS,
+        _ if csr.column_count * width * size_of::<T>() > CACHE_BYTES => BLOCKED,
         _ => THREAD,
     }
 }
@@ -80,11 +103,6 @@ fn fits<T>(entries: usize, tasks: usize, width: usize, limits: &Limits) -> bool 
         <= block_bytes(limits)
 }
 
-/// How many values one thread loads at a time.
-fn pack_len(width: usize) -> usize {
-    if width.is_multiple_of(4) { 4 } else { 1 }
-}
-
 /// Any row of x may be needed by any output row, so x is split by columns and the CSR by rows.
 pub(super) fn multiply<T: Element>(
     op: &Spmm<'_, T>,
@@ -121,7 +139,7 @@ pub(crate) fn dispatches<T: Element>(
     width: usize,
     out: &DeviceBuffer,
 ) -> Result<Vec<Dispatch>> {
-    let teams = best_kernel(csr, width).variant.unwrap_or(Teams { row: 1, hub: 1 });
+    let teams = best_kernel(csr, width).variant.unwrap_or(USUAL);
     Band { csr, reduce: Reduce::Sum, teams, columns: 0..width, x: x.clone() }.passes(
         job,
         &(0..csr.rows()),
@@ -226,10 +244,14 @@ impl<T: Element> Band<'_, T> {
             Source::Entries { columns, weights } => (&self.x, Some(columns), weights),
             Source::Partials(partials) => (partials, None, None),
         };
-        let pack_len = pack_len(self.columns.len());
+        let pack_len = self.teams.pack_len(self.columns.len());
         let packs = self.columns.len() / pack_len;
-        let packed =
-            |scalar: &str| if pack_len == 4 { format!("vec4<{scalar}>") } else { scalar.into() };
+        let block = Some(CACHE_LINE_BYTES / pack_len / size_of::<T>())
+            .filter(|&block| self.teams.is_blocked && packs.is_multiple_of(block))
+            .unwrap_or(packs);
+        let packed = |scalar: &str| {
+            if pack_len > 1 { format!("vec{pack_len}<{scalar}>") } else { scalar.into() }
+        };
         let shader = Shader::new(T::DTYPE, &[REDUCE_WGSL])
             .alias("Pack", packed("Real"))
             .alias("Single", packed("f32"))
@@ -249,7 +271,7 @@ impl<T: Element> Band<'_, T> {
         Ok(Dispatch {
             shader,
             workgroups: (chosen.len() * packs).div_ceil(THREADS / pass.team),
-            params: vec![chosen.len(), packs, pass.first_entry, pass.first_row],
+            params: vec![chosen.len(), packs, block, pass.first_entry, pass.first_row],
             buffers: [pass.target, x, &tasks, columns.unwrap_or(x), weights.unwrap_or(x)]
                 .map(DeviceBuffer::clone)
                 .into(),

@@ -10,7 +10,7 @@ pub use csr::Csr;
 use self::gpu::Teams;
 pub(crate) use self::gpu::dispatches;
 use self::schedule::PIECE;
-use crate::gpu::{Job, Limits};
+use crate::gpu::{Bindings, Job, Limits};
 use crate::op::{Input, Work};
 use crate::{Element, Error, Kernel, Matrix, Op, Pace, Result};
 
@@ -103,6 +103,8 @@ impl<T: Element> Op for Spmm<'_, T> {
         gpu::OCTET,
         gpu::SUBGROUP,
         gpu::WORKGROUP,
+        gpu::HALF_PACKS,
+        gpu::BLOCKED,
     ];
     const SHADERS: &'static [&'static str] = &[gpu::REDUCE_WGSL];
 
@@ -135,6 +137,14 @@ impl<T: Element> Op for Spmm<'_, T> {
     fn inputs(&self) -> Vec<Input<'_>> {
         let x = Input { parts: self.x.parts.iter().map(Input::of).collect(), ..Input::of(&self.x) };
         [x].into_iter().chain(self.csr.inputs()).collect()
+    }
+
+    fn bindings(&self) -> Option<Bindings<'_>> {
+        let Csr { offsets, columns, weights, owner, .. } = self.csr;
+        let lists = [offsets, columns, bytemuck::cast_slice(weights.as_ref()?)];
+        let inputs = lists.map(|words| (words, Some(owner))).into_iter();
+        let inputs = inputs.chain([(bytemuck::cast_slice(self.x.values), self.x.owner)]).collect();
+        Some(Bindings { sizes: vec![self.csr.rows(), self.width()], inputs })
     }
 
     fn best_gpu_kernel(&self, _: &Limits) -> Kernel<Teams> {

@@ -1,6 +1,6 @@
 // For each task, reduces the rows of x that a run of CSR entries names into one row of out.
 //
-// The host defines Real; Pack, which is Real or vec4<Real>, and Single and Bits, its f32 and u32
+// The host defines Real; Pack, which is Real or a vector of it, and Single and Bits, its f32 and u32
 // likenesses; REDUCE; WEIGHTED; INDIRECT, which is false when entry i names row i; THREADS; TEAM.
 // A team of threads shares one pack of one task: its members take entries in turn and are then
 // folded in a fixed tree, so the bits never vary.
@@ -21,6 +21,8 @@ struct Params {
     first_group: u32,
     tasks: u32,
     packs: u32,
+    // All tasks take this many packs before any takes the next, so that more of x is found in the cache.
+    block: u32,
     first_entry: u32,
     first_row: u32,
 }
@@ -67,8 +69,9 @@ fn magnitude_bits(value: Pack) -> Bits {
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let member = thread % TEAM;
     let team = (params.first_group + workgroup.x) * (THREADS / TEAM) + thread / TEAM;
-    let index = team / params.packs;
-    let pack = team % params.packs;
+    let first_pack = team / (params.tasks * params.block) * params.block;
+    let index = select(params.tasks, team / params.block % params.tasks, first_pack < params.packs);
+    let pack = first_pack + team % params.block;
 
     // Teams past the last task get an empty one, because every thread must reach the barriers.
     var task = Task(params.first_entry, params.first_entry, 0);
@@ -91,8 +94,16 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         let fourth = term(entry + 3 * TEAM, pack);
         total = combine(combine(combine(combine(total, first), second), third), fourth);
     }
-    for (; entry < end; entry += TEAM) {
-        total = combine(total, term(entry, pack));
+        // So are the last three. Past the end, they repeat the first and are not used.
+    if entry < end {
+        let has_second = entry + TEAM < end;
+        let has_third = entry + 2 * TEAM < end;
+        let first = term(entry, pack);
+        let second = term(select(entry, entry + TEAM, has_second), pack);
+        let third = term(select(entry, entry + 2 * TEAM, has_third), pack);
+        total = combine(total, first);
+        total = select(total, combine(total, second), has_second);
+        total = select(total, combine(total, third), has_third);
     }
 
     for (var half = TEAM / 2; half > 0; half /= 2) {

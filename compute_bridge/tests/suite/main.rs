@@ -12,3 +12,4 @@ mod placement;
 mod searches;
 mod support;
 mod training;
+mod tuning;
