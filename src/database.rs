@@ -6,6 +6,7 @@ use std::time::Duration;
 use compute_bridge::{Bridge, Gemm, Op, Spmm};
 use core_db::Catalog;
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 use query::{Engine, Script, Session};
 
@@ -24,8 +25,8 @@ const CALIBRATION_ALLOWANCE: Duration = Duration::from_secs(16);
 /// Dropping a handle rolls its transaction back, and dropping the last closes the database.
 #[derive(Clone)]
 pub struct Database {
-    session: Session,
-    executor: Arc<Executor>,
+    pub(crate) session: Session,
+    pub(crate) executor: Arc<Executor>,
 }
 
 /// The result of a product on slices.
@@ -51,7 +52,7 @@ impl Database {
         Self::over(Catalog::open(path.as_ref())?)
     }
 
-    fn over(catalog: Catalog) -> Result<Self> {
+    pub(crate) fn over(catalog: Catalog) -> Result<Self> {
         Ok(Self {
             session: Session::new(Engine::for_user(catalog))?,
             executor: Arc::new(Executor::start()?),
@@ -65,7 +66,7 @@ impl Database {
         let mut statements = self.statements(sql, parameters)?;
         loop {
             let mut rows = statements.run_next().await?;
-            if statements.script.is_finished() {
+            if statements.is_finished() {
                 return Ok(rows);
             }
             while rows.try_next().await?.is_some() {}
@@ -92,7 +93,24 @@ impl Database {
         table: &str,
         batches: impl IntoIterator<Item = RecordBatch>,
     ) -> Result<usize> {
-        Ok(block_on(self.executor.drive(self.session.append(table, batches)))?)
+        Ok(block_on(self.executor.drive(self.session.append(table, batches.into_iter().map(Ok))))?)
+    }
+
+    /// Lets every handle's queries read `batches` as `table`, without storing or copying them.
+    ///
+    /// They replace any that were registered by that name. Nothing of them stays on the GPU.
+    pub fn register(
+        &self,
+        table: &str,
+        schema: SchemaRef,
+        batches: Vec<RecordBatch>,
+    ) -> Result<()> {
+        Ok(self.session.register(table, schema, batches)?)
+    }
+
+    /// Undoes [`register`](Self::register).
+    pub fn unregister(&self, table: &str) -> Result<()> {
+        Ok(self.session.unregister(table)?)
     }
 
     /// Writes all that is committed as a new database at `path`, while others read and write.
@@ -147,12 +165,12 @@ impl Database {
         self.bridge().decisions()
     }
 
-    fn bridge(&self) -> &Bridge {
+    pub(crate) fn bridge(&self) -> &Bridge {
         self.session.engine().bridge()
     }
 
     fn compute<O: Op>(&self, op: &O, placement: Placement) -> Result<Product<O::Element>> {
-        let (values, decision) = self.bridge().run(op, placement)?;
+        let (values, decision) = self.bridge().run_until(op, placement, self.session.cancel())?;
         Ok(Product { values, decision })
     }
 }
@@ -173,7 +191,11 @@ pub struct Statements<'a> {
 }
 
 impl Statements<'_> {
-    async fn run_next(&mut self) -> Result<Rows> {
+    pub(crate) fn is_finished(&self) -> bool {
+        self.script.is_finished()
+    }
+
+    pub(crate) async fn run_next(&mut self) -> Result<Rows> {
         let Database { session, executor } = self.database;
         let outcome = executor.drive(session.run_next(&mut self.script)).await;
         let outcome = outcome.inspect_err(|_| session.abandon(&mut self.script))?;
@@ -185,7 +207,7 @@ impl Iterator for Statements<'_> {
     type Item = Result<Rows>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (!self.script.is_finished()).then(|| block_on(self.run_next()))
+        (!self.is_finished()).then(|| block_on(self.run_next()))
     }
 }
 

@@ -1,5 +1,7 @@
 use datafusion::common::DataFusionError;
 
+use crate::excerpt::excerpt;
+
 /// Why a statement or a product failed. A failed write has changed nothing.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -16,10 +18,26 @@ pub enum Error {
     /// The threads that run queries could not be started.
     #[error("cannot start threads: {0}")]
     Threads(#[source] std::io::Error),
+    /// The person who was waiting pressed Ctrl-C.
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    /// The line of `sql` that this error is about, and under it a mark of the place, if that is known.
+    pub fn excerpt(&self, sql: &str) -> Option<String> {
+        let Self::Sql(error) = self else { return None };
+        excerpt(sql, error.diagnostic()?.span?)
+    }
 }
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
+        if let DataFusionError::External(cause) = error.find_root()
+            && let Some(compute_bridge::Error::Cancelled) = cause.downcast_ref()
+        {
+            return Self::Interrupted;
+        }
         match error {
             DataFusionError::External(cause) => match cause.downcast() {
                 Ok(cause) => Self::Storage(*cause),
@@ -43,26 +61,30 @@ fn describe(error: &DataFusionError) -> String {
             }
             ParserError::RecursionLimitExceeded => "the SQL is nested too deeply".into(),
         },
-        DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
-            match message
-                .strip_prefix("table 'datafusion.public.")
-                .and_then(|rest| rest.strip_suffix("' not found"))
-            {
-                Some(name) => format!("table or file '{name}' not found"),
-                None => message.clone(),
-            }
+        DataFusionError::Plan(message)
+        | DataFusionError::Execution(message)
+        | DataFusionError::ResourcesExhausted(message) => message.clone(),
+        DataFusionError::External(cause) => cause.to_string(),
+        DataFusionError::SchemaError(cause, _) => cause.to_string(),
+        other @ DataFusionError::NotImplemented(message) => {
+            let advice =
+                ADVICE.iter().find(|(signs, _)| signs.iter().all(|it| message.contains(it)));
+            advice.map_or_else(|| other.strip_backtrace(), |&(_, advice)| advice.into())
         }
-        DataFusionError::ResourcesExhausted(message) => message.clone(),
-DataFusionError::External(cause) => cause.to_string(),
-DataFusionError::NotImplemented(message) if message.starts_with("Physical plan does not support logical expression") && message.contains("ubquery") => {
-"this subquery is not supported: EXISTS and IN must stand in a WHERE, and a subquery that gives a value may refer to the outer query only with = and without LIMIT; use a join instead".into()
-}
-        DataFusionError::NotImplemented(message) if message.contains("logical expression OuterReferenceColumn") => {
-"a subquery cannot refer to the outer query here; for the first rows of each of many, join them and write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) <= k".into()
-}
-DataFusionError::NotImplemented(message) if message.starts_with("Dot access not supported") => {
-"write a field of a computed value as value['field']".into()
-}
-other => other.strip_backtrace(),
+        other => other.strip_backtrace(),
     }
 }
+
+/// What to say instead, where DataFusion's words for a missing feature hold all of these.
+const ADVICE: [(&[&str], &str); 4] = [
+    (
+        &["Physical plan does not support logical expression", "ubquery"],
+        "this subquery is not supported: EXISTS and IN must stand in a WHERE, and a subquery that gives a value may refer to the outer query only with = and without LIMIT; use a join instead",
+    ),
+    (
+        &["logical expression OuterReferenceColumn"],
+        "a subquery cannot refer to the outer query here; for the first rows of each of many, join them and write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) <= k",
+    ),
+    (&["Dot access not supported"], "write a field of a computed value as value['field']"),
+    (&["operator", "<->"], "write a <-> b as l2_distance(a, b)"),
+];

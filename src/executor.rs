@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::{Error, Result};
 
@@ -27,6 +27,13 @@ impl Executor {
     pub fn within<R>(&self, work: impl FnOnce() -> R) -> R {
         let _entered = self.0.as_ref().map(Runtime::enter);
         work()
+    }
+
+    /// Gives `work` a thread that it may block, but on which a query still yields now and then.
+    pub fn spawn(&self, work: impl AsyncFnOnce() + Send + 'static) {
+        if let Some(runtime) = &self.0 {
+            runtime.spawn_blocking(|| Handle::current().block_on(work()));
+        }
     }
 
     pub async fn drive<R>(&self, future: impl Future<Output = R>) -> R {

@@ -5,9 +5,14 @@
 //!
 //! Start at [`Database`].
 
+mod command;
 mod database;
 mod error;
+mod excerpt;
 mod executor;
+#[doc(hidden)]
+pub mod frontend;
+mod preview;
 mod rows;
 mod value;
 
@@ -39,5 +44,9 @@ pub fn extend_session(context: &datafusion::prelude::SessionContext) -> Result<(
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/interfaces.md")]
+#[doc = include_str!("../docs/rust.md")]
 struct ManualExamples;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExample;

@@ -47,7 +47,12 @@ impl Stream for Rows {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self { outcome, executor } = self.get_mut();
-        executor.within(|| outcome.rows.poll_next_unpin(context)).map_err(Error::from)
+        match executor.within(|| outcome.rows.poll_next_unpin(context)) {
+            Poll::Ready(Some(_)) if outcome.is_query && outcome.is_cancelled() => {
+                Poll::Ready(Some(Err(Error::Interrupted)))
+            }
+            polled => polled.map_err(Error::from),
+        }
     }
 }
 

@@ -1,5 +1,5 @@
 use datafusion::common::ScalarValue;
-use query::{Real, matrix_value, vector_value};
+use query::{Argument, Real, matrix_value, vector_value};
 
 use crate::Result;
 
@@ -7,26 +7,26 @@ use crate::Result;
 ///
 /// Cloning one does not copy a vector or a matrix.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Value(pub(crate) ScalarValue);
+pub struct Value(pub(crate) Argument);
 
 impl Value {
     /// SQL's NULL.
-    pub const NULL: Self = Self(ScalarValue::Null);
+    pub const NULL: Self = Self(Argument { value: ScalarValue::Null, is_typed: true });
 
     /// A `FLOAT[n]` from `f32`s, or a `DOUBLE[n]` from `f64`s.
     pub fn vector<T: Real>(values: Vec<T>) -> Result<Self> {
-        Ok(Self(vector_value(values)?))
+        Ok(vector_value(values)?.into())
     }
 
     /// A matrix of `rows` rows of `columns` values, which lie row by row in `values`.
     pub fn matrix<T: Real>(values: Vec<T>, rows: usize, columns: usize) -> Result<Self> {
-        Ok(Self(matrix_value(values, rows, columns)?))
+        Ok(matrix_value(values, rows, columns)?.into())
     }
 }
 
 /// Numbers, booleans, strings, `Option`s of those, and any of DataFusion's scalars.
 impl<T: Into<ScalarValue>> From<T> for Value {
     fn from(value: T) -> Self {
-        Self(value.into())
+        Self(Argument { value: value.into(), is_typed: true })
     }
 }

@@ -22,6 +22,10 @@ use self::timing::{Run, measure};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+/// As in the command and the Python package.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> Result<()> {
     let database = Database::in_memory()?;
     for line in io::stdin().lock().lines() {

@@ -28,6 +28,12 @@ impl Catalog {
         Ok(Self { store, current: Mutex::new(snapshot), journal: Mutex::new(Some(journal)) })
     }
 
+    /// Never keeps the memory of the rows that it is given, which their owner may change later.
+    pub fn copying_rows(mut self) -> Self {
+        self.store.copies_rows = true;
+        self
+    }
+
     /// Where new segments go.
     pub fn store(&self) -> &Store {
         &self.store

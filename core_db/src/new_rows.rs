@@ -102,6 +102,10 @@ impl NewRows {
 
     fn seal(&mut self) -> Result<()> {
         if !self.pending.is_empty() {
+            if self.store.copies_rows {
+                // A batch that is joined with no other is not copied.
+                self.pending.push(RecordBatch::new_empty(self.schema.clone()));
+            }
             let joined = concat_batches(&self.schema, &std::mem::take(&mut self.pending))?;
             self.sealed.push(self.store.segment(&joined)?);
             self.pending_bytes = 0;

@@ -17,11 +17,13 @@ pub(crate) const WRITTEN_AT_ONCE_BYTES: usize = 1 << 20;
 pub struct Store {
     last_id: Arc<AtomicU64>,
     folder: Option<Arc<Folder>>,
+    /// Whether new rows may lie in memory that their owner will change.
+    pub(crate) copies_rows: bool,
 }
 
 impl Store {
     pub(crate) fn in_folder(folder: Arc<Folder>) -> Self {
-        Self { last_id: Arc::default(), folder: Some(folder) }
+        Self { folder: Some(folder), ..Self::default() }
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionContext;
 
-use crate::graphs::{GraphPlanner, ProgressLog};
+use crate::graphs::{GraphPlanner, Progress, ProgressLog};
 use crate::lowering::{GraphCache, LoweringPlanner, ShelfCache};
 use crate::memory::{HostMemory, KernelResults};
 use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
@@ -80,6 +80,11 @@ impl Engine {
     /// Where the kernels run.
     pub fn bridge(&self) -> &Bridge {
         &self.bridge
+    }
+
+    /// The last row of `system.progress`.
+    pub fn latest_progress(&self) -> Option<Progress> {
+        self.progress.latest()
     }
 
     /// The stored chunk that `values` is a view of, which lets them stay on the device.

@@ -11,6 +11,7 @@ mod graphs;
 mod kernels;
 mod linear_algebra;
 mod lowering;
+mod manual;
 mod memory;
 mod outcome;
 mod planning;
@@ -23,7 +24,8 @@ mod transaction;
 
 pub use engine::{Engine, extend};
 pub use files::json_lines;
+pub use graphs::Progress;
 pub use outcome::Outcome;
 pub use session::Session;
-pub use statements::Script;
+pub use statements::{Argument, Script};
 pub use tensor::{Real, matrix_value, vector_value};

@@ -16,17 +16,22 @@ pub struct Outcome {
     pub rows: SendableRecordBatchStream,
     /// Whether the statement was run for its rows.
     pub is_query: bool,
-    pub(crate) _interest: Interest,
+    pub(crate) interest: Interest,
 }
 
 impl Outcome {
+    /// Whether its session has been told to stop.
+    pub fn is_cancelled(&self) -> bool {
+        self.interest.0.is_set()
+    }
+
     fn done(batch: RecordBatch) -> Result<Self> {
         let schema = batch.schema();
         let batches = if batch.num_rows() == 0 { Vec::new() } else { vec![batch] };
         Ok(Self {
             rows: Box::pin(MemoryStream::try_new(batches, schema, None)?),
             is_query: false,
-            _interest: Interest::default(),
+            interest: Interest::default(),
         })
     }
 
@@ -59,7 +64,7 @@ impl Outcome {
             Ok(Self {
                 rows: frame.execute_stream().await?,
                 is_query: true,
-                _interest: Interest::default(),
+                interest: Interest::default(),
             })
         }
     }

@@ -1,40 +1,49 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use core_db::Snapshot;
+use compute_bridge::Cancel;
+use core_db::{Name, Snapshot};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::config::SqlParserOptions;
+use datafusion::common::{Result, plan_err};
+use datafusion::datasource::MemTable;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{self, LogicalPlan, SetVariable};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
 
 use crate::engine::OrFail;
 use crate::files::{self, FileSettings};
 use crate::kernels::Interest;
 use crate::settings::{Settings, default_of};
 use crate::statements::{
-    Bindings, Command, Draft, Parsed, PreparedStatements, analyze, describe, is_write,
-    refuse_clauses, with_own_tables_only,
+    Bindings, Command, Draft, Parsed, PreparedStatements, analyze, blame, describe, is_write,
+    refuse_clauses, refuse_unusable_columns, with_own_tables_only,
 };
-use crate::tables::{Names, Scope};
+use crate::tables::{Names, Registered, Scope, check_free};
 use crate::transaction::{Transaction, Write};
-use crate::{Engine, Outcome, Script, extend};
+use crate::{Argument, Engine, Outcome, Script, extend};
 
 /// Runs SQL over an engine's tables, and over files.
 ///
 /// A clone shares the settings and prepared statements, but has transactions of its own.
 pub struct Session {
     shared: Arc<Shared>,
-    transaction: Transaction,
+    transaction: Arc<Transaction>,
+    cancel: Cancel,
 }
 
 struct Shared {
     context: SessionContext,
     engine: Arc<Engine>,
     prepared: PreparedStatements,
+    registered: Mutex<Registered>,
 }
 
 /// Results and cached plans keep the engine alive, but must not keep its folder locked.
@@ -47,7 +56,7 @@ impl Drop for Shared {
 
 impl Clone for Session {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), transaction: Transaction::new(self.engine().clone()) }
+        Self::sharing(self.shared.clone())
     }
 }
 
@@ -62,11 +71,23 @@ impl Session {
             runtime,
         );
         extend(&context, &engine)?;
-        let transaction = Transaction::new(engine.clone());
-        Ok(Self {
-            shared: Arc::new(Shared { context, engine, prepared: Default::default() }),
-            transaction,
-        })
+        let (prepared, registered) = Default::default();
+        Ok(Self::sharing(Arc::new(Shared { context, engine, prepared, registered })))
+    }
+
+    fn sharing(shared: Arc<Shared>) -> Self {
+        let transaction = Arc::new(Transaction::new(shared.engine.clone()));
+        Self { shared, transaction, cancel: Cancel::default() }
+    }
+
+    /// This session, in the same transaction, whose kernels stop and whose writes fail once `cancel` is set.
+    pub fn until(&self, cancel: Cancel) -> Self {
+        Self { shared: self.shared.clone(), transaction: self.transaction.clone(), cancel }
+    }
+
+    /// What stops its work.
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
     }
 
     /// The engine that it runs on.
@@ -79,10 +100,9 @@ impl Session {
         self.transaction.is_open()
     }
 
-    /// Splits `text` into statements, in which `$1`, `$2` and so on stand for `parameters`.
-    pub fn script(&self, text: &str, parameters: Vec<ScalarValue>) -> Result<Script> {
-        let arguments = parameters.into_iter().map(Into::into).collect();
-        Script::new(text, arguments, &self.shared.context.copied_config().options().sql_parser)
+    /// Splits `text` into statements, in which `$1`, `$2` and so on stand for `arguments`.
+    pub fn script(&self, text: &str, arguments: Vec<Argument>) -> Result<Script> {
+        Script::new(text, arguments, &self.parser_options())
     }
 
     /// Gives `script` up. A transaction that lacks some of its statements can then only roll back.
@@ -95,25 +115,64 @@ impl Session {
 
     /// Runs the next statement of `script`. If there is none, it gives nothing.
     pub async fn run_next(&self, script: &mut Script) -> Result<Outcome> {
-        let config = self.shared.context.copied_config();
-        match script.next_statement(&config.options().sql_parser)? {
-            Some(parsed) => {
-                let _interest = Interest(parsed.bindings.cancel.clone());
-                Ok(Outcome { _interest, ..self.run(parsed).await? })
-            }
-            None => Outcome::nothing(),
-        }
+        self.cancel.check().or_fail()?;
+        let options = self.parser_options();
+        let run = async {
+            let Some(mut parsed) = script.next_statement(&options)? else {
+                return Outcome::nothing();
+            };
+            let interest = Interest(self.cancel.child());
+            parsed.bindings.cancel = interest.0.clone();
+            let (outcome, statement) = (self.run(parsed).await?, script.latest());
+            let schema = outcome.rows.schema();
+            let rows = outcome.rows.map_err(move |cause| blame(cause, &statement, None));
+            Ok(Outcome {
+                interest,
+                rows: Box::pin(RecordBatchStreamAdapter::new(schema, rows)),
+                ..outcome
+            })
+        };
+        run.await.map_err(|cause| blame(cause, &script.latest(), Some(&self.scope_so_far())))
     }
 
     /// Adds `batches` to a stored table as one write, matching columns by name. Returns the row count.
     pub async fn append(
         &self,
         table: &str,
-        batches: impl IntoIterator<Item = RecordBatch>,
+        batches: impl IntoIterator<Item = Result<RecordBatch>>,
     ) -> Result<usize> {
         let mut write = self.transaction.write().await?;
+        let batches = batches.into_iter().map(|batch| self.cancel.check().or_fail().and(batch));
         let count = self.draft(&mut write, &Bindings::default())?.append(table, batches).await?;
-        write.finish().map(|()| count)
+        self.finish(write).map(|()| count)
+    }
+
+    /// Lets queries read `batches` as `table`, in place of any that were registered so before.
+    pub fn register(
+        &self,
+        table: &str,
+        schema: SchemaRef,
+        batches: Vec<RecordBatch>,
+    ) -> Result<()> {
+        refuse_unusable_columns(schema.fields())?;
+        let (name, rows) = (self.name_of(table), MemTable::try_new(schema, vec![batches])?);
+        check_free(&self.transaction.snapshot_so_far(), &name)?;
+        Arc::make_mut(&mut self.shared.registered.lock()).insert(name, Arc::new(rows));
+        Ok(())
+    }
+
+    /// Undoes [`register`](Self::register).
+    pub fn unregister(&self, table: &str) -> Result<()> {
+        let name = self.name_of(table);
+        match Arc::make_mut(&mut self.shared.registered.lock()).remove(&name) {
+            Some(_) => Ok(()),
+            None => plan_err!("nothing is registered as {name}"),
+        }
+    }
+
+    /// The names of all tables, columns and functions, for completion. No file or view is opened.
+    pub fn vocabulary(&self) -> Vec<String> {
+        self.scope_so_far().vocabulary()
     }
 
     /// Writes all that is committed as a new database at `path`.
@@ -127,7 +186,7 @@ impl Session {
             Command::Sql(statement) if is_write(&statement) => {
                 let mut write = self.transaction.write().await?;
                 let count = self.draft(&mut write, &bindings)?.run(statement, &source).await?;
-                write.finish()?;
+                self.finish(write)?;
                 return count.map_or_else(Outcome::nothing, Outcome::written);
             }
             Command::Sql(Statement::Statement(statement)) => *statement,
@@ -225,8 +284,30 @@ impl Session {
         .await
     }
 
+    fn finish(&self, write: Write<'_>) -> Result<()> {
+        self.cancel.check().or_fail()?;
+        write.finish()
+    }
+
+    fn parser_options(&self) -> SqlParserOptions {
+        self.shared.context.state_ref().read().config_options().sql_parser.clone()
+    }
+
+    fn name_of(&self, table: &str) -> Name {
+        self.shared.context.state_ref().read().resolve(table.into())
+    }
+
+    fn scope_so_far(&self) -> Scope {
+        self.scope_of(&self.transaction.snapshot_so_far(), &Bindings::default())
+    }
+
+    fn scope_of(&self, snapshot: &Snapshot, bindings: &Bindings) -> Scope {
+        let registered = self.shared.registered.lock().clone();
+        Scope::new(&self.shared.context, snapshot, registered, &bindings.quoted_names)
+    }
+
     fn scope(&self, snapshot: &Snapshot, bindings: &Bindings) -> Result<(Scope, SessionState)> {
-        let scope = Scope::new(&self.shared.context, snapshot, &bindings.quoted_names);
+        let scope = self.scope_of(snapshot, bindings);
         let mut state = scope.state();
         self.engine().memory.adapt(state.config_mut());
         Settings::change_kernels(&mut state, |kernels| kernels.cancel = bindings.cancel.clone());

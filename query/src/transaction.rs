@@ -139,6 +139,16 @@ impl Transaction {
         }
     }
 
+    /// The same, but without taking the snapshot of a transaction that has none yet.
+    pub fn snapshot_so_far(&self) -> Snapshot {
+        match &*self.state.lock() {
+            State::Open(
+                Open { written: Some((_, snapshot)), .. } | Open { base: Some(snapshot), .. },
+            ) => snapshot.clone(),
+            _ => self.engine.catalog.snapshot(),
+        }
+    }
+
     pub async fn write(&self) -> Result<Write<'_>> {
         let order = self.order.lock().await;
         let write = |snapshot, alone| Write { snapshot, transaction: self, alone, _order: order };

@@ -8,7 +8,7 @@ use gemmdb::arrow::datatypes::Float32Type;
 use gemmdb::datafusion::prelude::SessionContext;
 use gemmdb::{Csr, Database, Device, Matrix, Placement, Reduce, Value};
 
-use crate::support::{Way, lines, query, try_query};
+use crate::support::{Way, lines, query, refusal, try_query};
 
 #[test]
 fn parameters_keep_their_types_and_stay_values() {
@@ -215,4 +215,27 @@ fn an_endless_chain_of_operators_is_refused_but_a_long_list_is_not() {
         try_query(&database, &format!("SELECT 1{}", " + 1".repeat(100_000)), &[]).unwrap_err();
     assert!(refusal.to_string().contains("more than 1000 operators"), "{refusal}");
     assert_eq!(query(&database, &format!("SELECT shape([{}0])", "-1, ".repeat(2000))), ["[2001]"]);
+}
+
+#[test]
+fn registered_rows_can_be_read_but_not_changed() {
+    let database = Database::in_memory().unwrap();
+    let lend = |name, sql| {
+        let rows = database.sql_blocking(sql, &[]).unwrap();
+        database.register(name, rows.schema(), rows.collect_blocking().unwrap())
+    };
+    lend("Lent", "SELECT 1 AS a").unwrap();
+    lend("lent", "SELECT 2 AS a").unwrap();
+    assert_eq!(
+        query(&database.clone(), "CREATE TABLE kept AS SELECT * FROM lent; SELECT * FROM kept"),
+        ["2"]
+    );
+    assert!(query(&database, "SHOW TABLES")[1].contains("lent"));
+    for write in ["DELETE FROM lent", "DROP TABLE lent", "CREATE TABLE lent (a INT)"] {
+        assert!(refusal(&database, write).contains("registered data"), "{write}");
+    }
+    assert!(lend("kept", "SELECT 3 AS a").unwrap_err().to_string().contains("already exists"));
+    database.unregister("lent").unwrap();
+    assert!(refusal(&database, "SELECT * FROM lent").contains("not found"));
+    assert!(database.unregister("lent").is_err());
 }

@@ -131,3 +131,18 @@ fn text_cannot_command_the_terminal() {
         !failure_of(command().args(["-c", "SELECT * FROM \"\u{1b}[2J\""])).1.contains('\u{1b}')
     );
 }
+
+#[test]
+fn dot_commands_work_between_statements_but_not_within_them() {
+    let script = "CREATE TABLE \"a\"\"b\" (id INT NOT NULL, v FLOAT[2] DEFAULT [1, 2]);\n\
+        CREATE SCHEMA s; CREATE VIEW s.w AS SELECT 1 AS one;\n\
+        .tables\n.schema\n.format csv\nSELECT 'x\n.tables' AS s, w\n.one FROM s.w;\n.quit\nSELECT 2";
+    assert_eq!(
+        stdout_of(command().args(["-c", script, "-c", "SELECT 3"])),
+        "\"a\"\"b\"\ns.w\n\
+         \"a\"\"b\" (\n  id INT NOT NULL,\n  v FLOAT[2] DEFAULT [1, 2]\n)\ns.w (\n  one BIGINT NOT NULL\n)\n\
+         s,one\n\"x\n.tables\",1\n"
+    );
+    assert!(stdout_of(command().args(["-c", ".help GEMM"])).starts_with("gemm(a, b [, c])"));
+    assert!(failure_of(command().args(["-c", ".timer maybe"])).1.contains("write .timer on|off"));
+}

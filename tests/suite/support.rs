@@ -104,12 +104,16 @@ pub fn stdout_of(command: &mut Command) -> String {
     String::from_utf8(stdout).unwrap()
 }
 
-/// The standard output, and the one line of standard error, of a run that must fail.
+/// The standard output, and the one message on standard error, of a run that must fail.
 pub fn failure_of(command: &mut Command) -> (String, String) {
     let output = command.output().unwrap();
     let (stdout, stderr) =
         (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
-    assert_eq!((output.status.code(), stderr.lines().count()), (Some(1), 1), "{stderr}");
+    let messages = stderr.lines().filter(|line| line.starts_with("error: ")).count();
+    assert!(
+        output.status.code() == Some(1) && stderr.starts_with("error: ") && messages == 1,
+        "{stderr}"
+    );
     (stdout, stderr)
 }
 

@@ -9,7 +9,14 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
 
 use super::totals::{OneTotal, Totals, state_fields};
+use crate::manual::Entry;
 use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_name, with_real};
+
+pub(super) const MANUAL: &[Entry] = &[Entry {
+    call: "matrix_agg(i, j, v, rows, cols)",
+    about: "A matrix from triples. Repeats add up, absent cells are 0, and rows with a NULL are skipped.",
+    example: "SELECT matrix_agg(i, j, v, 2, 2) AS m FROM (VALUES (1, 2, 5.0), (1, 2, 1.0)) t(i, j, v)",
+}];
 
 const NAME: &str = "matrix_agg";
 

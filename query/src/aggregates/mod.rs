@@ -17,6 +17,12 @@ pub(crate) use self::matrix_agg::MatrixAgg;
 pub(crate) use self::reduce::ReduceTensors;
 pub(crate) use self::statistics::Statistic;
 use crate::Engine;
+use crate::manual::Topic;
+
+pub(crate) const TOPICS: &[Topic] = &[
+    ("Aggregates", &[reduce::MANUAL, stack::MANUAL, matrix_agg::MANUAL]),
+    ("Statistics", &[statistics::MANUAL]),
+];
 
 pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = AggregateUDF> {
     let reductions = [Reduce::Sum, Reduce::Mean, Reduce::Min, Reduce::Max]

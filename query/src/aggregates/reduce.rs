@@ -17,7 +17,31 @@ use datafusion::logical_expr::{
 
 use super::sliding::SlidingTotal;
 use super::totals::{OneTotal, Totals, state_fields};
+use crate::manual::Entry;
 use crate::tensor::{Real, TensorType, sql_name, with_real};
+
+pub(super) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "sum(x)",
+        about: "The sum of vectors or matrices, element by element, in x's type. Like `avg`, `vec_min` and `vec_max`, it also works over windows.",
+        example: "SELECT sum(v) AS total FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+    },
+    Entry {
+        call: "avg(x)",
+        about: "The mean, element by element, in x's type.",
+        example: "SELECT avg(v) AS mean FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+    },
+    Entry {
+        call: "vec_min(x)",
+        about: "The least of each element. `min` compares whole values, as ever.",
+        example: "SELECT vec_min(v) AS least FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+    },
+    Entry {
+        call: "vec_max(x)",
+        about: "The greatest of each element. `max` compares whole values, as ever.",
+        example: "SELECT vec_max(v) AS greatest FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+    },
+];
 
 /// Under the names `sum` and `avg` this also stands in for DataFusion's aggregates, until the
 /// analyser hands scalar calls back to them.

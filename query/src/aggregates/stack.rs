@@ -10,7 +10,14 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
 
+use crate::manual::Entry;
 use crate::tensor::{Shape, TensorType, Tensors, convert, sql_name, with_real, without_null_rows};
+
+pub(super) const MANUAL: &[Entry] = &[Entry {
+    call: "stack(v ORDER BY …)",
+    about: "A matrix with a row for each vector.",
+    example: "SELECT stack(v ORDER BY v[2]) AS m FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+}];
 
 const NAME: &str = "stack";
 

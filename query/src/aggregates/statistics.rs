@@ -14,7 +14,36 @@ use super::observations::Observations;
 use crate::Engine;
 use crate::kernels::Kernels;
 use crate::linear_algebra::{Solvers, struct_of};
+use crate::manual::Entry;
 use crate::tensor::{Shape, TensorType, sql_name};
+
+pub(super) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "covar_matrix(v)",
+        about: "The sample covariances, or NULL with fewer than two rows.",
+        example: "SELECT covar_matrix(v) AS m FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+    },
+    Entry {
+        call: "corr_matrix(v)",
+        about: "The correlations, or NULL with fewer than two rows. Those of a constant column are NaN.",
+        example: "SELECT CAST(corr_matrix(v) AS MATRIX(2, 2, FLOAT)) AS m FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+    },
+    Entry {
+        call: "pca(v, k)",
+        about: "`{mean, components, variance}`, with the k components as rows, the largest variance first.",
+        example: "SELECT CAST(pca(v, 1)['variance'] AS FLOAT[1]) AS variance FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
+    },
+    Entry {
+        call: "lstsq(x, y)",
+        about: "Coefficients by QR, with no implied intercept: a vector for a scalar y, and a matrix with a row for each column of x for a vector y. Dependent columns are an error.",
+        example: "SELECT CAST(lstsq(x, y) AS FLOAT[2]) AS coefficients\nFROM (VALUES ([1, 0], 1), ([1, 1], 3), ([1, 2], 5)) t(x, y)",
+    },
+    Entry {
+        call: "ridge(x, y, lambda)",
+        about: "As `lstsq`, with `lambda` times the squared coefficients added to the error. It also takes more columns than rows.",
+        example: "SELECT CAST(ridge(x, y, 1) AS FLOAT[2]) AS coefficients\nFROM (VALUES ([1, 0], 1), ([1, 1], 3), ([1, 2], 5)) t(x, y)",
+    },
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Kind {

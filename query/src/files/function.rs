@@ -12,11 +12,30 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::{edge_list, fault, matrix_market, npy, stream};
+use crate::manual::Entry;
 
 pub(crate) const FORMATS: [Format; 3] = [
     Format { function: "read_mtx", is_text: true, open: matrix_market::open },
     Format { function: "read_edgelist", is_text: true, open: edge_list::open },
     Format { function: "read_npy", is_text: false, open: npy::open },
+];
+
+pub(crate) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "read_mtx(path)",
+        about: "`i, j, v` from Matrix Market: coordinate or array; real, integer or pattern (as 1). `v` is DOUBLE, and both halves of a symmetric matrix are given. Complex files are refused.",
+        example: "SELECT * FROM read_mtx('examples/data/small.mtx')",
+    },
+    Entry {
+        call: "read_edgelist(path)",
+        about: "`src, dst [, weight]` from a file with an edge on each line, separated by spaces, tabs, commas or semicolons. Ids are BIGINT if the first edge's are integers, and otherwise text.",
+        example: "SELECT * FROM read_edgelist('examples/data/small.edges')",
+    },
+    Entry {
+        call: "read_npy(path)",
+        about: "`id, v` from a NumPy array of 1 to 3 axes, as numbers, vectors or matrices, with ids from 1. Vectors of float16 or float32 are FLOAT, and all others DOUBLE.",
+        example: "SELECT * FROM read_npy('examples/data/small.npy')",
+    },
 ];
 
 /// A file whose header has been read.

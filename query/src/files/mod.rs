@@ -30,7 +30,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableScan;
 
 pub(crate) use self::copy::copy;
-pub(crate) use self::function::FORMATS;
+pub(crate) use self::function::{FORMATS, MANUAL};
 use self::function::{FileTable, Reader};
 pub use self::json_writer::json_lines;
 pub(crate) use self::load::prepare_load;

@@ -5,7 +5,27 @@ use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::{Result, exec_err};
 
 use super::simple::{Accepts, Call, Definition};
+use crate::manual::Entry;
 use crate::tensor::{Shape, TensorType, build_column};
+
+pub(super) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "zeros(n)",
+        about: "n DOUBLE zeros. A literal n is part of the type, as it is for `eye`, `one_hot` and `random_vector`.",
+        example: "SELECT zeros(3) AS v",
+    },
+    Entry { call: "eye(n)", about: "The DOUBLE identity matrix.", example: "SELECT eye(2) AS m" },
+    Entry {
+        call: "one_hot(position, n)",
+        about: "n DOUBLEs, of which the one at `position` is 1 and the rest are 0.",
+        example: "SELECT one_hot(2, 3) AS v",
+    },
+    Entry {
+        call: "random_vector(n, seed)",
+        about: "`FLOAT[n]`, uniform in [-1, 1), and a pure function of its arguments.",
+        example: "SELECT random_vector(2, 7) AS v",
+    },
+];
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     Definition {

@@ -12,7 +12,31 @@ use datafusion::logical_expr::{
 };
 
 use super::for_rows;
+use crate::manual::Entry;
 use crate::tensor::{Real, Shape, TensorType, Tensors, sql_name, with_real};
+
+pub(super) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "l2_distance(a, b)",
+        about: "The Euclidean distance. Also `array_distance` and `list_distance`.",
+        example: "SELECT l2_distance([0, 0], [3, 4]) AS distance",
+    },
+    Entry {
+        call: "l1_distance(a, b)",
+        about: "The sum of absolute differences.",
+        example: "SELECT l1_distance([0, 0], [3, 4]) AS distance",
+    },
+    Entry {
+        call: "cosine_distance(a, b)",
+        about: "From 0 to 2, and NULL if either vector is all zeros or empty.",
+        example: "SELECT cosine_distance([1, 0], [0, 5]) AS distance",
+    },
+    Entry {
+        call: "inner_product(a, b)",
+        about: "The sum of products. Also `dot_product`.",
+        example: "SELECT inner_product([1, 2], [3, 4]) AS product",
+    },
+];
 
 /// They take the place of DataFusion's functions, under all of its names.
 const NAMES: [(&str, Metric); 7] = [

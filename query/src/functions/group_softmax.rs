@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::manual::Entry;
 use compute_bridge::Element;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use datafusion::arrow::buffer::NullBuffer;
@@ -9,6 +10,12 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::common::Result;
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{PartitionEvaluator, Signature, Volatility, WindowUDFImpl};
+
+pub(super) const MANUAL: &[Entry] = &[Entry {
+    call: "group_softmax(score) OVER (PARTITION BY …)",
+    about: "Each row's share of its partition, as a DOUBLE. Large scores do not overflow, NULLs take no part, and a frame is ignored.",
+    example: "SELECT g, group_softmax(score) OVER (PARTITION BY g) AS share\nFROM (VALUES ('a', 900), ('a', 900), ('b', 1)) t(g, score) ORDER BY g",
+}];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GroupSoftmax(Signature);

@@ -27,6 +27,14 @@ pub(crate) use self::parameter::Parameter;
 pub(crate) use self::simple::SimpleFunction;
 pub(crate) use self::unary::RELU;
 use crate::Engine;
+use crate::manual::Topic;
+
+pub(crate) const TOPICS: &[Topic] = &[
+    ("Vectors and matrices", &[gemm::MANUAL, unary::MANUAL, constructors::MANUAL]),
+    ("Distances", &[distance::MANUAL]),
+    ("Solvers", &[solvers::MANUAL]),
+    ("Windows", &[group_softmax::MANUAL]),
+];
 
 pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
     let simple = unary::FUNCTIONS.iter().chain(constructors::FUNCTIONS).chain(solvers::FUNCTIONS);

@@ -6,7 +6,46 @@ use datafusion::common::Result;
 
 use super::simple::{Accepts, Call, Definition, Planned};
 use crate::linear_algebra::{column_of, struct_of};
+use crate::manual::Entry;
 use crate::tensor::{Shape, Tensor, TensorType, Tensors};
+
+pub(super) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "solve(a, b)",
+        about: "The x of a·x = b, by LU. b is a vector or a matrix. A singular a is an error. A NaN or an infinity in a gives NaNs.",
+        example: "SELECT solve([[2, 0], [0, 4]], [2, 2]) AS x",
+    },
+    Entry {
+        call: "inverse(a)",
+        about: "The inverse, under the same rules as `solve`.",
+        example: "SELECT inverse([[2, 1], [1, 1]]) AS m",
+    },
+    Entry {
+        call: "det(a)",
+        about: "The determinant, which is 0 for a singular a.",
+        example: "SELECT det([[2, 1], [1, 3]]) AS determinant",
+    },
+    Entry {
+        call: "cholesky(a)",
+        about: "The lower factor. An a that is not symmetric, to 10⁻⁵ of its largest value, or not positive definite is an error.",
+        example: "SELECT cholesky([[4, 2], [2, 10]]) AS lower",
+    },
+    Entry {
+        call: "qr(a)",
+        about: "`{q, r}`, thin, with no negative value on the diagonal of r.",
+        example: "SELECT CAST(qr([[3], [4]])['r'] AS MATRIX(1, 1, FLOAT)) AS r",
+    },
+    Entry {
+        call: "svd(a)",
+        about: "`{u, s, vt}`, thin, with s descending.",
+        example: "SELECT svd([[2, 0], [0, 4]])['s'] AS s",
+    },
+    Entry {
+        call: "eigh(a)",
+        about: "`{values, vectors}` of a symmetric a: values ascending, and vectors as columns.",
+        example: "SELECT CAST(eigh([[2, 1], [1, 2]])['values'] AS FLOAT[2]) AS spectrum",
+    },
+];
 
 const MATRIX: &[(&str, Accepts)] = &[("a", Accepts::Matrix)];
 

@@ -10,6 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use super::simple::{Accepts, Call, Definition, Planned};
+use crate::manual::Entry;
 use crate::tensor::{Real, Shape, Tensor, TensorType, build_column, with_real};
 
 pub(crate) const RELU: &str = "relu";
@@ -21,6 +22,44 @@ macro_rules! in_input_precision {
         |call| with_real!(call.input_type()?.dtype, T => $function::<T>(call))
     };
 }
+
+pub(super) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "norm(x)",
+        about: "The Euclidean or Frobenius norm, in x's element type, with no overflow or underflow on the way.",
+        example: "SELECT norm([3, 4]) AS length",
+    },
+    Entry {
+        call: "transpose(m)",
+        about: "The transpose. A vector is its own.",
+        example: "SELECT transpose([[1, 2, 3]]) AS m",
+    },
+    Entry {
+        call: "relu(x)",
+        about: "x, with 0 for each negative element.",
+        example: "SELECT relu([-1, 2]) AS v",
+    },
+    Entry {
+        call: "softmax(v)",
+        about: "Shares that grow with the exponential of each element and add up to 1, in v's type.",
+        example: "SELECT softmax([1000, 1000]) AS shares",
+    },
+    Entry {
+        call: "argmax(v)",
+        about: "The position of the first largest element, or of the first NaN. An empty vector is an error.",
+        example: "SELECT argmax([2, 7, 7]) AS position",
+    },
+    Entry {
+        call: "shape(x)",
+        about: "`[n]` or `[rows, columns]`.",
+        example: "SELECT shape([[1, 2, 3]]) AS sizes",
+    },
+    Entry {
+        call: "entries(m)",
+        about: "A list of `{i, j, v}`, row by row, for `unnest`.",
+        example: "SELECT unnest(entries([[5, 6]])) AS cell",
+    },
+];
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     Definition {

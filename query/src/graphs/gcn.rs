@@ -24,10 +24,14 @@ const EPOCHS_KEPT: usize = 10_000;
 
 /// One row of `system.progress`: an epoch that has ended.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Progress {
+pub struct Progress {
+    /// Which training, counted from 1.
     pub run: usize,
+    /// How many of its epochs have ended.
     pub epoch: usize,
+    /// How many it has.
     pub epochs: usize,
+    /// The mean over the labelled nodes.
     pub loss: f64,
 }
 
@@ -38,6 +42,10 @@ pub(crate) struct ProgressLog(Mutex<(usize, VecDeque<Progress>)>);
 impl ProgressLog {
     pub fn rows(&self) -> Vec<Progress> {
         self.0.lock().1.iter().copied().collect()
+    }
+
+    pub fn latest(&self) -> Option<Progress> {
+        self.0.lock().1.back().copied()
     }
 
     fn reporter(&self, epochs: usize) -> impl Fn(usize, f64) + Sync {

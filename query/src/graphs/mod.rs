@@ -15,9 +15,11 @@ mod signatures;
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-pub(crate) use self::gcn::{Progress, ProgressLog};
+pub use self::gcn::Progress;
+pub(crate) use self::gcn::ProgressLog;
 pub(crate) use self::planner::{GraphPlanner, expand_table_names};
 use self::signatures::Function;
+pub(crate) use self::signatures::{MANUAL, names};
 use crate::lowering::node::{Slots, logical_node};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::ast::{self, CharacterLength, ColumnOption};
 
 use super::fit::Fit;
 use super::{defaults, syntax};
+use crate::tensor::TensorType;
 
 pub(super) fn unconstrained(field: &FieldRef) -> Column {
     // A file's dictionary is only its encoding, and its keys may be too narrow for more rows.
@@ -115,4 +116,17 @@ pub(super) fn positions(columns: &[Column], names: &[impl AsRef<str>]) -> Result
         false => plan_err!("the column {name:?} is given twice"),
     };
     names.iter().map(AsRef::as_ref).map(find).collect()
+}
+
+pub(crate) fn refuse_unusable_columns(fields: &Fields) -> Result<()> {
+    if fields.is_empty() {
+        return plan_err!("a table needs at least one column");
+    }
+    for field in fields {
+        let shape = TensorType::of_list(field.data_type()).map(|tensor| tensor.shape);
+        if shape.is_some_and(|shape| shape.sizes().contains(&Some(0))) {
+            return plan_err!("the column {:?} has a fixed size of 0", field.name());
+        }
+    }
+    refuse_repeated_columns(fields)
 }

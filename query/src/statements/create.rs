@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use core_db::{Column, Table};
-use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::sqlparser::ast;
 
-use super::columns::{self, refuse_repeated_columns};
+use super::columns::{self, refuse_unusable_columns};
 use super::fit::Fit;
 use super::load::{load, plan_rows};
 use super::{Draft, refuse_clauses, syntax};
@@ -83,10 +83,7 @@ impl Draft<'_> {
         let (analyzer, options) = (self.state.analyzer(), self.state.config_options());
         let analysed = analyzer.execute_and_check(query.clone(), options, |_, _| {})?;
         let fields = analysed.schema().fields();
-        if fields.is_empty() {
-            return plan_err!("a table needs at least one column");
-        }
-        refuse_repeated_columns(fields)?;
+        refuse_unusable_columns(fields)?;
         Ok(fields.iter().map(columns::unconstrained).collect())
     }
 }

@@ -105,6 +105,7 @@ impl Draft<'_> {
     }
 
     fn drop_relation(&mut self, name: Name, kind: ObjectType, if_exists: bool) -> Result<()> {
+        self.refuse_registered(&name)?;
         let word = |kind: ObjectType| kind.to_string().to_lowercase();
         let actual = match self.snapshot.get(&name) {
             None if if_exists => return Ok(()),

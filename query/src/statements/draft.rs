@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
-use crate::tables::{Scope, has_namespace, is_reserved};
+use crate::tables::{Scope, check_free, is_reserved};
 
 /// Nobody sees `snapshot` until the statement has succeeded, so a failure needs no undoing.
 pub(crate) struct Draft<'a> {
@@ -82,24 +82,20 @@ impl Draft<'_> {
             Some(Entry::Table(table)) => Ok(table.clone()),
             Some(_) => plan_err!("{name} is a view or an external table, not a stored table"),
             None if is_reserved(name) => plan_err!("the system's tables cannot be changed"),
-            None => plan_err!("table {name} does not exist"),
+            None => self.refuse_registered(name).and(plan_err!("table {name} does not exist")),
         }
     }
 
-    /// Refuses a name that is taken, or whose schema or catalog does not exist.
     pub(super) fn check_free(&self, name: &Name) -> Result<()> {
-        let namespace = name.parent();
-        match self.snapshot.get(name) {
-            Some(Entry::Table(_)) => plan_err!("table {name} already exists"),
-            Some(Entry::View(_)) => {
-                plan_err!("a view or an external table is already called {name}")
-            }
-            _ if is_reserved(name) => plan_err!("nothing can be created among the system's tables"),
-            _ if has_namespace(self.snapshot, name) => plan_err!("{name} already exists"),
-            _ if has_namespace(self.snapshot, &namespace) => Ok(()),
-            _ if namespace.parts().len() == 1 => plan_err!("catalog {namespace} does not exist"),
-            _ => plan_err!("schema {namespace} does not exist"),
+        self.refuse_registered(name)?;
+        check_free(self.snapshot, name)
+    }
+
+    pub(super) fn refuse_registered(&self, name: &Name) -> Result<()> {
+        if self.scope.registered.contains_key(name) {
+            return plan_err!("{name} is registered data, which SQL can only read");
         }
+        Ok(())
     }
 }
 

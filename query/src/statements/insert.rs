@@ -13,6 +13,9 @@ use super::{Draft, columns, narrowing, refuse_clauses, syntax};
 use crate::engine::OrFail;
 use crate::tables::{Names, is_external_table};
 
+/// In a field's metadata, it says that nobody chose the precision, as for a Python list.
+const OF_LITERALS: &str = "gemmdb.literals";
+
 impl Draft<'_> {
     pub(super) async fn insert(
         &mut self,
@@ -62,12 +65,13 @@ impl Draft<'_> {
     pub async fn append(
         &mut self,
         table: &str,
-        batches: impl IntoIterator<Item = RecordBatch>,
+        batches: impl IntoIterator<Item = Result<RecordBatch>>,
     ) -> Result<usize> {
         let name = self.state.resolve(table.into());
         let table = self.table(&name)?;
         let (mut rows, mut known) = (NewRows::new(self.store, table.schema().clone()), None);
         for batch in batches {
+            let batch = batch?;
             let fit = match known.take() {
                 Some((schema, fit)) if schema == batch.schema() => fit,
                 _ => {
@@ -77,7 +81,8 @@ impl Draft<'_> {
                     let fit = Fit::new(&self.state, table.columns(), targets).await?;
                     for (source, column) in given.iter().zip(fit.given()) {
                         let shown_as = narrowing::shown(source.name());
-                        narrowing::check(source.data_type(), &column.field, shown_as, || true)?;
+                        let was_chosen = || !source.metadata().contains_key(OF_LITERALS);
+                        narrowing::check(source.data_type(), &column.field, shown_as, was_chosen)?;
                     }
                     fit
                 }

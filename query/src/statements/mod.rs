@@ -3,6 +3,7 @@
 
 mod alter;
 mod analyze;
+mod blame;
 mod change;
 mod columns;
 mod create;
@@ -19,10 +20,11 @@ mod script;
 mod syntax;
 
 pub(crate) use self::analyze::analyze;
-pub(crate) use self::columns::refuse_repeated_columns;
+pub(crate) use self::blame::blame;
+pub(crate) use self::columns::{refuse_repeated_columns, refuse_unusable_columns};
 pub(crate) use self::describe::{describe, with_own_tables_only};
 pub(crate) use self::draft::{Draft, is_write};
 pub(crate) use self::prepared::PreparedStatements;
-pub use self::script::Script;
+pub use self::script::{Argument, Script};
 pub(crate) use self::script::{Bindings, Command, Parsed};
 pub(crate) use self::syntax::refuse_clauses;

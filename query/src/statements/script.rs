@@ -26,19 +26,24 @@ pub struct Script {
     /// The tokens and the text of each.
     statements: VecDeque<Result<(Vec<TokenWithSpan>, String)>>,
     parameters: Arc<[Arc<ScalarUDF>]>,
+    latest: Arc<Outline>,
+}
+
+/// Enough of a statement to find a mistake in it again.
+#[derive(Debug, Default)]
+pub(crate) struct Outline {
+    pub source: String,
+    /// Where it starts in the script.
+    pub start: Option<Location>,
 }
 
 /// The value of a parameter.
-pub(crate) struct Argument {
+#[derive(Debug, Clone, PartialEq)]
+pub struct Argument {
+    /// It keeps its type.
     pub value: ScalarValue,
     /// Whether its precision was chosen, and is not just that of a literal.
     pub is_typed: bool,
-}
-
-impl From<ScalarValue> for Argument {
-    fn from(value: ScalarValue) -> Self {
-        Self { value, is_typed: true }
-    }
 }
 
 pub(crate) struct Parsed {
@@ -109,6 +114,7 @@ impl Script {
         Ok(Self {
             statements: statements.chain(cut_short).collect(),
             parameters: (1..).zip(arguments).map(parameter).collect(),
+            latest: Arc::default(),
         })
     }
 
@@ -117,14 +123,22 @@ impl Script {
         self.statements.is_empty()
     }
 
+    /// The statement that was taken last.
+    pub(crate) fn latest(&self) -> Arc<Outline> {
+        self.latest.clone()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.statements.clear();
     }
 
     pub(crate) fn next_statement(&mut self, options: &SqlParserOptions) -> Result<Option<Parsed>> {
+        self.latest = Arc::default();
         let Some((tokens, source)) = self.statements.pop_front().transpose()? else {
             return Ok(None);
         };
+        let start = tokens.first().map(|token| token.span.start);
+        self.latest = Arc::new(Outline { source: source.clone(), start });
         check_chains(&tokens)?;
         let quoted_names = tokens.iter().filter_map(|token| match &token.token {
             Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),

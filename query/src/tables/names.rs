@@ -1,6 +1,7 @@
 //! From names as SQL writes them to the catalog's: catalog, schema, table.
 
 use core_db::{Entry, Name, Snapshot};
+use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
@@ -29,6 +30,28 @@ pub(crate) fn is_reserved(name: &Name) -> bool {
 
 pub(crate) fn has_namespace(snapshot: &Snapshot, namespace: &Name) -> bool {
     is_built_in(namespace) || matches!(snapshot.get(namespace), Some(Entry::Namespace))
+}
+
+/// The shortest SQL for a table's `name`, under the default settings.
+pub(super) fn as_written(name: &Name) -> String {
+    let implied = name.parts().iter().zip([DEFAULT_CATALOG, DEFAULT_SCHEMA]);
+    let implied = implied.take_while(|(part, default)| part == default).count();
+    let parts: Vec<_> = name.parts()[implied..].iter().map(|part| quote_identifier(part)).collect();
+    parts.join(".")
+}
+
+/// Refuses a name that is taken, or whose schema or catalog does not exist.
+pub(crate) fn check_free(snapshot: &Snapshot, name: &Name) -> Result<()> {
+    let namespace = name.parent();
+    match snapshot.get(name) {
+        Some(Entry::Table(_)) => plan_err!("table {name} already exists"),
+        Some(Entry::View(_)) => plan_err!("a view or an external table is already called {name}"),
+        _ if is_reserved(name) => plan_err!("nothing can be created among the system's tables"),
+        _ if has_namespace(snapshot, name) => plan_err!("{name} already exists"),
+        _ if has_namespace(snapshot, &namespace) => Ok(()),
+        _ if namespace.parts().len() == 1 => plan_err!("catalog {namespace} does not exist"),
+        _ => plan_err!("schema {namespace} does not exist"),
+    }
 }
 
 /// Resolves names by a session's default schema and its rule for letter case.

@@ -17,15 +17,17 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use crate::engine::{Engine, in_background};
 use crate::graphs::Progress;
+use crate::manual::{self, Entry};
 
 /// Without an engine it gives no rows, and so shows the columns alone.
 type Contents = fn(Option<&Engine>) -> Result<RecordBatch>;
 
-const TABLES: [(&str, Contents); 5] = [
+pub(super) const TABLES: [(&str, Contents); 6] = [
     ("budgets", budgets),
     ("capabilities", capabilities),
     ("decisions", decisions),
     ("devices", devices),
+    ("functions", functions),
     ("progress", progress),
 ];
 
@@ -57,6 +59,16 @@ fn decisions(engine: Option<&Engine>) -> Result<RecordBatch> {
         .milliseconds("download_ms", |row| Some(row.phases.download))
         .milliseconds("paced_ms", |row| Some(row.phases.paced))
         .number("joules", |row| row.joules)
+        .finish()
+}
+
+fn functions(engine: Option<&Engine>) -> Result<RecordBatch> {
+    Columns::<(&str, &Entry)>::of(engine.map(|_| manual::entries().collect()))
+        .text("name", |(_, entry)| entry.name())
+        .text("topic", |&(topic, _)| topic)
+        .text("call", |(_, entry)| entry.call)
+        .text("description", |(_, entry)| entry.about)
+        .text("example", |(_, entry)| entry.example)
         .finish()
 }
 

@@ -16,8 +16,15 @@ use self::batch::Batch;
 use super::unary::TRANSPOSE;
 use super::{SimpleFunction, as_call, for_rows};
 use crate::Engine;
+use crate::manual::Entry;
 use crate::settings::Settings;
 use crate::tensor::{Shape, TensorType, sql_name, with_real};
+
+pub(super) const MANUAL: &[Entry] = &[Entry {
+    call: "gemm(a, b [, c])",
+    about: "The product a·b, plus c: a value of the same shape, or a vector added to each row. Vector × matrix and matrix × vector give a vector. `transpose` around a or b costs nothing. Also `matmul`.",
+    example: "SELECT gemm([[1, 2], [3, 4]], [10, 1]) AS product",
+}];
 
 type OpenShape = Shape<Option<usize>>;
 

@@ -1,14 +1,18 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use gemmdb::Placement;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use crate::Placement;
 
 /// An embedded SQL database for vectors, matrices and graphs.
 ///
 /// Runs each -c and -f in the order given, or else standard input, and stops at the first error.
+/// On a terminal, standard input is a shell.
 #[derive(Parser)]
 #[command(
     name = "gemmdb",
+    bin_name = "gemmdb",
     version,
     args_conflicts_with_subcommands = true,
     disable_help_subcommand = true
@@ -54,11 +58,43 @@ pub enum Task {
         #[arg(long, value_name = "NAME")]
         adapter: Option<String>,
     },
+    /// Find the fastest correct kernels for this GPU, or judge a shader of your own
+    Tune(TuneRequest),
     /// Verify every checksum of a database, and name what is damaged
     Check {
         /// The folder of the database
         database: PathBuf,
     },
+}
+
+#[derive(Args)]
+pub struct TuneRequest {
+    /// gemm, spmm or topk. Without one, all are tuned
+    pub op: Option<String>,
+
+    /// Print a working shader, whose header says what a candidate must do
+    #[arg(long, requires = "op", conflicts_with_all = ["candidate", "json", "svg"])]
+    pub template: bool,
+
+    /// Judge this shader, and exit with status 1 unless it is correct
+    #[arg(long, value_name = "FILE.wgsl", requires = "op")]
+    pub candidate: Option<PathBuf>,
+
+    /// Print one JSON object, and not a table
+    #[arg(long)]
+    pub json: bool,
+
+    /// Also draw the roofline in this file
+    #[arg(long, value_name = "FILE.svg")]
+    pub svg: Option<PathBuf>,
+
+    /// `gpu` accepts a software adapter, with small sizes
+    #[arg(long, value_name = "auto|gpu", default_value_t = Placement::Auto)]
+    pub device: Placement,
+
+    /// Use this adapter, and not the fastest
+    #[arg(long, value_name = "NAME")]
+    pub adapter: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -78,8 +114,8 @@ pub enum Source {
 }
 
 impl Arguments {
-    pub fn from_command_line() -> Self {
-        let matches = Self::command().get_matches();
+    pub fn from_words(words: impl IntoIterator<Item = OsString>) -> Self {
+        let matches = Self::command().get_matches_from(words);
         let mut arguments =
             Self::from_arg_matches(&matches).unwrap_or_else(|mistake| mistake.exit());
         let positions = |name| matches.indices_of(name).into_iter().flatten();

@@ -1,0 +1,131 @@
+use std::path::PathBuf;
+
+use arrow_array::RecordBatchReader;
+use gemmdb::datafusion::common::ScalarValue;
+use gemmdb::frontend::{self, Errand};
+use gemmdb::{Database, Value};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::capsules::{array_of, stream_of, unreadable};
+use crate::errands::{Birthplace, errors, exception, wait};
+use crate::products::{Operand, Product};
+use crate::rows::{Cursor, Rows};
+
+/// An Arrow array of one value, and whether it was a plain Python value; or some that need no Arrow.
+#[derive(FromPyObject)]
+enum Parameter<'py> {
+    Array(Bound<'py, PyAny>, bool),
+    Boolean(bool),
+    Integer(i64),
+    Number(f64),
+    Text(String),
+}
+
+fn value_of(parameter: Option<Parameter<'_>>) -> PyResult<Value> {
+    Ok(match parameter {
+        None => Value::NULL,
+        Some(Parameter::Boolean(value)) => value.into(),
+        Some(Parameter::Integer(value)) => value.into(),
+        Some(Parameter::Number(value)) => frontend::literal(value.into()),
+        Some(Parameter::Text(value)) => value.into(),
+        Some(Parameter::Array(array, is_plain)) => {
+            let value = ScalarValue::try_from_array(&array_of(&array)?, 0)
+                .map_err(|cause| exception(&cause.into(), ""))?;
+            if is_plain { frontend::literal(value) } else { value.into() }
+        }
+    })
+}
+
+#[pyclass(frozen, module = "gemmdb._native")]
+pub struct Connection {
+    database: Mutex<Option<Database>>,
+    birthplace: Birthplace,
+}
+
+impl Connection {
+    fn over(database: Database) -> Self {
+        Self { database: Mutex::new(Some(database)), birthplace: Birthplace::here() }
+    }
+
+    fn errand(&self) -> PyResult<(Errand, Database)> {
+        self.birthplace.check()?;
+        let errand = self.database.lock().as_ref().map(Errand::on);
+        errand.ok_or_else(|| errors::Error::new_err("the database is closed"))
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl AsyncFnOnce(Database) -> gemmdb::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let (errand, database) = self.errand()?;
+        py.detach(|| wait(&errand, "", async move || work(database).await))
+    }
+}
+
+#[pymethods]
+impl Connection {
+    #[new]
+    fn new(py: Python<'_>, path: Option<PathBuf>) -> PyResult<Self> {
+        let opened = py.detach(|| frontend::open_copying(path.as_deref()));
+        opened.map(Self::over).map_err(|error| exception(&error, ""))
+    }
+
+    fn duplicate(&self) -> PyResult<Self> {
+        Ok(Self::over(self.errand()?.1.clone()))
+    }
+
+    fn close(&self, py: Python<'_>) {
+        let database = self.database.lock().take();
+        match self.birthplace.is_here() {
+            true => py.detach(|| drop(database)),
+            // Closing would wait for threads that are not there, and unlock the parent's folder.
+            false => std::mem::forget(database),
+        }
+    }
+
+    fn sql(
+        &self,
+        py: Python<'_>,
+        sql: &str,
+        parameters: Vec<Option<Parameter<'_>>>,
+    ) -> PyResult<Rows> {
+        let parameters = parameters.into_iter().map(value_of).collect::<PyResult<Vec<_>>>()?;
+        let ((errand, database), text) = (self.errand()?, sql.to_owned());
+        let start = async move || Cursor::start(database.sql(&text, &parameters).await?).await;
+        let cursor = py.detach(|| wait(&errand, sql, start))?;
+        Ok(Rows::new(cursor, errand))
+    }
+
+    fn append(&self, py: Python<'_>, name: String, rows: &Bound<'_, PyAny>) -> PyResult<usize> {
+        let batches = stream_of(rows)?;
+        self.run(py, async move |database| frontend::append(&database, &name, batches).await)
+    }
+
+    fn register(&self, py: Python<'_>, name: String, rows: &Bound<'_, PyAny>) -> PyResult<()> {
+        let reader = stream_of(rows)?;
+        let schema = reader.schema();
+        let read = |batch: Result<_, _>| py.check_signals().and(batch.map_err(unreadable));
+        let batches = reader.map(read).collect::<PyResult<_>>()?;
+        self.run(py, async move |database| database.register(&name, schema, batches))
+    }
+
+    fn unregister(&self, py: Python<'_>, name: String) -> PyResult<()> {
+        self.run(py, async move |database| database.unregister(&name))
+    }
+
+    fn gemm(&self, py: Python<'_>, a: Operand, b: Operand, device: String) -> PyResult<Product> {
+        self.run(py, async move |database| Product::of(&database, &a, &b, device.parse()?))
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        self.database.lock().as_ref().map(Database::take_warnings).unwrap_or_default()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        Python::attach(|py| self.close(py));
+    }
+}

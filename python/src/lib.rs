@@ -1,0 +1,39 @@
+//! The native half of the Python package. Arrays cross through the Arrow C data interface, and
+//! everything that knows about NumPy, pandas or SciPy is in Python.
+
+mod capsules;
+mod connection;
+mod errands;
+mod products;
+mod rows;
+
+use pyo3::prelude::*;
+
+/// Planning is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use gemmdb::datafusion::common::TableReference;
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{connection::Connection, products::Product, rows::Rows};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn command(py: Python<'_>, words: Vec<OsString>) -> u8 {
+        py.detach(|| gemmdb::frontend::command(words))
+    }
+
+    /// SQL for the table that `append` and `register` would take `name` for.
+    #[pyfunction]
+    fn quoted(name: &str) -> String {
+        TableReference::from(name).to_quoted_string()
+    }
+}

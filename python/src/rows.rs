@@ -1,0 +1,196 @@
+//! A result, which is computed at once unless it is large.
+
+use std::mem;
+use std::sync::Arc;
+
+use arrow_array::ffi::FFI_ArrowSchema;
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchIterator};
+use futures::TryStreamExt;
+use gemmdb::arrow::datatypes::{Field, Schema, SchemaRef};
+use gemmdb::arrow::error::ArrowError;
+use gemmdb::frontend::{Errand, Preview};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::capsules::unreadable;
+use crate::errands::{Birthplace, errors, wait};
+
+const COMPUTED_AT_ONCE_BYTES: usize = 64 << 20;
+
+pub struct Cursor {
+    schema: SchemaRef,
+    fetched: Vec<RecordBatch>,
+    rest: Rest,
+}
+
+enum Rest {
+    Nothing,
+    Waiting(gemmdb::Rows),
+    /// Why it can no longer be had.
+    Lost(String),
+}
+
+impl Cursor {
+    pub async fn start(rows: gemmdb::Rows) -> gemmdb::Result<Self> {
+        let schema = with_distinct_names(&rows.schema());
+        let (fetched, rest) = fetch(rows, COMPUTED_AT_ONCE_BYTES).await?;
+        Ok(Self { schema, fetched, rest })
+    }
+
+    fn fetch(&mut self, errand: &Errand, bytes: usize) -> PyResult<()> {
+        match mem::replace(&mut self.rest, Rest::Nothing) {
+            Rest::Nothing => Ok(()),
+            Rest::Lost(reason) => {
+                self.rest = Rest::Lost(reason.clone());
+                Err(errors::Error::new_err(format!("run the query again: {reason}")))
+            }
+            Rest::Waiting(rows) => {
+                self.rest =
+                    Rest::Lost("an earlier attempt to read its result did not finish".into());
+                let (more, rest) = wait(errand, "", async move || fetch(rows, bytes).await)?;
+                self.fetched.extend(more);
+                self.rest = rest;
+                Ok(())
+            }
+        }
+    }
+
+    /// The batches from `start` on. Those that are not computed yet are gone from here.
+    fn hand_over(&mut self, start: usize) -> Self {
+        let left = match &self.rest {
+            Rest::Nothing => Rest::Nothing,
+            Rest::Waiting(_) => {
+                Rest::Lost("its result was large, and has been read as a stream".into())
+            }
+            Rest::Lost(reason) => Rest::Lost(reason.clone()),
+        };
+        let (schema, fetched) = (self.schema.clone(), self.fetched[start..].to_vec());
+        Self { schema, fetched, rest: mem::replace(&mut self.rest, left) }
+    }
+}
+
+async fn fetch(mut rows: gemmdb::Rows, bytes: usize) -> gemmdb::Result<(Vec<RecordBatch>, Rest)> {
+    let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0);
+    let (mut batches, mut held) = (Vec::new(), 0);
+    while held < bytes {
+        let Some(batch) = rows.try_next().await? else { return Ok((batches, Rest::Nothing)) };
+        held += batch.num_rows() + batch.columns().iter().map(size).sum::<usize>();
+        batches.push(batch);
+    }
+    Ok((batches, Rest::Waiting(rows)))
+}
+
+/// `SELECT q.id, c.id` gives `id` and `id_1`, since a dict or a frame would lose one of them.
+fn with_distinct_names(schema: &Schema) -> SchemaRef {
+    let mut fields: Vec<Field> = Vec::new();
+    for field in schema.fields() {
+        let mut name = field.name().clone();
+        for number in 1.. {
+            let is_another_s = name != *field.name() && schema.column_with_name(&name).is_some();
+            if !is_another_s && fields.iter().all(|earlier| *earlier.name() != name) {
+                break;
+            }
+            name = format!("{}_{number}", field.name());
+        }
+        fields.push(Field::clone(field).with_name(name).with_nullable(true));
+    }
+    Arc::new(Schema::new(fields))
+}
+
+struct Shared {
+    /// Never locked together with the interpreter, which its holder may need.
+    cursor: Mutex<Cursor>,
+    errand: Errand,
+    birthplace: Birthplace,
+}
+
+impl Shared {
+    fn fetch(&self, cursor: &mut Cursor, bytes: usize) -> PyResult<()> {
+        if !matches!(cursor.rest, Rest::Nothing) {
+            self.birthplace.check()?;
+        }
+        cursor.fetch(&self.errand, bytes)
+    }
+}
+
+#[pyclass(frozen, module = "gemmdb._native")]
+pub struct Rows(Arc<Shared>);
+
+impl Rows {
+    pub fn new(cursor: Cursor, errand: Errand) -> Self {
+        Self(Arc::new(Shared {
+            cursor: Mutex::new(cursor),
+            errand,
+            birthplace: Birthplace::here(),
+        }))
+    }
+
+    fn schema(&self, py: Python<'_>) -> SchemaRef {
+        py.detach(|| self.0.cursor.lock().schema.clone())
+    }
+}
+
+#[pymethods]
+impl Rows {
+    fn fetch_all(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.fetch(&mut self.0.cursor.lock(), usize::MAX))
+    }
+
+    fn columns(&self, py: Python<'_>) -> Vec<String> {
+        self.schema(py).fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// Of the rows computed so far: the cells under their headings, the same as text, and a caption.
+    fn preview(
+        &self,
+        py: Python<'_>,
+        most_rows: usize,
+    ) -> PyResult<(Vec<Vec<String>>, String, String)> {
+        py.detach(|| {
+            let cursor = self.0.cursor.lock();
+            let mut preview = Preview::new(cursor.schema.clone(), most_rows);
+            cursor.fetched.iter().for_each(|batch| preview.push(batch));
+            let caption = match (&cursor.rest, preview.left_out()) {
+                (Rest::Nothing, count) => count.unwrap_or_default(),
+                (_, Some(count)) => format!("{count} computed so far"),
+                (_, None) => "the rows computed so far".into(),
+            };
+            let cells = [vec![preview.headings()], preview.cells()?].concat();
+            Ok((cells, preview.table()?, caption))
+        })
+        .map_err(unreadable)
+    }
+
+    fn __arrow_c_schema__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        let schema = FFI_ArrowSchema::try_from(&*self.schema(py)).map_err(unreadable)?;
+        PyCapsule::new_with_value(py, schema, c"arrow_schema")
+    }
+
+    fn __arrow_c_stream__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        let (schema, ready, is_whole) = py.detach(|| {
+            let Cursor { schema, fetched, rest } = &*self.0.cursor.lock();
+            (schema.clone(), fetched.clone(), matches!(rest, Rest::Nothing))
+        });
+        // A consumer that only looks at the schema, or at the first rows, takes nothing away.
+        let (shared, start, mut own) = (self.0.clone(), ready.len(), None);
+        let mut next_batch = move || {
+            let cursor = own.get_or_insert_with(|| shared.cursor.lock().hand_over(start));
+            if cursor.fetched.is_empty() {
+                shared.fetch(cursor, 1)?;
+            }
+            PyResult::Ok((!cursor.fetched.is_empty()).then(|| cursor.fetched.remove(0)))
+        };
+        let later = std::iter::from_fn(move || {
+            let batch = (!is_whole).then(|| Python::attach(|py| py.detach(&mut next_batch)))?;
+            batch.map_err(|raised| ArrowError::ExternalError(raised.to_string().into())).transpose()
+        });
+        let batches = RecordBatchIterator::new(ready.into_iter().map(Ok).chain(later), schema);
+        PyCapsule::new_with_value(
+            py,
+            FFI_ArrowArrayStream::new(Box::new(batches)),
+            c"arrow_array_stream",
+        )
+    }
+}

@@ -1,0 +1,105 @@
+//! Runs SQL and dot commands, from a script or from the shell.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+
+use super::arguments::Format;
+use super::output::{Style, print_warnings};
+use super::progress::StatementBar;
+use super::{Failure, Result};
+use crate::frontend::Errand;
+use crate::{Database, Error};
+
+/// Set by Ctrl-C, once the shell has taken that over.
+pub static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+pub struct Console {
+    pub database: Database,
+    pub style: Style,
+    pub has_timer: bool,
+    pub has_quit: bool,
+}
+
+impl Console {
+    pub fn new(database: Database, format: Format) -> Self {
+        Self { database, style: Style::whole(format), has_timer: false, has_quit: false }
+    }
+
+    /// Runs `text` up to its first error. A line between statements may be a dot command.
+    pub fn run(&mut self, text: &str) -> Result<()> {
+        let mut sql = String::new();
+        for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+            if !(is_dot_command(line) && is_complete(&sql)) {
+                sql.push_str(line);
+                continue;
+            }
+            // Errors go on counting lines from the top.
+            self.run_sql(std::mem::replace(&mut sql, "\n".repeat(number)))?;
+            self.run_dot_command(line.trim())?;
+            if self.has_quit {
+                return Ok(());
+            }
+        }
+        self.run_sql(sql)
+    }
+
+    fn run_sql(&self, sql: String) -> Result<()> {
+        let (errand, database) = Errand::on(&self.database);
+        let mut watcher = StatementBar::new(&self.database);
+        let (bar, style, has_timer) = (watcher.bar(), self.style, self.has_timer);
+        let work = async move || {
+            let run = async {
+                let mut statements = database.statements(&sql, &[])?;
+                while !statements.is_finished() {
+                    let started = Instant::now();
+                    style.print(statements.run_next().await?, &bar).await?;
+                    let milliseconds = started.elapsed().as_secs_f64() * 1e3;
+                    bar.suspend(|| {
+                        print_warnings(&database)?;
+                        if has_timer {
+                            writeln!(io::stderr(), "{milliseconds:.1} ms")
+                        } else {
+                            Ok(())
+                        }
+                    })?;
+                }
+                Ok(())
+            };
+            run.await.map_err(|failure| with_excerpt(failure, &sql))
+        };
+        IS_INTERRUPTED.store(false, Ordering::Relaxed);
+        errand.run(work, || {
+            watcher.tick();
+            IS_INTERRUPTED.load(Ordering::Relaxed)
+        })?
+    }
+}
+
+fn with_excerpt(failure: Failure, sql: &str) -> Failure {
+    match failure.downcast_ref().and_then(|error: &Error| error.excerpt(sql)) {
+        Some(excerpt) => format!("{failure}\n{excerpt}").into(),
+        None => failure,
+    }
+}
+
+pub fn is_dot_command(line: &str) -> bool {
+    line.trim_start().strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_alphabetic))
+}
+
+/// Whether `sql` ends between statements, and not within one, a string or a comment.
+pub fn is_complete(sql: &str) -> bool {
+    match Tokenizer::new(&GenericDialect, sql).tokenize() {
+        Ok(tokens) => {
+            let last = tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_)));
+            matches!(last, None | Some(Token::SemiColon))
+        }
+        Err(mistake) => {
+            let is_open = ["Unterminated", "EOF"].iter().any(|it| mistake.message.contains(it));
+            !is_open && sql.trim_end().ends_with(';')
+        }
+    }
+}

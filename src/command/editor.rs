@@ -1,0 +1,67 @@
+//! What the line editor asks: how a word may go on, and whether the input is whole.
+
+use rustyline::completion::Completer;
+use rustyline::highlight::Highlighter;
+use rustyline::hint::Hinter;
+use rustyline::validate::{ValidationContext, ValidationResult, Validator};
+use rustyline::{Context, Helper, Result};
+
+use super::console::{is_complete, is_dot_command};
+use super::dot_commands::COMMANDS;
+use crate::Database;
+use crate::preview::printable;
+
+const KEYWORDS: &str = "ALTER ANALYZE BACKUP BEGIN BIGINT CAST COMMIT COPY CREATE DELETE DESCRIBE \
+    DISTINCT DOUBLE DROP EXPLAIN FLOAT FROM GROUP HAVING INSERT INTO JOIN LIMIT MATRIX ORDER OVER \
+    PARTITION QUALIFY ROLLBACK SELECT TABLE UPDATE VALUES VARCHAR VECTOR VIEW WHERE WITH";
+
+/// Holds a handle in the shell's own transaction, whose new tables it then sees.
+pub struct SqlHelper(pub Database);
+
+impl Completer for SqlHelper {
+    type Candidate = String;
+
+    fn complete(&self, line: &str, cursor: usize, _: &Context<'_>) -> Result<(usize, Vec<String>)> {
+        let start_of = |is_part: fn(char) -> bool| line[..cursor].trim_end_matches(is_part).len();
+        let mut words = self.0.session.vocabulary();
+        words.extend(COMMANDS.map(|command| command.0.into()));
+        let is_lower = line[..cursor].ends_with(char::is_lowercase);
+        words.extend(
+            KEYWORDS.split(' ').map(|it| if is_lower { it.to_lowercase() } else { it.into() }),
+        );
+        words.retain(|word| printable(word) == *word);
+        words.sort();
+        words.dedup();
+
+        let from = |start: usize| {
+            let typed = line[start..cursor].to_lowercase();
+            let fits = |word: &&String| word.to_lowercase().starts_with(&typed);
+            (start, words.iter().filter(fits).cloned().collect::<Vec<_>>())
+        };
+        // `system.de` is a table's name, but `e.ds` is an alias and a column's.
+        let qualified = from(start_of(|it| it.is_alphanumeric() || "_.\"".contains(it)));
+        Ok(match qualified.1.is_empty() {
+            true => from(start_of(|it| it.is_alphanumeric() || "_\"".contains(it))),
+            false => qualified,
+        })
+    }
+}
+
+impl Validator for SqlHelper {
+    fn validate(&self, context: &mut ValidationContext<'_>) -> Result<ValidationResult> {
+        let input = context.input();
+        let sql: Vec<_> = input.lines().filter(|line| !is_dot_command(line)).collect();
+        Ok(match is_complete(&sql.join("\n")) || (is_complete(input) && !is_dot_command(input)) {
+            true => ValidationResult::Valid(None),
+            false => ValidationResult::Incomplete,
+        })
+    }
+}
+
+impl Hinter for SqlHelper {
+    type Hint = String;
+}
+
+impl Highlighter for SqlHelper {}
+
+impl Helper for SqlHelper {}

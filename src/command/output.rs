@@ -1,0 +1,81 @@
+//! Results on standard output.
+
+use std::io::{self, IsTerminal, Write};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::csv;
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use futures::TryStreamExt;
+use indicatif::ProgressBar;
+
+use super::Result;
+use super::arguments::Format;
+use crate::preview::{Preview, as_text, printable};
+use crate::{Database, Rows};
+
+/// How results are printed.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub format: Format,
+    /// In a table on a terminal.
+    pub most_rows: usize,
+}
+
+impl Style {
+    pub fn whole(format: Format) -> Self {
+        Self { format, most_rows: usize::MAX }
+    }
+
+    /// `bar` makes way for whatever is printed.
+    pub async fn print(self, mut rows: Rows, bar: &ProgressBar) -> Result<()> {
+        if rows.schema().fields().is_empty() || (self.format != Format::Table && !rows.is_query()) {
+            return Ok(());
+        }
+        let write = |bytes: &[u8]| bar.suspend(|| io::stdout().write_all(bytes));
+        let (no_rows, is_terminal) =
+            (RecordBatch::new_empty(rows.schema()), io::stdout().is_terminal());
+        match self.format {
+            Format::Table if is_terminal => {
+                let mut preview = Preview::new(rows.schema(), self.most_rows);
+                while let Some(batch) = rows.try_next().await? {
+                    preview.push(&batch);
+                }
+                let count =
+                    preview.left_out().map(|count| format!("{count}; .rows changes that\n"));
+                write(format!("{}\n{}", preview.table()?, count.unwrap_or_default()).as_bytes())?;
+            }
+            Format::Table => {
+                let mut texts = vec![as_text(&no_rows, None, printable)?];
+                while let Some(batch) = rows.try_next().await? {
+                    texts.push(as_text(&batch, Some("NULL"), printable)?);
+                }
+                write(format!("{}\n", pretty_format_batches(&texts)?).as_bytes())?;
+            }
+            Format::Csv => {
+                let escape = if is_terminal { printable } else { str::to_owned };
+                // Even a result without rows has its header.
+                let (mut next, mut is_first) =
+                    (Some(rows.try_next().await?.unwrap_or(no_rows)), true);
+                while let Some(batch) = next {
+                    // Through memory, because Arrow's writers hide what kind of I/O error they met.
+                    let mut writer =
+                        csv::WriterBuilder::new().with_header(is_first).build(Vec::new());
+                    writer.write(&as_text(&batch, None, escape)?)?;
+                    write(&writer.into_inner())?;
+                    (next, is_first) = (rows.try_next().await?, false);
+                }
+            }
+            Format::Jsonl => {
+                while let Some(batch) = rows.try_next().await? {
+                    write(&query::json_lines(&batch)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn print_warnings(database: &Database) -> io::Result<()> {
+    let print = |warning: &String| writeln!(io::stderr(), "warning: {}", printable(warning));
+    database.take_warnings().iter().try_for_each(print)
+}

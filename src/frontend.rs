@@ -1,0 +1,99 @@
+//! What the command and the Python package need beyond the public API. None of it is promised.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use compute_bridge::Cancel;
+use core_db::Catalog;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::ScalarValue;
+use futures::future::{AbortHandle, Abortable};
+use query::Argument;
+
+pub use crate::command::command;
+use crate::executor::Executor;
+pub use crate::preview::{Preview, printable};
+use crate::{Database, Error, Result, Value};
+
+const TICK: Duration = Duration::from_millis(25);
+/// A step that cannot stop, such as an SVD, is then left to end by itself.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Keeps Mesa's layer that orders adapters by display from complaining where there is no display.
+///
+/// # Safety
+///
+/// No other thread may be reading the environment.
+pub unsafe fn quieten_drivers() {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: the caller has promised it.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
+}
+
+/// A database for callers who may change an array after they have handed it in.
+pub fn open_copying(path: Option<&Path>) -> Result<Database> {
+    Database::over(path.map_or(Ok(Catalog::default()), Catalog::open)?.copying_rows())
+}
+
+/// A parameter whose precision nobody chose, so that a FLOAT column takes it as it would a literal.
+pub fn literal(value: ScalarValue) -> Value {
+    Value(Argument { value, is_typed: false })
+}
+
+/// [`Database::append`], from a source that can fail.
+pub async fn append(
+    database: &Database,
+    table: &str,
+    batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>,
+) -> Result<usize> {
+    Ok(database.session.append(table, batches.map(|batch| Ok(batch?))).await?)
+}
+
+/// Some work that a person waits for, and may interrupt.
+#[derive(Debug, Clone)]
+pub struct Errand {
+    cancel: Cancel,
+    executor: Arc<Executor>,
+}
+
+impl Errand {
+    /// An errand, and the handle to do it with, which shares the transaction of `database`.
+    pub fn on(database: &Database) -> (Self, Database) {
+        let (cancel, executor) = (Cancel::default(), database.executor.clone());
+        let handle = Database { session: database.session.until(cancel.clone()), executor };
+        (Self { cancel, executor: handle.executor.clone() }, handle)
+    }
+
+    /// Does `work` on another thread, and meanwhile keeps asking whether to give it up.
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce() -> T + Send + 'static,
+        mut is_interrupted: impl FnMut() -> bool,
+    ) -> Result<T> {
+        let ((abort, registration), (sender, outcome)) = (AbortHandle::new_pair(), mpsc::channel());
+        self.executor.spawn(async move || {
+            // Whoever has stopped waiting needs no answer.
+            let _ = sender.send(Abortable::new(work(), registration).await);
+        });
+        loop {
+            match outcome.recv_timeout(TICK) {
+                Ok(done) => return done.map_err(|_| Error::Interrupted),
+                Err(RecvTimeoutError::Timeout) if !is_interrupted() => {}
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::Threads(std::io::Error::other("one of them panicked")));
+                }
+            }
+        }
+        self.cancel.set();
+        abort.abort();
+        match outcome.recv_timeout(PATIENCE) {
+            Ok(Ok(done)) => Ok(done),
+            _ => Err(Error::Interrupted),
+        }
+    }
+}
