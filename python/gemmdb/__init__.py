@@ -1,0 +1,24 @@
+"""An embedded SQL database for vectors, matrices and graphs, on the GPU or the CPU."""
+
+import os
+
+from ._database import Database, connect, gemm
+from ._errors import ComputeError, Error, SqlError, StorageError
+from ._native import VERSION as _VERSION
+from ._result import Result
+
+__version__ = _VERSION
+__all__ = [
+    "ComputeError",
+    "Database",
+    "Error",
+    "Result",
+    "SqlError",
+    "StorageError",
+    "connect",
+    "gemm",
+]
+
+if "XDG_RUNTIME_DIR" not in os.environ:
+    # Mesa's layer that orders adapters by display would complain that there is none.
+    os.environ.setdefault("NODEVICE_SELECT", "1")

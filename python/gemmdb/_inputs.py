@@ -1,0 +1,147 @@
+"""Arrow from what callers hand in. A library that nobody has imported cannot have made a value."""
+
+import decimal
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+# What is derived from a small parameter may be kept, so its owner must not be able to change it.
+LARGEST_COPIED_PARAMETER_BYTES = 1 << 20
+OF_LITERALS = {"gemmdb.literals": ""}
+
+
+def is_a(value: object, module: str, *classes: str) -> bool:
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, c) for c in classes))
+
+
+def is_bare_array(data: Any) -> bool:
+    """Whether it is NumPy's or turns into that, as a tensor does, and has no names of columns."""
+    return (
+        hasattr(data, "__array__")
+        and not hasattr(data, "__arrow_c_stream__")
+        and not is_a(data, "pandas", "DataFrame", "Series")
+        and not getattr(getattr(data, "dtype", None), "names", None)
+    )
+
+
+def table(data: Any, marks_literals: bool = False) -> Any:
+    """Something with `__arrow_c_stream__`."""
+    if is_a(data, "pandas", "Series") or is_a(data, "polars", "Series"):
+        return table(data.to_frame(data.name or "v"))
+    if is_a(data, "pandas", "DataFrame"):
+        return from_pandas(data)
+    if is_a(data, "polars", "LazyFrame"):
+        return data.collect()
+    if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
+        return from_sparse(data)
+    if isinstance(data, Mapping):
+        return from_columns(data, marks_literals)
+    if hasattr(data, "__arrow_c_stream__"):
+        return data
+    if is_bare_array(data):
+        return numbered(data, "v", 1)
+    if isinstance(data, np.ndarray):
+        return from_columns({name: data[name] for name in data.dtype.names or ()}, False)
+    raise TypeError(
+        "data must be an Arrow table, a pandas or Polars frame, a dict of columns, "
+        f"a NumPy array or a SciPy sparse matrix, not {type(data).__name__}"
+    )
+
+
+def column(values: Any) -> Any:
+    """The first axis of an array runs along the rows, and any others within a cell."""
+    array = values if np.ma.isMaskedArray(values) else np.asarray(values)
+    if not 1 <= array.ndim <= 3 or 0 in array.shape[1:]:
+        raise ValueError(f"the shape {array.shape} is not of numbers, vectors or matrices")
+    if array.dtype.kind == "c" or array.dtype.char == "g":
+        raise TypeError(f"no SQL type holds {array.dtype}")
+    cells = pa.array(array.astype(array.dtype.newbyteorder("="), copy=False).ravel())
+    for size in reversed(array.shape[1:]):
+        cells = pa.FixedSizeListArray.from_arrays(cells, size)
+    return cells
+
+
+def numbered(array: Any, name: str, first_id: int | None) -> Any:
+    cells = column(array)
+    ids = {} if first_id is None else {"id": np.arange(first_id, first_id + len(cells))}
+    return pa.table({**ids, name: cells})
+
+
+def has_integer_id(schema: Any) -> bool:
+    return "id" in schema.names and pa.types.is_integer(schema.field("id").type)
+
+
+def vector_column(schema: Any) -> str:
+    lists = [field.name for field in schema if pa.types.is_nested(field.type)]
+    if "v" not in schema.names and len(lists) != 1:
+        raise ValueError("the table has no one column for that array; give {'column': array}")
+    return "v" if "v" in schema.names else str(lists[0])
+
+
+def from_columns(columns: Mapping[Any, Any], marks_literals: bool) -> Any:
+    fields, arrays = [], []
+    for name, values in columns.items():
+        if is_bare_array(values) and not isinstance(values, pa.Array):
+            array = column(values)
+        elif (stacked := stacked_cells(values)) is not None:
+            array = stacked
+        else:
+            array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+        is_literal = marks_literals and is_plain(values)
+        fields.append(pa.field(str(name), array.type, metadata=OF_LITERALS if is_literal else None))
+        arrays.append(array)
+    return pa.table(arrays, schema=pa.schema(fields))
+
+
+def stacked_cells(values: Any) -> Any:
+    """A column of vectors or matrices, if all the cells are arrays of one shape."""
+    if not isinstance(values, list) and not (
+        is_a(values, "pandas", "Series") and values.dtype == "O"
+    ):
+        return None
+    if not all(isinstance(cell, np.ndarray) and cell.size and cell.ndim for cell in values):
+        return None
+    return column(np.stack(list(values))) if len({cell.shape for cell in values}) == 1 else None
+
+
+def from_pandas(frame: Any) -> Any:
+    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if not frame.columns.is_unique:
+        raise ValueError("two columns of the frame have the same name")
+    indexes = {name: frame.index.get_level_values(name).to_series() for name in names}
+    return from_columns({**indexes, **dict(frame.items())}, False)
+
+
+def from_sparse(matrix: Any) -> Any:
+    if matrix.ndim != 2:
+        raise ValueError(f"a sparse matrix has two axes, not {matrix.ndim}")
+    triples = matrix.tocoo()
+    i, j = (np.add(positions, 1, dtype="int64") for positions in (triples.row, triples.col))
+    return pa.table({"i": i, "j": j, "v": column(triples.data)})
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is made of Python's own numbers and lists, whose precision nobody chose."""
+    if isinstance(value, list | tuple | range):
+        return all(map(is_plain, value))
+    return value is None or type(value) in (bool, int, float)
+
+
+def parameter(value: Any) -> tuple[Any, bool]:
+    """An array that holds just `value`, and whether that is plain."""
+    if is_a(value, "pandas", "Series") or is_a(value, "polars", "Series") or is_bare_array(value):
+        array = value if np.ma.isMaskedArray(value) else np.asarray(value)
+        if array.shape == (0,):
+            return pa.array([array]), False
+        is_small = array.nbytes <= LARGEST_COPIED_PARAMETER_BYTES
+        return column((array.copy() if is_small else array)[np.newaxis]), False
+    if isinstance(value, int):
+        return pa.array([decimal.Decimal(value)]), True
+    try:
+        return pa.array([value]), is_plain(value)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as cause:
+        raise TypeError(f"that {type(value).__name__} cannot be a parameter: {cause}") from None

@@ -1,0 +1,90 @@
+"""NumPy and pandas from Arrow."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class View:
+    """Shows NumPy some memory, and keeps its `owner` alive."""
+
+    def __init__(
+        self, owner: object, address: int, shape: tuple[int, ...], dtype: Any, is_read_only: bool
+    ) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, is_read_only),
+            "shape": shape,
+            "typestr": np.dtype(dtype).str,
+        }
+
+
+def ndarray(column: Any) -> Array:
+    chunks = [chunk for chunk in column.chunks if len(chunk)] or [pa.array([], column.type)]
+    if is_list(column.type) and not pa.types.is_fixed_size_list(column.type):
+        chunks = of_one_length(chunks)
+    if pa.types.is_fixed_size_list(chunks[0].type):
+        size = chunks[0].type.list_size
+        items = [chunk.values.slice(chunk.offset * size, len(chunk) * size) for chunk in chunks]
+        flat = ndarray(pa.chunked_array(items))
+        values = flat.reshape(len(column), size, *flat.shape[1:])
+    else:
+        values = joined([scalars(chunk) for chunk in chunks])
+    if column.null_count == 0:
+        return values
+    is_null = column.is_null().to_numpy().reshape(-1, *[1] * (values.ndim - 1))
+    return np.ma.MaskedArray(values, np.ma.getmaskarray(values) | is_null)
+
+
+def is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def of_one_length(chunks: list[Any]) -> list[Any]:
+    """Lists as vectors, if they all have one length."""
+    lengths = pc.unique(pc.list_value_length(pa.chunked_array(chunks))).drop_null().to_pylist()
+    if len(lengths) != 1 or lengths[0] == 0:
+        return chunks
+    return [chunk.cast(pa.list_(chunk.type.value_field, lengths[0])) for chunk in chunks]
+
+
+def scalars(chunk: Any) -> Array:
+    if pa.types.is_dictionary(chunk.type):
+        chunk = chunk.cast(chunk.type.value_type)
+    if chunk.null_count and (pa.types.is_integer(chunk.type) or pa.types.is_boolean(chunk.type)):
+        # Arrow would turn them into floats or objects to make room for the NULLs.
+        chunk = chunk.fill_null(pa.scalar(0).cast(chunk.type))
+    return np.asarray(chunk.to_numpy(zero_copy_only=False))
+
+
+def joined(parts: list[Array]) -> Array:
+    """Batches are mostly slices of one array, and then need no copy."""
+    if len(parts) == 1:
+        return parts[0]
+    are_adjacent = all(a.ctypes.data + a.nbytes == b.ctypes.data for a, b in pairwise(parts))
+    if not are_adjacent or parts[0].dtype.kind not in "fiu":
+        return np.concatenate(parts)
+    shape = (sum(map(len, parts)),)
+    return np.asarray(View(parts, parts[0].ctypes.data, shape, parts[0].dtype, True))
+
+
+def frame(table: Any) -> Any:
+    import pandas
+
+    def series(column: Any) -> Any:
+        if pa.types.is_integer(column.type) and column.null_count:
+            values = ndarray(column)
+            return pandas.arrays.IntegerArray(np.ma.getdata(values), np.ma.getmaskarray(values))
+        is_matrix = pa.types.is_fixed_size_list(column.type) and column.type.value_type.num_fields
+        if is_matrix and not np.ma.is_masked(values := ndarray(column)):
+            return pandas.Series(list(values), dtype=object)
+        return column.to_pandas()
+
+    return pandas.DataFrame({name: series(table[name]) for name in table.column_names})

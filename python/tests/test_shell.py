@@ -1,0 +1,73 @@
+"""The command that the package installs, on a terminal."""
+
+import sys
+
+import pexpect
+import pytest
+
+PROMPT = "gemmdb> "
+
+
+@pytest.fixture
+def start():
+    shells = []
+
+    def start(*arguments):
+        command = ["-m", "gemmdb", *arguments]
+        shell = pexpect.spawn(sys.executable, command, encoding="utf-8", dimensions=(50, 200))
+        shells.append(shell)
+        shell.delaybeforesend = None
+        shell.expect_exact(PROMPT)
+        return shell
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TERM", "xterm")
+        yield start
+    for shell in shells:
+        shell.close(force=True)
+
+
+def answers(shell, keys, *expected):
+    shell.send(keys)
+    for text in (*expected, PROMPT):
+        shell.expect_exact(text)
+
+
+def leave(shell):
+    shell.sendeof()
+    shell.expect(pexpect.EOF)
+    assert shell.wait() == 0
+
+
+def test_statements_span_lines_and_errors_keep_the_shell(start):
+    shell = start()
+    answers(shell, "SELECT 'a;\rb' AS s,\r  6 * 7 AS n;\r", "| 42 |")
+    answers(shell, "SELECT nrom([1]);\r", "did you mean norm?", "line 1: SELECT nrom", "^^^^")
+    answers(shell, ".timer on\rSELECT zeros(384) FROM range(99);\r", "…] (384)", "40 of 99", " ms")
+    leave(shell)
+
+
+def test_tab_completes_tables_columns_and_functions(start):
+    shell = start()
+    answers(shell, "CREATE TABLE penguins AS SELECT [3, 4] AS flippers; SELECT 2 + 2;\r", "| 4")
+    answers(shell, "sel\t inner_p\t(p.flip\t, [1, 1]) AS n FROM peng\t p;\r", "| 7.0 |")
+
+
+def test_history_outlives_the_shell(start):
+    shell = start()
+    answers(shell, "SELECT 111\r * 3;\r", "333")
+    leave(shell)
+    answers(start(), "\x1b[A\r", "333")
+
+
+def test_long_work_shows_progress_and_ctrl_c_stops_it(start):
+    shell = start()
+    answers(shell, "CREATE TABLE t AS VALUES (1, [1], 0), (2, [2], 1); SELECT 2 + 2;\r", "| 4")
+    training = "SELECT * FROM train_gcn((SELECT 1, 2), t, epochs => 1000000000);\r"
+    endless = "SELECT sum(value) FROM range(1000000000000000);\r"
+    for sql, progress in ((endless, "░░"), (training, "of 1000000000, loss")):
+        shell.send(sql)
+        shell.expect_exact(progress)
+        answers(shell, "\x03", "error: interrupted")
+    answers(shell, "SELECT 'never sent\x03SELECT count(*) * 50 FROM t;\r", "| 100")
+    leave(shell)
