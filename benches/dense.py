@@ -43,12 +43,14 @@ def kernel(
 
 def b1(worker: Worker, shrink: int) -> Iterator[Row]:
     n = 4096 // shrink
-    yield kernel(worker, f"B1 GEMM f32 {n}³, kernel", (1, n, n, n), "float32", "gpu", 0.70)
+    row = kernel(worker, f"B1 GEMM f32 {n}³, kernel", (1, n, n, n), "float32", "gpu", 0.85)
+    yield row.headed(f"f32 product, {n}³, on the device")
 
 
 def b2(worker: Worker, shrink: int) -> Iterator[Row]:
     n = 4096 // shrink
-    yield kernel(worker, f"B2 GEMM f64 {n}³, kernel", (1, n, n, n), "float64", "gpu", 0.25)
+    row = kernel(worker, f"B2 GEMM f64 {n}³, kernel", (1, n, n, n), "float64", "gpu", 0.38)
+    yield row.headed(f"f64 product, {n}³, on the device")
 
 
 def b3(worker: Worker, shrink: int) -> Iterator[Row]:
@@ -66,7 +68,8 @@ def b3(worker: Worker, shrink: int) -> Iterator[Row]:
         pageable = gpu_median_ms(torch, lambda: (left.cuda() @ right.cuda()).cpu(), check)
         left, right, out = left.pin_memory(), right.pin_memory(), torch.empty(n, n).pin_memory()
         pinned = gpu_median_ms(torch, lambda: out.copy_(left.cuda() @ right.cuda()), check)
-    yield Row(name, reply["total_ms"], "PyTorch, pageable", pageable, 3, phases(reply))
+    row = Row(name, reply["total_ms"], "PyTorch, pageable", pageable, 3, phases(reply))
+    yield row.headed("f32 product from SQL, with uploads")
     yield Row(name, reply["total_ms"], "PyTorch, pinned", pinned)
     yield Row(name, reply["total_ms"], "NumPy", median_ms(lambda: a @ b, check))
 

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ Reply = dict[str, Any]
 # An idle GPU takes a fifth of a second to reach its full clock, and `auto` a few runs to settle.
 LEAST_RUNS = 12
 LEAST_MS = 1000
-MOST_MS = 8000
+MOST_MS = 4000
 CHECKED_ROWS = 64
 
 
@@ -33,6 +33,15 @@ class Row:
     peer_ms: float | None
     reach: float | None = None
     note: str = ""
+    headline: str = ""
+    """Its label in the chart, if it is to be there."""
+
+    @property
+    def ratio(self) -> float | None:
+        return self.peer_ms / self.ours_ms if self.peer_ms and self.ours_ms else None
+
+    def headed(self, headline: str) -> "Row":
+        return replace(self, headline=headline)
 
 
 def optional(module: str) -> Any:

@@ -5,14 +5,18 @@ import os
 import tempfile
 from pathlib import Path
 
+import chart
 import dense
+import frontends
 import graphs
 import harness
 import join_product
+import report
 import search
 import sparse
 import storage
-from harness import Row, Worker, optional
+from harness import Worker, optional
+from report import Results
 
 WORKLOADS = {
     "B1": dense.b1,
@@ -29,43 +33,36 @@ WORKLOADS = {
     "path": graphs.path,
     "shapes": dense.odd_shapes,
     "widths": sparse.other_widths,
+    "scale": sparse.ten_times,
+    "startup": frontends.startup,
     "load": storage.load,
     "commits": storage.commits,
 }
 BUILT_WORKER = Path(__file__).resolve().parents[1] / "target" / "release" / "gemmdb-bench"
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
-
-
-def table_line(row: Row) -> str:
-    ratio, reach = "", "" if row.reach is None else f"{row.reach:g}"
-    if row.ours_ms is not None and row.peer_ms is not None:
-        ratio = figure(row.peer_ms / row.ours_ms)
-        if row.reach is not None and row.peer_ms / row.ours_ms < row.reach:
-            reach += ", missed"
-    ours = "no GPU" if row.ours_ms is None else figure(row.ours_ms)
-    peer = "absent" if row.peer_ms is None else figure(row.peer_ms)
-    return f"| {' | '.join([row.workload, ours, row.peer, peer, ratio, reach, row.note])} |"
-
-
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default all")
-    parser.add_argument("--worker", type=Path, default=BUILT_WORKER, help="the gemmdb-bench binary")
-    parser.add_argument(
-        "--smoke", action="store_true", help="tiny sizes, run once, to test the harness"
-    )
+    add = parser.add_argument
+    add("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default all")
+    add("--worker", type=Path, default=BUILT_WORKER, help="gemmdb-bench, with gemmdb beside it")
+    add("--smoke", action="store_true", help="tiny sizes, run once, to test the harness")
+    add("--save", type=Path, metavar="FILE.json", help="keep the results, as a baseline")
+    add("--baseline", type=Path, metavar="FILE.json", help="compare, and fail on a regression")
+    add("--tolerance", type=float, default=1.25, help="how many times slower is a regression")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the headline ratios")
+    add("--results", type=Path, metavar="FILE.json", help="take saved results, and run nothing")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is called {', '.join(sorted(unknown))}")
-    if not arguments.worker.is_file():
+    if not arguments.results and not arguments.worker.is_file():
         parser.error(f"{arguments.worker} is missing; build it with cargo build --release")
+    return arguments
 
+
+def measure(arguments: argparse.Namespace) -> Results:
     if arguments.smoke:
         harness.LEAST_RUNS, harness.LEAST_MS = 1, 0
-
     with tempfile.TemporaryDirectory() as folder:
         # The worker calibrates afresh, and leaves the user's own measurements alone.
         os.environ["XDG_CACHE_HOME"] = folder
@@ -73,13 +70,31 @@ def main() -> None:
         worker.open_gpu()
         peers = {name: optional(name) for name in ("torch", "duckdb", "faiss", "numpy", "scipy")}
         versions = [f"{name} {getattr(peers[name], '__version__', 'absent')}" for name in peers]
-        print(f"GPU: {worker.gpu or 'none'}. CPUs: {os.cpu_count()}. {', '.join(versions)}.\n")
-        print("| Workload | gemmdb, ms | Peer | Peer, ms | Ratio | Target | Notes |")
-        print("|---|--:|---|--:|--:|--:|---|")
+        machine = f"GPU: {worker.gpu or 'none'}. CPUs: {os.cpu_count()}. {', '.join(versions)}."
+        results = Results(machine, [])
+        print(report.table_head(machine))
         for name in arguments.workloads or WORKLOADS:
             for row in WORKLOADS[name](worker, 64 if arguments.smoke else 1):
-                print(table_line(row), flush=True)
+                print(report.table_line(row), flush=True)
+                results.rows.append(row)
+                if arguments.save:
+                    results.save(arguments.save)
         worker.close()
+    return results
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    baseline = arguments.baseline and Results.load(arguments.baseline)
+    if arguments.results:
+        results = Results.load(arguments.results)
+        print(report.table_head(results.machine), *map(report.table_line, results.rows), sep="\n")
+    else:
+        results = measure(arguments)
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(results), encoding="utf-8")
+    if baseline and not report.compare(results, baseline, arguments.tolerance):
+        raise SystemExit("some workloads are slower than the baseline")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from frontends import from_python
 from harness import (
     Array,
     Reply,
@@ -41,10 +42,12 @@ class Problem:
         found = ids.reshape(len(self.queries), K)[: len(expected)]
         np.testing.assert_array_equal(np.sort(found), np.sort(expected))
 
-    def table(self, worker: Worker, name: str) -> dict[str, Any]:
+    def columns(self, name: str) -> dict[str, Array]:
         vectors = getattr(self, name)
-        columns = {"id": np.arange(len(vectors)), "v": vectors}
-        return worker.table(name, f"id BIGINT, v FLOAT[{WIDTH}]", columns)
+        return {"id": np.arange(len(vectors)), "v": vectors}
+
+    def table(self, worker: Worker, name: str) -> dict[str, Any]:
+        return worker.table(name, f"id BIGINT, v FLOAT[{WIDTH}]", self.columns(name))
 
     def torch_ms(self) -> float | None:
         """The items and their norms are on the GPU; the queries go up and the ids come down."""
@@ -91,7 +94,10 @@ def b7(worker: Worker, shrink: int) -> Iterator[Row]:
 
     tables, duckdb = [problem.table(worker, "items")], problem.duckdb_ms()
     warm = run(worker, tables=tables)
-    yield Row(f"{name}, warm", warm["total_ms"], "DuckDB", duckdb, 75, phases(warm))
+    row = Row(f"{name}, warm", warm["total_ms"], "DuckDB", duckdb, 75, phases(warm))
+    yield row.headed(f"Exact top {K} of {len(problem.items):,} × {WIDTH}")
+    columns, query = {"items": problem.columns("items")}, (ONE.format(""), [problem.queries[0]])
+    yield from from_python(worker, row, columns, query, lambda found: problem.check(found["id"]))
     yield Row(f"{name}, warm", warm["total_ms"], "PyTorch, GPU", problem.torch_ms())
     half, cpu = run(worker, every=2), run(worker, "cpu")
     yield Row(f"{name}, warm, half filtered out", half["total_ms"], "", None, note=phases(half))
@@ -102,6 +108,18 @@ def b7(worker: Worker, shrink: int) -> Iterator[Row]:
     yield Row(
         f"{name}, first of a process", first["total_ms"], "DuckDB", duckdb, note=phases(first)
     )
+
+
+def memory_of_many(worker: Worker, tables: list[dict[str, Any]], problem: Problem) -> str:
+    """The peaks of a new process that answers on the GPU, beyond the items themselves."""
+    fresh, once = Worker(worker.binary, worker.folder), {"least_runs": 1, "least_ms": 0}
+    fresh.ask(do="sql", sql=MANY, tables=tables, device="gpu", **once)
+    vram = "SELECT peak FROM system.budgets WHERE name = 'vram_budget'"
+    fresh.ask(do="sql", sql=vram, device="auto", **once)
+    peaks = (fresh.memory_bytes("VmHWM") or np.nan, np.fromfile(f"{fresh.out}0", "float64")[0])
+    fresh.close()
+    host, card = ((peak - problem.items.nbytes) / 1e6 for peak in peaks)
+    return f"; beside the items, peaks of {host:.0f} MB on the host and {card:.0f} MB on the card"
 
 
 def b8(worker: Worker, shrink: int) -> Iterator[Row]:
@@ -116,6 +134,8 @@ def b8(worker: Worker, shrink: int) -> Iterator[Row]:
         return reply
 
     warm = run("auto", tables=tables)
-    yield Row(name, warm["total_ms"], "PyTorch, GPU", problem.torch_ms(), 1, phases(warm))
-    cpu = run("cpu")
+    note = phases(warm) + (memory_of_many(worker, tables, problem) if worker.gpu else "")
+    row = Row(name, warm["total_ms"], "PyTorch, GPU", problem.torch_ms(), 2, note)
+    yield row.headed(f"The same for {len(problem.queries):,} queries")
+    cpu = run("cpu", least_runs=3)
     yield Row(f"{name}, CPU", cpu["total_ms"], "FAISS", problem.faiss_ms(), note=phases(cpu))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from frontends import from_python
 from harness import (
     Array,
     Reply,
@@ -98,12 +99,36 @@ def duckdb_ms(graph: Graph) -> float | None:
     return median_ms(lambda: connection.execute(query).fetchnumpy(), check)
 
 
-def our_tables(worker: Worker, graph: Graph) -> list[dict[str, Any]]:
-    nodes = {"id": np.arange(graph.nodes, dtype="int64"), "x": graph.x}
-    return [
-        worker.table("nodes", f"id BIGINT, x FLOAT[{graph.width}]", nodes),
-        worker.table("edges", "src BIGINT, dst BIGINT, w FLOAT", graph.shuffled_edges()),
-    ]
+class Aggregation:
+    """B5's query, on a graph of 20 edges a node."""
+
+    def __init__(self, worker: Worker, nodes: int) -> None:
+        self.graph = graph = Graph(np.full(nodes, 20), 96)
+        self.columns: dict[str, dict[str, Array]] = {
+            "nodes": {"id": np.arange(nodes, dtype="int64"), "x": graph.x},
+            "edges": graph.shuffled_edges(),
+        }
+        self.tables = [
+            worker.table("nodes", f"id BIGINT, x FLOAT[{graph.width}]", self.columns["nodes"]),
+            worker.table("edges", "src BIGINT, dst BIGINT, w FLOAT", self.columns["edges"]),
+        ]
+
+    def run(self, worker: Worker, device: str = "auto", **options: Any) -> Reply:
+        reply = worker.ask(do="sql", sql=QUERY, tables=self.tables, device=device, **options)
+        keys = np.fromfile(f"{worker.out}0", "int64")
+        self.graph.check_groups(keys, np.fromfile(f"{worker.out}1", "float32"))
+        return reply
+
+    def first_of_a_process(self, worker: Worker) -> tuple[float, str]:
+        """Its time and a note. Writing its result out would count towards the peak of memory."""
+        fresh, graph = Worker(worker.binary, worker.folder), self.graph
+        once = {"least_runs": 1, "least_ms": 0, "out": None}
+        reply = fresh.ask(do="sql", sql=QUERY, tables=self.tables, device="auto", **once)
+        peak = fresh.memory_bytes("VmHWM")
+        fresh.close()
+        data = 2 * (graph.x.nbytes + 8 * graph.nodes) + 20 * len(graph.columns)
+        memory = f"; peak memory {peak / data:.1f} × inputs and output" if peak else ""
+        return reply["total_ms"], phases(reply) + memory
 
 
 def b4_degrees(shrink: int) -> dict[str, Array]:
@@ -114,40 +139,40 @@ def b4_degrees(shrink: int) -> dict[str, Array]:
 
 def b4(worker: Worker, shrink: int) -> Iterator[Row]:
     for label, degrees in b4_degrees(shrink).items():
-        yield kernel(
-            worker, f"B4 CSR {len(degrees):,} nodes × 96, {label}", Graph(degrees, 96), 1.0
+        row = kernel(
+            worker, f"B4 CSR {len(degrees):,} nodes × 96, {label}", Graph(degrees, 96), 1.4
         )
+        yield row.headed(f"Sparse × dense on the device, {label}")
 
 
 def b5(worker: Worker, shrink: int) -> Iterator[Row]:
-    graph = Graph(np.full(100_000 // shrink**2, 20), 96)
-    tables, duckdb = our_tables(worker, graph), duckdb_ms(graph)
+    problem = Aggregation(worker, 100_000 // shrink**2)
+    graph, duckdb = problem.graph, duckdb_ms(problem.graph)
+    name = f"B5 SQL sum(w * x), {graph.nodes:,} nodes"
 
-    def run(process: Worker, device: str = "auto", **options: Any) -> Reply:
-        reply = process.ask(do="sql", sql=QUERY, tables=tables, device=device, **options)
-        if "out" not in options:
-            keys = np.fromfile(f"{process.out}0", "int64")
-            graph.check_groups(keys, np.fromfile(f"{process.out}1", "float32"))
-        return reply
+    def row(label: str, reach: float, reply: Reply) -> Row:
+        row = Row(f"{name}, {label}", reply["total_ms"], "DuckDB", duckdb, reach, phases(reply))
+        return row.headed(f"Sum of neighbours' vectors, {label}")
 
-    def row(label: str, reply: Reply, reach: float | None = None, note: str = "") -> Row:
-        name = f"B5 SQL sum(w * x), {graph.nodes:,} nodes, {label}"
-        return Row(name, reply["total_ms"], "DuckDB", duckdb, reach, phases(reply) + note)
+    def check(columns: dict[str, Array]) -> None:
+        graph.check_groups(*columns.values())
 
-    warm = row("warm", run(worker), 100)
+    warm = row("warm", 100, problem.run(worker))
     yield warm
+    yield from from_python(worker, warm, problem.columns, (QUERY, []), check)
     yield Row(warm.workload, warm.ours_ms, "SciPy, CSR built", scipy_ms(graph))
-    yield row("cold", run(worker, reload=True), 10)
-    yield row("warm, CPU", run(worker, "cpu"), 10)
+    yield row("cold", 10, problem.run(worker, reload=True))
+    yield row("warm, CPU", 10, problem.run(worker, "cpu"))
+    ms, note = problem.first_of_a_process(worker)
+    yield Row(f"{name}, first of a process", ms, "DuckDB", duckdb, note=note)
 
-    # Writing the result out would count towards the peak, and the runs above have checked it.
-    fresh = Worker(worker.binary, worker.folder)
-    first = run(fresh, least_runs=1, least_ms=0, out=None)
-    peak = fresh.memory_bytes("VmHWM")
-    fresh.close()
-    data = 2 * (graph.x.nbytes + 8 * graph.nodes) + 20 * len(graph.columns)
-    memory = f"; peak memory {peak / data:.1f} × inputs and output" if peak else ""
-    yield row("first of a process", first, note=memory)
+
+def ten_times(worker: Worker, shrink: int) -> Iterator[Row]:
+    problem = Aggregation(worker, 1_000_000 // shrink**2)
+    name, warm = f"B5 at ten times the size, {problem.graph.nodes:,} nodes", problem.run(worker)
+    yield Row(f"{name}, warm", warm["total_ms"], "", None, note=phases(warm))
+    ms, note = problem.first_of_a_process(worker)
+    yield Row(f"{name}, first of a process", ms, "", None, note=note)
 
 
 def other_widths(worker: Worker, shrink: int) -> Iterator[Row]:
