@@ -69,5 +69,6 @@ def test_long_work_shows_progress_and_ctrl_c_stops_it(start):
         shell.send(sql)
         shell.expect_exact(progress)
         answers(shell, "\x03", "error: interrupted")
-    answers(shell, "SELECT 'never sent\x03SELECT count(*) * 50 FROM t;\r", "| 100")
+    answers(shell, "SELECT 'never sent\x03")
+    answers(shell, "SELECT count(*) * 50 FROM t;\r", "| 100")
     leave(shell)
