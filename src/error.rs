@@ -15,8 +15,8 @@ pub enum Error {
     /// From a product on slices, or from opening the GPU.
     #[error(transparent)]
     Compute(#[from] compute_bridge::Error),
-    /// The threads that run queries could not be started.
-    #[error("cannot start threads: {0}")]
+    /// The threads that run queries could not be started, or one of them panicked.
+    #[error("the query threads failed: {0}")]
     Threads(#[source] std::io::Error),
     /// The person who was waiting pressed Ctrl-C.
     #[error("interrupted")]

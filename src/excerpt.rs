@@ -3,7 +3,7 @@
 use datafusion::common::Span;
 use unicode_width::UnicodeWidthStr;
 
-use crate::preview::printable;
+use crate::printable::printable;
 
 /// Of a long line, this many characters are shown on each side of the place.
 const CONTEXT: usize = 50;

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 
+use query::lending_thread;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::{Error, Result};
@@ -32,7 +33,7 @@ impl Executor {
     /// Gives `work` a thread that it may block, but on which a query still yields now and then.
     pub fn spawn(&self, work: impl AsyncFnOnce() + Send + 'static) {
         if let Some(runtime) = &self.0 {
-            runtime.spawn_blocking(|| Handle::current().block_on(work()));
+            runtime.spawn_blocking(|| lending_thread(|| Handle::current().block_on(work())));
         }
     }
 
@@ -53,5 +54,5 @@ impl Drop for Executor {
 
 /// Unlike tokio's own, this may be called from within a task, whose spent budget must not stall it.
 pub(crate) fn block_on<R>(future: impl Future<Output = R>) -> R {
-    pollster::block_on(tokio::task::unconstrained(future))
+    lending_thread(|| pollster::block_on(tokio::task::unconstrained(future)))
 }

@@ -15,7 +15,8 @@ use query::Argument;
 
 pub use crate::command::command;
 use crate::executor::Executor;
-pub use crate::preview::{Preview, printable};
+pub use crate::preview::Preview;
+pub use crate::printable::printable;
 use crate::{Database, Error, Result, Value};
 
 const TICK: Duration = Duration::from_millis(25);

@@ -1,7 +1,7 @@
 //! An embedded SQL database for vectors, matrices and graphs.
 //!
-//! The planner finds the matrix products and neighbourhood aggregations in ordinary SQL, and runs
-//! them on the GPU or the CPU, whichever is measured faster.
+//! The planner finds the matrix products, nearest-neighbour searches and neighbourhood aggregations
+//! in ordinary SQL, and runs them on the GPU or the CPU, whichever is measured faster.
 //!
 //! Start at [`Database`].
 
@@ -13,6 +13,7 @@ mod executor;
 #[doc(hidden)]
 pub mod frontend;
 mod preview;
+mod printable;
 mod rows;
 mod value;
 
@@ -25,6 +26,7 @@ pub use database::{Database, Product, Statements};
 pub use datafusion;
 pub use datafusion::arrow;
 pub use error::{Error, Result};
+pub use query::Real;
 pub use rows::{BlockingRows, Rows};
 pub use value::Value;
 

@@ -9,45 +9,15 @@ use datafusion::arrow::error::Result;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 
+use crate::printable::printable;
+
 /// A list of more values than this is cut to its first few.
 const LONGEST_WHOLE: usize = 8;
 const SHOWN_OF_LONG: usize = 3;
-const OPTIONS: FormatOptions<'_> = FormatOptions::new().with_null("NULL");
+const LONGEST_TEXT: usize = 120;
+pub(crate) const OPTIONS: FormatOptions<'_> = FormatOptions::new().with_null("NULL");
 
-/// `text` with its control characters spelled out, so that it cannot command a terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders_text || (character.is_control() && character != '\n') {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
-
-/// Every value of `batch` in full, with `null` for a NULL.
-pub(crate) fn as_text(
-    batch: &RecordBatch,
-    null: Option<&str>,
-    escape: fn(&str) -> String,
-) -> Result<RecordBatch> {
-    let column = |values: &ArrayRef| -> Result<StringArray> {
-        let (formatter, nulls) =
-            (ArrayFormatter::try_new(values, &OPTIONS)?, values.logical_nulls());
-        let cell = |row| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            true => Ok(null.map(String::from)),
-            false => formatter.value(row).try_to_string().map(|text| Some(escape(&text))),
-        };
-        (0..values.len()).map(cell).collect()
-    };
-    let headings = batch.schema_ref().fields().iter().map(|field| escape(field.name()));
-    text_batch(headings, batch.columns().iter().map(column).collect::<Result<Vec<_>>>()?)
-}
-
-fn text_batch(
+pub(crate) fn text_batch(
     headings: impl IntoIterator<Item = String>,
     columns: impl IntoIterator<Item = StringArray>,
 ) -> Result<RecordBatch> {
@@ -63,7 +33,7 @@ pub(crate) fn table<H: ToString>(headings: &[H], rows: &[Vec<String>]) -> Result
     Ok(pretty_format_batches(&[batch])?.to_string())
 }
 
-/// The first and the last rows of a result, with long vectors abbreviated.
+/// The first and the last rows of a result, with long vectors and texts abbreviated.
 #[derive(Debug)]
 pub struct Preview {
     schema: SchemaRef,
@@ -114,7 +84,8 @@ impl Preview {
     /// The rows, with one of ellipses for those that are left out.
     pub fn cells(&self) -> Result<Vec<Vec<String>>> {
         let rows_of = |batch: &RecordBatch| -> Vec<Result<Vec<String>>> {
-            let row = |row| batch.columns().iter().map(|values| cell(values, row)).collect();
+            let columns = || batch.columns().iter().zip(self.schema.fields());
+            let row = |row| columns().map(|(values, field)| cell(values, field, row)).collect();
             (0..batch.num_rows()).map(row).collect()
         };
         let gap = self.left_out().map(|_| Ok(vec!["…".into(); self.schema.fields().len()]));
@@ -133,8 +104,16 @@ impl Preview {
     }
 }
 
-fn cell(values: &ArrayRef, row: usize) -> Result<String> {
-    Ok(printable(&with_shape(values, row)?))
+fn cell(values: &ArrayRef, field: &Field, row: usize) -> Result<String> {
+    let mut text = with_shape(values, row)?;
+    // What EXPLAIN gives is of use only as a whole.
+    if let Some((cut, _)) = text.char_indices().nth(LONGEST_TEXT)
+        && field.name() != "plan"
+        && !field.data_type().is_nested()
+    {
+        text.replace_range(cut.., "…");
+    }
+    Ok(printable(&text))
 }
 
 /// The value, followed by its shape if it is a list that had to be cut.

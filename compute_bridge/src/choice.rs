@@ -7,7 +7,7 @@ use crate::capabilities::Subject;
 use crate::execution::{Call, Leg, Summary};
 use crate::gpu::Gpu;
 use crate::machine::Machine;
-use crate::placement::{Estimate, Forecast, SMALL_WORK, Verdict, compare};
+use crate::placement::{Comparison, Estimate, Forecast, SMALL_WORK, compare};
 use crate::{Device, Element, Owner, Result};
 
 /// No core gets through more of a call's size in a second. It gives a floor for unmeasured work.
@@ -128,7 +128,7 @@ impl Machine {
         legs: &[Leg],
         gpu: Option<&Gpu>,
         cpu: f64,
-    ) -> Result<(Verdict, bool), String> {
+    ) -> Result<(Comparison, bool), String> {
         let mut experience = self.experience();
         let (on_gpu, first_upload) = match self.options.auto_prefers_gpu {
             true => (Some(cpu / 2.0), 0.0),

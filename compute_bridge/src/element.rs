@@ -6,6 +6,7 @@ use num_traits::Float;
 /// The precision of an operation. Its operands, arithmetic and result all have it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
+#[serde(rename_all = "lowercase")]
 pub enum Dtype {
     /// IEEE 754 single precision.
     F32,
@@ -46,6 +47,7 @@ pub trait Element: Float + Pod + fmt::Debug + Send + Sync + sealed::Sealed {
     ///
     /// Devices disagree on the signs of both, and SQL sorts and groups by them.
     #[inline(always)]
+    #[doc(hidden)]
     fn canonical(self) -> Self {
         if self.is_nan() { Self::nan() } else { self + Self::zero() }
     }

@@ -1,4 +1,4 @@
-//! Runs matrix products and vector searches on a GPU or on the CPU, whichever is measured faster.
+//! Runs products, vector searches, graph algorithms and training on a GPU or on the CPU, whichever is measured faster.
 //!
 //! A [`Bridge`] owns the threads, the device and the measurements. It takes operations over plain
 //! slices ([`Gemm`], [`Spmm`], [`Search`]), and answers each with a [`Decision`] that says where it

@@ -90,7 +90,7 @@ pub(crate) struct Forecast {
 }
 
 #[derive(Debug)]
-pub(crate) struct Verdict {
+pub(crate) struct Comparison {
     pub device: Device,
     pub reason: String,
     /// What the GPU would save on each run, once the operands are there.
@@ -99,7 +99,7 @@ pub(crate) struct Verdict {
 
 /// A cost that is paid once is paid when the savings forgone without it would have covered it.
 /// That is never worse than twice the best choice in hindsight.
-pub(crate) fn compare(Forecast { cpu, gpu, calls, first_upload, forgone }: Forecast) -> Verdict {
+pub(crate) fn compare(Forecast { cpu, gpu, calls, first_upload, forgone }: Forecast) -> Comparison {
     let (on_cpu, on_gpu) = (cpu.seconds * cpu.slowdown, gpu.seconds * gpu.slowdown);
     let doubt = gpu.doubt(&cpu, calls);
     let saving = on_cpu / cpu.doubt(&gpu, calls) - on_gpu / doubt;
@@ -120,7 +120,7 @@ pub(crate) fn compare(Forecast { cpu, gpu, calls, first_upload, forgone }: Forec
     };
     let (on_cpu, on_gpu) = (time(cpu, on_cpu), time(gpu, on_gpu + first_upload));
     let reason = format!("expected {on_cpu} on the CPU and {on_gpu} on the GPU{qualifier}");
-    Verdict { device, reason, saving: saving.max(0.0) }
+    Comparison { device, reason, saving: saving.max(0.0) }
 }
 
 #[cfg(test)]

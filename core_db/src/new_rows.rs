@@ -43,11 +43,6 @@ impl NewRows {
         part
     }
 
-    /// The columns.
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
     /// The number of rows so far.
     pub fn count(&self) -> usize {
         let sealed = self.sealed.iter().map(|segment| segment.rows());

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use datafusion::prelude::SessionContext;
 use crate::graphs::{GraphPlanner, Progress, ProgressLog};
 use crate::lowering::{GraphCache, LoweringPlanner, ShelfCache};
 use crate::memory::{HostMemory, KernelResults};
-use crate::planning::{ResolveTensorCalls, TensorOperators, TensorTypeNames};
+use crate::planning::{ResolveCalls, TensorOperators, TensorTypeNames};
 use crate::settings::Settings;
 use crate::tables::{SYSTEM_SCHEMA, system_schema};
 use crate::transaction::Writers;
@@ -92,6 +93,14 @@ impl Engine {
         Some(self.catalog.snapshot().chunk_holding(bytemuck::cast_slice(values))?.clone())
     }
 
+    /// Runs `work` on the kernels' threads.
+    pub(crate) fn in_parallel<R: Send>(
+        &self,
+        work: impl FnOnce() -> Result<R> + Send,
+    ) -> Result<R> {
+        self.bridge.in_parallel(work).or_fail()?
+    }
+
     /// Frees what was derived from rows that a write has replaced.
     pub(crate) fn release_stale(&self) {
         self.graphs.retain_current(&self.catalog.snapshot());
@@ -125,7 +134,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let config = state.config().clone().with_option_extension(Settings::new(engine.clone()));
     let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
     let expr_planners = [&[our_planner], state.expr_planners()].concat();
-    let our_rule: Arc<dyn AnalyzerRule + Send + Sync> = Arc::new(ResolveTensorCalls);
+    let our_rule: Arc<dyn AnalyzerRule + Send + Sync> = Arc::new(ResolveCalls);
     let analyzer = Analyzer {
         rules: [&[our_rule][..], &state.analyzer().rules].concat(),
         ..state.analyzer().clone()
@@ -153,7 +162,27 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     Ok(())
 }
 
+thread_local! {
+    static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls `wait`, which does nothing but wait for a statement. Kernels then start on this thread,
+/// which saves waking another and being woken by it.
+pub fn lending_thread<R>(wait: impl FnOnce() -> R) -> R {
+    let before = MAY_BLOCK.replace(true);
+    let outcome = wait();
+    MAY_BLOCK.set(before);
+    outcome
+}
+
 /// Runs `work` on a thread that may block.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if MAY_BLOCK.get() { work() } else { in_background(work).await }
+}
+
+/// The same, but always beside the caller.
 pub(crate) async fn in_background<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

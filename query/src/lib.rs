@@ -22,7 +22,7 @@ mod tables;
 mod tensor;
 mod transaction;
 
-pub use engine::{Engine, extend};
+pub use engine::{Engine, extend, lending_thread};
 pub use files::json_lines;
 pub use graphs::Progress;
 pub use outcome::Outcome;

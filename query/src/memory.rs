@@ -75,6 +75,11 @@ impl HostMemory {
             options.execution.sort_spill_reservation_bytes.min(share);
     }
 
+    /// `bytes`, or less under a limit: how much one of several steps may take at a time.
+    pub fn share(&self, bytes: usize) -> usize {
+        self.limit().map_or(bytes, |limit| bytes.min(limit / 8))
+    }
+
     pub fn peak(&self) -> usize {
         self.peak.load(Relaxed)
     }
@@ -148,9 +153,13 @@ impl MemoryPool for HostMemory {
             self.try_add(reservation, bytes)
         };
         self.try_add(reservation, bytes).or_else(once_more).or_else(|limit| {
-            let [wanted, used, limit] = [bytes, self.reserved(), limit].map(|bytes| ByteSize(bytes as u64).display().si());
+            let size = |bytes: usize| ByteSize(bytes as u64).display().si();
+            let [wanted, used, limit] = [bytes, self.reserved(), limit].map(size);
             let consumer = reservation.consumer().name();
-            resources_err!("out of memory: {consumer} needs {wanted} more, with {used} in use and a compute.memory_limit of {limit}")
+            resources_err!(
+                "out of memory: {consumer} needs {wanted} more, \
+                 with {used} in use and a compute.memory_limit of {limit}"
+            )
         })
     }
 

@@ -142,7 +142,10 @@ impl Session {
         batches: impl IntoIterator<Item = Result<RecordBatch>>,
     ) -> Result<usize> {
         let mut write = self.transaction.write().await?;
-        let batches = batches.into_iter().map(|batch| self.cancel.check().or_fail().and(batch));
+        let mut source = batches.into_iter();
+        let batches =
+            std::iter::from_fn(move || self.engine().writers.ask_caller(|| source.next()));
+        let batches = batches.map(|batch| self.cancel.check().or_fail().and(batch));
         let count = self.draft(&mut write, &Bindings::default())?.append(table, batches).await?;
         self.finish(write).map(|()| count)
     }

@@ -16,33 +16,50 @@ use tokio::sync::{Mutex as AsyncMutex, MutexGuard, OwnedMutexGuard};
 
 use crate::engine::{Engine, OrFail};
 
-/// A statement ends by itself, but an open transaction may be waiting for the very caller.
-const PATIENCE_WITH_TRANSACTIONS: Duration = Duration::from_secs(5);
+/// A statement ends by itself, but a transaction or an append may be waiting for the very caller.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The queue of a database's writers.
 #[derive(Debug, Default)]
 pub(crate) struct Writers {
     turn: Arc<AsyncMutex<()>>,
     is_held_by_transaction: AtomicBool,
+    is_asking_caller: AtomicBool,
 }
 
 impl Writers {
     async fn wait_for_turn(&self, for_transaction: bool) -> Result<OwnedMutexGuard<()>> {
-        let mut waiting = pin!(self.turn.clone().lock_owned());
+        let is_held_by_transaction = || self.is_held_by_transaction.load(Ordering::Relaxed);
+        let turn = self.patiently(self.turn.clone().lock_owned(), is_held_by_transaction).await?;
+        self.is_held_by_transaction.store(for_transaction, Ordering::Relaxed);
+        Ok(turn)
+    }
+
+    async fn patiently<G>(
+        &self,
+        lock: impl Future<Output = G>,
+        is_held_by_transaction: impl Fn() -> bool,
+    ) -> Result<G> {
+        let mut waiting = pin!(lock);
         loop {
-            match tokio::time::timeout(PATIENCE_WITH_TRANSACTIONS, &mut waiting).await {
-                Ok(turn) => {
-                    self.is_held_by_transaction.store(for_transaction, Ordering::Relaxed);
-                    return Ok(turn);
+            let holder = match tokio::time::timeout(PATIENCE, &mut waiting).await {
+                Ok(guard) => return Ok(guard),
+                Err(_) if is_held_by_transaction() => "another handle's transaction is writing",
+                Err(_) if self.is_asking_caller.load(Ordering::Relaxed) => {
+                    "an append is reading its source"
                 }
-                Err(_) if self.is_held_by_transaction.load(Ordering::Relaxed) => {
-                    return exec_err!(
-                        "another handle's transaction is writing, and did not end within {PATIENCE_WITH_TRANSACTIONS:?}"
-                    );
-                }
-                Err(_) => {}
-            }
+                Err(_) => continue,
+            };
+            return exec_err!("{holder}, and did not end within {PATIENCE:?}");
         }
+    }
+
+    /// Calls `source`, which is the caller's code, while a write is under way.
+    pub fn ask_caller<R>(&self, source: impl FnOnce() -> R) -> R {
+        self.is_asking_caller.store(true, Ordering::Relaxed);
+        let answer = source();
+        self.is_asking_caller.store(false, Ordering::Relaxed);
+        answer
     }
 }
 
@@ -87,12 +104,16 @@ impl Transaction {
         Self { engine, state: Mutex::default(), order: AsyncMutex::default() }
     }
 
+    async fn next_in_order(&self) -> Result<MutexGuard<'_, ()>> {
+        self.engine.writers.patiently(self.order.lock(), || false).await
+    }
+
     pub fn is_open(&self) -> bool {
         !matches!(*self.state.lock(), State::Closed)
     }
 
     pub async fn begin(&self, is_read_only: bool) -> Result<()> {
-        let _order = self.order.lock().await;
+        let _order = self.next_in_order().await?;
         match &mut *self.state.lock() {
             state @ State::Closed => *state = State::Open(Open { is_read_only, ..Open::default() }),
             _ => return exec_err!("a transaction is open already; COMMIT or ROLLBACK it first"),
@@ -102,7 +123,7 @@ impl Transaction {
 
     /// Ends the transaction, even if it fails.
     pub async fn end(&self, commits: bool) -> Result<()> {
-        let _order = self.order.lock().await;
+        let _order = self.next_in_order().await?;
         let ended = std::mem::take(&mut *self.state.lock());
         let outcome = match ended {
             State::Closed => exec_err!("no transaction is open"),
@@ -150,7 +171,7 @@ impl Transaction {
     }
 
     pub async fn write(&self) -> Result<Write<'_>> {
-        let order = self.order.lock().await;
+        let order = self.next_in_order().await?;
         let write = |snapshot, alone| Write { snapshot, transaction: self, alone, _order: order };
         let is_open = match &*self.state.lock() {
             State::Closed => false,

@@ -12,7 +12,7 @@ use super::Result;
 use super::arguments::Format;
 use super::console::Console;
 use crate::Value;
-use crate::preview::printable;
+use crate::printable::printable;
 
 pub const COMMANDS: [(&str, &str, &str); 7] = [
     (".tables", "", "List the tables and views"),
@@ -34,12 +34,18 @@ impl Console {
         let (name, given) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let (name, given) = (name.to_lowercase(), given.trim());
         let misuse = || match COMMANDS.iter().find(|command| command.0 == name) {
+            Some((_, "", _)) => format!("{name} takes no argument"),
             Some((_, takes, _)) => format!("write {name} {takes}"),
             None => format!("there is no command {name}; .help lists them"),
         };
         match (&*name, &*given.to_lowercase()) {
             (".tables", "") => say(&self.tables()?.join("\n"))?,
-            (".schema", "") => self.tables()?.iter().try_for_each(|table| self.describe(table))?,
+            (".schema", "") => {
+                for table in self.tables()? {
+                    // A view may have lost its table.
+                    self.describe(&table).or_else(|cause| say(&format!("{table}: {cause}")))?;
+                }
+            }
             (".schema", _) => self.describe(&TableReference::from(given).to_quoted_string())?,
             (".timer", "") => self.has_timer = !self.has_timer,
             (".timer", setting @ ("on" | "off")) => self.has_timer = setting == "on",

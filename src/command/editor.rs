@@ -2,14 +2,14 @@
 
 use rustyline::completion::Completer;
 use rustyline::highlight::Highlighter;
-use rustyline::hint::Hinter;
+use rustyline::hint::{Hint, Hinter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Helper, Result};
 
 use super::console::{is_complete, is_dot_command};
 use super::dot_commands::COMMANDS;
 use crate::Database;
-use crate::preview::printable;
+use crate::printable::printable;
 
 const KEYWORDS: &str = "ALTER ANALYZE BACKUP BEGIN BIGINT CAST COMMIT COPY CREATE DELETE DESCRIBE \
     DISTINCT DOUBLE DROP EXPLAIN FLOAT FROM GROUP HAVING INSERT INTO JOIN LIMIT MATRIX ORDER OVER \
@@ -35,7 +35,11 @@ impl Completer for SqlHelper {
 
         let from = |start: usize| {
             let typed = line[start..cursor].to_lowercase();
-            let fits = |word: &&String| word.to_lowercase().starts_with(&typed);
+            let fits = |word: &&String| {
+                word.trim_start_matches('"')
+                    .to_lowercase()
+                    .starts_with(typed.trim_start_matches('"'))
+            };
             (start, words.iter().filter(fits).cloned().collect::<Vec<_>>())
         };
         // `system.de` is a table's name, but `e.ds` is an alias and a column's.
@@ -51,15 +55,39 @@ impl Validator for SqlHelper {
     fn validate(&self, context: &mut ValidationContext<'_>) -> Result<ValidationResult> {
         let input = context.input();
         let sql: Vec<_> = input.lines().filter(|line| !is_dot_command(line)).collect();
-        Ok(match is_complete(&sql.join("\n")) || (is_complete(input) && !is_dot_command(input)) {
+        let is_whole =
+            is_complete(&sql.join("\n")) || (is_complete(input) && !is_dot_command(input));
+        Ok(match is_whole || is_farewell(input) {
             true => ValidationResult::Valid(None),
             false => ValidationResult::Incomplete,
         })
     }
 }
 
+/// Whether it is how one leaves another shell.
+pub fn is_farewell(input: &str) -> bool {
+    ["exit", "quit", "\\q"].contains(&&*input.trim().trim_end_matches(';').to_lowercase())
+}
+
+/// Says why Enter has done nothing. It cannot be completed into the input.
+pub struct Unfinished;
+
+impl Hint for Unfinished {
+    fn display(&self) -> &str {
+        "  -- go on, or end with ;"
+    }
+
+    fn completion(&self) -> Option<&str> {
+        None
+    }
+}
+
 impl Hinter for SqlHelper {
-    type Hint = String;
+    type Hint = Unfinished;
+
+    fn hint(&self, input: &str, _: usize, _: &Context<'_>) -> Option<Unfinished> {
+        input.ends_with('\n').then_some(Unfinished)
+    }
 }
 
 impl Highlighter for SqlHelper {}

@@ -19,7 +19,7 @@ use std::path::Path;
 use self::arguments::{Arguments, Source, Task};
 use self::console::Console;
 use crate::Database;
-use crate::preview::printable;
+use crate::printable::printable;
 
 type Failure = Box<dyn Error + Send + Sync>;
 type Result<T> = std::result::Result<T, Failure>;

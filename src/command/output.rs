@@ -2,15 +2,17 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::csv;
+use datafusion::arrow::util::display::ArrayFormatter;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
 
 use super::Result;
 use super::arguments::Format;
-use crate::preview::{Preview, as_text, printable};
+use crate::preview::{OPTIONS, Preview, text_batch};
+use crate::printable::{printable, printable_json};
 use crate::{Database, Rows};
 
 /// How results are printed.
@@ -67,7 +69,11 @@ impl Style {
             }
             Format::Jsonl => {
                 while let Some(batch) = rows.try_next().await? {
-                    write(&query::json_lines(&batch)?)?;
+                    let lines = query::json_lines(&batch)?;
+                    match is_terminal {
+                        true => write(printable_json(&String::from_utf8(lines)?).as_bytes())?,
+                        false => write(&lines)?,
+                    }
                 }
             }
         }
@@ -78,4 +84,23 @@ impl Style {
 pub fn print_warnings(database: &Database) -> io::Result<()> {
     let print = |warning: &String| writeln!(io::stderr(), "warning: {}", printable(warning));
     database.take_warnings().iter().try_for_each(print)
+}
+
+/// Every value of `batch` in full, with `null` for a NULL.
+fn as_text(
+    batch: &RecordBatch,
+    null: Option<&str>,
+    escape: fn(&str) -> String,
+) -> Result<RecordBatch> {
+    let column = |values: &ArrayRef| -> Result<StringArray> {
+        let (formatter, nulls) =
+            (ArrayFormatter::try_new(values, &OPTIONS)?, values.logical_nulls());
+        let cell = |row| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            true => Ok(null.map(String::from)),
+            false => formatter.value(row).try_to_string().map(|text| Some(escape(&text))),
+        };
+        Ok((0..values.len()).map(cell).collect::<std::result::Result<_, _>>()?)
+    };
+    let headings = batch.schema_ref().fields().iter().map(|field| escape(field.name()));
+    Ok(text_batch(headings, batch.columns().iter().map(column).collect::<Result<Vec<_>>>()?)?)
 }

@@ -9,7 +9,7 @@ use rustyline::history::DefaultHistory;
 use rustyline::{Behavior, CompletionType, Config, Editor};
 
 use super::console::{Console, IS_INTERRUPTED};
-use super::editor::SqlHelper;
+use super::editor::{SqlHelper, is_farewell};
 use super::{Result, is_closed_pipe, report};
 use crate::frontend::Errand;
 
@@ -35,6 +35,7 @@ pub fn converse(console: &mut Console) -> Result<()> {
     while !console.has_quit {
         let prompt = if console.database.is_in_transaction() { "gemmdb*> " } else { "gemmdb> " };
         let input = match editor.readline(prompt) {
+            Ok(input) if is_farewell(&input) => break,
             Ok(input) => input,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => break,

@@ -7,7 +7,8 @@ use super::arguments::Format;
 use super::console::Console;
 use super::output::print_warnings;
 use super::{Result, progress};
-use crate::preview::{printable, table};
+use crate::preview::table;
+use crate::printable::printable;
 use crate::{Calibration, CheckReport, Crossover, Database};
 
 pub fn devices(format: Format) -> Result<()> {

@@ -7,7 +7,8 @@ use compute_bridge::tuning::{Bound, Contest, Roofline, Timing, Verdict, template
 use super::arguments::TuneRequest;
 use super::tasks::database_on;
 use super::{Result, plot, progress, read_file};
-use crate::preview::{printable, table};
+use crate::preview::table;
+use crate::printable::printable;
 
 /// Returns false if a candidate was refused.
 pub fn tune(request: &TuneRequest) -> Result<bool> {
@@ -34,7 +35,7 @@ pub fn tune(request: &TuneRequest) -> Result<bool> {
             let tuning =
                 progress::with_steps(|step| database.bridge().tune(op, request.device, step))?;
             let refusals = tuning.refusals.iter().map(|refusal| {
-                format!("{} in {} is {}", refusal.kernel, refusal.dtype, in_words(&refusal.verdict))
+                format!("{} in {}: {}", refusal.kernel, refusal.dtype, in_words(&refusal.verdict))
             });
             let saved = tuning.path.iter().map(|path| {
                 format!(

@@ -211,9 +211,17 @@ async fn someones_own_session_gains_the_rules_and_keeps_its_answers() {
 #[test]
 fn an_endless_chain_of_operators_is_refused_but_a_long_list_is_not() {
     let database = Database::in_memory().unwrap();
-    let refusal =
-        try_query(&database, &format!("SELECT 1{}", " + 1".repeat(100_000)), &[]).unwrap_err();
-    assert!(refusal.to_string().contains("more than 1000 operators"), "{refusal}");
+    let nested = "(".repeat(20) + "1" + &(" + 1".repeat(900) + ")").repeat(20);
+    let chains = [" + 1", " | 1", " = 1", " IS NULL", " OR 1", "[1]"]
+        .map(|link| format!("1{}", link.repeat(50_000)));
+    for chain in chains.iter().chain([&nested]) {
+        assert!(
+            refusal(&database, &format!("SELECT {chain}")).contains("more than 1000 operators")
+        );
+    }
+    assert!(
+        refusal(&database, &vec!["SELECT 1, 2"; 6000].join(" UNION ")).contains("set operations")
+    );
     assert_eq!(query(&database, &format!("SELECT shape([{}0])", "-1, ".repeat(2000))), ["[2001]"]);
 }
 

@@ -102,10 +102,7 @@ impl<T: Element> Op for Activation<'_, T> {
     }
 
     fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
-        let bias = self
-            .bias
-            .map(|bias| job.upload(bias, Region::span(0..bias.len()), None))
-            .transpose()?;
+        let bias = self.bias.map(|bias| job.upload_all(bias, None)).transpose()?;
         for block in steps(out.len(), job.limits().buffer_bytes(BUFFERS) / size_of::<T>()) {
             let x = job.upload(self.x.values, Region::span(block.clone()), self.x.owner)?;
             let result = job.scratch::<T>(block.len())?;

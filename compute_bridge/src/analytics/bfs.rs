@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::frontier::{self, FRONTIER_WGSL, Frontier, THREADS, has_thinned_out};
 use super::network::upload;
 use super::{NODES_PER_TASK, Network};
-use crate::gpu::{Dispatch, Job, Limits, Region};
+use crate::gpu::{Dispatch, Job, Limits};
 use crate::op::{Input, Work};
 use crate::{Dtype, Kernel, Op, Pace, Result};
 
@@ -85,8 +85,7 @@ impl<'a> Bfs<'a> {
     fn search_on_device(&self, job: &mut Job<'_>, out: &mut [u32]) -> Result<()> {
         let nodes = self.network.nodes();
         self.start(out);
-        let (levels, unused) =
-            (job.upload(out, Region::span(0..nodes), None)?, job.scratch::<u32>(1)?);
+        let (levels, unused) = (job.upload_all(out, None)?, job.scratch::<u32>(1)?);
         let lists = [upload(job, self.network.outgoing())?, upload(job, &self.network.incoming)?];
         let (mut frontier, mut step, mut reached) = (Frontier::new(job, nodes, self.source)?, 1, 1);
         while frontier.len > 0 && !has_thinned_out(step, frontier.len) {

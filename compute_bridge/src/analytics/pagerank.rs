@@ -124,10 +124,9 @@ impl Op for PageRank<'_> {
 
     fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [f64]) -> Result<()> {
         let (nodes, lists) = (out.len(), &self.network.incoming);
-        let shares =
-            job.upload(self.network.shares(), Region::span(0..nodes), Some(&lists.owner))?;
+        let shares = job.upload_all(self.network.shares(), Some(&lists.owner))?;
         let settings = [self.damping, 1.0 / nodes as f64, self.tolerance];
-        let settings = job.as_kernel(|job| job.upload(&settings, Region::span(0..3), None))?;
+        let settings = job.as_kernel(|job| job.upload_all(&settings, None))?;
         let totals = job.scratch::<[f64; 2]>(2 * THREADS)?;
         let [ranks, sent, received] =
             [job.scratch::<f64>(nodes)?, job.scratch::<f64>(nodes)?, job.scratch::<f64>(nodes)?];

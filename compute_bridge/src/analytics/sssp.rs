@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::Network;
 use super::frontier::{self, FRONTIER_WGSL, Frontier, has_thinned_out};
 use super::network::upload;
-use crate::gpu::{Dispatch, Job, Limits, Region};
+use crate::gpu::{Dispatch, Job, Limits};
 use crate::op::{Input, Work};
 use crate::{Dtype, Kernel, Op, Pace, Result};
 
@@ -77,8 +77,8 @@ impl<'a> Sssp<'a> {
         let (nodes, is_weighted) = (self.network.nodes(), self.network.incoming.weights.is_some());
         let mut pairs: Vec<_> =
             (0..nodes).into_par_iter().map(|node| [self.start(node); 2]).collect();
-        let distances = job.upload(&pairs, Region::span(0..nodes), None)?;
-        let rounds_enlisted = job.upload(&vec![0u32; nodes], Region::span(0..nodes), None)?;
+        let distances = job.upload_all(&pairs, None)?;
+        let rounds_enlisted = job.upload_all(&vec![0u32; nodes], None)?;
         let lists = [upload(job, self.network.outgoing())?, upload(job, &self.network.incoming)?];
         let (mut frontier, mut visits) = (Frontier::new(job, nodes, self.source)?, 0);
         for round in 1.. {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::frontier::{self, LANES, THREADS};
 use super::network::{inputs_of, upload};
 use super::{NODES_PER_TASK, Network};
-use crate::gpu::{Dispatch, Job, Limits, Region};
+use crate::gpu::{Dispatch, Job, Limits};
 use crate::op::{Input, Work};
 use crate::{Dtype, Kernel, Op, Pace, Result, steps};
 
@@ -96,8 +96,7 @@ impl Op for Wcc<'_> {
         let (nodes, out) = (out.len(), bytemuck::cast_slice_mut::<_, u32>(out));
         job.with_host_threads(|job| {
             (0..).zip(&mut *out).for_each(|(node, parent)| *parent = node);
-            let (parents, flag) =
-                (job.upload(out, Region::span(0..nodes), None)?, job.scratch::<u32>(1)?);
+            let (parents, flag) = (job.upload_all(out, None)?, job.scratch::<u32>(1)?);
             let [offsets, neighbours, _] = upload(job, &self.0.incoming)?;
             let round = [(true, LANES), (false, 1)].map(|(hooks, lanes)| Dispatch {
                 shader: frontier::shader(Dtype::F32, Self::SHADERS).flag("HOOKS", hooks).outputs(2),

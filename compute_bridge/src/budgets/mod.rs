@@ -27,7 +27,7 @@ pub struct Budget {
 
 impl Budget {
     /// A hard limit on bytes, which always holds.
-    #[doc(hidden)]
+    /// The row of a limit on memory.
     pub fn of_memory(
         name: &'static str,
         device: Device,

@@ -2,11 +2,19 @@
 
 use super::Training;
 use super::epoch::{Backend, Constants, Dropout, Factor, Step};
-use crate::gpu::{DeviceBuffer, Dispatch, Job, Region, Shader};
+use crate::gpu::{DeviceBuffer, Dispatch, Job, Shader};
 use crate::{Csr, Element, Matrix, Op, Result, gemm, spmm};
 
 /// Two graphs, the features twice, five buffers of activations, and the partial sums of products.
 pub(super) const BUFFERS: usize = 24;
+// The steps of steps.wgsl.
+const COPY: usize = 0;
+const ACTIVATE: usize = 1;
+const CROSS_ENTROPY: usize = 2;
+const DEACTIVATE: usize = 3;
+const SGD: usize = 4;
+const ADAM: usize = 5;
+
 const THREADS: usize = 256;
 
 pub(super) struct Card<'a, 'job> {
@@ -21,8 +29,7 @@ pub(super) struct Card<'a, 'job> {
 
 impl<'a, 'job> Card<'a, 'job> {
     pub fn new(job: &'a mut Job<'job>, labels: &[u32]) -> Result<Self> {
-        let (labels, unused) =
-            (job.upload(labels, Region::span(0..labels.len()), None)?, job.scratch::<u32>(1)?);
+        let (labels, unused) = (job.upload_all(labels, None)?, job.scratch::<u32>(1)?);
         Ok(Self { job, labels, unused, constants: None, queued: Vec::new() })
     }
 }
@@ -31,11 +38,11 @@ impl<T: Element> Backend<'_, T> for Card<'_, '_> {
     type Buffer = DeviceBuffer;
 
     fn load(&mut self, Matrix { values, owner, .. }: Matrix<'_, T>) -> Result<DeviceBuffer> {
-        self.job.upload(values, Region::span(0..values.len()), owner)
+        self.job.upload_all(values, owner)
     }
 
     fn copy(&mut self, values: &[T]) -> Result<DeviceBuffer> {
-        self.job.upload(values, Region::span(0..values.len()), None)
+        self.job.upload_all(values, None)
     }
 
     fn room(&mut self, len: usize) -> Result<DeviceBuffer> {
@@ -76,25 +83,20 @@ impl<T: Element> Backend<'_, T> for Card<'_, '_> {
     ) -> Result<()> {
         let Constants { boost, one_over_labels, weight_decay, rate, epsilon } = *constants;
         let upload = |job: &mut Job<'_>| {
-            job.upload(
-                &[boost, one_over_labels, weight_decay, rate, epsilon],
-                Region::span(0..5),
-                None,
-            )
+            job.upload_all(&[boost, one_over_labels, weight_decay, rate, epsilon], None)
         };
         let constants = self.constants.take().map_or_else(|| self.job.as_kernel(upload), Ok)?;
         let none = Dropout { seed: 0, threshold: 0 };
-        // The numbers are those of steps.wgsl.
         let (number, Dropout { seed, threshold }, side, decays) = match step {
-            Step::Copy(dropout) => (0, dropout, None, false),
-            Step::Activate(dropout) => (1, dropout, None, false),
-            Step::CrossEntropy { losses } => (2, none, Some(losses), false),
-            Step::Deactivate => (3, none, None, false),
+            Step::Copy(dropout) => (COPY, dropout, None, false),
+            Step::Activate(dropout) => (ACTIVATE, dropout, None, false),
+            Step::CrossEntropy { losses } => (CROSS_ENTROPY, none, Some(losses), false),
+            Step::Deactivate => (DEACTIVATE, none, None, false),
             Step::Descend { moments, decays } => {
-                (4 + usize::from(moments.is_some()), none, moments, decays)
+                (if moments.is_some() { ADAM } else { SGD }, none, moments, decays)
             }
         };
-        let count = if number == 2 { rows } else { rows * width };
+        let count = if number == CROSS_ENTROPY { rows } else { rows * width };
         self.queued.push(Dispatch {
             shader: Shader::new(T::DTYPE, Training::<T>::SHADERS)
                 .number("THREADS", THREADS)

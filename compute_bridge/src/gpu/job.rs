@@ -126,6 +126,14 @@ impl<'a> Job<'a> {
         Allocator { gpu: self.gpu, scratch: &mut self.workspace.scratch }
     }
 
+    pub(crate) fn upload_all<T: Pod + Sync>(
+        &mut self,
+        values: &[T],
+        owner: Option<&Owner>,
+    ) -> Result<DeviceBuffer> {
+        self.upload(values, Region::span(0..values.len()), owner)
+    }
+
     /// `region` of `values` on the device. With an owner, it is copied only the first time.
     pub(crate) fn upload<T: Pod + Sync>(
         &mut self,
@@ -195,10 +203,7 @@ impl<'a> Job<'a> {
         self.resident_or(size_of_val(values), keeper, |job, whole| {
             let mut offset = 0;
             for Matrix { values, owner, .. } in parts {
-                let (part, bytes) = (
-                    job.upload(values, Region::span(0..values.len()), *owner)?,
-                    size_of_val(*values) as u64,
-                );
+                let (part, bytes) = (job.upload_all(values, *owner)?, size_of_val(*values) as u64);
                 job.gpu.link.submit(|commands| {
                     commands.copy_buffer_to_buffer(&part.raw, 0, &whole.raw, offset, bytes)
                 })?;

@@ -90,7 +90,7 @@ impl OutsideShader {
         let sizes: Vec<u32> = operands.sizes.iter().map(|&size| size as u32).collect();
         let mut buffers = vec![job.scratch::<T>(out.len())?];
         for &(words, owner) in [(&sizes[..], None)].iter().chain(&operands.inputs) {
-            buffers.push(job.upload(words, Region::span(0..words.len()), owner)?);
+            buffers.push(job.upload_all(words, owner)?);
         }
         let link = &job.gpu.link;
         link.wait(None)?;

@@ -112,9 +112,8 @@ impl<T: Element> Op for PairProducts<'_, T> {
     }
 
     fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [f64]) -> Result<()> {
-        let [a, b] = self.matrices.map(|Matrix { values, owner, .. }| {
-            job.upload(values, Region::span(0..values.len()), owner)
-        });
+        let [a, b] =
+            self.matrices.map(|Matrix { values, owner, .. }| job.upload_all(values, owner));
         let (a, b, most) = (a?, b?, job.limits().buffer_bytes(BUFFERS) / size_of::<f64>());
         for pairs in steps(out.len(), most.min(VALUES_PER_DISPATCH.div_ceil(self.width()))) {
             let [of_a, of_b] =

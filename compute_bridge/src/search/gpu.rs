@@ -46,7 +46,7 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
             search.labels.is_some(),
         ];
         let count = self.job.as_kernel(|job| {
-            let terms = job.upload(&round.terms, Region::span(0..round.terms.len()), None)?;
+            let terms = job.upload_all(&round.terms, None)?;
             // Rounding up lets the next search use the same buffers.
             let len = (queries + round.capacity).next_power_of_two();
             let len = len.min(2 * variant.room::<T>(width, &job.limits()).hits);
@@ -120,7 +120,7 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
         if let Some(loaded) = self.queries.take().filter(|(queries, _)| *queries == round.queries) {
             return Ok(self.queries.insert(loaded).1.clone());
         }
-        let probes = self.job.upload(round.probes, Region::span(0..round.probes.len()), None)?;
+        let probes = self.job.upload_all(round.probes, None)?;
         let labels = match self.search.labels {
             Some(labels) => {
                 self.job.upload(labels.queries, Region::span(round.queries.clone()), None)?

@@ -106,9 +106,9 @@ fn tasks(rows: usize) -> Vec<Range<usize>> {
 
 #[inline(always)]
 fn for_each_term<T: Element>(a: &Csr<T>, b: &Csr<T>, row: usize, mut take: impl FnMut(usize, T)) {
-    for left in a.entries(&(row..row + 1)) {
+    for left in a.entries_of(row) {
         let (k, factor) = (a.columns[left] as usize, a.weight(left));
-        for right in b.entries(&(k..k + 1)) {
+        for right in b.entries_of(k) {
             take(b.columns[right] as usize, factor * b.weight(right));
         }
     }

@@ -48,7 +48,7 @@ fn reduce_rows<T: Element>(op: &Spmm<'_, T>, pace: &Pace<'_>, rows: Range<usize>
             #[inline(always)]
             || {
                 for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
-                    let entries = csr.entries(&(row..row + 1));
+                    let entries = csr.entries_of(row);
                     match entries.len() {
                         0 => out.fill(T::zero()),
                         1..=LONGEST_RUN => reduce_run(op, entries.clone(), out),

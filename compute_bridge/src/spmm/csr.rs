@@ -101,7 +101,7 @@ impl<T: Element> Csr<T> {
     /// The columns of one row.
     #[inline]
     pub(crate) fn row(&self, row: usize) -> &[u32] {
-        &self.columns[self.entries(&(row..row + 1))]
+        &self.columns[self.entries_of(row)]
     }
 
     #[inline]
@@ -114,6 +114,11 @@ impl<T: Element> Csr<T> {
             Input::new(&self.columns, Some(&self.owner)),
             Input::new(self.weights.as_deref().unwrap_or_default(), Some(&self.owner)),
         ]
+    }
+
+    #[inline]
+    pub(crate) fn entries_of(&self, row: usize) -> Range<usize> {
+        self.entries(&(row..row + 1))
     }
 
     /// The positions of the entries of `rows`.

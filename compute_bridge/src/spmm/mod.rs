@@ -32,6 +32,7 @@ pub enum Reduce {
 
 impl Reduce {
     /// The value that changes nothing when combined with another.
+    #[doc(hidden)]
     pub fn identity<T: Element>(self) -> T {
         match self {
             Self::Sum | Self::Mean => T::zero(),
@@ -42,6 +43,7 @@ impl Reduce {
 
     /// Combines two values. A mean is a sum until it is divided.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn combine<T: Element>(self, kept: T, next: T) -> T {
         match self {
             Self::Sum | Self::Mean => kept + next,

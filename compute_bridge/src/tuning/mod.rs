@@ -33,8 +33,16 @@ struct Tunable {
     kernels: fn() -> Vec<&'static str>,
     /// Sizes that fill no tile, rows that are empty or huge, and short sums that show any rounding.
     awkward: &'static [Sample],
-    /// With its number of read-only bindings, and the families that a candidate is timed on.
-    template: Option<(&'static str, usize, &'static [&'static str])>,
+    template: Option<Template>,
+}
+
+#[derive(Clone, Copy)]
+struct Template {
+    source: &'static str,
+    /// The number of its read-only bindings.
+    inputs: usize,
+    /// Those that a candidate is timed on.
+    families: &'static [&'static str],
 }
 
 const TUNABLE: [Tunable; 3] = [
@@ -50,7 +58,7 @@ const TUNABLE: [Tunable; 3] = [
             Sample::Gemm([1, 2, 701, 19]),
             Sample::Gemm([5, 9, 3, 7]),
         ],
-        template: Some((GEMM_TEMPLATE, 3, &["square"])),
+        template: Some(Template { source: GEMM_TEMPLATE, inputs: 3, families: &["square"] }),
     },
     Tunable {
         name: "spmm",
@@ -63,7 +71,11 @@ const TUNABLE: [Tunable; 3] = [
             Sample::Spmm { rows: 301, degree: 13, hub: 2600, width: 100 },
             Sample::Spmm { rows: 131, degree: 71, hub: 0, width: 1 },
         ],
-        template: Some((SPMM_TEMPLATE, 5, &["even", "skewed"])),
+        template: Some(Template {
+            source: SPMM_TEMPLATE,
+            inputs: 5,
+            families: &["even", "skewed"],
+        }),
     },
     Tunable {
         name: "topk",
@@ -96,7 +108,7 @@ impl Tunable {
         })
     }
 
-    fn template(&self) -> Result<(&'static str, usize, &'static [&'static str])> {
+    fn template(&self) -> Result<Template> {
         self.template.ok_or_else(|| {
             Error::Invalid(format!("{} takes no outside shaders; gemm and spmm do", self.name))
         })
@@ -113,7 +125,7 @@ impl Tunable {
 
 /// A working f32 shader for `gemm` or `spmm`, whose header states what a candidate must do.
 pub fn template(op: &str) -> Result<&'static str> {
-    Ok(Tunable::called(op)?.template()?.0)
+    Ok(Tunable::called(op)?.template()?.source)
 }
 
 impl Machine {
@@ -188,7 +200,8 @@ impl Machine {
 
     pub fn judge(&self, op: &str, source: &str, placement: Placement) -> Result<Verdict> {
         let op = Tunable::called(op)?;
-        let ((_, inputs, families), gpu) = (op.template()?, self.gpu_to_tune(placement)?);
+        let Template { inputs, families, .. } = op.template()?;
+        let gpu = self.gpu_to_tune(placement)?;
         let shader = match gpu.compile(source, inputs) {
             Ok(shader) => shader,
             Err(message) => return Ok(Verdict::DoesNotCompile { message }),

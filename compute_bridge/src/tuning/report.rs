@@ -33,7 +33,6 @@ pub struct Contest {
     /// The kind of shape or of skew.
     pub family: &'static str,
     /// The precision.
-    #[serde(serialize_with = "as_text")]
     pub dtype: Dtype,
     /// The sizes of the operands.
     pub shape: String,
@@ -50,7 +49,6 @@ pub struct Refusal {
     /// Its name.
     pub kernel: &'static str,
     /// The precision in which it failed.
-    #[serde(serialize_with = "as_text")]
     pub dtype: Dtype,
     /// How it failed.
     #[serde(flatten)]
@@ -112,8 +110,4 @@ impl From<Mismatch> for Verdict {
             first_wrong: Some(mismatch),
         }
     }
-}
-
-fn as_text<S: serde::Serializer>(dtype: &Dtype, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(dtype)
 }

@@ -76,8 +76,7 @@ impl Roofline {
         })
     }
 
-    /// The ceiling of arithmetic in `dtype`.
-    pub fn flops_per_second(&self, dtype: Dtype) -> f64 {
+    fn flops_per_second(&self, dtype: Dtype) -> f64 {
         self.f64_flops_per_second
             .filter(|_| dtype == Dtype::F64)
             .unwrap_or(self.f32_flops_per_second)

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatil
 
 use super::totals::{OneTotal, Totals, state_fields};
 use crate::manual::Entry;
-use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_name, with_real};
+use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_names, with_real};
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "matrix_agg(i, j, v, rows, cols)",
@@ -40,10 +40,9 @@ impl MatrixAgg {
             let (rows, columns) = self.size.unzip();
             return Ok(TensorType { dtype, shape: Shape::Matrix(rows, columns) });
         }
-        let given: Vec<_> = types.iter().map(sql_name).collect();
         plan_err!(
             "{NAME}(i, j, v, rows, cols) takes a number for v and integers for the rest, not ({})",
-            given.join(", ")
+            sql_names(types)
         )
     }
 }

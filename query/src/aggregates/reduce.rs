@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 use super::sliding::SlidingTotal;
 use super::totals::{OneTotal, Totals, state_fields};
 use crate::manual::Entry;
-use crate::tensor::{Real, TensorType, sql_name, with_real};
+use crate::tensor::{Real, TensorType, sql_name, sql_names, with_real};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
@@ -136,11 +136,10 @@ impl AggregateUDFImpl for ReduceTensors {
         match coerced_for(&scalar, types) {
             Ok(coerced) => scalar.return_type(&coerced),
             Err(_) => {
-                let given: Vec<_> = types.iter().map(sql_name).collect();
                 plan_err!(
                     "{} takes one number, vector or matrix, not ({})",
                     self.label(),
-                    given.join(", ")
+                    sql_names(types)
                 )
             }
         }

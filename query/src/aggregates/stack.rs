@@ -11,7 +11,7 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
 
 use crate::manual::Entry;
-use crate::tensor::{Shape, TensorType, Tensors, convert, sql_name, with_real, without_null_rows};
+use crate::tensor::{Shape, TensorType, Tensors, convert, sql_names, with_real, without_null_rows};
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "stack(v ORDER BY …)",
@@ -42,10 +42,7 @@ fn result_type(types: &[DataType]) -> Result<TensorType> {
     {
         return Ok(TensorType { dtype, shape: Shape::Matrix(None, columns) });
     }
-    plan_err!(
-        "{NAME} takes one vector, not ({})",
-        types.iter().map(sql_name).collect::<Vec<_>>().join(", ")
-    )
+    plan_err!("{NAME} takes one vector, not ({})", sql_names(types))
 }
 
 fn list_of(row: &Field) -> FieldRef {

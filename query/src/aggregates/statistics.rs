@@ -15,7 +15,7 @@ use crate::Engine;
 use crate::kernels::Kernels;
 use crate::linear_algebra::{Solvers, struct_of};
 use crate::manual::Entry;
-use crate::tensor::{Shape, TensorType, sql_name};
+use crate::tensor::{Shape, TensorType, sql_names};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
@@ -141,8 +141,7 @@ impl AggregateUDFImpl for Statistic {
                 ]);
             }
             _ => {
-                let given: Vec<_> = types.iter().map(sql_name).collect();
-                return plan_err!("{}{}, not ({})", self.name(), self.usage, given.join(", "));
+                return plan_err!("{}{}, not ({})", self.name(), self.usage, sql_names(types));
             }
         };
         double(shape).checked_data_type()

@@ -35,7 +35,10 @@ impl Layout {
                 sample.get(lines_before_data).is_some_and(|line| fields(line, separator).len() > 2);
             Self { lines_before_data, separator, ids_are_integers, is_weighted }
         };
-        let joins_integers = |line: &str, separator| matches!(fields(line, separator)[..], [src, dst, ..] if whole_number(src).and(whole_number(dst)).is_some());
+        let joins_integers = |line: &str, separator| match fields(line, separator)[..] {
+            [src, dst, ..] => whole_number(src).and(whole_number(dst)).is_some(),
+            _ => false,
+        };
         for (position, line) in sample.iter().enumerate() {
             if let Some(separator) =
                 SEPARATORS.into_iter().rev().find(|&separator| joins_integers(line, separator))

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 
 use super::for_rows;
 use crate::manual::Entry;
-use crate::tensor::{Real, Shape, TensorType, Tensors, sql_name, with_real};
+use crate::tensor::{Real, Shape, TensorType, Tensors, sql_names, with_real};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
@@ -107,7 +107,7 @@ impl ScalarUDFImpl for Distance {
                 )
         };
         if types.len() != 2 || !types.iter().all(is_vector) {
-            let given = types.iter().map(sql_name).collect::<Vec<_>>().join(", ");
+            let given = sql_names(types);
             let hint =
                 if types.iter().any(DataType::is_string) { "; CAST text to FLOAT[n]" } else { "" };
             return plan_err!("{}(a, b) takes two vectors, not ({given}){hint}", self.name);

@@ -11,17 +11,17 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt};
 
 use super::arguments::Arguments;
 use super::neighbourhoods::{Neighbourhoods, Weighting};
 use super::planner::id_type;
 use super::signatures::Function;
 use super::{GraphFunction, analytics, gcn};
-use crate::engine::{Engine, OrFail, in_background};
+use crate::engine::{Engine, blocking};
 use crate::kernels::Kernels;
 use crate::lowering::cache::CacheKey;
-use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, in_batches, whole};
+use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, whole};
 use crate::lowering::formula::Formula;
 use crate::settings::Settings;
 use crate::tensor::{Real, TensorType, with_real};
@@ -38,7 +38,6 @@ struct Recipe {
     /// Of the edges and the nodes.
     cache_key: Option<CacheKey>,
     schema: SchemaRef,
-    description: String,
 }
 
 /// One run of a function.
@@ -81,9 +80,14 @@ impl GraphFunction {
             id_type: id_type(self.function, &self.relations)?,
             cache_key: CacheKey::new(&Vec::from_iter(self.relations.iter().take(2)), |_| false)?,
             schema: self.schema.inner().clone(),
-            description: self.description(),
         };
-        Ok(LoweredExec::plan(recipe, inputs, self.schema.inner().clone()))
+        Ok(LoweredExec::plan(
+            "GraphFunctionExec",
+            self.description(),
+            recipe,
+            inputs,
+            self.schema.inner().clone(),
+        ))
     }
 }
 
@@ -117,7 +121,7 @@ impl Recipe {
             analytics::Graph::new(&builder, tables, undirected)
         };
         let kept = self.graph(format!("{undirected}"), inputs, context, build).await?;
-        in_background(move || kept.graph.analyse(&call)).await
+        blocking(move || kept.graph.analyse(&call)).await
     }
 
     async fn with_vectors<T: Real>(
@@ -137,7 +141,7 @@ impl Recipe {
             Some(model) => Some(whole(model.clone(), context.clone(), &memory).await?.rows),
             None => None,
         };
-        in_background(move || match (call.arguments.function, model) {
+        blocking(move || match (call.arguments.function, model) {
             (Function::Propagate, _) => kept.graph.propagate(&call),
             (_, Some(model)) => gcn::predict(&call, &kept.graph, &model),
             (_, None) => gcn::train(&call, &kept.graph, &memory),
@@ -162,12 +166,11 @@ impl Recipe {
         for input in inputs.iter().take(2) {
             tables.push(whole(input.clone(), context.clone(), &memory).await?.rows);
         }
-        in_background(move || {
+        blocking(move || {
             memory.try_grow(
                 tables.iter().map(|table| table.num_rows() * BUILDING_BYTES_PER_EDGE).sum(),
             )?;
-            let (graph, bytes) =
-                engine.bridge.in_parallel(|| build(&tables, &memory)).or_fail()??;
+            let (graph, bytes) = engine.in_parallel(|| build(&tables, &memory))?;
             memory.try_resize(bytes)?;
             let kept = Arc::new(Kept { graph, _memory: memory.split(bytes) });
             if let Some(key) = key {
@@ -182,14 +185,6 @@ impl Recipe {
 }
 
 impl Body for Recipe {
-    fn name(&self) -> &'static str {
-        "GraphFunctionExec"
-    }
-
-    fn description(&self) -> &str {
-        &self.description
-    }
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         self.scalars.iter().map(|(_, formula)| &formula.expr).collect()
     }
@@ -199,11 +194,9 @@ impl Body for Recipe {
         inputs: Inputs,
         context: Arc<TaskContext>,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let batches = async move {
-            let rows =
-                RecordBatch::try_new(self.schema.clone(), self.columns(&inputs, &context).await?)?;
-            Ok(in_batches(rows, context.session_config().batch_size()))
+        let rows = async move {
+            Ok(RecordBatch::try_new(self.schema.clone(), self.columns(&inputs, &context).await?)?)
         };
-        batches.try_flatten_stream().boxed()
+        rows.into_stream().boxed()
     }
 }

@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use super::execute::Call;
 use super::model::Model;
 use super::neighbourhoods::Neighbourhoods;
-use crate::engine::OrFail;
 use crate::functions::softmax_in_place;
 use crate::lowering::keys::KeyColumns;
 use crate::tensor::{Real, Shape, TensorType, build_column};
@@ -85,10 +84,8 @@ pub(super) fn train<T: Real>(
             .choice("optimizer", &[("adam", Optimizer::Adam), ("sgd", Optimizer::Sgd)])?,
         seed: arguments.count("seed", 0, 0..=u32::MAX as usize)? as u32,
     };
-    let classes = engine
-        .bridge
-        .in_parallel(|| KeyColumns::joined(&[vec![given_labels.clone()]])?.codes(false))
-        .or_fail()??;
+    let classes =
+        engine.in_parallel(|| KeyColumns::joined(&[vec![given_labels.clone()]])?.codes(false))?;
     let layers = Layers {
         features: graph.width,
         hidden: arguments.count("hidden", 16, 1..=MOST_HIDDEN)?,

@@ -13,10 +13,7 @@ use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
-use datafusion::sql::parser::{CopyToSource, Statement};
-use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, TableFactor, VisitMut, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
@@ -157,33 +154,13 @@ fn as_query(argument: &ast::Expr) -> Option<Box<ast::Query>> {
 }
 
 /// DataFusion opens a statement's tables before it plans, and finds only those that are in a FROM clause.
-pub(crate) fn expand_table_names(statement: &mut Statement) {
-    struct Expander;
-    impl VisitorMut for Expander {
-        type Break = ();
-
-        fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<()> {
-            let bound = as_graph_call(relation)
-                .and_then(|(function, arguments)| bind(function, arguments).ok());
-            for (_, argument) in
-                bound.into_iter().flatten().filter(|(parameter, _)| RELATIONS.contains(parameter))
-            {
-                if let Some(query) = as_query(argument) {
-                    *argument = ast::Expr::Subquery(query);
-                }
-            }
-            ControlFlow::Continue(())
+pub(crate) fn expand_table_names(relation: &mut TableFactor) {
+    let bound =
+        as_graph_call(relation).and_then(|(function, arguments)| bind(function, arguments).ok());
+    for (parameter, argument) in bound.into_iter().flatten() {
+        if let Some(query) = as_query(argument).filter(|_| RELATIONS.contains(&parameter)) {
+            *argument = ast::Expr::Subquery(query);
         }
-    }
-    match statement {
-        Statement::Statement(statement) => drop(statement.visit(&mut Expander)),
-        Statement::Explain(explain) => expand_table_names(&mut explain.statement),
-        Statement::CopyTo(copy) => {
-            if let CopyToSource::Query(query) = &mut copy.source {
-                let _ = query.visit(&mut Expander);
-            }
-        }
-        _ => {}
     }
 }
 

@@ -19,7 +19,7 @@ use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::LoweringPlanner;
-use super::exec::Compiler;
+use super::exec::{Compiler, LoweredExec};
 use super::nearest::NearestNeighbours;
 use crate::tables::StoredTable;
 
@@ -50,6 +50,7 @@ impl LoweringPlanner {
         let Some(lowered) = self.plan_node(node.as_ref(), &inputs, &compiler)? else {
             return Ok(None);
         };
+        let lowered = LoweredExec::with_large_batches(lowered);
         steps.into_iter().try_rfold(lowered, |input, step| apply(step, input, &compiler)).map(Some)
     }
 }
@@ -59,7 +60,10 @@ fn input_of_a_light_step(plan: &LogicalPlan) -> Option<&LogicalPlan> {
         matches!(expr, Expr::Column(_))
             || matches!(expr, Expr::Alias(alias) if matches!(*alias.expr, Expr::Column(_)))
     };
-    let is_search = |plan: &LogicalPlan| matches!(plan, LogicalPlan::Extension(search) if search.node.as_any().is::<NearestNeighbours>());
+    let is_search = |plan: &LogicalPlan| match plan {
+        LogicalPlan::Extension(Extension { node }) => node.as_any().is::<NearestNeighbours>(),
+        _ => false,
+    };
     match plan {
         LogicalPlan::Projection(projection) if projection.expr.iter().all(is_column) => {
             Some(&projection.input)
@@ -96,9 +100,10 @@ fn is_bare(input: &LogicalPlan) -> bool {
         LogicalPlan::TableScan(scan) => {
             StoredTable::scanned_by(scan).is_some() && !has_subqueries(input)
         }
-        other => {
-            matches!(other, LogicalPlan::EmptyRelation(empty) if empty.produce_one_row && empty.schema.fields().is_empty())
+        LogicalPlan::EmptyRelation(empty) => {
+            empty.produce_one_row && empty.schema.fields().is_empty()
         }
+        _ => false,
     }
 }
 

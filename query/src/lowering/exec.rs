@@ -47,11 +47,6 @@ impl Compiler<'_> {
 
 /// What a lowered node does when it runs.
 pub(crate) trait Body: Any + fmt::Debug + Send + Sync {
-    fn name(&self) -> &'static str;
-
-    /// What EXPLAIN shows after the name.
-    fn description(&self) -> &str;
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>>;
 
     /// If so, a file is read by all threads.
@@ -59,6 +54,7 @@ pub(crate) trait Body: Any + fmt::Debug + Send + Sync {
         false
     }
 
+    /// Its batches may be of any size.
     fn run(
         self: Arc<Self>,
         inputs: Inputs,
@@ -69,7 +65,12 @@ pub(crate) trait Body: Any + fmt::Debug + Send + Sync {
 /// It has one partition, because kernels bring their own threads.
 #[derive(Debug, Clone)]
 pub(crate) struct LoweredExec {
+    name: &'static str,
+    /// What EXPLAIN shows after the name.
+    description: String,
     body: Arc<dyn Body>,
+    /// How many times the usual number of rows a batch may have.
+    batch_factor: usize,
     inputs: Inputs,
     properties: Arc<PlanProperties>,
 }
@@ -82,7 +83,17 @@ impl LoweredExec {
         Some((body.downcast().ok()?, inputs.clone()))
     }
 
+    /// `plan` for rows that go straight to the user, and so need not fit an operator's cache.
+    pub fn with_large_batches(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        match plan.downcast_ref::<Self>() {
+            Some(lowered) => Arc::new(Self { batch_factor: 16, ..lowered.clone() }),
+            None => plan,
+        }
+    }
+
     pub fn plan(
+        name: &'static str,
+        description: String,
         body: impl Body,
         inputs: &[Arc<dyn ExecutionPlan>],
         schema: SchemaRef,
@@ -99,7 +110,10 @@ impl LoweredExec {
             boundedness,
         );
         Arc::new(Self {
+            name,
+            description,
             body: Arc::new(body),
+            batch_factor: 1,
             inputs: inputs.to_vec(),
             properties: Arc::new(properties),
         })
@@ -109,15 +123,15 @@ impl LoweredExec {
 impl DisplayAs for LoweredExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match format {
-            DisplayFormatType::TreeRender => write!(f, "{}", self.body.description()),
-            _ => write!(f, "{}: {}", self.body.name(), self.body.description()),
+            DisplayFormatType::TreeRender => write!(f, "{}", self.description),
+            _ => write!(f, "{}: {}", self.name, self.description),
         }
     }
 }
 
 impl ExecutionPlan for LoweredExec {
     fn name(&self) -> &str {
-        self.body.name()
+        self.name
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -148,10 +162,13 @@ impl ExecutionPlan for LoweredExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            self.body.clone().run(self.inputs.clone(), context),
-        )))
+        let most_rows = context.session_config().batch_size().saturating_mul(self.batch_factor);
+        let split = move |rows: RecordBatch| {
+            let cuts = pieces(rows.num_rows(), most_rows);
+            futures::stream::iter(cuts.map(move |(start, len)| Ok(rows.slice(start, len))))
+        };
+        let batches = self.body.clone().run(self.inputs.clone(), context).map_ok(split);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))
     }
 }
 
@@ -230,16 +247,6 @@ fn is_file(input: &Arc<dyn ExecutionPlan>) -> bool {
 
 fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
-}
-
-pub(crate) fn in_batches(
-    rows: RecordBatch,
-    batch_size: usize,
-) -> BoxStream<'static, Result<RecordBatch>> {
-    futures::stream::iter(
-        pieces(rows.num_rows(), batch_size).map(move |(start, len)| Ok(rows.slice(start, len))),
-    )
-    .boxed()
 }
 
 /// Cuts `0..len` into `(start, len)` pieces of at most `step`.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use compute_bridge::Error::{Cancelled, Gpu, NoGpu};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, TaskContext};
@@ -40,8 +41,12 @@ impl Fallback {
         failure: DataFusionError,
         context: Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let is_final = matches!(failure.find_root(), DataFusionError::External(cause)
-            if matches!(cause.downcast_ref(), Some(compute_bridge::Error::Gpu(_) | compute_bridge::Error::NoGpu(_) | compute_bridge::Error::Cancelled)));
+        let is_final = match failure.find_root() {
+            DataFusionError::External(cause) => {
+                matches!(cause.downcast_ref(), Some(Gpu(_) | NoGpu(_) | Cancelled))
+            }
+            _ => false,
+        };
         let Some(state) = self.state.as_ref().filter(|_| !is_final) else { return Err(failure) };
         let plan = repair(self.plan.clone())?;
         let plan = LoweringPlanner(self.engine.clone())

@@ -3,7 +3,11 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{AggregateUDFImpl, Expr, ExprSchemable, Join, LogicalPlan};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{
+    AggregateUDFImpl, Expr, ExprSchemable, Join, LogicalPlan, WindowFunctionDefinition,
+    WindowUDFImpl,
+};
 
 use crate::functions::{Parameter, as_call};
 
@@ -72,4 +76,13 @@ pub(super) fn is_exact_key(key: &Expr, schema: &DFSchema) -> bool {
 
 pub(super) fn is_call_to<F: AggregateUDFImpl>(expr: &Expr) -> bool {
     matches!(expr, Expr::AggregateFunction(call) if call.func.inner().downcast_ref::<F>().is_some())
+}
+
+pub(super) fn is_window_call_to<F: WindowUDFImpl>(call: &WindowFunction) -> bool {
+    match &call.fun {
+        WindowFunctionDefinition::WindowUDF(function) => {
+            function.inner().downcast_ref::<F>().is_some()
+        }
+        WindowFunctionDefinition::AggregateUDF(_) => false,
+    }
 }

@@ -85,7 +85,7 @@ impl Fence {
     }
 
     pub fn plan(inputs: &[Arc<dyn ExecutionPlan>]) -> Arc<dyn ExecutionPlan> {
-        LoweredExec::plan(PassOn, inputs, inputs[0].schema())
+        LoweredExec::plan("FenceExec", DESCRIPTION.into(), PassOn, inputs, inputs[0].schema())
     }
 }
 
@@ -93,14 +93,6 @@ impl Fence {
 struct PassOn;
 
 impl Body for PassOn {
-    fn name(&self) -> &'static str {
-        "FenceExec"
-    }
-
-    fn description(&self) -> &str {
-        DESCRIPTION
-    }
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         Vec::new()
     }

@@ -67,7 +67,10 @@ fn is_one_row(plan: &LogicalPlan) -> bool {
 }
 
 fn may_meet_null(value: &Expr, subquery: &Subquery, columns: &DFSchema) -> bool {
-    matches!(&subquery.subquery.schema().fields()[..], [item] if item.is_nullable() || value.nullable(columns).unwrap_or(true))
+    match &subquery.subquery.schema().fields()[..] {
+        [item] => item.is_nullable() || value.nullable(columns).unwrap_or(true),
+        _ => false,
+    }
 }
 
 /// `value IN subquery`: true on a match, and else NULL if any comparison was with a NULL.

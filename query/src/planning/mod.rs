@@ -14,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::utils::merge_schema;
 
 pub(crate) use self::operators::TensorOperators;
-pub(crate) use self::resolve::ResolveTensorCalls;
+pub(crate) use self::resolve::ResolveCalls;
 pub(crate) use self::type_names::TensorTypeNames;
 
 /// The columns that the expressions of `plan` may name.

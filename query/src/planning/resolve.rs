@@ -18,11 +18,12 @@ use crate::functions::{CheckedCast, Distance, Parameter, SimpleFunction, as_call
 use crate::settings::Settings;
 use crate::tensor::TensorType;
 
-/// Settles the calls whose meaning depends on their arguments, before anything is optimised.
+/// Settles the calls whose meaning depends on their arguments, and the subqueries that DataFusion
+/// would get wrong, before anything is optimised.
 #[derive(Debug)]
-pub(crate) struct ResolveTensorCalls;
+pub(crate) struct ResolveCalls;
 
-impl AnalyzerRule for ResolveTensorCalls {
+impl AnalyzerRule for ResolveCalls {
     fn name(&self) -> &str {
         "resolve_tensor_calls"
     }

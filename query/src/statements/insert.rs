@@ -1,6 +1,6 @@
 //! INSERT and `append`.
 
-use core_db::{Entry, NewRows};
+use core_db::{Entry, NewRows, Table};
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::{Result, plan_err};
@@ -76,7 +76,8 @@ impl Draft<'_> {
                 Some((schema, fit)) if schema == batch.schema() => fit,
                 _ => {
                     let given = batch.schema_ref().fields();
-                    let names: Vec<_> = given.iter().map(|field| field.name()).collect();
+                    let names: Vec<_> =
+                        given.iter().map(|field| as_declared(field.name(), &table)).collect();
                     let targets = columns::positions(table.columns(), &names)?;
                     let fit = Fit::new(&self.state, table.columns(), targets).await?;
                     for (source, column) in given.iter().zip(fit.given()) {
@@ -114,6 +115,12 @@ impl Draft<'_> {
             counts.iter().filter_map(|batch| batch.column(0).as_primitive_opt::<UInt64Type>());
         Ok(counts.flatten().flatten().sum::<u64>() as usize)
     }
+}
+
+/// `CREATE TABLE t (Price …)` has made a column `price`, which a batch's `Price` means too.
+fn as_declared(name: &str, table: &Table) -> String {
+    let has = |name: &str| table.schema().column_with_name(name).is_some();
+    Some(name.to_lowercase()).filter(|folded| !has(name) && has(folded)).unwrap_or(name.into())
 }
 
 fn refuse_other_clauses(insert: &ast::Insert) -> Result<()> {

@@ -4,6 +4,7 @@
 mod alter;
 mod analyze;
 mod blame;
+mod chains;
 mod change;
 mod columns;
 mod create;
@@ -17,6 +18,7 @@ mod load;
 mod narrowing;
 mod prepared;
 mod script;
+mod shorthands;
 mod syntax;
 
 pub(crate) use self::analyze::analyze;

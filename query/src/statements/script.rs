@@ -9,14 +9,12 @@ use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_e
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+use super::chains::check_chains;
+use super::shorthands::expand_shorthands;
 use crate::functions::Parameter;
-use crate::graphs::expand_table_names;
-
-const LONGEST_CHAIN: usize = 1000;
 
 /// The statements of some SQL text that have not run yet, with their parameters.
 ///
@@ -159,7 +157,7 @@ impl Script {
                     .with_dialect(dialect.as_ref())
                     .with_recursion_limit(options.recursion_limit.get());
                 let mut statement = parser.build()?.parse_statements()?.pop_front();
-                statement.iter_mut().for_each(expand_table_names);
+                statement.iter_mut().for_each(expand_shorthands);
                 statement.map(Command::Sql)
             }
         };
@@ -211,38 +209,6 @@ fn backup_path(tokens: &[TokenWithSpan]) -> Result<String> {
 fn dialect(options: &SqlParserOptions) -> Result<Box<dyn Dialect>> {
     dialect_from_str(options.dialect)
         .ok_or_else(|| plan_datafusion_err!("there is no SQL dialect {}", options.dialect))
-}
-
-/// The parser limits nesting, but builds `a + b + c + …` in a loop, as a tree so deep that merely
-/// dropping it overflows the stack.
-fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
-    let (mut chain, mut enclosing) = (0, Vec::new());
-    for TokenWithSpan { token, span } in tokens {
-        match token {
-            Token::LParen | Token::LBracket => enclosing.push(chain),
-            Token::RParen | Token::RBracket => chain = enclosing.pop().unwrap_or(0),
-            Token::Comma => chain = enclosing.last().copied().unwrap_or(0),
-            Token::Word(word) if word.keyword == Keyword::WHEN => {
-                chain = enclosing.last().copied().unwrap_or(0)
-            }
-            Token::Word(word) if matches!(word.keyword, Keyword::AND | Keyword::OR) => chain += 1,
-            Token::Plus
-            | Token::Minus
-            | Token::Mul
-            | Token::Div
-            | Token::Mod
-            | Token::StringConcat
-            | Token::DoubleColon => chain += 1,
-            _ => {}
-        }
-        if chain > LONGEST_CHAIN {
-            return plan_err!(
-                "line {}: an expression chains more than {LONGEST_CHAIN} operators",
-                span.start.line
-            );
-        }
-    }
-    Ok(())
 }
 
 /// Turns each `$n` into a call of its [`Parameter`]. No value ever becomes SQL text.

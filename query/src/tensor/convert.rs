@@ -9,7 +9,7 @@ use datafusion::common::{Result, exec_err};
 
 use super::build::{item_field, list_array};
 use super::lists::Lists;
-use super::types::{is_text, list_parts};
+use super::types::list_parts;
 use super::{TensorType, sql_name, text};
 
 /// Casts `array` to `target`. NULL elements stay NULL.
@@ -18,11 +18,11 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     if source == target {
         return Ok(array.clone());
     }
-    if is_text(target) && list_parts(source).is_some() {
+    if target.is_string() && list_parts(source).is_some() {
         return Ok(cast_with_options(&text::print(array)?, target, &CastOptions::default())?);
     }
     if let Some(tensor_type) = TensorType::of_list(target) {
-        if is_text(source) {
+        if source.is_string() {
             return convert(&text::parse(array, tensor_type)?, target);
         }
         if let Some(given) = TensorType::of_list(source)
@@ -43,8 +43,8 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     }
     if list_parts(source).is_some() != list_parts(target).is_some()
         && !source.is_null()
-        && !is_text(source)
-        && !is_text(target)
+        && !source.is_string()
+        && !target.is_string()
     {
         return exec_err!(
             "cannot convert {} to {}: their shapes differ",
@@ -60,7 +60,7 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         }
     }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
-    if target == &DataType::Float32 && (is_text(source) || source.is_decimal()) {
+    if target == &DataType::Float32 && (source.is_string() || source.is_decimal()) {
         // Only for the check: rounding twice could be off by one bit.
         convert(&cast_with_options(array, &DataType::Float64, &strict)?, target)?;
     }

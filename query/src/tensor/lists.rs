@@ -1,4 +1,4 @@
-//! One level of any of Arrow's list layouts. No other file deals with offsets.
+//! One level of any of Arrow's list layouts.
 
 use std::ops::Range;
 

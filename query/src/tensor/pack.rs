@@ -1,4 +1,4 @@
-//! Columns of vectors as the rows of one matrix, for a search.
+//! Columns of vectors as the rows of one matrix,.
 
 use std::ops::Range;
 

@@ -213,8 +213,9 @@ pub(super) fn list_parts(data_type: &DataType) -> Option<(&DataType, Option<usiz
     }
 }
 
-pub(crate) fn is_text(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+/// The types of a call's arguments, for a message.
+pub(crate) fn sql_names(types: &[DataType]) -> String {
+    types.iter().map(sql_name).collect::<Vec<_>>().join(", ")
 }
 
 /// A type as a user would write it in a CAST.
@@ -233,7 +234,7 @@ pub(crate) fn sql_name(data_type: &DataType) -> String {
         (DataType::Date32, _) => "DATE".into(),
         (DataType::Timestamp(_, None), _) => "TIMESTAMP".into(),
         (DataType::Decimal128(digits, scale), _) => format!("DECIMAL({digits}, {scale})"),
-        (text, _) if is_text(text) => "VARCHAR".into(),
+        (text, _) if text.is_string() => "VARCHAR".into(),
         (other, _) => other.to_string(),
     }
 }

@@ -18,10 +18,10 @@ use futures::{StreamExt, TryFutureExt};
 use rayon::prelude::*;
 
 use super::{Attention, PRODUCT_COLUMN};
-use crate::engine::{Engine, OrFail, in_background};
+use crate::engine::{Engine, OrFail, blocking};
 use crate::functions::softmax_in_place;
 use crate::kernels::Kernels;
-use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, in_batches, whole};
+use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, whole};
 use crate::lowering::fallback::Fallback;
 use crate::lowering::formula::{Chosen, Formula};
 use crate::lowering::keys::KeyColumns;
@@ -45,7 +45,6 @@ struct Recipe {
     groups: Vec<Formula>,
     schema: SchemaRef,
     fallback: Fallback,
-    description: String,
 }
 
 /// The edges and both ends, and the row of each that each joined row has.
@@ -103,9 +102,14 @@ impl Attention {
             groups: Formula::all(&self.groups, &visible, compiler)?,
             schema: self.schema.inner().clone(),
             fallback: Fallback::new(&self.plain, engine, compiler),
-            description: self.description(),
         };
-        Ok(LoweredExec::plan(recipe, inputs, self.schema.inner().clone()))
+        Ok(LoweredExec::plan(
+            "AttentionExec",
+            self.description(),
+            recipe,
+            inputs,
+            self.schema.inner().clone(),
+        ))
     }
 }
 
@@ -116,8 +120,7 @@ impl Recipe {
         kernels: &Kernels,
         memory: &MemoryReservation,
     ) -> Result<RecordBatch> {
-        let (triples, offsets) =
-            self.engine.bridge.in_parallel(|| self.join_and_group(tables, memory)).or_fail()??;
+        let (triples, offsets) = self.engine.in_parallel(|| self.join_and_group(tables, memory))?;
         if triples.rows[0].is_empty() {
             return Ok(RecordBatch::new_empty(self.schema.clone()));
         }
@@ -278,14 +281,6 @@ fn regular<T: Real>(column: &ArrayRef, memory: &MemoryReservation) -> Result<(Pa
 }
 
 impl Body for Recipe {
-    fn name(&self) -> &'static str {
-        "AttentionExec"
-    }
-
-    fn description(&self) -> &str {
-        &self.description
-    }
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         self.keys
             .iter()
@@ -304,16 +299,13 @@ impl Body for Recipe {
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (recipe, task) = (self.clone(), context.clone());
         let lowered = async move {
-            let (config, memory, mut tables) =
-                (task.session_config(), Arc::new(recipe.engine.memory.open_account()), Vec::new());
-            let (kernels, batch_size) = (Settings::kernels(config.options()), config.batch_size());
+            let (memory, mut tables) = (Arc::new(recipe.engine.memory.open_account()), Vec::new());
+            let kernels = Settings::kernels(task.session_config().options());
             for input in inputs {
                 tables.push(whole(input, task.clone(), &memory).await?.rows);
             }
-            Ok(in_batches(
-                in_background(move || recipe.compute(&tables, &kernels, &memory)).await?,
-                batch_size,
-            ))
+            let rows = blocking(move || recipe.compute(&tables, &kernels, &memory)).await?;
+            Ok(futures::stream::iter([Ok(rows)]).boxed())
         };
         lowered
             .or_else(move |failure| async move { self.fallback.run(failure, context).await })

@@ -4,14 +4,16 @@ use compute_bridge::{Metric, Reduce};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, JoinType, NullEquality, Result};
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, WindowFunctionDefinition};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 use super::{Attention, End, PRODUCT_COLUMN};
 use crate::aggregates::ReduceTensors;
 use crate::functions::{Arithmetic, Distance, Elementwise, GroupSoftmax, as_call};
 use crate::lowering::Recognition;
 use crate::lowering::flat::{Flat, below_steps};
-use crate::lowering::inspect::{below_column_choices, is_exact_key, is_over, varies_between_calls};
+use crate::lowering::inspect::{
+    below_column_choices, is_exact_key, is_over, is_window_call_to, varies_between_calls,
+};
 
 const NOT_THE_SUM: &str =
     "the only aggregate over group_softmax is not sum(alpha * x) by its partitions";
@@ -30,8 +32,7 @@ pub(in crate::lowering) fn recognise(plan: &LogicalPlan) -> Result<Recognition<A
     )[..] else {
         return Ok(Recognition::Unrelated);
     };
-    if !matches!(&call.fun, WindowFunctionDefinition::WindowUDF(function) if function.inner().downcast_ref::<GroupSoftmax>().is_some())
-    {
+    if !is_window_call_to::<GroupSoftmax>(call) {
         return Ok(Recognition::Unrelated);
     }
     let (above, below) = (Flat::of(&aggregate.input)?, Flat::of(&window.input)?);

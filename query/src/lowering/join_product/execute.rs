@@ -18,7 +18,7 @@ use futures::{StreamExt, TryFutureExt};
 use super::entries::{Operands, SideRecipe};
 use super::strategy::{Multiplier, Strategy, Weights};
 use super::{JoinProduct, Output, Side};
-use crate::engine::{Engine, OrFail, in_background};
+use crate::engine::{Engine, blocking};
 use crate::kernels::Kernels;
 use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, pieces, whole_within};
 use crate::lowering::fallback::Fallback;
@@ -38,7 +38,6 @@ struct Recipe {
     outputs: Vec<Output>,
     schema: SchemaRef,
     fallback: Fallback,
-    description: String,
 }
 
 /// The result, with its keys still as indices.
@@ -73,9 +72,8 @@ impl JoinProduct {
             outputs: self.outputs.clone(),
             schema: schema.clone(),
             fallback: Fallback::new(&self.plain, engine, compiler),
-            description: self.description(),
         };
-        Ok(LoweredExec::plan(recipe, inputs, schema))
+        Ok(LoweredExec::plan("JoinProductExec", self.description(), recipe, inputs, schema))
     }
 }
 
@@ -87,9 +85,7 @@ impl Recipe {
         memory: &MemoryReservation,
     ) -> Result<Option<Cells>> {
         memory.try_grow(tables.iter().map(|table| table.num_rows() * BYTES_PER_ROW).sum())?;
-        let Some(operands) =
-            self.engine.bridge.in_parallel(|| Operands::new(&self.sides, tables)).or_fail()??
-        else {
+        let Some(operands) = self.engine.in_parallel(|| Operands::new(&self.sides, tables))? else {
             return Ok(None);
         };
         let multiplier = Multiplier { engine: &self.engine, kernels, operands: &operands, memory };
@@ -171,14 +167,6 @@ impl Recipe {
 }
 
 impl Body for Recipe {
-    fn name(&self) -> &'static str {
-        "JoinProductExec"
-    }
-
-    fn description(&self) -> &str {
-        &self.description
-    }
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         let formulas = self
             .sides
@@ -202,7 +190,7 @@ impl Body for Recipe {
                 whole_within(inputs[side].clone(), task.clone(), &memory, MOST_COPIED_BYTES)
             };
             let tables = [read(0).await?.rows, read(1).await?.rows];
-            in_background(move || {
+            blocking(move || {
                 let Some(cells) = recipe.compute(tables, &kernels, &memory)? else {
                     return Ok(stream::empty().boxed());
                 };

@@ -108,9 +108,8 @@ impl Multiplier<'_> {
                 .map_err(|cause| Error::TooLarge(cause.message().into()))
         };
         let [a, b] = [self.sparse(0, Weights::Ones, false)?, self.sparse(1, Weights::Ones, true)?];
-        let pattern =
-            self.engine.bridge.in_parallel(|| Pattern::of(&a, &b, &self.kernels.cancel, admit));
-        Ok(Strategy::Sparse(pattern.or_fail()?.or_fail()?))
+        let pattern = || Pattern::of(&a, &b, &self.kernels.cancel, admit).or_fail();
+        self.engine.in_parallel(pattern).map(Strategy::Sparse)
     }
 
     pub fn multiply(
@@ -183,10 +182,8 @@ impl Multiplier<'_> {
 
     fn sparse(&self, side: usize, weights: Weights<'_>, is_right: bool) -> Result<Csr<f64>> {
         let (shape, rows, columns) = self.oriented(side, is_right);
-        self.engine
-            .bridge
-            .in_parallel(|| Csr::from_entries(shape, rows, columns, |entry| weights.at(entry)))
-            .or_fail()?
-            .or_fail()
+        self.engine.in_parallel(|| {
+            Csr::from_entries(shape, rows, columns, |entry| weights.at(entry)).or_fail()
+        })
     }
 }

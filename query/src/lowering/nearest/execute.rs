@@ -10,14 +10,14 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExpr;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::items::{Items, Vectors};
 use super::recipe::Recipe;
 use super::shelves::{part, shelf_of};
-use crate::engine::{OrFail, in_background};
+use crate::engine::{OrFail, blocking};
 use crate::kernels::Kernels;
-use crate::lowering::exec::{Body, Inputs, in_batches, is_stored, large_batches, whole};
+use crate::lowering::exec::{Body, Inputs, is_stored, large_batches, whole};
 use crate::lowering::formula::Chosen;
 use crate::lowering::keys::KeyColumns;
 use crate::settings::Settings;
@@ -32,14 +32,6 @@ const MOST_QUERY_VALUES: usize = 1 << 22;
 const BYTES_PER_PAIR: usize = 128;
 
 impl Body for Recipe {
-    fn name(&self) -> &'static str {
-        "NearestNeighboursExec"
-    }
-
-    fn description(&self) -> &str {
-        &self.description
-    }
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         let formulas = self.items.formulas().chain(self.queries.formulas()).chain(
             [&self.ties, &self.partition, &self.ranking].into_iter().flatten().map(|(key, _)| key),
@@ -57,19 +49,14 @@ impl Body for Recipe {
         context: Arc<TaskContext>,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let results = async move {
-            let (config, memory) =
-                (context.session_config(), Arc::new(self.engine.memory.open_account()));
-            let (kernels, batch_size) = (Settings::kernels(config.options()), config.batch_size());
+            let memory = Arc::new(self.engine.memory.open_account());
+            let kernels = Settings::kernels(context.session_config().options());
             let queries = self.queries.passing(Chosen::all(
                 whole(inputs[1].clone(), context.clone(), &memory).await?.rows,
             ))?;
             let share_bytes = match is_stored(&inputs[0]) {
                 true => usize::MAX,
-                false => self
-                    .engine
-                    .memory
-                    .limit()
-                    .map_or(SHARE_BYTES, |limit| SHARE_BYTES.min(limit / 8)),
+                false => self.engine.memory.share(SHARE_BYTES),
             };
             let items = if queries.len() > 0 {
                 large_batches(inputs[0].clone(), context)?
@@ -81,13 +68,12 @@ impl Body for Recipe {
             let held = self.engine.memory.open_account();
             while let Some(batches) = shares.try_next().await? {
                 let (recipe, queries, kernels) = (self.clone(), queries.clone(), kernels.clone());
-                rows = in_background(move || recipe.improve(rows, &batches, &queries, &kernels))
-                    .await?;
+                rows = blocking(move || recipe.improve(rows, &batches, &queries, &kernels)).await?;
                 held.try_resize(row_bytes(&rows))?;
             }
-            Ok(in_batches(rows, batch_size))
+            Ok(rows)
         };
-        results.try_flatten_stream().boxed()
+        results.into_stream().boxed()
     }
 }
 
@@ -143,12 +129,10 @@ impl Recipe {
             labels.as_deref().map(|labels| labels.split_at(items.len())).unzip();
         let (k, mut found) = (self.k.clamp(1, items.len()), Vec::new());
         let query_dtype = TensorType::widest(TensorType::of(vectors.data_type()));
-        let runs = with_real!(query_dtype, Q => Tensors::<Q>::new(self.function.name, &vectors)?.runs_of_one_length());
-        let most_pairs = self
-            .engine
-            .memory
-            .limit()
-            .map_or(MOST_PAIRS, |limit| MOST_PAIRS.min(limit / 8 / BYTES_PER_PAIR));
+        let runs = with_real!(query_dtype, Q => {
+            Tensors::<Q>::new(self.function.name, &vectors)?.runs_of_one_length()
+        });
+        let most_pairs = self.engine.memory.share(MOST_PAIRS * BYTES_PER_PAIR) / BYTES_PER_PAIR;
         for (run, width) in runs {
             let memory = self.engine.memory.open_account();
             let Vectors { shelves, misfits } = items.vectors::<T>(width, &memory)?;
@@ -199,13 +183,7 @@ impl Recipe {
         };
         let keys = [items.evaluate(item_key)?, vec![query_key.on(queries)?]].concat();
         let keys: Vec<_> = keys.into_iter().map(|key| vec![key]).collect();
-        Ok(Some(
-            self.engine
-                .bridge
-                .in_parallel(|| KeyColumns::joined(&keys)?.codes(false))
-                .or_fail()??
-                .of_row,
-        ))
+        Ok(Some(self.engine.in_parallel(|| KeyColumns::joined(&keys)?.codes(false))?.of_row))
     }
 
     /// Fails as the function would, if a pair that the plain plan forms has two lengths.

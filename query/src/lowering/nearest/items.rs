@@ -15,7 +15,6 @@ use rayon::prelude::*;
 use super::merge::encode;
 use super::recipe::Recipe;
 use super::shelves::{part, shelf_of};
-use crate::engine::OrFail;
 use crate::lowering::exec::pieces;
 use crate::lowering::formula::{Chosen, Formula};
 use crate::tables::ChunkRows;
@@ -62,11 +61,7 @@ impl<'a> Items<'a> {
         let mut pieces: Vec<Piece> = match recipe.items.has_filters() {
             true => {
                 let cuts: Vec<_> = cuts.collect();
-                recipe
-                    .engine
-                    .bridge
-                    .in_parallel(|| cuts.into_par_iter().map(piece).collect::<Result<_>>())
-                    .or_fail()?
+                recipe.engine.in_parallel(|| cuts.into_par_iter().map(piece).collect())
             }
             false => cuts.map(piece).collect(),
         }?;
@@ -95,9 +90,7 @@ impl<'a> Items<'a> {
     pub fn evaluate(&self, formula: &Formula) -> Result<Vec<ArrayRef>> {
         self.recipe
             .engine
-            .bridge
             .in_parallel(|| self.pieces.par_iter().map(|piece| formula.on(&piece.chosen)).collect())
-            .or_fail()?
     }
 
     /// The outputs of the items at `positions`.

@@ -5,9 +5,9 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::functions_window::row_number::RowNumber;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, LogicalPlan, Operator, Sort, SortExpr, Window, WindowFunctionDefinition,
-};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, Sort, SortExpr, Window};
+
+use crate::lowering::inspect::is_window_call_to;
 
 #[derive(Clone)]
 pub(super) struct Ranking<'a> {
@@ -46,7 +46,7 @@ impl<'a> Ranking<'a> {
             LogicalPlan::Sort(Sort { fetch: Some(fetch), .. }) => return Ok(*fetch),
             _ => return Err("ORDER BY a distance has no LIMIT"),
         };
-        let is_row_number = |call: WindowFunction| matches!(call.fun, WindowFunctionDefinition::WindowUDF(function) if function.inner().downcast_ref::<RowNumber>().is_some());
+        let is_row_number = |call: WindowFunction| is_window_call_to::<RowNumber>(&call);
         if window.window_expr.len() > 1 || !window_call(window).is_some_and(is_row_number) {
             return Err("the window over a distance is not for row_number() alone");
         }

@@ -37,7 +37,6 @@ pub(super) struct Recipe {
     /// Without the row number.
     pub found_schema: SchemaRef,
     pub schema: SchemaRef,
-    pub description: String,
 }
 
 #[derive(Debug)]
@@ -87,9 +86,8 @@ impl NearestNeighbours {
             dtype: TensorType::widest(TensorType::of(&vector.get_type(input.schema())?)),
             stored,
             schema: schema.clone(),
-            description: self.description(),
         };
-        Ok(LoweredExec::plan(recipe, inputs, schema))
+        Ok(LoweredExec::plan("NearestNeighboursExec", self.description(), recipe, inputs, schema))
     }
 }
 

@@ -18,9 +18,9 @@ use super::operands::{OperandRecipe, Operands};
 use super::pipeline::Pipeline;
 use super::recipe::{Aggregation, Output, Shortcut};
 use super::rows::Tables;
-use crate::engine::{OrFail, in_background};
+use crate::engine::blocking;
 use crate::kernels::Kernels;
-use crate::lowering::exec::{Body, Inputs, LoweredExec, Whole, in_batches, whole};
+use crate::lowering::exec::{Body, Inputs, LoweredExec, Whole, whole};
 use crate::settings::Settings;
 use crate::tensor::{Real, TensorType, with_real};
 
@@ -80,7 +80,7 @@ impl Aggregation {
                     Whole { rows: RecordBatch::new_empty(inputs[1].schema()), parts: Vec::new() }
                 }
             };
-            in_background(move || {
+            blocking(move || {
                 let prepared = Arc::new(self.prepare(
                     edges.rows,
                     nodes,
@@ -115,8 +115,7 @@ impl Aggregation {
             Some((feed, feeder)) => Tables { edges, nodes: feeder.columns_but(feed.column)? },
             None => Tables { edges, nodes: nodes.rows },
         };
-        let graph =
-            self.engine.bridge.in_parallel(|| self.graph.build(tables, &memory)).or_fail()??;
+        let graph = self.engine.in_parallel(|| self.graph.build(tables, &memory))?;
         memory.try_resize(input_bytes + graph.bytes())?;
         if graph.grouped.matches.edges.is_empty() {
             // With no rows, not even a constant expression may be evaluated.
@@ -187,8 +186,7 @@ impl Ready {
                 values = self.chain::<T>(column, 0).map(|chain| chain.run(engine, kernels, open)).transpose()?;
             });
         }
-        let values = values
-            .map_or_else(|| engine.bridge.in_parallel(|| rowwise.evaluate(graph)).or_fail()?, Ok)?;
+        let values = values.map_or_else(|| engine.in_parallel(|| rowwise.evaluate(graph)), Ok)?;
         plain
             .evaluate(&RecordBatch::try_from_iter([("", values.clone())])?)?
             .into_array(values.len())
@@ -230,14 +228,6 @@ impl Ready {
 }
 
 impl Body for Aggregation {
-    fn name(&self) -> &'static str {
-        "NeighbourAggregateExec"
-    }
-
-    fn description(&self) -> &str {
-        &self.description
-    }
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         let aggregates = self.aggregates.iter().flat_map(|(_, rowwise)| rowwise.expressions());
         let formulas =
@@ -254,13 +244,9 @@ impl Body for Aggregation {
         inputs: Inputs,
         context: Arc<TaskContext>,
     ) -> BoxStream<'static, Result<RecordBatch>> {
-        let (batch_size, kernels) = (
-            context.session_config().batch_size(),
-            Settings::kernels(context.session_config().options()),
-        );
-        let result = self
-            .ready(inputs, context)
-            .and_then(|ready| in_background(move || ready.result(&kernels)));
-        result.map_ok(move |rows| in_batches(rows, batch_size)).try_flatten_stream().boxed()
+        let kernels = Settings::kernels(context.session_config().options());
+        let result =
+            self.ready(inputs, context).and_then(|ready| blocking(move || ready.result(&kernels)));
+        result.into_stream().boxed()
     }
 }

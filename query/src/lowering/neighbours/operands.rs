@@ -109,9 +109,8 @@ impl OperandRecipe {
         let owner = engine.owner_of(&values).unwrap_or_else(|| Arc::new(()));
         let dense =
             Some(Dense { values, rows, shape, owner, parts: parts.flatten().unwrap_or_default() });
-        let operands =
-            engine.bridge.in_parallel(|| self.entries(graph, &row_of_node, rows, memory));
-        Ok(Some(Box::new(Operands { dense, ..operands.or_fail()?? })))
+        let operands = engine.in_parallel(|| self.entries(graph, &row_of_node, rows, memory))?;
+        Ok(Some(Box::new(Operands { dense, ..operands })))
     }
 
     /// For vectors that are not there yet: one for each node, though some may be NULL.
@@ -131,8 +130,10 @@ impl OperandRecipe {
             }
         };
         let row_of_node: Vec<_> = (0..rows).map(row).chain([SKIPPED]).collect();
-        let build = || with_real!(self.dtype, T => Ok(Box::new(self.entries::<T>(graph, &row_of_node, rows, memory)?) as _));
-        engine.bridge.in_parallel(build).or_fail()?
+        with_real!(self.dtype, T => {
+            let build = || self.entries::<T>(graph, &row_of_node, rows, memory);
+            Ok(Box::new(engine.in_parallel(build)?))
+        })
     }
 
     /// The sparse matrix, for a dense one of `rows`.

@@ -26,7 +26,6 @@ use crate::tensor::TensorType;
 #[derive(Debug)]
 pub(super) struct Aggregation {
     pub engine: Arc<Engine>,
-    pub description: String,
     pub schema: SchemaRef,
     pub cache_key: Option<CacheKey>,
     pub graph: GraphRecipe,
@@ -100,7 +99,6 @@ impl NeighbourAggregate {
             });
         let body = Aggregation {
             engine: engine.clone(),
-            description: self.description(),
             schema: self.schema.inner().clone(),
             cache_key: key_of(self)?,
             graph: GraphRecipe::new(self, compiler)?,
@@ -113,7 +111,13 @@ impl NeighbourAggregate {
             aggregates,
             feed,
         };
-        Ok(LoweredExec::plan(body, inputs, self.schema.inner().clone()))
+        Ok(LoweredExec::plan(
+            "NeighbourAggregateExec",
+            self.description(),
+            body,
+            inputs,
+            self.schema.inner().clone(),
+        ))
     }
 
     fn output(&self, expr: &Expr, compiler: &Compiler<'_>) -> Result<Output> {

@@ -18,7 +18,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 
 use super::WideProjection;
-use crate::engine::in_background;
+use crate::engine::blocking;
 use crate::lowering::exec::{
     Body, Compiler, Inputs, LoweredExec, is_stored, large_batches, pieces, whole,
 };
@@ -34,7 +34,6 @@ const MOST_RESULT_BYTES: usize = 4 << 30;
 struct Projecting {
     memory: Arc<HostMemory>,
 
-    description: String,
     schema: SchemaRef,
     /// Over the columns of the first input followed by those of the second.
     exprs: Vec<Arc<dyn PhysicalExpr>>,
@@ -64,13 +63,9 @@ impl WideProjection {
             .collect::<Result<_>>()?;
         let schema = self.schema.inner().clone();
         Ok(LoweredExec::plan(
-            Projecting {
-                memory: memory.clone(),
-
-                description: self.description(),
-                schema: schema.clone(),
-                exprs,
-            },
+            "WideProjectionExec",
+            self.description(),
+            Projecting { memory: memory.clone(), schema: schema.clone(), exprs },
             inputs,
             schema,
         ))
@@ -78,11 +73,6 @@ impl WideProjection {
 }
 
 impl Projecting {
-    /// `bytes`, or less under a memory limit, of which one batch may take only a part.
-    fn share(&self, bytes: usize) -> usize {
-        self.memory.limit().map_or(bytes, |limit| bytes.min(limit / 8))
-    }
-
     /// Covers the cross join of `first` and `second` with a task for each row of the shorter.
     fn tasks(
         self: Arc<Self>,
@@ -129,12 +119,12 @@ impl Projecting {
         batch_size: usize,
     ) -> Result<impl Stream<Item = Result<RecordBatch>>> {
         let rows_at_once =
-            (self.share(MOST_RESULT_BYTES) / size_of::<f64>() / task.widest_row()?).max(1);
+            (self.memory.share(MOST_RESULT_BYTES) / size_of::<f64>() / task.widest_row()?).max(1);
         let Task { rows, exprs } = task;
         let evaluated =
             stream::iter(pieces(rows.num_rows(), rows_at_once)).then(move |(start, len)| {
                 let (rows, exprs) = (rows.slice(start, len), exprs.clone());
-                in_background(move || {
+                blocking(move || {
                     Ok((
                         len,
                         exprs
@@ -214,14 +204,6 @@ fn gathered(
 }
 
 impl Body for Projecting {
-    fn name(&self) -> &'static str {
-        "WideProjectionExec"
-    }
-
-    fn description(&self) -> &str {
-        &self.description
-    }
-
     fn expressions(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         self.exprs.iter().collect()
     }
@@ -242,7 +224,8 @@ impl Body for Projecting {
             };
             let body = self.clone();
             // Segments stay apart, because each by itself can stay on the device.
-            let most_bytes = if is_stored(&inputs[0]) { 0 } else { self.share(GATHERED_BYTES) };
+            let most_bytes =
+                if is_stored(&inputs[0]) { 0 } else { self.memory.share(GATHERED_BYTES) };
             let tasks =
                 gathered(large_batches(inputs[0].clone(), context)?, batch_size, most_bytes)
                     .map_ok(move |rows| {
