@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import threading
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
+from ._errors import SqlError
 from ._result import Result
 
 if TYPE_CHECKING:
@@ -74,18 +76,25 @@ class Database:
         """
         from . import _inputs
 
-        if not _inputs.is_bare_array(data):
-            return self._connection.append(name, _inputs.table(data, marks_literals=True))
-        table = _native.quoted(name)
-        schema = self.sql(f"SELECT * FROM {table} LIMIT 0").to_arrow().schema
-        with self._numbering:
-            first_id = None
-            if _inputs.has_integer_id(schema):
-                first_id = (
-                    self.sql(f"SELECT coalesce(max(id), 0) FROM {table}").fetchall()[0][0] + 1
-                )
-            rows = _inputs.numbered(data, _inputs.vector_column(schema), first_id)
-            return self._connection.append(name, rows)
+        try:
+            if not _inputs.is_bare_array(data):
+                return self._connection.append(name, _inputs.table(data, marks_literals=True))
+            with self._numbering:
+                return self._connection.append(name, self._numbered(data, _native.quoted(name)))
+        except SqlError as error:
+            # No SQL of the caller's is involved, to show or to put a CAST in.
+            message = re.sub(r"\nline 1: SELECT .*", "", str(error), flags=re.DOTALL)
+            raise SqlError(
+                re.sub(r"write CAST\(.*", 'convert it with .astype("float32")', message)
+            ) from None
+
+    def _numbered(self, array: object, table: str) -> object:
+        from . import _inputs
+
+        schema, first_id = self.sql(f"SELECT * FROM {table} LIMIT 0").to_arrow().schema, None
+        if _inputs.has_integer_id(schema):
+            first_id = 1 + self.sql(f"SELECT coalesce(max(id), 0) FROM {table}").fetchall()[0][0]
+        return _inputs.numbered(array, _inputs.vector_column(schema), first_id)
 
     def gemm(self, a: ArrayLike, b: ArrayLike, *, device: Device = "auto") -> NDArray[Any]:
         """`a @ b` for vectors, matrices or stacks of matrices, within this database's budgets.

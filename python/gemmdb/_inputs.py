@@ -18,24 +18,34 @@ def is_a(value: object, module: str, *classes: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, c) for c in classes))
 
 
+def is_labelled(value: object) -> bool:
+    """Whether it is a column of another library, whose NULLs and types NumPy would lose."""
+    return (
+        isinstance(value, pa.Array | pa.ChunkedArray)
+        or is_a(value, "polars", "Series")
+        or is_a(value, "pandas", "Series", "Index")
+        or is_a(value, "pandas.api.extensions", "ExtensionArray")
+    )
+
+
 def is_bare_array(data: Any) -> bool:
     """Whether it is NumPy's or turns into that, as a tensor does, and has no names of columns."""
     return (
         hasattr(data, "__array__")
-        and not hasattr(data, "__arrow_c_stream__")
-        and not is_a(data, "pandas", "DataFrame", "Series")
+        and not (hasattr(data, "__arrow_c_stream__") or is_labelled(data))
+        and not is_a(data, "pandas", "DataFrame")
         and not getattr(getattr(data, "dtype", None), "names", None)
     )
 
 
 def table(data: Any, marks_literals: bool = False) -> Any:
     """Something with `__arrow_c_stream__`."""
-    if is_a(data, "pandas", "Series") or is_a(data, "polars", "Series"):
-        return table(data.to_frame(data.name or "v"))
+    if is_labelled(data):
+        return from_columns({getattr(data, "name", None) or "v": data}, marks_literals)
     if is_a(data, "pandas", "DataFrame"):
-        return from_pandas(data)
-    if is_a(data, "polars", "LazyFrame"):
-        return data.collect()
+        return from_pandas(data, marks_literals)
+    if is_a(data, "polars", "DataFrame", "LazyFrame"):
+        return (data.collect() if is_a(data, "polars", "LazyFrame") else data).to_arrow()
     if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
         return from_sparse(data)
     if isinstance(data, Mapping):
@@ -59,7 +69,8 @@ def column(values: Any) -> Any:
         raise ValueError(f"the shape {array.shape} is not of numbers, vectors or matrices")
     if array.dtype.kind == "c" or array.dtype.char == "g":
         raise TypeError(f"no SQL type holds {array.dtype}")
-    cells = pa.array(array.astype(array.dtype.newbyteorder("="), copy=False).ravel())
+    native = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    cells = pa.array(native.ravel())
     for size in reversed(array.shape[1:]):
         cells = pa.FixedSizeListArray.from_arrays(cells, size)
     return cells
@@ -85,35 +96,57 @@ def vector_column(schema: Any) -> str:
 def from_columns(columns: Mapping[Any, Any], marks_literals: bool) -> Any:
     fields, arrays = [], []
     for name, values in columns.items():
-        if is_bare_array(values) and not isinstance(values, pa.Array):
-            array = column(values)
-        elif (stacked := stacked_cells(values)) is not None:
-            array = stacked
-        else:
-            array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+        try:
+            array = any_column(values)
+        except (pa.ArrowException, TypeError, ValueError) as cause:
+            raise ValueError(f"cannot read the column {name!r}: {cause}") from None
         is_literal = marks_literals and is_plain(values)
         fields.append(pa.field(str(name), array.type, metadata=OF_LITERALS if is_literal else None))
         arrays.append(array)
     return pa.table(arrays, schema=pa.schema(fields))
 
 
-def stacked_cells(values: Any) -> Any:
-    """A column of vectors or matrices, if all the cells are arrays of one shape."""
-    if not isinstance(values, list) and not (
-        is_a(values, "pandas", "Series") and values.dtype == "O"
-    ):
-        return None
-    if not all(isinstance(cell, np.ndarray) and cell.size and cell.ndim for cell in values):
-        return None
-    return column(np.stack(list(values))) if len({cell.shape for cell in values}) == 1 else None
+def any_column(values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if is_a(values, "polars", "Series"):
+        return values.to_arrow()
+    if isinstance(values, str | bytes):
+        raise TypeError("it is one value, not a list of them")
+    if isinstance(values, list) or holds_objects(values):
+        arrays = [cell for cell in values if isinstance(cell, np.ndarray) and cell.ndim]
+        if arrays and len(arrays) + sum(map(is_missing, values)) == len(values):
+            return from_cells(list(values), arrays)
+    return column(values) if is_bare_array(values) else pa.array(values)
 
 
-def from_pandas(frame: Any) -> Any:
+def holds_objects(values: Any) -> bool:
+    return is_a(values, "pandas", "Series") and values.dtype == np.dtype(object)
+
+
+def is_missing(cell: object) -> bool:
+    return cell is None or (isinstance(cell, float) and np.isnan(cell))
+
+
+def from_cells(cells: list[Any], arrays: list[Any]) -> Any:
+    """A column of vectors or matrices, from `cells` that are either `arrays` or missing."""
+    if len({array.shape for array in arrays}) > 1 or arrays[0].size == 0:
+        return pa.array(
+            [None if is_missing(cell) else cell if cell.ndim == 1 else list(cell) for cell in cells]
+        )
+    whole = column(np.stack(arrays))
+    if len(arrays) == len(cells):
+        return whole
+    gaps = np.array([is_missing(cell) for cell in cells])
+    return whole.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps))
+
+
+def from_pandas(frame: Any, marks_literals: bool) -> Any:
     names = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if not frame.columns.is_unique:
         raise ValueError("two columns of the frame have the same name")
-    indexes = {name: frame.index.get_level_values(name).to_series() for name in names}
-    return from_columns({**indexes, **dict(frame.items())}, False)
+    indexes = {name: frame.index.get_level_values(name) for name in names}
+    return from_columns({**indexes, **dict(frame.items())}, marks_literals)
 
 
 def from_sparse(matrix: Any) -> Any:
@@ -124,21 +157,23 @@ def from_sparse(matrix: Any) -> Any:
     return pa.table({"i": i, "j": j, "v": column(triples.data)})
 
 
-def is_plain(value: object) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether it is made of Python's own numbers and lists, whose precision nobody chose."""
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range) or holds_objects(value):
         return all(map(is_plain, value))
     return value is None or type(value) in (bool, int, float)
 
 
 def parameter(value: Any) -> tuple[Any, bool]:
     """An array that holds just `value`, and whether that is plain."""
-    if is_a(value, "pandas", "Series") or is_a(value, "polars", "Series") or is_bare_array(value):
+    if is_labelled(value) or is_bare_array(value):
         array = value if np.ma.isMaskedArray(value) else np.asarray(value)
         if array.shape == (0,):
             return pa.array([array]), False
         is_small = array.nbytes <= LARGEST_COPIED_PARAMETER_BYTES
         return column((array.copy() if is_small else array)[np.newaxis]), False
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return pa.nulls(1), True
     if isinstance(value, int):
         return pa.array([decimal.Decimal(value)]), True
     try:

@@ -27,6 +27,7 @@ class View:
 
 
 def ndarray(column: Any) -> Array:
+    column = column.cast(plain(column.type))
     chunks = [chunk for chunk in column.chunks if len(chunk)] or [pa.array([], column.type)]
     if is_list(column.type) and not pa.types.is_fixed_size_list(column.type):
         chunks = of_one_length(chunks)
@@ -43,6 +44,26 @@ def ndarray(column: Any) -> Array:
     return np.ma.MaskedArray(values, np.ma.getmaskarray(values) | is_null)
 
 
+def plain(kind: Any) -> Any:
+    """`kind` without the views and extensions that pyarrow cannot convert."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain(kind.storage_type)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, plain(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(plain(field.type)) for field in kind])
+    if not (is_list(kind) or pa.types.is_fixed_size_list(kind)):
+        return kind
+    item = kind.value_field.with_type(plain(kind.value_type))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(item)
+    return pa.list_(item, getattr(kind, "list_size", -1))
+
+
 def is_list(kind: Any) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
@@ -57,7 +78,7 @@ def of_one_length(chunks: list[Any]) -> list[Any]:
 
 def scalars(chunk: Any) -> Array:
     if pa.types.is_dictionary(chunk.type):
-        chunk = chunk.cast(chunk.type.value_type)
+        chunk = chunk.dictionary_decode()
     if chunk.null_count and (pa.types.is_integer(chunk.type) or pa.types.is_boolean(chunk.type)):
         # Arrow would turn them into floats or objects to make room for the NULLs.
         chunk = chunk.fill_null(pa.scalar(0).cast(chunk.type))
@@ -85,6 +106,6 @@ def frame(table: Any) -> Any:
         is_matrix = pa.types.is_fixed_size_list(column.type) and column.type.value_type.num_fields
         if is_matrix and not np.ma.is_masked(values := ndarray(column)):
             return pandas.Series(list(values), dtype=object)
-        return column.to_pandas()
+        return column.cast(plain(column.type)).to_pandas()
 
     return pandas.DataFrame({name: series(table[name]) for name in table.column_names})

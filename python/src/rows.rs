@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchIterator};
 use futures::TryStreamExt;
 use gemmdb::arrow::datatypes::{Field, Schema, SchemaRef};
 use gemmdb::arrow::error::ArrowError;
-use gemmdb::frontend::{Errand, Preview};
+use gemmdb::frontend::{Errand, Preview, printable};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -183,8 +183,11 @@ impl Rows {
             PyResult::Ok((!cursor.fetched.is_empty()).then(|| cursor.fetched.remove(0)))
         };
         let later = std::iter::from_fn(move || {
-            let batch = (!is_whole).then(|| Python::attach(|py| py.detach(&mut next_batch)))?;
-            batch.map_err(|raised| ArrowError::ExternalError(raised.to_string().into())).transpose()
+            let in_words = |raised: PyErr| printable(&raised.to_string());
+            let read = |py: Python<'_>| py.detach(&mut next_batch).map_err(in_words);
+            let batch = (!is_whole).then(|| Python::try_attach(read))?;
+            let batch = batch.unwrap_or_else(|| Err("the interpreter is ending".into()));
+            batch.map_err(|words| ArrowError::ExternalError(words.into())).transpose()
         });
         let batches = RecordBatchIterator::new(ready.into_iter().map(Ok).chain(later), schema);
         PyCapsule::new_with_value(

@@ -92,6 +92,44 @@ def test_a_stream_that_fails_appends_nothing(db):
     assert db.sql("SELECT count(*) FROM t").fetchall() == [(0,)]
 
 
+def test_a_source_that_writes_is_refused_and_nothing_stays_locked(db):
+    def batches():
+        db.sql("DELETE FROM t")
+        yield from ARROW.to_batches()
+
+    db.sql("CREATE TABLE t (id BIGINT, v DOUBLE[3])")
+    with pytest.raises(gemmdb.Error, match="an append is reading its source"):
+        db.append("t", pa.RecordBatchReader.from_batches(ARROW.schema, batches()))
+    assert db.append("t", ARROW) == len(X)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (pd.array([2**53 + 1, None], "Int64"), [2**53 + 1, None]),
+        (pd.Categorical(["a", None]), ["a", None]),
+        (pa.array([1, None]), [1, None]),
+        (pd.Series([None, np.eye(1), np.eye(1) * 2]), [None, [[1]], [[2]]]),
+        (pd.Series([np.ones((1, 1)), np.ones((1, 2))]), [[[1]], [[1, 1]]]),
+        (pl.Series([["a"], None]), [["a"], None]),
+        (pl.Series(["a", None], dtype=pl.Categorical), ["a", None]),
+        (pl.Series([None, None]), [None, None]),
+        (pa.array([["a"]], pa.list_(pa.string_view())), [["a"]]),
+    ],
+)
+def test_columns_keep_their_nulls_and_can_be_read_back(db, values, expected):
+    db.register("t", pl.DataFrame({"v": values}) if isinstance(values, pl.Series) else values)
+    result = db.sql("FROM t")
+    assert result.fetchall() == [(cell,) for cell in expected]
+    assert len(result.to_numpy().popitem()[1]) == len(result.to_pandas()) == len(expected)
+
+
+def test_append_folds_letter_case_as_create_table_did(db):
+    db.sql("CREATE TABLE t (Price DOUBLE, v FLOAT[1])")
+    db.append("t", pd.DataFrame({"Price": [1.5], "v": [[0.5]]}))
+    assert db.sql("FROM t").fetchall() == [(1.5, [0.5])]
+
+
 def test_pandas_types_and_missing_values(db):
     frame = pd.DataFrame({"s": ["a", None], "c": pd.Categorical(["x", "y"]), 0: [np.nan, 1]})
     db.register("t", frame)
@@ -106,7 +144,8 @@ def test_pandas_types_and_missing_values(db):
         (np.ones((2, 2, 2, 2)), "shape"),
         (np.ones(2, complex), "complex"),
         (pa.table([[1], [2]], ["a", "a"]), "twice|two"),
-        (pa.chunked_array([[1]]), "Arrow"),
+        ({"b": "hello"}, "column 'b'"),
+        (pd.DataFrame({"mixed": [1, "a"]}), "column 'mixed'"),
         (pa.table({"v": pa.array([[]], pa.list_(pa.float32(), 0))}), "size"),
         ({}, "column"),
     ],

@@ -73,11 +73,20 @@ def test_a_large_result_is_of_its_own_snapshot_and_outlives_the_database(db):
     assert result.to_arrow().num_rows == len(result.to_numpy()["v"]) == 20000
 
 
+def test_a_late_error_reaches_the_reader_of_a_stream(db):
+    dirty = "CASE WHEN value < 30000 THEN '1' ELSE 'a' || chr(0) END"
+    db.sql("SET datafusion.execution.target_partitions = 1")
+    result = db.sql(f"SELECT zeros(1024), CAST({dirty} AS INT) FROM range(40000)")
+    with pytest.raises(pa.ArrowException, match="Cannot cast"):
+        pa.table(result)
+
+
 def test_previews_abbreviate_and_keep_text_as_text(db):
     result = db.sql("SELECT '<b>' || chr(27) AS \"<i>\", zeros(384), eye(9) FROM range(1000)")
     text, page = repr(result), result._repr_html_()
     assert "[0.0, 0.0, 0.0, …] (384)" in text and "[[1.0, 0.0, 0.0, …], …] (9×9)" in text
     assert text.endswith("20 of 1000 rows") and page.count("<tr>") == 22
+    assert len(repr(db.sql("SELECT repeat('x', 99999) AS s"))) < 999
     assert "&lt;b&gt;" in page and "<i>" not in page and "\x1b" not in text + page
 
 
