@@ -16,7 +16,8 @@ pub(crate) fn excerpt(sql: &str, Span { start, end }: Span) -> Option<String> {
         if end.line == start.line { end.column.saturating_sub(1) as usize } else { usize::MAX };
     let last = last.clamp(first, letters.len().min(first + CONTEXT));
 
-    let (from, to) = (first.saturating_sub(CONTEXT), letters.len().min(last + CONTEXT));
+    let from = first.saturating_sub(CONTEXT);
+    let to = letters.len().min(last + CONTEXT);
     let shown = |part: &[char]| printable(&String::from_iter(part).replace('\t', " "));
     let cut = |is_cut| if is_cut { "…" } else { "" };
     let before = format!("line {}: {}{}", start.line, cut(from > 0), shown(&letters[from..first]));

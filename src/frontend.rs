@@ -64,7 +64,8 @@ pub struct Errand {
 impl Errand {
     /// An errand, and the handle to do it with, which shares the transaction of `database`.
     pub fn on(database: &Database) -> (Self, Database) {
-        let (cancel, executor) = (Cancel::default(), database.executor.clone());
+        let cancel = Cancel::default();
+        let executor = database.executor.clone();
         let handle = Database { session: database.session.until(cancel.clone()), executor };
         (Self { cancel, executor: handle.executor.clone() }, handle)
     }
@@ -75,7 +76,8 @@ impl Errand {
         work: impl AsyncFnOnce() -> T + Send + 'static,
         mut is_interrupted: impl FnMut() -> bool,
     ) -> Result<T> {
-        let ((abort, registration), (sender, outcome)) = (AbortHandle::new_pair(), mpsc::channel());
+        let (abort, registration) = AbortHandle::new_pair();
+        let (sender, outcome) = mpsc::channel();
         self.executor.spawn(async move || {
             // Whoever has stopped waiting needs no answer.
             let _ = sender.send(Abortable::new(work(), registration).await);

@@ -66,7 +66,9 @@ impl Dense {
 
     /// The side of a finite, symmetric matrix.
     pub(crate) fn symmetric_side(&self) -> Result<usize> {
-        let (side, a, tolerance) = (self.side()?, self.view(), ASYMMETRY * self.largest());
+        let side = self.side()?;
+        let a = self.view();
+        let tolerance = ASYMMETRY * self.largest();
         if !self.is_finite() {
             return Err(Error::NotFinite);
         }

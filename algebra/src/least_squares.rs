@@ -102,7 +102,8 @@ impl LeastSquares {
         let norms: Vec<f64> = x.col_iter().map(norm).collect();
         let scaled =
             Dense::from_fn(x.nrows(), x.ncols(), |row, column| x[(row, column)] / norms[column]);
-        let (values, columns) = (context.singular_values(&scaled, None)?, self.features);
+        let values = context.singular_values(&scaled, None)?;
+        let columns = self.features;
         let noise = 8.0 * f64::EPSILON * self.count.sqrt().max(columns as f64) * values.largest();
         let rank = values.values().iter().filter(|&&value| value > noise).count();
         if rank < columns { Err(Error::RankDeficient { rank, columns }) } else { Ok(()) }

@@ -54,7 +54,8 @@ impl Context<'_> {
         let mut pivots: Vec<f64> = (0..side).map(|at| factors[(at, at)]).collect();
         pivots.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
         // Taking a small pivot while the product is large, and the reverse, keeps it in range.
-        let (mut pivots, mut product) = (pivots.into_iter(), if is_odd { -1.0f64 } else { 1.0 });
+        let mut pivots = pivots.into_iter();
+        let mut product = if is_odd { -1.0f64 } else { 1.0 };
         while let Some(pivot) = if product.abs() < 1.0 { pivots.next_back() } else { pivots.next() }
         {
             product *= pivot;
@@ -117,8 +118,8 @@ impl Context<'_> {
         let (mut order, is_odd) = self.factor_lu(left.as_mut())?;
         reorder(right.as_mut(), &order);
 
-        let ((corner, below), (mut beside, mut rest)) =
-            (left.split_at_row_mut(half), right.split_at_row_mut(half));
+        let (corner, below) = left.split_at_row_mut(half);
+        let (mut beside, mut rest) = right.split_at_row_mut(half);
         solve_unit_lower_triangular_in_place(corner.as_ref(), beside.as_mut(), self.par());
         self.add_product(rest.as_mut(), -1.0, below.as_ref(), beside.as_ref())?;
         let (later, is_later_odd) = self.factor_lu(rest)?;

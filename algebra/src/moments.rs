@@ -126,7 +126,8 @@ impl Moments {
         k: usize,
     ) -> Result<Option<[Dense; 3]>> {
         let Some(covariance) = self.covariance(context)? else { return Ok(None) };
-        let ([values, vectors], last) = (context.eigh(&covariance)?, self.width - 1);
+        let [values, vectors] = context.eigh(&covariance)?;
+        let last = self.width - 1;
         Ok(Some([
             Dense::from_fn(1, self.width, |_, at| self.origin[at] + self.mean[at]),
             Dense::from_fn(k, self.width, |rank, at| vectors.view()[(at, last - rank)]),

@@ -23,7 +23,8 @@ impl Context<'_> {
     /// The thin Q and R, with no negative value on the diagonal of R.
     pub fn qr(self, a: &Dense) -> Result<[Dense; 2]> {
         let (rows, columns) = a.shape();
-        let (qr, rank) = (self.factor_qr(a.by_columns())?, rows.min(columns));
+        let qr = self.factor_qr(a.by_columns())?;
+        let rank = rows.min(columns);
         let q = self.times_q(&qr, Mat::identity(rank, rank).as_ref())?;
         let sign = |at: usize| qr.r[(at, at)].signum();
         Ok([
@@ -45,8 +46,8 @@ impl Context<'_> {
 
     /// The thin Q times `x`.
     pub(crate) fn times_q(self, Qr { v, t, .. }: &Qr, x: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        let (mut product, mut w) =
-            (Mat::zeros(v.nrows(), x.ncols()), Mat::zeros(x.nrows(), x.ncols()));
+        let mut product = Mat::zeros(v.nrows(), x.ncols());
+        let mut w = Mat::zeros(x.nrows(), x.ncols());
         product.subrows_mut(0, x.nrows()).copy_from(x);
         self.add_product(w.as_mut(), 1.0, v.subrows(0, x.nrows()).transpose(), x)?;
         solve_upper_triangular_in_place(t.as_ref(), w.as_mut(), self.par());
@@ -70,8 +71,8 @@ impl Context<'_> {
             tail.fill(0.0);
             return Ok(());
         }
-        let ((left, mut right), (mut v_left, v_right)) =
-            (a.split_at_col_mut(half), v.split_at_col_mut(half));
+        let (left, mut right) = a.split_at_col_mut(half);
+        let (mut v_left, v_right) = v.split_at_col_mut(half);
         let (mut t_left, t_between, _, t_right) = t.split_at_mut(half, half);
         self.triangulate(left, v_left.as_mut(), t_left.as_mut())?;
         self.reflect(v_left.as_ref(), t_left.as_ref(), right.as_mut())?;

@@ -28,7 +28,8 @@ impl Context<'_> {
         a: &Dense,
         vectors: Option<[&mut Mat<f64>; 2]>,
     ) -> Result<Dense> {
-        let ((scaled, scale), (rows, columns)) = (near_one(a)?, a.shape());
+        let (scaled, scale) = near_one(a)?;
+        let (rows, columns) = a.shape();
         let mut values = Diag::zeros(rows.min(columns));
         let wanted =
             if vectors.is_some() { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
@@ -56,11 +57,13 @@ impl Context<'_> {
 
     /// The eigenvalues of a symmetric matrix in one ascending row, and its eigenvectors as columns.
     pub fn eigh(self, a: &Dense) -> Result<[Dense; 2]> {
-        let (side, (scaled, scale)) = (a.symmetric_side()?, near_one(a)?);
+        let side = a.symmetric_side()?;
+        let (scaled, scale) = near_one(a)?;
         if side == 0 {
             return Ok([Dense::of_nan(1, 0), a.clone()]);
         }
-        let (mut values, mut vectors) = (Diag::zeros(side), Mat::zeros(side, side));
+        let mut values = Diag::zeros(side);
+        let mut vectors = Mat::zeros(side, side);
         let room = self_adjoint_evd_scratch::<f64>(
             side,
             ComputeEigenvectors::Yes,
@@ -90,8 +93,8 @@ fn near_one(a: &Dense) -> Result<(Mat<f64>, f64)> {
     if !a.is_finite() {
         return Err(Error::NotFinite);
     }
-    let ((rows, columns), scale) =
-        (a.shape(), a.largest().max(f64::MIN_POSITIVE).log2().floor().min(1023.0).exp2());
+    let (rows, columns) = a.shape();
+    let scale = a.largest().max(f64::MIN_POSITIVE).log2().floor().min(1023.0).exp2();
     Ok((Mat::from_fn(rows, columns, |row, column| a.view()[(row, column)] / scale), scale))
 }
 

@@ -59,7 +59,8 @@ proptest! {
 
     #[test]
     fn factors_multiply_back(rows in 0usize..20, columns in 0usize..20, seed: u32) {
-        let (a, identity) = (random(rows, columns, seed), diagonal(&vec![1.0; rows.min(columns)]));
+let a = random(rows, columns, seed);
+let identity = diagonal(&vec![1.0; rows.min(columns)]);
         let [q, r] = CONTEXT.qr(&a).unwrap();
         assert_close(&times(&q, &r), &a);
         assert_close(&times(&transposed(&q), &q), &identity);

@@ -75,13 +75,13 @@ fn time_product<T: Element>(
 
 fn gemm<T: Element>(database: &Database, request: &Request) -> Result<Json> {
     let (a, b) = (request.values::<T>("a")?, request.values::<T>("b")?);
-    let (count, m, k, n) =
-        (request.size("count")?, request.size("m")?, request.size("k")?, request.size("n")?);
-    let (a, b, placement) = (
-        Matrix::batch(&a, count, m, k)?,
-        Matrix::batch(&b, count, k, n)?,
-        request.text("device")?.parse()?,
-    );
+    let count = request.size("count")?;
+    let m = request.size("m")?;
+    let k = request.size("k")?;
+    let n = request.size("n")?;
+    let a = Matrix::batch(&a, count, m, k)?;
+    let b = Matrix::batch(&b, count, k, n)?;
+    let placement = request.text("device")?.parse()?;
     time_product(request, |owner| {
         Ok(database.gemm(a.owned_by(Some(owner)), b.owned_by(Some(owner)), placement)?)
     })
@@ -96,7 +96,8 @@ fn spmm(database: &Database, request: &Request) -> Result<Json> {
         Some(request.values("weights")?),
         nodes,
     )?;
-    let (x, placement) = (Matrix::new(&x, nodes, width)?, request.text("device")?.parse()?);
+    let x = Matrix::new(&x, nodes, width)?;
+    let placement = request.text("device")?.parse()?;
     time_product(request, |owner| {
         Ok(database.spmm(&csr, x.owned_by(Some(owner)), Reduce::Sum, placement)?)
     })

@@ -16,9 +16,10 @@ pub struct Run<T> {
 
 /// Repeats `run`, and gives the median of the later half of the runs with the last one's result.
 pub fn measure<T>(request: &Request, mut run: impl FnMut() -> Result<Run<T>>) -> Result<(Json, T)> {
-    let (least_runs, least_time) =
-        (request.size("least_runs")?, Duration::from_millis(request.size("least_ms")? as u64));
-    let (started, mut runs) = (Instant::now(), Vec::new());
+    let least_runs = request.size("least_runs")?;
+    let least_time = Duration::from_millis(request.size("least_ms")? as u64);
+    let started = Instant::now();
+    let mut runs = Vec::new();
     let result = loop {
         let Run { elapsed, decision, result } = run()?;
         runs.push((elapsed, decision));

@@ -117,7 +117,8 @@ pub(crate) fn lane_sum<const N: usize, A: Copy, B: Copy, T: Element>(
     b: &[B],
     term: impl Fn(A, B) -> T,
 ) -> T {
-    let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<N>(), b.as_chunks::<N>());
+    let (a_chunks, a_rest) = a.as_chunks::<N>();
+    let (b_chunks, b_rest) = b.as_chunks::<N>();
     let mut lanes = [T::zero(); N];
     for (a, b) in a_chunks.iter().zip(b_chunks) {
         for lane in 0..N {

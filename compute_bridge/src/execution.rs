@@ -48,8 +48,9 @@ impl<'a, T: Element> Call<'a, T> {
         stages: &'a dyn Stages<T>,
         cancel: &'a Cancel,
     ) -> Result<Self> {
-        let (mut outlines, mut placeholders, mut shapes) =
-            (Vec::new(), Vec::new(), DefaultHasher::new());
+        let mut outlines = Vec::new();
+        let mut placeholders = Vec::new();
+        let mut shapes = DefaultHasher::new();
         for index in 0..stages.len() {
             let stage = stages.stage(index, last_of(&placeholders))?;
             let (outline, inputs) = (stage.outline(), stage.inputs());
@@ -74,7 +75,8 @@ impl<'a, T: Element> Call<'a, T> {
 
     /// How the call would run on `gpu`, or on a typical one, or what stands in the way.
     pub fn route(&self, gpu: Option<&Gpu>) -> Result<Vec<Leg>, String> {
-        let (limits, mut legs) = (gpu.map_or(Limits::TYPICAL, Gpu::limits), Vec::<Leg>::new());
+        let limits = gpu.map_or(Limits::TYPICAL, Gpu::limits);
+        let mut legs = Vec::<Leg>::new();
         for (index, outline) in self.summary.outlines.iter().enumerate() {
             let previous = last_of(&self.placeholders[..index]);
             let stage = self.stages.stage(index, previous).map_err(|cause| cause.to_string())?;
@@ -120,7 +122,8 @@ impl<'a, T: Element> Call<'a, T> {
         outline: &Outline,
         limits: &Limits,
     ) -> &'static str {
-        let (usual, experience) = (stage.usual_kernel(limits), self.machine.experience());
+        let usual = stage.usual_kernel(limits);
+        let experience = self.machine.experience();
         let class = Subject::of(outline, T::DTYPE, usual);
         let tuned = experience.capabilities.winners.near(class, outline.work.size());
         let tuned =
@@ -129,10 +132,12 @@ impl<'a, T: Element> Call<'a, T> {
     }
 
     pub fn on_cpu(&self, out: &mut [T]) -> Result<Vec<Phases>> {
-        let (pool, cancel, monitor) =
-            (self.machine.pool()?, self.cancel, self.machine.cpu_monitor());
+        let pool = self.machine.pool()?;
+        let cancel = self.cancel;
+        let monitor = self.machine.cpu_monitor();
         self.each_stage(out, &[], |_, stage, out| {
-            let (pace, started) = (Pace::new(cancel, monitor), Instant::now());
+            let pace = Pace::new(cancel, monitor);
+            let started = Instant::now();
             pool.install(|| stage.run_on_cpu(&pace, out));
             let paced = pace.rested() / pool.current_num_threads() as u32;
             let kernel = started.elapsed().saturating_sub(paced);

@@ -98,7 +98,8 @@ impl Experience {
     /// The time of the whole call, from its own runs once there are enough of them.
     pub fn seconds(&mut self, summary: &Summary, legs: Option<&[Leg]>) -> Option<f64> {
         let by_curves = self.stage_seconds(summary, legs).map(|stages| stages.iter().sum());
-        let (repeat, device) = (self.repeats.of(summary.shapes), device_of(legs));
+        let repeat = self.repeats.of(summary.shapes);
+        let device = device_of(legs);
         let own = repeat.best(device);
         if repeat.runs(device) > 1 {
             own
@@ -127,7 +128,8 @@ impl Experience {
 
     /// Learns from a real call.
     pub fn learn(&mut self, summary: &Summary, legs: Option<&[Leg]>, phases: &[Phases]) {
-        let (repeat, device) = (self.repeats.of(summary.shapes), device_of(legs));
+        let repeat = self.repeats.of(summary.shapes);
+        let device = device_of(legs);
         let is_first_run = repeat.runs(device) == 0;
         let bytes: usize = phases.iter().map(|phases| phases.bytes_uploaded).sum();
         if legs.into_iter().flatten().map(|leg| leg.uploaded_once).sum::<usize>() > bytes / 2

@@ -67,7 +67,8 @@ impl<'a> Pace<'a> {
     /// Does one chunk of work, unless the operation has been cancelled.
     pub(crate) fn chunk<R>(&self, work: impl FnOnce() -> R) -> Option<R> {
         let Some(monitor) = self.governor else { return (!self.cancel.is_set()).then(work) };
-        let (rested, started) = (monitor.rest(self.cancel), Instant::now());
+        let rested = monitor.rest(self.cancel);
+        let started = Instant::now();
         let outcome = (!self.cancel.is_set()).then(work);
         monitor.note_chunk(started.elapsed(), rested);
         *self.rested.lock() += rested;

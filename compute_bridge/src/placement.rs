@@ -82,7 +82,6 @@ pub(crate) struct Forecast {
     pub gpu: Estimate,
     /// All runs of this shape so far.
     pub calls: usize,
-
     /// Uploading the operands that will then stay on the device.
     pub first_upload: f64,
     /// What those operands would have saved so far, had they been uploaded.
@@ -100,7 +99,8 @@ pub(crate) struct Comparison {
 /// A cost that is paid once is paid when the savings forgone without it would have covered it.
 /// That is never worse than twice the best choice in hindsight.
 pub(crate) fn compare(Forecast { cpu, gpu, calls, first_upload, forgone }: Forecast) -> Comparison {
-    let (on_cpu, on_gpu) = (cpu.seconds * cpu.slowdown, gpu.seconds * gpu.slowdown);
+    let on_cpu = cpu.seconds * cpu.slowdown;
+    let on_gpu = gpu.seconds * gpu.slowdown;
     let doubt = gpu.doubt(&cpu, calls);
     let saving = on_cpu / cpu.doubt(&gpu, calls) - on_gpu / doubt;
     let repays = saving + forgone > first_upload / doubt;

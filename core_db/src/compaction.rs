@@ -41,8 +41,8 @@ pub(crate) fn compact(
     }
     let mut merged = Vec::new();
     for run in runs {
-        let (first, rest) =
-            (&segments[run.positions.start], &segments[run.positions.start + 1..run.positions.end]);
+        let first = &segments[run.positions.start];
+        let rest = &segments[run.positions.start + 1..run.positions.end];
         match (!rest.is_empty()).then(|| joined(schema, &segments[run.positions])) {
             Some(Ok(rows)) => merged.push(store.segment(&rows)?),
             // Damage is reported to those who read the rows, and not to those who add others.

@@ -92,7 +92,8 @@ impl Connection {
         parameters: Vec<Option<Parameter<'_>>>,
     ) -> PyResult<Rows> {
         let parameters = parameters.into_iter().map(value_of).collect::<PyResult<Vec<_>>>()?;
-        let ((errand, database), text) = (self.errand()?, sql.to_owned());
+        let (errand, database) = self.errand()?;
+        let text = sql.to_owned();
         let start = async move || Cursor::start(database.sql(&text, &parameters).await?).await;
         let cursor = py.detach(|| wait(&errand, sql, start))?;
         Ok(Rows::new(cursor, errand))

@@ -174,7 +174,9 @@ impl Rows {
             (schema.clone(), fetched.clone(), matches!(rest, Rest::Nothing))
         });
         // A consumer that only looks at the schema, or at the first rows, takes nothing away.
-        let (shared, start, mut own) = (self.0.clone(), ready.len(), None);
+        let shared = self.0.clone();
+        let start = ready.len();
+        let mut own = None;
         let mut next_batch = move || {
             let cursor = own.get_or_insert_with(|| shared.cursor.lock().hand_over(start));
             if cursor.fetched.is_empty() {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use compute_bridge::{Bridge, BridgeOptions, Budget, Device, Owner};
 use core_db::Catalog;
-
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
@@ -64,7 +63,8 @@ impl Engine {
     }
 
     pub(crate) fn budgets(&self) -> Vec<Budget> {
-        let (memory, mut budgets) = (&self.memory, self.bridge.budgets());
+        let memory = &self.memory;
+        let mut budgets = self.bridge.budgets();
         let limit = memory.limit().unwrap_or_else(|| memory.default_limit());
         budgets.insert(
             0,

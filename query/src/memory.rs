@@ -104,8 +104,8 @@ impl HostMemory {
 
     /// An error gives the limit that stands in the way.
     fn try_add(&self, reservation: &MemoryReservation, bytes: usize) -> Result<(), usize> {
-        let (limit, ours) =
-            (self.limit.load(Relaxed), self.used_by_us.load(Relaxed).saturating_add(bytes));
+        let limit = self.limit.load(Relaxed);
+        let ours = self.used_by_us.load(Relaxed).saturating_add(bytes);
         if self.limit().is_none()
             && is_ours(reservation)
             && ours > ALWAYS_THERE_BYTES
@@ -185,8 +185,8 @@ pub(crate) struct KernelResults(pub Arc<HostMemory>);
 impl MemoryAccount for KernelResults {
     fn reserve(&self, bytes: usize) -> Result<Reservation, String> {
         let reservation = self.0.open_account();
-        let (started, could_fit) =
-            (Instant::now(), self.0.limit().is_some_and(|limit| bytes <= limit));
+        let started = Instant::now();
+        let could_fit = self.0.limit().is_some_and(|limit| bytes <= limit);
         while let Err(cause) = reservation.try_grow(bytes) {
             if !could_fit || started.elapsed() > PATIENCE {
                 return Err(cause.message().into_owned());

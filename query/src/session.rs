@@ -123,7 +123,8 @@ impl Session {
             };
             let interest = Interest(self.cancel.child());
             parsed.bindings.cancel = interest.0.clone();
-            let (outcome, statement) = (self.run(parsed).await?, script.latest());
+            let outcome = self.run(parsed).await?;
+            let statement = script.latest();
             let schema = outcome.rows.schema();
             let rows = outcome.rows.map_err(move |cause| blame(cause, &statement, None));
             Ok(Outcome {
@@ -158,7 +159,8 @@ impl Session {
         batches: Vec<RecordBatch>,
     ) -> Result<()> {
         refuse_unusable_columns(schema.fields())?;
-        let (name, rows) = (self.name_of(table), MemTable::try_new(schema, vec![batches])?);
+        let name = self.name_of(table);
+        let rows = MemTable::try_new(schema, vec![batches])?;
         check_free(&self.transaction.snapshot_so_far(), &name)?;
         Arc::make_mut(&mut self.shared.registered.lock()).insert(name, Arc::new(rows));
         Ok(())
@@ -322,7 +324,8 @@ impl Session {
 
     fn draft<'a>(&'a self, write: &'a mut Write<'_>, bindings: &Bindings) -> Result<Draft<'a>> {
         let (scope, state) = self.scope(&write.snapshot, bindings)?;
-        let (store, is_in_transaction) = (self.engine().catalog.store(), write.is_in_transaction());
+        let store = self.engine().catalog.store();
+        let is_in_transaction = write.is_in_transaction();
         Ok(Draft { store, snapshot: &mut write.snapshot, scope, state, is_in_transaction })
     }
 }

@@ -50,7 +50,9 @@ impl Console {
     fn run_sql(&self, sql: String) -> Result<()> {
         let (errand, database) = Errand::on(&self.database);
         let mut watcher = StatementBar::new(&self.database);
-        let (bar, style, has_timer) = (watcher.bar(), self.style, self.has_timer);
+        let bar = watcher.bar();
+        let style = self.style;
+        let has_timer = self.has_timer;
         let work = async move || {
             let run = async {
                 let mut statements = database.statements(&sql, &[])?;

@@ -34,8 +34,8 @@ impl Style {
             return Ok(());
         }
         let write = |bytes: &[u8]| bar.suspend(|| io::stdout().write_all(bytes));
-        let (no_rows, is_terminal) =
-            (RecordBatch::new_empty(rows.schema()), io::stdout().is_terminal());
+        let no_rows = RecordBatch::new_empty(rows.schema());
+        let is_terminal = io::stdout().is_terminal();
         match self.format {
             Format::Table if is_terminal => {
                 let mut preview = Preview::new(rows.schema(), self.most_rows);
@@ -56,8 +56,8 @@ impl Style {
             Format::Csv => {
                 let escape = if is_terminal { printable } else { str::to_owned };
                 // Even a result without rows has its header.
-                let (mut next, mut is_first) =
-                    (Some(rows.try_next().await?.unwrap_or(no_rows)), true);
+                let mut next = Some(rows.try_next().await?.unwrap_or(no_rows));
+                let mut is_first = true;
                 while let Some(batch) = next {
                     // Through memory, because Arrow's writers hide what kind of I/O error they met.
                     let mut writer =
@@ -93,8 +93,8 @@ fn as_text(
     escape: fn(&str) -> String,
 ) -> Result<RecordBatch> {
     let column = |values: &ArrayRef| -> Result<StringArray> {
-        let (formatter, nulls) =
-            (ArrayFormatter::try_new(values, &OPTIONS)?, values.logical_nulls());
+        let formatter = ArrayFormatter::try_new(values, &OPTIONS)?;
+        let nulls = values.logical_nulls();
         let cell = |row| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
             true => Ok(null.map(String::from)),
             false => formatter.value(row).try_to_string().map(|text| Some(escape(&text))),

@@ -46,12 +46,14 @@ pub fn roofline(roofline: &Roofline, contests: &[Contest]) -> String {
     let roofs =
         [("f32", Some(roofline.f32_flops_per_second)), ("f64", roofline.f64_flops_per_second)];
     let roofs: Vec<_> = roofs.into_iter().filter_map(|(name, rate)| Some((name, rate?))).collect();
-    let (rates, bandwidth) = (roofs.iter().map(|roof| roof.1), roofline.bytes_per_second);
+    let rates = roofs.iter().map(|roof| roof.1);
+    let bandwidth = roofline.bytes_per_second;
     let ridges = rates.clone().map(|rate| rate / bandwidth);
     let x = Axis::over(points.iter().map(|(_, it)| intensity(it)).chain(ridges), ACROSS);
     let y = Axis::over(points.iter().map(|(_, it)| it.flops_per_second).chain(rates), UP);
-    let ((left, right), (bottom, top), (width, height)) =
-        (ACROSS.into_inner(), UP.into_inner(), SIZE);
+    let (left, right) = ACROSS.into_inner();
+    let (bottom, top) = UP.into_inner();
+    let (width, height) = SIZE;
 
     let mut svg = vec![
         format!(
@@ -82,8 +84,8 @@ pub fn roofline(roofline: &Roofline, contests: &[Contest]) -> String {
     kernels.dedup();
     for (row, kernel) in (0..).zip(&kernels) {
         // The golden angle keeps neighbouring hues apart.
-        let (colour, at) =
-            (format!("hsl({}, 70%, 42%)", row * 137 % 360), top + 20.0 * f64::from(row));
+        let colour = format!("hsl({}, 70%, 42%)", row * 137 % 360);
+        let at = top + 20.0 * f64::from(row);
         svg.push(format!(r#"<circle cx="{}" cy="{at}" r="5" fill="{colour}"/>"#, right + 25.0));
         svg.push(text(right + 36.0, at + 4.0, "start", kernel));
         for (Contest { dtype, shape, .. }, timing) in

@@ -36,7 +36,8 @@ pub struct StatementBar<'a> {
 impl<'a> StatementBar<'a> {
     pub fn new(database: &'a Database) -> Self {
         let earlier_trainings = database.session.engine().latest_progress().map_or(0, |it| it.run);
-        let (bar, started) = (ProgressBar::hidden(), Instant::now());
+        let bar = ProgressBar::hidden();
+        let started = Instant::now();
         Self { database, bar, started, earlier_trainings, is_shown: false }
     }
 

@@ -27,7 +27,8 @@ pub fn database_on(adapter: Option<&str>) -> Result<Database> {
 }
 
 pub fn calibrate(adapter: Option<&str>) -> Result<()> {
-    let (database, mut out) = (database_on(adapter)?, io::stdout());
+    let database = database_on(adapter)?;
+    let mut out = io::stdout();
     let Calibration { adapter, crossovers, path, .. } =
         progress::with_steps(|step| database.calibrate(step))?;
     match adapter {

@@ -23,7 +23,8 @@ pub fn tune(request: &TuneRequest) -> Result<bool> {
         Some(source) => {
             let verdict =
                 database.bridge().judge(op.unwrap_or_default(), &source, request.device)?;
-            let (json, note) = (serde_json::to_string(&verdict)?, in_words(&verdict));
+            let json = serde_json::to_string(&verdict)?;
+            let note = in_words(&verdict);
             match verdict {
                 Verdict::Correct { roofline, timings } => {
                     (json, vec![note], Some((roofline, timings)))

@@ -127,7 +127,8 @@ async fn results_stream_from_a_snapshot_and_blocking_calls_work_inside_a_runtime
 
 #[test]
 fn files_keep_vector_lengths_and_only_their_text_numbers_may_be_narrowed() {
-    let (database, folder) = (Database::in_memory().unwrap(), tempfile::tempdir().unwrap());
+    let database = Database::in_memory().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let path = |name| format!("'{}'", folder.path().join(name).display());
     let (parquet, csv) = (path("t.parquet"), path("t.csv"));
     query(

@@ -83,8 +83,8 @@ fn after_an_insert_only_the_new_segment_is_uploaded() {
     let product = "SELECT sum(gemm(x, (SELECT stack([1.0]) FROM range(64)))) FROM nodes";
     let uploaded = |sql: &str| {
         let before = database.decisions().len();
-        let (answer, decisions) =
-            (query(&database, sql).concat(), database.decisions().split_off(before));
+        let answer = query(&database, sql).concat();
+        let decisions = database.decisions().split_off(before);
         assert!(decisions.iter().all(|decision| decision.device == Device::Gpu));
         (
             answer,

@@ -53,8 +53,8 @@ fn no_damage_to_one_file_shows_an_earlier_state() {
                 (Ok(rows), _) => assert_eq!(rows, ROWS, "{path:?}"),
                 (Err(failure), check) => {
                     let part = path.iter().next().unwrap().to_str().unwrap();
-                    let (failure, check) =
-                        (failure.to_string(), check.unwrap_or_else(|cause| cause.to_string()));
+                    let failure = failure.to_string();
+                    let check = check.unwrap_or_else(|cause| cause.to_string());
                     assert!(
                         failure.contains(part) && check.contains(part),
                         "{path:?}: {failure}; {check}"

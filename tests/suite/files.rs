@@ -190,8 +190,8 @@ fn numpy_arrays_in_any_layout() {
 
 #[test]
 fn a_load_with_a_late_bad_row_stores_nothing_and_text_numbers_fit_floats() {
-    let (database, file) =
-        (Database::in_memory().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let database = Database::in_memory().unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
     query(&database, "CREATE TABLE edges (src INT, dst INT, w FLOAT)");
     let load = |contents: String| {
         std::fs::write(&file, contents).unwrap();

@@ -37,8 +37,8 @@ fn load_graphalytics(database: &Database, stem: &str) {
             (nodes, edges.iter().map(|edge| edge.join(", ")).collect())
         }
     };
-    let (nodes, edges) =
-        (Vec::from_iter(lists.iter().map(|list| list[0].clone())).join("), ("), edges.join("), ("));
+    let nodes = Vec::from_iter(lists.iter().map(|list| list[0].clone())).join("), (");
+    let edges = edges.join("), (");
     query(
         database,
         &format!(

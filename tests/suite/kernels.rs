@@ -13,7 +13,8 @@ fn gpu_session(options: BridgeOptions) -> Option<Session> {
 }
 
 async fn run(session: &Session, sql: &str) -> gemmdb::Result<Vec<String>> {
-    let (mut script, mut batches) = (session.script(sql, Vec::new())?, Vec::new());
+    let mut script = session.script(sql, Vec::new())?;
+    let mut batches = Vec::new();
     while !script.is_finished() {
         batches = session.run_next(&mut script).await?.rows.try_collect().await?;
     }

@@ -51,7 +51,8 @@ fn every_function_is_in_the_reference() {
             .cloned()
             .collect()
     };
-    let (context, page) = (SessionContext::new(), std::fs::read_to_string(PAGE).unwrap());
+    let context = SessionContext::new();
+    let page = std::fs::read_to_string(PAGE).unwrap();
     let before = names(&context);
     gemmdb::extend_session(&context).unwrap();
     let ours = &names(&context) - &before;

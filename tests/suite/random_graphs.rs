@@ -3,7 +3,6 @@
 //! The numbers are small multiples of a half, so sums are exact in any order and rows must be equal.
 
 use proptest::collection::vec;
-
 use proptest::prelude::*;
 use proptest::sample::select;
 

@@ -51,10 +51,8 @@ fn vectors(
         let rows = rows.prop_map(|rows| {
             rows.iter().enumerate().map(|(n, (tag, v))| format!("{n}, {tag}, {v}")).collect()
         });
-        let (element, size) = (
-            if is_double { "DOUBLE" } else { "FLOAT" },
-            if is_fixed { width.to_string() } else { String::new() },
-        );
+        let element = if is_double { "DOUBLE" } else { "FLOAT" };
+        let size = if is_fixed { width.to_string() } else { String::new() };
         table(name, format!("n INT, tag VARCHAR, v {element}[{size}]"), rows)
     })
 }

@@ -6,8 +6,8 @@ use crate::support::{Way, query, test_data};
 
 /// A database with a table from each file in the folder of test data.
 pub fn with_tables(views: &[(&str, &str)]) -> Option<Database> {
-    let (folder, database) =
-        (test_data()?.display().to_string().replace('\'', "''"), Database::in_memory().unwrap());
+    let folder = test_data()?.display().to_string().replace('\'', "''");
+    let database = Database::in_memory().unwrap();
     for (name, source) in views {
         query(
             &database,

@@ -107,8 +107,8 @@ pub fn stdout_of(command: &mut Command) -> String {
 /// The standard output, and the one message on standard error, of a run that must fail.
 pub fn failure_of(command: &mut Command) -> (String, String) {
     let output = command.output().unwrap();
-    let (stdout, stderr) =
-        (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
     let messages = stderr.lines().filter(|line| line.starts_with("error: ")).count();
     assert!(
         output.status.code() == Some(1) && stderr.starts_with("error: ") && messages == 1,

@@ -158,7 +158,8 @@ fn json_numbers_keep_their_digits_and_lists_their_nulls() {
 #[test]
 fn a_failed_copy_leaves_the_file_and_an_external_table_follows_it() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, file) = (folder.path().join("db"), format!("'{}/t.csv'", folder.path().display()));
+    let path = folder.path().join("db");
+    let file = format!("'{}/t.csv'", folder.path().display());
     let create = format!(
         "COPY (SELECT 2 AS a) TO {file}; CREATE EXTERNAL TABLE e STORED AS CSV LOCATION {file}"
     );
@@ -203,8 +204,8 @@ fn vectors_survive_a_round_trip_through_every_format() {
 #[test]
 fn a_parquet_file_with_large_row_groups_loads_in_order() {
     let folder = tempfile::tempdir().unwrap();
-    let (database, file) =
-        (Database::open(folder.path().join("db")).unwrap(), folder.path().join("t.parquet"));
+    let database = Database::open(folder.path().join("db")).unwrap();
+    let file = folder.path().join("t.parquet");
     let rows = "SELECT value AS id, repeat('x', 100000) || value AS s FROM range(400) ORDER BY id";
     let options = "('format.max_row_group_size' 200, 'format.compression' 'uncompressed', 'format.dictionary_enabled' false)";
     query(&database, &format!("COPY ({rows}) TO '{}' OPTIONS {options}", file.display()));

@@ -37,7 +37,9 @@ impl Case {
 }
 
 pub fn run(largest_bytes: usize) -> Result<()> {
-    let (auto, forced, started) = (Bridge::default(), Bridge::default(), Instant::now());
+    let auto = Bridge::default();
+    let forced = Bridge::default();
+    let started = Instant::now();
     let calibration = auto.calibrate(Duration::from_secs(16), |_, _| {})?;
     println!(
         "Calibrated in {:.1?}: {:?}",
@@ -47,15 +49,14 @@ pub fn run(largest_bytes: usize) -> Result<()> {
     let mut cases = Vec::new();
     for bytes in SIZES.into_iter().filter(|&bytes| bytes <= largest_bytes) {
         let measured = measure(&auto, &forced, bytes)?;
-        let (size, count) = (bytesize::ByteSize(bytes as u64), measured.len());
+        let size = bytesize::ByteSize(bytes as u64);
+        let count = measured.len();
         eprintln!("{count} cases of {size}, after {:.0?}", started.elapsed());
         cases.extend(measured);
     }
     cases.sort_by(|a, b| b.ratio().total_cmp(&a.ratio()));
-    let (met, on_gpu) = (
-        cases.iter().filter(|case| case.ratio() <= ALLOWED_FACTOR),
-        cases.iter().filter(|case| case.chosen == Device::Gpu),
-    );
+    let met = cases.iter().filter(|case| case.ratio() <= ALLOWED_FACTOR);
+    let on_gpu = cases.iter().filter(|case| case.chosen == Device::Gpu);
     println!(
         "B10 is met in {} of {} cases, {} of which were timed again; auto chose the GPU in {}. The worst:\n",
         met.count(),
@@ -91,7 +92,9 @@ fn measure(auto: &Bridge, forced: &Bridge, bytes: usize) -> Result<Vec<Case>> {
             [workload.run(forced, Placement::Cpu)?, workload.run(forced, Placement::Gpu)?];
         check(&found, &expected)?;
         check(&workload.run(auto, Placement::Auto)?, &expected)?;
-        let (on_cpu, on_gpu, dtype) = (expected.0, found.0, found.2.dtype);
+        let on_cpu = expected.0;
+        let on_gpu = found.0;
+        let dtype = found.2.dtype;
         drop((found, expected));
         let is_slow = on_cpu.max(on_gpu) > Duration::from_millis(150) || bytes > 256 << 20;
         let turns = if is_slow { 1 } else { 3 };
@@ -144,7 +147,9 @@ fn take_turns(
     hopeless_cpu: Option<Duration>,
 ) -> Result<Case> {
     let sides = [(forced, Placement::Cpu), (forced, Placement::Gpu), (auto, Placement::Auto)];
-    let (mut times, mut on_gpu, mut reason) = ([(); 3].map(|()| Vec::new()), 0, String::new());
+    let mut times = [(); 3].map(|()| Vec::new());
+    let mut on_gpu = 0;
+    let mut reason = String::new();
     for (side, &(bridge, placement)) in sides.iter().enumerate().cycle().take(3 * turns) {
         if let (0, Some(time)) = (side, hopeless_cpu) {
             times[side].extend([time; RUNS_PER_TURN]);

@@ -61,12 +61,14 @@ pub fn vram() -> Result<()> {
 }
 
 pub fn power() -> Result<()> {
-    let (bridge, workload) =
-        (Bridge::default(), Workload::<f32>::new(Shape::Gemm([1, 4096, 16_384, 4096]))?);
+    let bridge = Bridge::default();
+    let workload = Workload::<f32>::new(Shape::Gemm([1, 4096, 16_384, 4096]))?;
     workload.run(&bridge, Placement::Gpu)?;
     let mean = |watts: Vec<f64>| watts.iter().sum::<f64>() / watts.len() as f64;
     let load = |seconds| -> Result<(f64, f64, f64)> {
-        let (started, mut products, mut joules) = (Instant::now(), 0.0, 0.0);
+        let started = Instant::now();
+        let mut products = 0.0;
+        let mut joules = 0.0;
         let watts = readings("power.draw.instant", || {
             while started.elapsed().as_secs_f64() < seconds {
                 joules += workload.run(&bridge, Placement::Gpu)?.2.joules.unwrap_or(f64::NAN);
@@ -77,7 +79,8 @@ pub fn power() -> Result<()> {
         Ok((mean(watts), products / seconds, joules / seconds))
     };
     rest(5)()?;
-    let (idle, (full, full_rate, _)) = (mean(readings("power.draw.instant", rest(2))?), load(5.0)?);
+    let idle = mean(readings("power.draw.instant", rest(2))?);
+    let (full, full_rate, _) = load(5.0)?;
     let budget = idle.midpoint(full);
     bridge.set_targets(|targets| targets.watts = Some(budget));
     let (held, rate, recorded) = load(20.0)?;

@@ -30,8 +30,8 @@ pub struct GraphWorkload {
 impl GraphWorkload {
     pub fn new(kind: &'static str, bytes: usize) -> Result<Self> {
         let width = if matches!(kind, "sddmm" | "gcn") { WIDTH } else { 0 };
-        let (nodes, fraction) =
-            (bytes / (8 * DEGREE + 4 * width), |at| f64::from(scrambled(at) % 1000) / 1000.0);
+        let nodes = bytes / (8 * DEGREE + 4 * width);
+        let fraction = |at| f64::from(scrambled(at) % 1000) / 1000.0;
         let edges = 0..nodes * DEGREE;
         let mut workload = Self {
             kind,
@@ -74,8 +74,8 @@ impl Timed for GraphWorkload {
     }
 
     fn run(&self, bridge: &Bridge, placement: Placement) -> Result<Run> {
-        let (network, source) =
-            (self.network.as_ref().ok_or("there is no network"), self.ends[0][0] as usize);
+        let network = self.network.as_ref().ok_or("there is no network");
+        let source = self.ends[0][0] as usize;
         let x = Matrix::new(&self.x, self.nodes, self.x.len() / self.nodes)?
             .owned_by(Some(&self.owner));
         match self.kind {
@@ -87,8 +87,8 @@ impl Timed for GraphWorkload {
                 timed(PairProducts::new([x, x], [&self.ends[0], &self.ends[1]])?, bridge, placement)
             }
             _ => {
-                let (graph, labels) =
-                    (self.csr.as_ref().ok_or("there is no graph")?, vec![0; self.nodes]);
+                let graph = self.csr.as_ref().ok_or("there is no graph")?;
+                let labels = vec![0; self.nodes];
                 let layers = Layers { features: WIDTH, hidden: 32, classes: 4 };
                 let schedule = Schedule {
                     epochs: 5,
@@ -98,10 +98,8 @@ impl Timed for GraphWorkload {
                     optimizer: Optimizer::Sgd,
                     seed: 0,
                 };
-                let (examples, start) = (
-                    Examples { graph: [graph; 2], features: x, labels: &labels },
-                    vec![0.1; layers.lens().iter().sum()],
-                );
+                let examples = Examples { graph: [graph; 2], features: x, labels: &labels };
+                let start = vec![0.1; layers.lens().iter().sum()];
                 timed(
                     Training::new(examples, layers, &start, schedule, &|_, _| {})?,
                     bridge,

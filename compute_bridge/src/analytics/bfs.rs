@@ -87,7 +87,9 @@ impl<'a> Bfs<'a> {
         self.start(out);
         let (levels, unused) = (job.upload_all(out, None)?, job.scratch::<u32>(1)?);
         let lists = [upload(job, self.network.outgoing())?, upload(job, &self.network.incoming)?];
-        let (mut frontier, mut step, mut reached) = (Frontier::new(job, nodes, self.source)?, 1, 1);
+        let mut frontier = Frontier::new(job, nodes, self.source)?;
+        let mut step = 1;
+        let mut reached = 1;
         while frontier.len > 0 && !has_thinned_out(step, frontier.len) {
             let pulls = self.should_pull(frontier.len, reached);
             let [offsets, neighbours, _] = lists[usize::from(pulls)].clone();

@@ -147,7 +147,8 @@ pub(super) fn inputs_of(lists: &Csr<f64>) -> [Input<'_>; 3] {
 pub(super) fn upload(job: &mut Job<'_>, lists: &Csr<f64>) -> Result<[DeviceBuffer; 3]> {
     let owner = Some(&lists.owner);
     let offsets = job.upload_all(&lists.offsets, owner)?;
-    let (neighbours, weights) = (Region::span(0..lists.columns.len()), lists.weights.as_ref());
+    let neighbours = Region::span(0..lists.columns.len());
+    let weights = lists.weights.as_ref();
     let weights =
         weights.map_or(Ok(offsets.clone()), |weights| job.upload(weights, neighbours, owner))?;
     Ok([offsets, job.upload(&lists.columns, neighbours, owner)?, weights])

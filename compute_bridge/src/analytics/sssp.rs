@@ -80,7 +80,8 @@ impl<'a> Sssp<'a> {
         let distances = job.upload_all(&pairs, None)?;
         let rounds_enlisted = job.upload_all(&vec![0u32; nodes], None)?;
         let lists = [upload(job, self.network.outgoing())?, upload(job, &self.network.incoming)?];
-        let (mut frontier, mut visits) = (Frontier::new(job, nodes, self.source)?, 0);
+        let mut frontier = Frontier::new(job, nodes, self.source)?;
+        let mut visits = 0;
         for round in 1.. {
             let dispatches = [true, false].map(|pulls| Dispatch {
                 shader: frontier::shader(Dtype::F64, Self::SHADERS)
@@ -141,10 +142,13 @@ impl Op for Sssp<'_> {
         let state: Vec<_> = (0..out.len())
             .map(|node| (AtomicU64::new(self.start(node).to_bits()), AtomicU32::new(0)))
             .collect();
-        let (mut frontier, mut round, mut visits) = (vec![self.source], 1, 0);
+        let mut frontier = vec![self.source];
+        let mut round = 1;
+        let mut visits = 0;
         while !frontier.is_empty() && !self.prefers_heap(round, frontier.len(), visits) {
             let improve = |(other, offer): (u32, f64)| {
-                let ((distance, enlisted), bits) = (&state[other as usize], offer.to_bits());
+                let (distance, enlisted) = &state[other as usize];
+                let bits = offer.to_bits();
                 let is_better =
                     bits < distance.load(Relaxed) && bits < distance.fetch_min(bits, Relaxed);
                 (is_better && enlisted.swap(round as u32, Relaxed) != round as u32).then_some(other)

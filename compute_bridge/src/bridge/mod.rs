@@ -96,7 +96,8 @@ impl Bridge {
         cancel: &Cancel,
     ) -> Result<(HostBuffer<T>, Vec<Decision>)> {
         cancel.check()?;
-        let (started, call) = (Instant::now(), Call::new(&self.0, stages, cancel)?);
+        let started = Instant::now();
+        let call = Call::new(&self.0, stages, cancel)?;
         let mut out = self.allocate(call.output_len())?;
         let choice = match placement {
             Placement::Auto => self.0.choose(&call)?,
@@ -130,10 +131,8 @@ impl Bridge {
         started: Instant,
     ) -> Result<Vec<Decision>> {
         let (gpu, legs) = choice.gpu.unzip();
-        let (legs, monitor) = (
-            legs.as_deref(),
-            gpu.as_ref().map_or_else(|| self.0.cpu_monitor(), |gpu| &gpu.monitor),
-        );
+        let legs = legs.as_deref();
+        let monitor = gpu.as_ref().map_or_else(|| self.0.cpu_monitor(), |gpu| &gpu.monitor);
         let predicted = self.0.experience().prediction(&call.summary, legs);
         monitor.watch();
         let meter = monitor.joules();

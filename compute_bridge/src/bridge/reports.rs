@@ -59,8 +59,8 @@ impl Bridge {
 
     /// The GPU's memory, and each device's power and heat. It does not open the GPU.
     pub fn budgets(&self) -> Vec<Budget> {
-        let (mut budgets, Targets { watts, headroom_celsius }) =
-            (self.0.cpu_monitor().budgets(Device::Cpu).to_vec(), self.targets());
+        let mut budgets = self.0.cpu_monitor().budgets(Device::Cpu).to_vec();
+        let Targets { watts, headroom_celsius } = self.targets();
         let row = |name, limit, status: &str| Budget {
             name,
             device: Device::Gpu,

@@ -76,7 +76,8 @@ impl Bridge {
                 || Error::Invalid(format!("no adapter is called {wanted:?}; there are {names:?}"));
             found.map(|name| name.to_string()).ok_or_else(missing)
         };
-        let (adapter, _opening) = (name.map(find).transpose()?, self.0.opening.lock());
+        let adapter = name.map(find).transpose()?;
+        let _opening = self.0.opening.lock();
         self.0.settings.lock().adapter = adapter;
         let closed = self.0.gpu.lock().take();
         // This waits for the running job, so that two devices never hold memory at once.

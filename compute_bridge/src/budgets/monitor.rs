@@ -40,7 +40,8 @@ struct State {
 
 impl Monitor {
     pub fn new(sensor: Option<Arc<dyn Sensor>>, targets: Targets) -> Arc<Self> {
-        let (now, mut governor) = (Instant::now(), Governor::default());
+        let now = Instant::now();
+        let mut governor = Governor::default();
         governor.aim_at(targets);
         let state = State {
             governor,
@@ -79,7 +80,8 @@ impl Monitor {
 
     /// Waits as long as the last chunks of work owe, if the device is throttled.
     pub fn rest(&self, cancel: &Cancel) -> Duration {
-        let (started, mut rested) = (Instant::now(), Duration::ZERO);
+        let started = Instant::now();
+        let mut rested = Duration::ZERO;
         loop {
             let state = self.state.lock();
             let left = state.rests_until.saturating_duration_since(Instant::now());
@@ -93,7 +95,8 @@ impl Monitor {
     }
 
     pub fn note_chunk(&self, worked: Duration, rested: Duration) {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let now = Instant::now();
         state.governor.note_chunk(worked.as_secs_f64(), rested.as_secs_f64());
         (state.last_work, state.rests_until) =
             (now, state.rests_until.max(now + worked.mul_f64(LONGEST_REST)));
@@ -143,7 +146,8 @@ struct Sampler {
 impl Sampler {
     /// Gives the time to the next reading, if there is to be one.
     fn take(&mut self, reading: Reading, monitor: &Monitor) -> Option<Duration> {
-        let (mut state, now) = (monitor.state.lock(), Instant::now());
+        let mut state = monitor.state.lock();
+        let now = Instant::now();
         let seconds = (now - std::mem::replace(&mut self.last, now)).as_secs_f64();
         let used = state.governor.watts.unwrap_or(0.0) * (now - state.meter.0).as_secs_f64();
         (state.meter, state.celsius) = ((now, state.meter.1 + used), reading.celsius);

@@ -51,7 +51,8 @@ impl User for Race<'_> {
     type Output = Duration;
 
     fn take<T: Element>(self, stages: &dyn Stages<T>) -> Result<Duration> {
-        let (Self(machine, gpu), call) = (&self, Call::new(self.0, stages, &self.0.closing)?);
+        let Self(machine, gpu) = &self;
+        let call = Call::new(self.0, stages, &self.0.closing)?;
         let mut out = machine.host_pool.take(call.output_len())?;
         call.on_gpu(gpu, &mut out)?;
         let started = Instant::now();

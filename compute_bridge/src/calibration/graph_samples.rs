@@ -54,10 +54,8 @@ impl GraphSample {
                 let graph = pool.install(|| {
                     Csr::from_entries((nodes, nodes), &targets, &sources, |_| Some(T::rounded(0.1)))
                 })?;
-                let (x, labels) = (
-                    Vec::from_iter((0..nodes * WIDTH).map(|at| T::rounded(fraction(at)))),
-                    vec![1; nodes],
-                );
+                let x = Vec::from_iter((0..nodes * WIDTH).map(|at| T::rounded(fraction(at))));
+                let labels = vec![1; nodes];
                 let examples = Examples {
                     graph: [&graph; 2],
                     features: Matrix::new(&x, nodes, WIDTH)?.owned_by(Some(&owner)),

@@ -89,10 +89,12 @@ impl Machine {
                 .filter(move |family| family.has(dtype))
                 .map(move |family| (family, dtype))
         });
-        let (steps, mut crossovers) = (tasks.clone().count(), Vec::new());
+        let steps = tasks.clone().count();
+        let mut crossovers = Vec::new();
         for (step, (family, dtype)) in tasks.enumerate() {
             progress(step, steps);
-            let (now, gpu) = (Instant::now(), gpu.as_deref().ok());
+            let now = Instant::now();
+            let gpu = gpu.as_deref().ok();
             let deadline = now + deadline.saturating_duration_since(now) / (steps - step) as u32;
             let ladder = Ladder {
                 machine: self,
@@ -118,9 +120,11 @@ impl Machine {
         let started = Instant::now();
         self.candidates();
         let Some(gpu) = self.gpu_for_auto().ok().and_then(|_| self.gpu().ok()) else { return };
-        let (mut is_warm, spent) = (false, self.experience().lazy_seconds);
+        let mut is_warm = false;
+        let spent = self.experience().lazy_seconds;
         for family in FAMILIES.iter().filter(|_| self.may_probe()) {
-            let (mut experience, key) = (self.experience(), (family.op, family.name));
+            let mut experience = self.experience();
+            let key = (family.op, family.name);
             let lacks_copies =
                 family.op == "activation" && experience.overhead(Subject::UPLOAD).is_none();
             let is_needed = families.contains(&key)
@@ -130,7 +134,8 @@ impl Machine {
             if (is_needed || lacks_copies) && spent + started.elapsed().as_secs_f64() < LAZY_SECONDS
             {
                 is_warm = is_warm || self.warm_up(&gpu).is_ok();
-                let (gpu, deadline) = (Some(&*gpu), Instant::now() + LAZY_FAMILY);
+                let gpu = Some(&*gpu);
+                let deadline = Instant::now() + LAZY_FAMILY;
                 let _ = Ladder {
                     machine: self,
                     family,
@@ -176,8 +181,9 @@ impl Ladder<'_> {
     }
 
     fn climb_as<T: Element>(mut self) -> Result<Option<Crossover>> {
-        let (&Family { op, name, sample }, machine, mut crossover) =
-            (self.family, self.machine, None);
+        let &Family { op, name, sample } = self.family;
+        let machine = self.machine;
+        let mut crossover = None;
         let mut values = FEWEST_VALUES;
         while values <= self.most_values && (self.measures_cpu || self.gpu.is_some()) {
             let started = Instant::now();
@@ -226,8 +232,8 @@ impl Ladder<'_> {
         let best = Phases { compile: first.compile, ..best_of(|| call.on_gpu(gpu, &mut out))? };
         self.gpu = Some(gpu).filter(|_| best.kernel < SETTLED);
 
-        let (mut experience, bytes) =
-            (self.machine.experience(), legs[0].uploaded_once + legs[0].uploaded_each_run);
+        let mut experience = self.machine.experience();
+        let bytes = legs[0].uploaded_once + legs[0].uploaded_each_run;
         experience.learn_curves(
             &call.summary,
             Some(&[Leg { uploaded_once: 0, ..legs[0].clone() }]),
@@ -254,8 +260,9 @@ impl User for &mut Ladder<'_> {
 fn best_of(mut run: impl FnMut() -> Result<Vec<Phases>>) -> Result<Phases> {
     (1..RUNS).try_fold(run()?[0], |best, _| {
         let Phases { upload, kernel, download, .. } = run()?[0];
-        let (upload, kernel, download) =
-            (best.upload.min(upload), best.kernel.min(kernel), best.download.min(download));
+        let upload = best.upload.min(upload);
+        let kernel = best.kernel.min(kernel);
+        let download = best.download.min(download);
         Ok(Phases { upload, kernel, download, ..best })
     })
 }

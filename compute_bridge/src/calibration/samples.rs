@@ -195,10 +195,8 @@ impl Sample {
                 let entries = rows * degree + hub;
                 let columns: Vec<_> =
                     (0..entries).map(|entry| scrambled(entry) % rows as u32).collect();
-                let (csr, x) = (
-                    Csr::new(offsets, columns, Some(random(entries)?.to_vec()), rows)?,
-                    random(rows * width)?,
-                );
+                let csr = Csr::new(offsets, columns, Some(random(entries)?.to_vec()), rows)?;
+                let x = random(rows * width)?;
                 user.take(&Single(Spmm::new(
                     &csr,
                     Matrix::new(&x, rows, width)?.owned_by(Some(&owner)),

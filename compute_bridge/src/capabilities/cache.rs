@@ -37,8 +37,8 @@ impl Cache {
     pub fn save(&self, capabilities: &Capabilities) -> io::Result<()> {
         let folder = self.path.parent().unwrap_or(&self.path);
         std::fs::create_dir_all(folder)?;
-        let (json, mut draft) =
-            (serde_json::to_string(capabilities)?, tempfile::NamedTempFile::new_in(folder)?);
+        let json = serde_json::to_string(capabilities)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(format!("{}\n{json}", self.heading(&json)).as_bytes())?;
         Ok(draft.persist(&self.path).map(drop)?)
     }

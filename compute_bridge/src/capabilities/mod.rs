@@ -61,7 +61,6 @@ pub(crate) struct Capabilities {
     cpu: Vec<Row>,
     gpu: Vec<Row>,
     pub winners: Winners,
-
     /// What the GPU's rows were measured on.
     pub adapter: Option<Adapter>,
     /// If there were several adapters to choose from: all of them, the fastest first.

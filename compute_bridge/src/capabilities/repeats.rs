@@ -28,7 +28,6 @@ pub(crate) struct Repeat {
     times_stale: usize,
     /// On either device.
     pub calls: usize,
-
     /// The seconds for each byte of recent uploads of lasting operands, with all that it entailed.
     pub first_upload_rate: Option<f64>,
     pub gpu_failure: Option<String>,

@@ -63,8 +63,9 @@ impl<'a, T: Element> Backend<'a, T> for Host<'_> {
         other: &Self::Buffer,
         constants: &Constants<T>,
     ) -> Result<()> {
-        let (target, other, Constants { boost, weight_decay, rate, epsilon, .. }) =
-            (&mut target.to_mut()[..], &other[..], *constants);
+        let target = &mut target.to_mut()[..];
+        let other = &other[..];
+        let Constants { boost, weight_decay, rate, epsilon, .. } = *constants;
         let kept = |Dropout { seed, threshold }, at: usize, value: T| {
             if scrambled(seed, at as u32) < threshold { T::zero() } else { value * boost }
         };
@@ -88,10 +89,8 @@ impl<'a, T: Element> Backend<'a, T> for Host<'_> {
                 });
             }
             Step::Descend { moments, decays } => {
-                let (decay, mut moments) = (
-                    if decays { weight_decay } else { T::zero() },
-                    moments.map(|moments| moments.to_mut()),
-                );
+                let decay = if decays { weight_decay } else { T::zero() };
+                let mut moments = moments.map(|moments| moments.to_mut());
                 let blend = |which: usize, old: T, new: T| {
                     T::rounded(BETAS[which]) * old + T::rounded(1.0 - BETAS[which]) * new
                 };

@@ -85,21 +85,28 @@ pub(super) fn train<'a, T: Element, D: Backend<'a, T>>(
     out: &mut [T],
 ) -> Result<()> {
     let Training { examples, layers, schedule, .. } = *training;
-    let (Layers { features: f, hidden: h, classes: c }, n, [graph, reversed]) =
-        (layers, examples.labels.len(), examples.graph);
-    let (mut start, mut parameters, mut moments, mut gradients) =
-        (training.start, Vec::new(), Vec::new(), Vec::new());
+    let Layers { features: f, hidden: h, classes: c } = layers;
+    let n = examples.labels.len();
+    let [graph, reversed] = examples.graph;
+    let mut start = training.start;
+    let mut parameters = Vec::new();
+    let mut moments = Vec::new();
+    let mut gradients = Vec::new();
     for len in layers.lens() {
         parameters.push(device.copy(start.split_off(..len).unwrap_or_default())?);
         moments.push(device.copy(&vec![T::zero(); 2 * len])?);
         gradients.push(device.room(len)?);
     }
-    let (x, ones, mut kept) =
-        (device.load(examples.features)?, device.copy(&vec![T::one(); n])?, device.room(n * f)?);
-    let (mut hidden, mut wide, mut other_wide) =
-        (device.room(n * h)?, device.room(n * h)?, device.room(n * h)?);
-    let (mut scores, mut narrow, mut losses, mut loss) =
-        (device.room(n * c)?, device.room(n * c)?, device.room(n)?, device.room(1)?);
+    let x = device.load(examples.features)?;
+    let ones = device.copy(&vec![T::one(); n])?;
+    let mut kept = device.room(n * f)?;
+    let mut hidden = device.room(n * h)?;
+    let mut wide = device.room(n * h)?;
+    let mut other_wide = device.room(n * h)?;
+    let mut scores = device.room(n * c)?;
+    let mut narrow = device.room(n * c)?;
+    let mut losses = device.room(n)?;
+    let mut loss = device.room(1)?;
     let labelled = examples.labels.iter().filter(|&&label| label != NO_LABEL).count();
 
     for epoch in 1..=schedule.epochs {

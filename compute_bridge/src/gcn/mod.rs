@@ -162,8 +162,9 @@ impl<T: Element> Op for Training<'_, T> {
     }
 
     fn work(&self) -> Work {
-        let (Layers { hidden, classes, .. }, graph, epochs) =
-            (self.layers, self.examples.graph[0], self.schedule.epochs as f64);
+        let Layers { hidden, classes, .. } = self.layers;
+        let graph = self.examples.graph[0];
+        let epochs = self.schedule.epochs as f64;
         let gathered = 2 * graph.columns.len() * (hidden + classes) * size_of::<T>();
         Work {
             family: "any",

@@ -81,19 +81,19 @@ pub(super) struct Allocator<'a> {
 impl Allocator<'_> {
     /// Makes room by freeing idle scratch buffers, and then operands that are not in use.
     pub fn allocate(&mut self, bytes: usize, usage: Usage) -> Result<Arc<Allocation>> {
-        let Gpu { ledger, link, residents, refuses_allocation, .. } = self.gpu;
+        let Gpu { ledger, queue, residents, refuses_allocation, .. } = self.gpu;
         if !ledger.has_room_for(bytes) {
             while !ledger.has_room_for(bytes) {
                 if !self.scratch.evict_one() && !residents.lock().evict_one() {
-                    let (wanted, budget) =
-                        (ByteSize(bytes as u64), ByteSize(ledger.budget() as u64));
+                    let wanted = ByteSize(bytes as u64);
+                    let budget = ByteSize(ledger.budget() as u64);
                     return Err(Error::Gpu(format!(
                         "{wanted} more do not fit in a vram_budget of {budget}"
                     )));
                 }
             }
             // The driver frees a buffer only when the work that uses it is done.
-            link.wait(None)?;
+            queue.wait(None)?;
         }
         if refuses_allocation.swap(false, Ordering::Relaxed) {
             return Err(Error::Gpu("Out of Memory".into()));
@@ -104,8 +104,8 @@ impl Allocator<'_> {
             usage,
             mapped_at_creation: false,
         };
-        let buffer = link.device.create_buffer(&descriptor);
-        link.check().map(|()| ledger.enter(buffer))
+        let buffer = queue.device.create_buffer(&descriptor);
+        queue.check().map(|()| ledger.enter(buffer))
     }
 
     pub fn storage(&mut self, bytes: usize) -> Result<DeviceBuffer> {

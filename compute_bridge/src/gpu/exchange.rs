@@ -19,8 +19,9 @@ impl<'a> Job<'a> {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<()> + Send,
     ) -> Result<()> {
-        let (before, rested, started) =
-            (self.stage.phases.total(), self.pace.rested(), Instant::now());
+        let before = self.stage.phases.total();
+        let rested = self.pace.rested();
+        let started = Instant::now();
         on_pool(self.pool, || work(self))?;
         let accounted = self.stage.phases.total() - before + (self.pace.rested() - rested);
         self.stage.phases.kernel += started.elapsed().saturating_sub(accounted);
@@ -29,7 +30,8 @@ impl<'a> Job<'a> {
 
     /// Runs one turn of the device. Its small copies are no operands, and count as the kernel too.
     pub(crate) fn as_kernel<R>(&mut self, turn: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
-        let (Phases { upload, bytes_uploaded, .. }, outcome) = (self.stage.phases, turn(self));
+        let Phases { upload, bytes_uploaded, .. } = self.stage.phases;
+        let outcome = turn(self);
         self.stage.phases = Phases { upload, bytes_uploaded, ..self.stage.phases };
         outcome
     }
@@ -49,8 +51,8 @@ impl<'a> Job<'a> {
         let (output, pace) = (&dispatches[0].buffers[0], self.pace);
         items.clear();
         let run = || {
-            let (mut commands, len) =
-                (self.gpu.link.commands(), len.min(self.limits().staging_bytes() / size_of::<I>()));
+            let mut commands = self.gpu.queue.commands();
+            let len = len.min(self.limits().staging_bytes() / size_of::<I>());
             commands.clear_buffer(&output.raw, 0, Some(4));
             let mut pass = commands.begin_compute_pass(&Default::default());
             dispatches
@@ -79,7 +81,7 @@ impl<'a> Job<'a> {
         items.reserve(len.saturating_sub(items.len()));
         while items.len() < len {
             let end = len.min(items.len() + self.limits().staging_bytes() / size_of::<I>());
-            self.read_after(self.gpu.link.commands(), buffer, end, items)?;
+            self.read_after(self.gpu.queue.commands(), buffer, end, items)?;
         }
         Ok(())
     }

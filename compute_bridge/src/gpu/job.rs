@@ -33,7 +33,6 @@ pub struct Job<'a> {
     pub(super) stage: StageState,
     /// Otherwise a kernel that skips an element may find the right value left over there.
     pub(crate) poisons_scratch: bool,
-
     /// The last stage's result, and the address of the host memory that was spared its copy.
     carried: Option<(usize, DeviceBuffer)>,
 }
@@ -76,10 +75,11 @@ impl<'a> Job<'a> {
         work: impl FnOnce(&mut Self, &mut [T]) -> Result<()>,
     ) -> Result<Phases> {
         self.stage = StageState { streams: !is_one_block, keeps_result, ..StageState::default() };
-        let (started, rested) = (Instant::now(), self.pace.rested());
+        let started = Instant::now();
+        let rested = self.pace.rested();
         work(self, out)?;
         let receiving = Instant::now();
-        self.workspace.staging.receive(&self.gpu.link, self.pool, out, 0)?;
+        self.workspace.staging.receive(&self.gpu.queue, self.pool, out, 0)?;
         // A kernel that reads back as it goes has no download, and must teach the curve nothing.
         if !self.stage.phases.download.is_zero() {
             self.stage.phases.download += receiving.elapsed();
@@ -104,8 +104,9 @@ impl<'a> Job<'a> {
 
     /// The time of a submission that does nothing.
     pub(crate) fn time_launch(&self) -> Result<Duration> {
-        let (link, started) = (&self.gpu.link, Instant::now());
-        link.wait(Some(link.submit(|_| {})?)).map(|()| started.elapsed())
+        let queue = &self.gpu.queue;
+        let started = Instant::now();
+        queue.wait(Some(queue.submit(|_| {})?)).map(|()| started.elapsed())
     }
 
     /// Room for `len` values, with any contents.
@@ -181,7 +182,8 @@ impl<'a> Job<'a> {
         buffer: &DeviceBuffer,
         at: usize,
     ) -> Result<()> {
-        let (Workspace { scratch, staging, .. }, started) = (&mut *self.workspace, Instant::now());
+        let Workspace { scratch, staging, .. } = &mut *self.workspace;
+        let started = Instant::now();
         staging.upload(
             &mut Allocator { gpu: self.gpu, scratch },
             self.pool,
@@ -203,8 +205,9 @@ impl<'a> Job<'a> {
         self.resident_or(size_of_val(values), keeper, |job, whole| {
             let mut offset = 0;
             for Matrix { values, owner, .. } in parts {
-                let (part, bytes) = (job.upload_all(values, *owner)?, size_of_val(*values) as u64);
-                job.gpu.link.submit(|commands| {
+                let part = job.upload_all(values, *owner)?;
+                let bytes = size_of_val(*values) as u64;
+                job.gpu.queue.submit(|commands| {
                     commands.copy_buffer_to_buffer(&part.raw, 0, &whole.raw, offset, bytes)
                 })?;
                 offset += bytes;
@@ -242,16 +245,18 @@ impl<'a> Job<'a> {
     /// Runs `dispatches` in order. This is the chunk between which a job is paced or cancelled.
     pub(crate) fn compute(&mut self, dispatches: &[Dispatch]) -> Result<()> {
         let pipelines = dispatches.iter().map(|dispatch| self.pipeline(dispatch));
-        let (pipelines, link) = (pipelines.collect::<Result<Vec<_>>>()?, &self.gpu.link);
-        let (overlaps, waiting) = (self.stage.streams && !self.pace.is_governed(), Instant::now());
+        let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
+        let queue = &self.gpu.queue;
+        let overlaps = self.stage.streams && !self.pace.is_governed();
+        let waiting = Instant::now();
         if !overlaps {
-            link.wait(None)?;
+            queue.wait(None)?;
             self.stage.phases.upload += waiting.elapsed();
         }
         let run = || {
             let started = Instant::now();
             let submit = |part: Range<usize>| {
-                link.submit(|commands| {
+                queue.submit(|commands| {
                     let mut pass = commands.begin_compute_pass(&Default::default());
                     for at in part {
                         self.record(&mut pass, &dispatches[at], &pipelines[at]);
@@ -270,7 +275,7 @@ impl<'a> Job<'a> {
             if let Some(awaited) =
                 if overlaps { self.stage.computing.as_ref() } else { Some(&submission) }
             {
-                link.wait(Some(awaited.clone()))?;
+                queue.wait(Some(awaited.clone()))?;
             }
             Ok((submission, started.elapsed()))
         };
@@ -281,9 +286,10 @@ impl<'a> Job<'a> {
     }
 
     pub(super) fn pipeline(&mut self, dispatch: &Dispatch) -> Result<wgpu::ComputePipeline> {
-        let (Dispatch { shader, params, buffers, .. }, started) = (dispatch, Instant::now());
+        let Dispatch { shader, params, buffers, .. } = dispatch;
+        let started = Instant::now();
         let pipeline = self.workspace.pipelines.get(
-            &self.gpu.link,
+            &self.gpu.queue,
             shader,
             buffers.len(),
             (1 + params.len()) * size_of::<u32>(),
@@ -302,7 +308,7 @@ impl<'a> Job<'a> {
             .zip(buffers)
             .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.binding() })
             .collect();
-        let bindings = self.gpu.link.device.create_bind_group(&wgpu::BindGroupDescriptor {
+        let bindings = self.gpu.queue.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
             layout: &pipeline.get_bind_group_layout(0),
             entries: &entries,
@@ -339,7 +345,8 @@ impl<'a> Job<'a> {
             self.stage.kept = Some(buffer.clone());
             return Ok(());
         }
-        let (Workspace { scratch, staging, .. }, started) = (&mut *self.workspace, Instant::now());
+        let Workspace { scratch, staging, .. } = &mut *self.workspace;
+        let started = Instant::now();
         staging.download(
             &mut Allocator { gpu: self.gpu, scratch },
             self.pool,

@@ -6,8 +6,8 @@ mod exchange;
 mod job;
 mod ledger;
 mod limits;
-mod link;
 mod outside;
+mod queue;
 mod region;
 mod residents;
 mod shader;
@@ -30,9 +30,9 @@ pub(crate) use self::job::{Dispatch, POISON_WGSL};
 use self::ledger::Ledger;
 pub(crate) use self::limits::LEAST_BUDGET_BYTES;
 pub use self::limits::Limits;
-use self::link::Link;
 pub use self::outside::Bindings;
 pub(crate) use self::outside::OutsideShader;
+use self::queue::Queue;
 pub(crate) use self::region::Region;
 use self::residents::Residents;
 use self::shader::Pipelines;
@@ -52,7 +52,7 @@ pub(crate) struct Gpu {
     pub ledger: Arc<Ledger>,
     default_budget: usize,
     hardware: Limits,
-    link: Link,
+    queue: Queue,
     residents: Mutex<Residents>,
     workspace: Mutex<Workspace>,
     corrupts_results: bool,
@@ -99,7 +99,7 @@ impl Gpu {
             ledger: Arc::default(),
             default_budget: free.unwrap_or(BLIND_BUDGET_BYTES),
             hardware: Limits::of(&device, options),
-            link: Link::new(device, queue, adapter.is_software),
+            queue: Queue::new(device, queue, adapter.is_software),
             residents: Mutex::default(),
             workspace: Mutex::new(Workspace {
                 pipelines: Pipelines::new(options.checked_shaders),
@@ -117,17 +117,18 @@ impl Gpu {
 
     /// Waits for the running job, and frees what no longer fits.
     pub fn set_budget(&self, bytes: Option<usize>) {
-        let (mut workspace, bytes) = (self.workspace.lock(), bytes.unwrap_or(self.default_budget));
+        let mut workspace = self.workspace.lock();
+        let bytes = bytes.unwrap_or(self.default_budget);
         (workspace.scratch, workspace.staging) = Default::default();
         while self.ledger.used() > bytes && self.residents.lock().evict_one() {}
         self.ledger.set_budget(bytes);
         // A lost device has nothing left to free.
-        let _ = self.link.wait(None);
+        let _ = self.queue.wait(None);
     }
 
     /// Fails once the device has been lost.
     pub fn check(&self) -> Result<()> {
-        self.link.check_loss()
+        self.queue.check_loss()
     }
 
     /// Runs one job. Others wait, so any error that wgpu reports meanwhile is this job's.
@@ -152,13 +153,13 @@ impl Gpu {
             work(&mut Job::new(self, &mut workspace, pool, &pace))
         }))
         .unwrap_or_else(|_| Err(Error::Gpu("the driver gave up".into())))
-        .and_then(|outcome| self.link.check().map(|()| outcome));
+        .and_then(|outcome| self.queue.check().map(|()| outcome));
         if let Err(failure) = &outcome {
-            let is_sound = matches!(failure, Error::Cancelled) && self.link.wait(None).is_ok();
+            let is_sound = matches!(failure, Error::Cancelled) && self.queue.wait(None).is_ok();
             workspace.staging = Staging::default();
             if !is_sound {
                 // Anything made during the job may be invalid, and memory may be what ran out.
-                self.link.forget_error();
+                self.queue.forget_error();
                 *self.residents.lock() = Residents::default();
                 workspace.pipelines.clear();
                 workspace.scratch = ScratchPool::default();
@@ -189,7 +190,7 @@ impl Gpu {
 
     pub fn inject(&self, fault: Fault) {
         match fault {
-            Fault::DeviceLoss => self.link.device.destroy(),
+            Fault::DeviceLoss => self.queue.device.destroy(),
             Fault::OutOfMemory => self.refuses_allocation.store(true, Ordering::Relaxed),
         }
     }

@@ -32,7 +32,8 @@ impl Gpu {
             return Err(format!("the shader is longer than {LONGEST_SOURCE_BYTES} bytes"));
         }
         let compile = || {
-            let (tile, device) = (validated_tile(source)?, &self.link.device);
+            let tile = validated_tile(source)?;
+            let device = &self.queue.device;
             let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation]
                 .map(|filter| device.push_error_scope(filter));
             let source = wgpu::ShaderSource::Wgsl(source.into());
@@ -92,15 +93,15 @@ impl OutsideShader {
         for &(words, owner) in [(&sizes[..], None)].iter().chain(&operands.inputs) {
             buffers.push(job.upload_all(words, owner)?);
         }
-        let link = &job.gpu.link;
-        link.wait(None)?;
+        let queue = &job.gpu.queue;
+        queue.wait(None)?;
         let started = Instant::now();
-        link.submit(|commands| {
+        queue.submit(|commands| {
             let mut pass = commands.begin_compute_pass(&Default::default());
             job.bind(&mut pass, &self.pipeline, &buffers);
             pass.dispatch_workgroups(across as u32, down as u32, 1);
         })?;
-        if !link.is_done_within(PATIENCE)? {
+        if !queue.is_done_within(PATIENCE)? {
             return Err(Error::Gpu(format!("the shader did not finish in {PATIENCE:?}")));
         }
         job.stage.phases.kernel += started.elapsed();

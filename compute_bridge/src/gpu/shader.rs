@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use super::Link;
+use super::Queue;
 use crate::{Dtype, Result};
 
 /// The text of a shader: the host's declarations, then WGSL files with one entry point, `main`.
@@ -72,7 +72,7 @@ impl Pipelines {
 
     pub fn get(
         &mut self,
-        link: &Link,
+        queue: &Queue,
         shader: &Shader,
         bindings: usize,
         param_bytes: usize,
@@ -80,7 +80,7 @@ impl Pipelines {
         if let Some(pipeline) = self.compiled.get(shader) {
             return Ok(pipeline.clone());
         }
-        let device = &link.device;
+        let device = &queue.device;
         let source = wgpu::ShaderSource::Wgsl(shader.source().into());
         let checks = if self.checked {
             wgpu::ShaderRuntimeChecks::checked()
@@ -98,7 +98,7 @@ impl Pipelines {
 
         let counts = [shader.outputs, bindings - shader.outputs];
         let pipeline = pipeline(device, &module, counts, param_bytes, self.checked);
-        link.check()?;
+        queue.check()?;
         self.compiled.insert(shader.clone(), pipeline.clone());
         Ok(pipeline)
     }

@@ -15,7 +15,7 @@ use super::buffers::Allocator;
 use super::exchange::on_pool;
 use super::ledger::Allocation;
 use super::limits::STAGING_BUFFERS;
-use super::{DeviceBuffer, Link, Region};
+use super::{DeviceBuffer, Queue, Region};
 use crate::{Element, Error, Result, steps};
 
 /// One thread copies this much sooner than it could share the work.
@@ -49,7 +49,8 @@ impl Staging {
         region: Region,
         (target, start): (&DeviceBuffer, usize),
     ) -> Result<()> {
-        let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
+        let queue = &allocator.gpu.queue;
+        let chunk_bytes = allocator.gpu.limits().staging_bytes();
         for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
             let (offset, bytes) = byte_span::<T>(&chunk);
             let buffer = self.writable_buffer(allocator, chunk_bytes)?;
@@ -58,7 +59,7 @@ impl Staging {
             share_out(pool, bytes, |grain| fill(staged, values, region, chunk, grain));
             drop(view);
             buffer.unmap();
-            let submission = link.submit(|commands| {
+            let submission = queue.submit(|commands| {
                 commands.copy_buffer_to_buffer(
                     &buffer,
                     0,
@@ -83,11 +84,12 @@ impl Staging {
         out: &mut [T],
         region: Region,
     ) -> Result<()> {
-        let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
+        let queue = &allocator.gpu.queue;
+        let chunk_bytes = allocator.gpu.limits().staging_bytes();
         for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
-            self.receive(link, pool, out, STAGING_BUFFERS - 1)?;
+            self.receive(queue, pool, out, STAGING_BUFFERS - 1)?;
             let (buffer, submission) =
-                self.fetch(allocator, link.commands(), source, byte_span::<T>(&chunk))?;
+                self.fetch(allocator, queue.commands(), source, byte_span::<T>(&chunk))?;
             self.downloads.push_back(Download { buffer, submission, region, chunk });
         }
         Ok(())
@@ -104,7 +106,7 @@ impl Staging {
     ) -> Result<()> {
         let (offset, bytes) = byte_span::<I>(&(items.len()..len));
         let (buffer, submission) = self.fetch(allocator, commands, source, (offset, bytes))?;
-        allocator.gpu.link.wait(Some(submission))?;
+        allocator.gpu.queue.wait(Some(submission))?;
         items.extend_from_slice(bytemuck::cast_slice(
             &buffer.get_mapped_range(..bytes).map_err(unmapped)?,
         ));
@@ -121,12 +123,13 @@ impl Staging {
         source: &DeviceBuffer,
         (offset, bytes): (u64, u64),
     ) -> Result<(Arc<Allocation>, SubmissionIndex)> {
-        let (link, chunk_bytes) = (&allocator.gpu.link, allocator.gpu.limits().staging_bytes());
+        let queue = &allocator.gpu.queue;
+        let chunk_bytes = allocator.gpu.limits().staging_bytes();
         let new =
             || allocator.allocate(chunk_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
         let buffer = self.idle_downloads.pop().map_or_else(new, Ok)?;
         commands.copy_buffer_to_buffer(&source.raw, offset, &buffer, 0, bytes);
-        let submission = link.send(commands)?;
+        let submission = queue.send(commands)?;
         buffer.map_async(MapMode::Read, ..bytes, drop);
         Ok((buffer, submission))
     }
@@ -134,7 +137,7 @@ impl Staging {
     /// Drains all but the `latest` chunks into `out`, making NaNs and zeros canonical on the way.
     pub fn receive<T: Element>(
         &mut self,
-        link: &Link,
+        queue: &Queue,
         pool: &ThreadPool,
         out: &mut [T],
         latest: usize,
@@ -142,7 +145,7 @@ impl Staging {
         while self.downloads.len() > latest
             && let Some(Download { buffer, submission, region, chunk }) = self.downloads.pop_front()
         {
-            link.wait(Some(submission))?;
+            queue.wait(Some(submission))?;
             let (_, bytes) = byte_span::<T>(&chunk);
             let view = buffer.get_mapped_range(..bytes).map_err(unmapped)?;
             let staged: &[T] = bytemuck::cast_slice(&view);
@@ -160,16 +163,16 @@ impl Staging {
         allocator: &mut Allocator<'_>,
         bytes: usize,
     ) -> Result<Arc<Allocation>> {
-        let link = &allocator.gpu.link;
+        let queue = &allocator.gpu.queue;
         if self.uploads.len() == STAGING_BUFFERS
             && let Some((buffer, submission)) = self.uploads.pop_front()
         {
-            link.wait(Some(submission))?;
+            queue.wait(Some(submission))?;
             return Ok(buffer);
         }
         let buffer = allocator.allocate(bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?;
         buffer.map_async(MapMode::Write, .., drop);
-        link.wait(None)?;
+        queue.wait(None)?;
         Ok(buffer)
     }
 }

@@ -76,7 +76,8 @@ impl<K: Key> Lookup<K> {
 
     /// Each thread builds the map of the keys that hash to it.
     fn hashed(sorted: &[(K, u32)]) -> Self {
-        let (sharder, count) = (RandomState::default(), rayon::current_num_threads());
+        let sharder = RandomState::default();
+        let count = rayon::current_num_threads();
         let homes: Vec<u16> = sorted
             .par_iter()
             .map(|(key, _)| (sharder.hash_one(key) as usize % count) as u16)

@@ -114,7 +114,9 @@ impl<T: Element> Op for PairProducts<'_, T> {
     fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [f64]) -> Result<()> {
         let [a, b] =
             self.matrices.map(|Matrix { values, owner, .. }| job.upload_all(values, owner));
-        let (a, b, most) = (a?, b?, job.limits().buffer_bytes(BUFFERS) / size_of::<f64>());
+        let a = a?;
+        let b = b?;
+        let most = job.limits().buffer_bytes(BUFFERS) / size_of::<f64>();
         for pairs in steps(out.len(), most.min(VALUES_PER_DISPATCH.div_ceil(self.width()))) {
             let [of_a, of_b] =
                 self.rows.map(|rows| job.upload(rows, Region::span(pairs.clone()), None));

@@ -83,7 +83,8 @@ impl Key {
     }
 
     pub fn floor(&self, query_norm: f64) -> Floor {
-        let (Self { sign, gamma, root_of_width: root, .. }, m) = (*self, query_norm);
+        let Self { sign, gamma, root_of_width: root, .. } = *self;
+        let m = query_norm;
         let of_product = gamma + self.coarseness;
         let (gain, square, slack) = match self.metric {
             Metric::InnerProduct => (m, 0.0, [0.0, of_product * m, 0.0]),

@@ -33,11 +33,11 @@ impl<T: Element> Screen<T> for CpuScreen<'_, T> {
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
         let query_tiles: Vec<_> = steps(round.queries.len(), TILE_QUERIES).collect();
         let stripe = round.stripes[0];
-        let (tiles, found) =
-            (stripe.len.div_ceil(TILE_ROWS) * query_tiles.len(), AtomicUsize::new(0));
+        let tiles = stripe.len.div_ceil(TILE_ROWS) * query_tiles.len();
+        let found = AtomicUsize::new(0);
         let screen = |workspace: &mut Workspace<T>, tile: usize| {
-            let (first, queries) =
-                (tile / query_tiles.len() * TILE_ROWS, &query_tiles[tile % query_tiles.len()]);
+            let first = tile / query_tiles.len() * TILE_ROWS;
+            let queries = &query_tiles[tile % query_tiles.len()];
             workspace.places.clear();
             workspace.places.extend(
                 (first..stripe.len.min(first + TILE_ROWS)).map(|index| stripe.place(index)),
@@ -65,8 +65,9 @@ impl<T: Element> CpuScreen<'_, T> {
         queries: &Range<usize>,
         workspace: &mut Workspace<T>,
     ) -> Option<()> {
-        let (Workspace { places, rows, sums }, width, block) =
-            (workspace, self.search.width(), round.block);
+        let Workspace { places, rows, sums } = workspace;
+        let width = self.search.width();
+        let block = round.block;
         let probes = &round.probes[queries.start * width..queries.end * width];
         let vector = |place: &usize| {
             block.selection.shelf.vector(block.selection.row_at(block.places.start + place))
@@ -82,10 +83,8 @@ impl<T: Element> CpuScreen<'_, T> {
         }
         rows.clear();
         places.iter().for_each(|place| rows.extend_from_slice(vector(place)));
-        let (rows, probes) = (
-            Matrix::new(rows, places.len(), width).ok()?,
-            Matrix::new(probes, queries.len(), width).ok()?,
-        );
+        let rows = Matrix::new(rows, places.len(), width).ok()?;
+        let probes = Matrix::new(probes, queries.len(), width).ok()?;
         Gemm::new(rows, probes.transposed()).ok()?.run_on_cpu(self.pace, sums);
         self.pace.cancel.check().ok()
     }
@@ -96,8 +95,10 @@ impl<T: Element> CpuScreen<'_, T> {
         queries: &Range<usize>,
         workspace: &Workspace<T>,
     ) -> Vec<Hit> {
-        let (terms, block) = (&round.terms[queries.clone()], round.block);
-        let (is_cosine, mut hits) = (self.search.metric == Metric::Cosine, Vec::new());
+        let terms = &round.terms[queries.clone()];
+        let block = round.block;
+        let is_cosine = self.search.metric == Metric::Cosine;
+        let mut hits = Vec::new();
         for (&place, sums) in workspace.places.iter().zip(workspace.sums.chunks(queries.len())) {
             let norm =
                 block.selection.shelf.norms[block.selection.row_at(block.places.start + place)];

@@ -37,7 +37,9 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
         let [vectors, norms, rows, labels] = self.load_block(round.block)?;
         let [probes, query_labels] = self.load_queries(round)?;
-        let (search, variant, list) = (self.search, self.variant, &mut self.list);
+        let search = self.search;
+        let variant = self.variant;
+        let list = &mut self.list;
         let (queries, width) = (round.queries.len(), search.width());
         let (capacity, first_row) = (round.capacity / queries, round.block.rows.start);
         let flags = [

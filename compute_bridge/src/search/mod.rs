@@ -244,7 +244,8 @@ impl<T: Element> Op for Search<'_, T> {
     }
 
     fn run_on_gpu(&self, variant: Variant, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
-        let (room, pace) = (variant.room::<T>(self.width(), &job.limits()), job.pace());
+        let room = variant.room::<T>(self.width(), &job.limits());
+        let pace = job.pace();
         job.with_host_threads(|job| {
             rounds::run(
                 self,

@@ -62,7 +62,6 @@ pub(super) struct Round<'a, T> {
     pub block: &'a Block<'a, T>,
     /// Between two of them, the device lowers the limits itself.
     pub stripes: &'a [Stripe],
-
     pub queries: Range<usize>,
     /// Those queries, divided and in the column's precision, end to end.
     pub probes: &'a [T],

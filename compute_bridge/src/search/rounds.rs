@@ -52,7 +52,8 @@ pub(super) fn run<T: Element>(
     let course = Course::new(search, Room { hits: room.hits.min(MOST_HITS), ..room });
     let mut lists: Vec<_> = (0..search.queries.rows()).map(Shortlist::new).collect();
     let with_room = (course.room.hits / LEAST_ROOM / search.k).max(1);
-    let (most_queries, mut seen) = (MOST_QUERIES.min(room.vectors).min(with_room), 0);
+    let most_queries = MOST_QUERIES.min(room.vectors).min(with_room);
+    let mut seen = 0;
     for (selection, start) in search.selections() {
         for block in selection.blocks(start, room.vectors) {
             for lists in lists.chunks_mut(most_queries) {
@@ -102,7 +103,9 @@ impl<'a, T: Element> Course<'a, T> {
         lists: &mut [Shortlist],
         pace: &Pace<'_>,
     ) -> Result<()> {
-        let (k, width, places) = (self.search.k, self.search.width(), block.places.len());
+        let k = self.search.k;
+        let width = self.search.width();
+        let places = block.places.len();
         let queries = lists[0].query..lists[0].query + lists.len();
         let mut sifts = k <= self.room.most_k_sifted;
         let most_growth = if sifts { MOST_SIFTED_GROWTH } else { GROWTH.end };
@@ -115,7 +118,9 @@ impl<'a, T: Element> Course<'a, T> {
         let (mut done, mut allowed) = (0, widest);
         while done < pitch {
             pace.cancel.check()?;
-            let (mut stripes, mut end, last) = (Vec::new(), done, pitch.min(done + allowed));
+            let mut stripes = Vec::new();
+            let mut end = done;
+            let last = pitch.min(done + allowed);
             while end < last && (sifts || end == done) {
                 let wanted = ((seen / height + end) * (growth - 1)).max(1);
                 stripes.push(Stripe::new(end..last.min(end + wanted), pitch, places));

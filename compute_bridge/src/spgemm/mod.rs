@@ -29,8 +29,9 @@ impl Pattern {
     ) -> Result<Self> {
         check_shapes(a, b)?;
         let find = |rows: Range<usize>| {
-            let (mut last_row, mut lens, mut columns) =
-                (vec![u32::MAX; b.column_count], Vec::new(), Vec::new());
+            let mut last_row = vec![u32::MAX; b.column_count];
+            let mut lens = Vec::new();
+            let mut columns = Vec::new();
             let mut admitted = 0;
             for row in rows {
                 cancel.check()?;
@@ -142,11 +143,12 @@ impl<T: Element> Op for Spgemm<'_, T> {
     }
 
     fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [T]) {
-        let (Pattern { offsets, columns, column_count }, tasks) =
-            (self.pattern, tasks(self.a.rows()));
+        let Pattern { offsets, columns, column_count } = self.pattern;
+        let tasks = tasks(self.a.rows());
         let shares = pieces(out, tasks.iter().map(|rows| offsets[rows.end] - offsets[rows.start]));
         shares.into_par_iter().zip(tasks).for_each(|(out, rows)| {
-            let (mut sums, first) = (vec![T::zero(); *column_count], offsets[rows.start]);
+            let mut sums = vec![T::zero(); *column_count];
+            let first = offsets[rows.start];
             for row in rows {
                 let cells = offsets[row]..offsets[row + 1];
                 pace.chunk(|| {

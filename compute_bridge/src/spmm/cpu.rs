@@ -96,7 +96,9 @@ fn reduce_run<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]
 
 #[inline(always)]
 fn fold<T: Element>(op: &Spmm<'_, T>, reduce: Reduce, entries: Range<usize>, out: &mut [T]) {
-    let (columns, x, width) = (&op.csr.columns[..], op.x.values, out.len());
+    let columns = &op.csr.columns[..];
+    let x = op.x.values;
+    let width = out.len();
     let weights = op.csr.weights.as_deref();
     let weight = |entry: usize| weights.map_or(T::one(), |weights| weights[entry]);
     if let [only] = out {
@@ -111,7 +113,8 @@ fn fold<T: Element>(op: &Spmm<'_, T>, reduce: Reduce, entries: Range<usize>, out
         if let Some(&ahead) = columns.get(entry + PREFETCH_DISTANCE) {
             platform::prefetch(&x[ahead as usize * width..][..prefetched]);
         }
-        let (weight, row) = (weight(entry), &x[columns[entry] as usize * width..][..width]);
+        let weight = weight(entry);
+        let row = &x[columns[entry] as usize * width..][..width];
         // Whole blocks of a fixed length become vector instructions with no loop around them.
         let (blocks, rest) = row.as_chunks::<16>();
         let (total_blocks, total_rest) = out.as_chunks_mut::<16>();

@@ -33,7 +33,6 @@ pub struct Teams {
     row: usize,
     /// The same, for combining the pieces of a hub.
     hub: usize,
-
     /// The most values that a thread loads at a time.
     widest_pack: usize,
     /// Whether all rows take one cache line of columns before any takes the next.
@@ -198,9 +197,11 @@ impl<T: Element> Band<'_, T> {
         result: &DeviceBuffer,
     ) -> Result<Vec<Dispatch>> {
         let (csr, width) = (self.csr, self.columns.len());
-        let (schedule, entries, share) =
-            (csr.schedule(), csr.entries(rows), csr.schedule().share(rows));
-        let (span, owner) = (Region::span(entries.clone()), Some(&csr.owner));
+        let schedule = csr.schedule();
+        let entries = csr.entries(rows);
+        let share = csr.schedule().share(rows);
+        let span = Region::span(entries.clone());
+        let owner = Some(&csr.owner);
         let columns = job.upload(&csr.columns, span, owner)?;
         let weights =
             csr.weights.as_ref().map(|weights| job.upload(weights, span, owner)).transpose()?;

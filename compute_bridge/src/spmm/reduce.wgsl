@@ -94,7 +94,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         let fourth = term(entry + 3 * TEAM, pack);
         total = combine(combine(combine(combine(total, first), second), third), fourth);
     }
-        // So are the last three. Past the end, they repeat the first and are not used.
+    // The last three are in flight together too. Past the end, they repeat the first and are not used.
     if entry < end {
         let has_second = entry + TEAM < end;
         let has_third = entry + 2 * TEAM < end;

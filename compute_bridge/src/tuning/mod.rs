@@ -139,11 +139,13 @@ impl Machine {
             Tunable::called(name).map(|op| vec![op])
         })?;
         let gpu = self.gpu_to_tune(placement)?;
-        let (adapter, roofline) = (gpu.adapter.clone(), self.roofline(&gpu)?);
+        let adapter = gpu.adapter.clone();
+        let roofline = self.roofline(&gpu)?;
         let mut tuning =
             Tuning { adapter, roofline, contests: Vec::new(), refusals: Vec::new(), path: None };
         let families: usize = ops.iter().map(|op| op.families().count()).sum();
-        let (mut done, steps) = (0.., families * (1 + usize::from(gpu.adapter.has_f64)));
+        let mut done = 0..;
+        let steps = families * (1 + usize::from(gpu.adapter.has_f64));
         let mut step = || progress(done.next().unwrap_or(steps), steps);
         for op in ops {
             self.experience().edit().winners.forget(op.name);
@@ -185,9 +187,10 @@ impl Machine {
             // A kernel may have failed on a later call than this.
             contest.timings.retain(|timing| is_right(&judge, timing.kernel));
             let Some(winner) = contest.timings.first() else { continue };
-            let (mut experience, size) = (self.experience(), outline.work.size());
-            let (capabilities, subject) =
-                (experience.edit(), |kernel| Subject::of(&outline, T::DTYPE, kernel));
+            let mut experience = self.experience();
+            let size = outline.work.size();
+            let capabilities = experience.edit();
+            let subject = |kernel| Subject::of(&outline, T::DTYPE, kernel);
             capabilities.winners.add(subject(contest.usual), size, winner.kernel);
             for Timing { kernel, ms, .. } in &contest.timings {
                 capabilities.curve_mut(Device::Gpu, subject(kernel)).learn(size, ms / 1e3, false);
@@ -216,7 +219,8 @@ impl Machine {
         if let Some(verdict) = refusal(&judge) {
             return Ok(verdict);
         }
-        let (roofline, mut timings) = (self.roofline(&gpu)?, Vec::new());
+        let roofline = self.roofline(&gpu)?;
+        let mut timings = Vec::new();
         for family in op.families().filter(|family| families.contains(&family.name)) {
             let contests = climb::<f32>(&mut judge, family, &roofline, <[_]>::last)?;
             timings.extend(contests.into_iter().map(|(contest, _)| contest));

@@ -91,10 +91,8 @@ impl Roofline {
     ) -> Timing {
         let [flops_per_second, bytes_per_second] =
             [work.flops, work.bytes].map(|amount| amount / time.as_secs_f64());
-        let (of_arithmetic, of_memory) = (
-            flops_per_second / self.flops_per_second(dtype),
-            bytes_per_second / self.bytes_per_second,
-        );
+        let of_arithmetic = flops_per_second / self.flops_per_second(dtype);
+        let of_memory = bytes_per_second / self.bytes_per_second;
         Timing {
             kernel,
             ms: time.as_secs_f64() * 1e3,
@@ -139,9 +137,12 @@ impl Probe {
         amount: impl Fn(&[usize]) -> f64,
         by_rounds: bool,
     ) -> Result<f64> {
-        let (started, mut repeats, mut best) = (Instant::now(), 1, 0.0f64);
+        let started = Instant::now();
+        let mut repeats = 1;
+        let mut best = 0.0f64;
         while started.elapsed() < EFFORT {
-            let (dispatches, before) = (vec![self.dispatch.clone(); repeats], Instant::now());
+            let dispatches = vec![self.dispatch.clone(); repeats];
+            let before = Instant::now();
             job.compute(&dispatches)?;
             let time = before.elapsed();
             best = best.max(amount(&self.dispatch.params) * repeats as f64 / time.as_secs_f64());

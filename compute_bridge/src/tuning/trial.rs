@@ -52,8 +52,8 @@ impl Judge<'_> {
     ) -> Result<Option<(Contest, Outline)>> {
         let on_cpu =
             |value| sample.with_values::<T, _>(self.machine, value, Reference(self.machine));
-        let (expected, mut tolerances) =
-            (on_cpu(signed_value)?, on_cpu(|at| signed_value(at).abs())?);
+        let expected = on_cpu(signed_value)?;
+        let mut tolerances = on_cpu(|at| signed_value(at).abs())?;
         let share = sample.terms().map(|terms| (terms + 1) as f64 * T::epsilon().widened());
         tolerances
             .iter_mut()
@@ -118,7 +118,8 @@ impl User for Trial<'_, '_> {
     type Output = Option<(Contest, Outline)>;
 
     fn take<T: Element>(mut self, stages: &dyn Stages<T>) -> Result<Self::Output> {
-        let (stage, limits) = (stages.stage(0, &[])?, self.judge.gpu.limits());
+        let stage = stages.stage(0, &[])?;
+        let limits = self.judge.gpu.limits();
         if self.roofline.is_some() && !stage.is_one_block(&limits) {
             return Ok(None);
         }
@@ -138,7 +139,9 @@ impl User for Trial<'_, '_> {
         }
         let Some(roofline) = self.roofline.filter(|_| !correct.is_empty()) else { return Ok(None) };
 
-        let (started, mut turns, mut best) = (Instant::now(), 0, Duration::MAX);
+        let started = Instant::now();
+        let mut turns = 0;
+        let mut best = Duration::MAX;
         let is_hopeless = |time: Duration, best| time / HOPELESS > best;
         while turns < FEWEST_TURNS || started.elapsed() < LEAST_EFFORT {
             for (contender, time) in correct
@@ -166,7 +169,8 @@ impl User for Trial<'_, '_> {
         let place = |&(contender, time): &(Contender<'_>, _)| {
             roofline.place(contender.name(), T::DTYPE, outline.work, time)
         };
-        let (shape, timings) = (outline.shape.clone(), correct.iter().map(place).collect());
+        let shape = outline.shape.clone();
+        let timings = correct.iter().map(place).collect();
         Ok(Some((
             Contest {
                 op: outline.op,

@@ -82,14 +82,13 @@ fn searches_components_and_ranks_match_their_definitions() {
         edges
     };
     for undirected in [false, true] {
-        let (edges, source) = (edges_of(undirected), sources[0] as usize);
+        let edges = edges_of(undirected);
+        let source = sources[0] as usize;
         let start = || {
             Vec::from_iter((0..nodes).map(|node| if node == source { 0.0 } else { f64::INFINITY }))
         };
-        let (distances, hops) = (
-            fixed_point(start(), &edges, |from, weight| from + weight),
-            fixed_point(start(), &edges, |from, _| from + 1.0),
-        );
+        let distances = fixed_point(start(), &edges, |from, weight| from + weight);
+        let hops = fixed_point(start(), &edges, |from, _| from + 1.0);
         let components = fixed_point(
             (0..nodes).map(|node| node as f64).collect(),
             &edges_of(true),
@@ -154,8 +153,8 @@ fn pair_products_keep_f64_accuracy() {
         Vec::from_iter([first].into_iter().chain((0..200).map(|_| 2 + random.below(48) as u32)))
     });
     let widened: Vec<f64> = single.iter().map(|&value| value.into()).collect();
-    let (single, wide) =
-        (Matrix::new(&single, 50, 21).unwrap(), Matrix::new(&double, 50, 21).unwrap());
+    let single = Matrix::new(&single, 50, 21).unwrap();
+    let wide = Matrix::new(&double, 50, 21).unwrap();
     for bridge in &bridges() {
         let rows = [&rows[0][..], &rows[1]];
         let of_double = run(bridge, PairProducts::new([wide; 2], rows).unwrap());

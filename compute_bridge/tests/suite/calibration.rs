@@ -78,7 +78,8 @@ fn a_calibration_is_kept_until_it_is_stale_or_damaged() {
 fn without_a_calibration_only_enough_work_opens_and_measures_the_gpu() {
     let folder = tempfile::tempdir().unwrap();
     let Some(_) = gpu_bridge(BridgeOptions::default()) else { return };
-    let (bridge, ones) = (Bridge::new(options(folder.path())), vec![1.0f32; 1 << 20]);
+    let bridge = Bridge::new(options(folder.path()));
+    let ones = vec![1.0f32; 1 << 20];
     let square = |side: usize| {
         let matrix = Matrix::new(&ones[..side * side], side, side).unwrap();
         let (values, decision) =

@@ -103,15 +103,16 @@ impl GemmCase {
     pub fn with<T: Element>(self, check: impl FnOnce(&Gemm<'_, T>, &[Expected])) {
         let Self { counts, m, k, n, transposed, specials } = self;
         let mut random = Random(0x9e37_79b9_7f4a_7c15);
-        let (mut a, mut b) =
-            (random.values::<T>(counts.0 * m * k), random.values::<T>(counts.1 * k * n));
+        let mut a = random.values::<T>(counts.0 * m * k);
+        let mut b = random.values::<T>(counts.1 * k * n);
         if specials {
             plant_specials(&mut a, &mut random);
             plant_specials(&mut b, &mut random);
         }
         let mut expected = Vec::new();
         for product in 0..counts.0.max(counts.1) {
-            let (a, b) = (&a[product % counts.0 * m * k..], &b[product % counts.1 * k * n..]);
+            let a = &a[product % counts.0 * m * k..];
+            let b = &b[product % counts.1 * k * n..];
             for (i, j) in (0..m).flat_map(|i| (0..n).map(move |j| (i, j))) {
                 let left = |l: usize| a[if transposed.0 { l * m + i } else { i * k + l }].widened();
                 let right =
@@ -201,7 +202,8 @@ impl SpmmCase {
                     tolerance: 0.0,
                 }
             };
-            let (sum, count) = (Expected::sum::<T>(&terms), terms.len().max(1) as f64);
+            let sum = Expected::sum::<T>(&terms);
+            let count = terms.len().max(1) as f64;
             expected.push(match reduce {
                 Reduce::Sum => sum,
                 Reduce::Mean => {

@@ -102,7 +102,8 @@ fn an_owned_operand_is_uploaded_once_for_each_owner() {
         assert_eq!(decision.device, Device::Gpu);
         (product[0], decision.phases.bytes_uploaded)
     };
-    let (mut values, mut owner) = ([1.0; 64], Arc::new(()) as Owner);
+    let mut values = [1.0; 64];
+    let mut owner = Arc::new(()) as Owner;
     assert_eq!(run(&values, &owner), (8.0, 256 + 32));
     assert_eq!(run(&values, &owner), (8.0, 32));
     (values, owner) = ([2.0; 64], Arc::new(()));

@@ -84,10 +84,10 @@ impl SearchCase {
     }
 
     pub fn with<T: Element>(&self, check: impl FnOnce(&Search<'_, T>, &[Found])) {
-        let (Self { metric, order, sizes: [queries, items, width, k], is_awkward }, random) =
-            (*self, &mut Random(77));
-        let (items, queries) =
-            (self.vectors::<T>(random, items), self.vectors::<f64>(random, queries));
+        let Self { metric, order, sizes: [queries, items, width, k], is_awkward } = *self;
+        let random = &mut Random(77);
+        let items = self.vectors::<T>(random, items);
+        let queries = self.vectors::<f64>(random, queries);
         let (front, back) = items.split_at(items.len() / 3 * 2);
         let rows: Vec<u32> =
             (0..front.len() as u32).filter(|_| !is_awkward || random.below(4) > 0).collect();
@@ -120,8 +120,9 @@ impl SearchCase {
             );
         }
 
-        let (front, back, queries) =
-            (shelf(front, width), shelf(back, width), shelf(&queries, width));
+        let front = shelf(front, width);
+        let back = shelf(back, width);
+        let queries = shelf(&queries, width);
         let items = [
             Selection { shelf: &front, rows: is_awkward.then_some(&rows) },
             Selection { shelf: &back, rows: None },
@@ -156,8 +157,8 @@ fn rows_that_all_tie_are_ranked_and_stay_on_the_device() {
     else {
         return;
     };
-    let (items, queries) =
-        (shelf(&vec![Some(vec![1.0f32]); 4000], 1), shelf(&vec![Some(vec![3.0]); 5], 1));
+    let items = shelf(&vec![Some(vec![1.0f32]); 4000], 1);
+    let queries = shelf(&vec![Some(vec![3.0]); 5], 1);
     let (items, by_remainder) =
         ([Selection { shelf: &items, rows: None }], |a: usize, b: usize| {
             ((a + 1) % 1999).cmp(&((b + 1) % 1999))

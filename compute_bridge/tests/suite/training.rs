@@ -65,8 +65,8 @@ fn gradients_match_finite_differences() {
                 moved[at] += step;
                 train(bridge, &moved, ONE_STEP).1[0]
             };
-            let (gradient, slope) =
-                (start[at] - end[at], (loss_after(1e-6) - loss_after(-1e-6)) / 2e-6);
+            let gradient = start[at] - end[at];
+            let slope = (loss_after(1e-6) - loss_after(-1e-6)) / 2e-6;
             assert!(
                 (gradient - slope).abs() < 1e-8 && slope != 0.0,
                 "parameter {at} on the {}: {gradient} is not {slope}",
@@ -81,10 +81,8 @@ fn gradients_match_finite_differences() {
 #[test]
 fn adam_takes_the_same_steps_on_every_device() {
     fn check<T: Element>(bridges: &[(Bridge, Device)], tolerance: f64) {
-        let (start, adam) = (
-            LAYERS.initial_parameters::<T>(1),
-            Schedule { learning_rate: 0.05, optimizer: Optimizer::Adam, ..ONE_STEP },
-        );
+        let start = LAYERS.initial_parameters::<T>(1);
+        let adam = Schedule { learning_rate: 0.05, optimizer: Optimizer::Adam, ..ONE_STEP };
         let (expected, losses) = train(&bridges[0], &start, Schedule { epochs: 12, ..adam });
         assert!(losses[11] < losses[0]);
         for bridge in bridges {
@@ -112,7 +110,8 @@ fn adam_takes_the_same_steps_on_every_device() {
 #[test]
 fn training_can_be_cancelled() {
     for (bridge, device) in bridges().iter().take(2) {
-        let (cancel, start) = (Cancel::default(), LAYERS.initial_parameters::<f32>(0));
+        let cancel = Cancel::default();
+        let start = LAYERS.initial_parameters::<f32>(0);
         let stop = |epoch, _| {
             if epoch == 2 {
                 cancel.set();

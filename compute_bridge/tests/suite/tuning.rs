@@ -117,7 +117,8 @@ fn the_winners_are_kept_and_a_later_process_uses_them() {
     let mut kept: serde_json::Value = serde_json::from_str(json).unwrap();
     assert_eq!(kept["winners"][0]["kernel"], contest.timings[0].kernel);
     kept["winners"][0]["kernel"] = "spmm_subgroup".into();
-    let (json, heading) = (kept.to_string(), &heading[..heading.len() - 8]);
+    let json = kept.to_string();
+    let heading = &heading[..heading.len() - 8];
     std::fs::write(path, format!("{heading}{:08x}\n{json}", crc32fast::hash(json.as_bytes())))
         .unwrap();
 

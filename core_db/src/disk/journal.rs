@@ -63,7 +63,8 @@ impl Journal {
     }
 
     fn new(folder: Arc<Folder>) -> Self {
-        let (store, head_path) = (Store::in_folder(folder.clone()), folder.path().join(HEAD));
+        let store = Store::in_folder(folder.clone());
+        let head_path = folder.path().join(HEAD);
         Self { folder, store, head_path, commit: 0, catalog: None, in_doubt: Vec::new() }
     }
 
@@ -153,7 +154,8 @@ impl Journal {
     }
 
     fn settle(&self, before: &Snapshot, after: Snapshot) -> Result<Snapshot> {
-        let (mut settled, committed) = (after.clone(), segments_of_changes(before, &after));
+        let mut settled = after.clone();
+        let committed = segments_of_changes(before, &after);
         for (name, entry) in after.not_in(before) {
             let Entry::Table(table) = entry else { continue };
             let table = table.map_segments(|segment| match committed.get(&segment.id().0) {

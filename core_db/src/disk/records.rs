@@ -111,7 +111,8 @@ impl Contents {
             }
         };
 
-        let (mut snapshot, mut entry_ids) = (Snapshot::default(), HashMap::new());
+        let mut snapshot = Snapshot::default();
+        let mut entry_ids = HashMap::new();
         for &id in records.keys() {
             let (name, entry) = match record(id)? {
                 Record::Root { .. } | Record::Segment { .. } => continue,

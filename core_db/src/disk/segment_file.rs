@@ -78,7 +78,8 @@ impl SegmentFile {
 
     /// The column at `extent`, if its checksum holds.
     pub fn read(&self, extent: Extent) -> Result<ArrayRef> {
-        let (file, Extent { start, bytes, crc32 }) = (self.mapped()?, extent);
+        let file = self.mapped()?;
+        let Extent { start, bytes, crc32 } = extent;
         let end = start.saturating_add(bytes);
         if file.get(start..end).is_none_or(|stream| crc32fast::hash(stream) != crc32) {
             let damage = format_args!("the checksum of bytes {start} to {end} does not match");

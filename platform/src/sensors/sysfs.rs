@@ -185,7 +185,8 @@ mod tests {
     #[test]
     fn a_card_reports_what_it_has_and_no_more() {
         let root = tempfile::tempdir().unwrap();
-        let (root, card) = (root.path(), "bus/pci/devices/0000:03:00.0");
+        let root = root.path();
+        let card = "bus/pci/devices/0000:03:00.0";
         write(root, card, &[("mem_info_vram_total", "1000"), ("mem_info_vram_used", "300")]);
         write(
             root,

@@ -95,8 +95,10 @@ impl<T: Real> Accumulator for Scatter<T> {
         let integers = |array| {
             convert(array, &DataType::Int64).map(|array| array.as_primitive::<Int64Type>().clone())
         };
-        let (i, j, rows, columns) =
-            (integers(i)?, integers(j)?, integers(rows)?, integers(columns)?);
+        let i = integers(i)?;
+        let j = integers(j)?;
+        let rows = integers(rows)?;
+        let columns = integers(columns)?;
         let v = Tensors::<T>::new(NAME, v)?;
         for (row, (cell, size)) in i.iter().zip(&j).zip(rows.iter().zip(&columns)).enumerate() {
             let ((Some(i), Some(j)), (Some(rows), Some(columns)), Some(v)) =

@@ -73,10 +73,8 @@ impl Observations {
             Some(seen) => seen,
             None => self.seen.insert((form, self.start(form)?)),
         };
-        let (name, sizes) = (
-            self.solvers.function,
-            [(first.features, form.features), (first.targets, form.targets)],
-        );
+        let name = self.solvers.function;
+        let sizes = [(first.features, form.features), (first.targets, form.targets)];
         if let Some((a, b)) = sizes.into_iter().find(|(a, b)| a != b) {
             return exec_err!("{name}: the shapes [{a}] and [{b}] differ");
         }
@@ -100,11 +98,12 @@ impl Observations {
 
 impl Accumulator for Observations {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
-        let (has_targets, has_parameter) =
-            (self.is_regression(), matches!(self.kind, Kind::Components | Kind::Ridge));
+        let has_targets = self.is_regression();
+        let has_parameter = matches!(self.kind, Kind::Components | Kind::Ridge);
         let read =
             |position: usize| Tensors::<f64>::new(self.solvers.function, &arguments[position]);
-        let (x, y) = (read(0)?, has_targets.then(|| read(1)).transpose()?);
+        let x = read(0)?;
+        let y = has_targets.then(|| read(1)).transpose()?;
         let parameter = has_parameter.then(|| read(1 + usize::from(has_targets))).transpose()?;
         let mut joined = Vec::new();
         for row in 0..arguments[0].len() {
@@ -119,7 +118,9 @@ impl Accumulator for Observations {
                     .flatten()
                     .map_or(&[], |given| given.values))
             });
-            let (x, y, parameter) = (x?, y?, parameter?.first().copied().unwrap_or(0.0));
+            let x = x?;
+            let y = y?;
+            let parameter = parameter?.first().copied().unwrap_or(0.0);
             self.add(
                 Form { features: x.len(), targets: y.len(), parameter },
                 |summary, context| match summary {
@@ -150,8 +151,8 @@ impl Accumulator for Observations {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        let (rows, states) =
-            (states[0].len(), Tensors::<f64>::new(self.solvers.function, &states[0])?);
+        let rows = states[0].len();
+        let states = Tensors::<f64>::new(self.solvers.function, &states[0])?;
         for row in 0..rows {
             if let Some(&[features, targets, parameter, ref state @ ..]) = states.if_sound(row) {
                 let form =

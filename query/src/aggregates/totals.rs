@@ -47,7 +47,8 @@ impl<T: Real> Totals<T> {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<Option<Total<T>>>> {
-        let (mut each, groups) = (self.emptied(), Vec::from_iter(0..values[0].len()));
+        let mut each = self.emptied();
+        let groups = Vec::from_iter(0..values[0].len());
         each.update_batch(values, &groups, filter, groups.len())?;
         Ok(each.groups)
     }

@@ -38,15 +38,16 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
     };
 
     // The query may fail, or be reading the very file, which is therefore replaced last.
-    let (folder, failure) =
-        (path.parent().unwrap_or(&path), |cause: std::io::Error| fault(&path, cause));
+    let folder = path.parent().unwrap_or(&path);
+    let failure = |cause: std::io::Error| fault(&path, cause);
     std::fs::create_dir_all(folder).map_err(failure)?;
     let drafts = tempfile::tempdir_in(folder).map_err(failure)?;
     let draft = drafts.path().join(name);
     let outcome = if format == "json" && copy.options.is_empty() {
         let mut batches =
             DataFrame::new(state, Arc::unwrap_or_clone(copy.input)).execute_stream().await?;
-        let (mut file, mut count) = (File::create(&draft).map_err(failure)?, 0);
+        let mut file = File::create(&draft).map_err(failure)?;
+        let mut count = 0;
         // DataFusion's writer would turn NaN and the infinities into null.
         while let Some(batch) = batches.try_next().await? {
             file.write_all(&json_lines(&batch)?).map_err(failure)?;
@@ -62,7 +63,8 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
 
 /// Spells out what DataFusion does not infer from the path.
 fn name_the_format(statement: &mut CopyToStatement, path: &Path) {
-    let (extension, inner) = (text::extension_of(path), text::format_of(path));
+    let extension = text::extension_of(path);
+    let inner = text::format_of(path);
     let mut add_option = |name: &str, value: &str| {
         if !statement.options.iter().any(|(given, _)| name.ends_with(&given.to_lowercase())) {
             statement.options.push((name.into(), Value::SingleQuotedString(value.into())));

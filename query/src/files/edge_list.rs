@@ -92,7 +92,8 @@ pub(super) fn open(path: &Path) -> Result<Box<dyn Reader>> {
     {
         sample.push(line.text.to_owned());
     }
-    let (layout, mut lines) = (Layout::of(&sample), Lines::open(path)?);
+    let layout = Layout::of(&sample);
+    let mut lines = Lines::open(path)?;
     for remaining in (0..layout.lines_before_data).rev() {
         if let Some(header) = lines.next_data()?
             && remaining == 0
@@ -128,11 +129,9 @@ impl Reader for EdgeList {
         } else {
             "a source and a destination"
         };
-        let (mut integers, mut names, mut weights) = (
-            [(); 2].map(|()| Int64Builder::new()),
-            [(); 2].map(|()| StringViewBuilder::new()),
-            Float64Builder::new(),
-        );
+        let mut integers = [(); 2].map(|()| Int64Builder::new());
+        let mut names = [(); 2].map(|()| StringViewBuilder::new());
+        let mut weights = Float64Builder::new();
         for _ in 0..rows {
             let Some(line) = self.lines.next_data()? else { break };
             let fields = fields(line.text, separator);

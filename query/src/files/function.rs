@@ -91,7 +91,8 @@ impl TableProvider for FileTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (table, rows) = (self.clone(), session.config().batch_size());
+        let table = self.clone();
+        let rows = session.config().batch_size();
         let start = move || {
             let Self { format, path, schema } = table.clone();
             stream::read_ahead(&table.schema, move || {

@@ -38,8 +38,10 @@ struct Key {
 
 impl JsonLinesFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let (mut lines, mut keys, mut failure, mut number) =
-            (Lines::open(path)?, HashMap::new(), None, 0);
+        let mut lines = Lines::open(path)?;
+        let mut keys = HashMap::new();
+        let mut failure = None;
+        let mut number = 0;
         let objects = std::iter::from_fn(|| {
             let object = lines.next_unless(|_| false).transpose()?.and_then(|line| {
                 number = line.number;
@@ -141,8 +143,9 @@ impl TextFile for JsonLinesFile {
                 own => own,
             };
         let fields: Vec<_> = columns.iter().zip(targets.fields()).map(field).collect();
-        let (schema, path, mut lines) =
-            (Arc::new(Schema::new(fields)), self.path.clone(), Lines::open(&self.path)?);
+        let schema = Arc::new(Schema::new(fields));
+        let path = self.path.clone();
+        let mut lines = Lines::open(&self.path)?;
         let decode = move |objects: &[(u64, String)]| {
             let reader = ReaderBuilder::new(schema.clone()).with_coerce_primitive(true);
             let mut decoder = reader.with_batch_size(objects.len().max(1)).build_decoder()?;

@@ -1,7 +1,6 @@
 //! The lines of a text file that hold data, with their numbers for error messages.
 
 use std::fmt::Display;
-
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 

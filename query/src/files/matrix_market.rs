@@ -159,8 +159,8 @@ impl Header {
 
 impl MatrixMarket {
     fn next_entry(&mut self) -> Result<Option<(i64, i64, f64)>> {
-        let (Header { is_array, symmetry, rows, columns, stored, .. }, (i, j)) =
-            (self.header, self.cursor);
+        let Header { is_array, symmetry, rows, columns, stored, .. } = self.header;
+        let (i, j) = self.cursor;
         if is_array {
             self.cursor = match symmetry {
                 _ if i < rows => (i + 1, j),

@@ -43,7 +43,8 @@ pub(crate) async fn open(
     name: &str,
     quoted_names: &HashSet<String>,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
-    let (path, settings) = (Path::new(name), FileSettings::of(state));
+    let path = Path::new(name);
+    let settings = FileSettings::of(state);
     let file: Arc<dyn TextFile> = match text::format_of(path).as_str() {
         _ if !path.is_file() => return listing(state, name).await,
         "csv" => Arc::new(csv::CsvFile::open(path, None, settings)?),

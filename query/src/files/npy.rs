@@ -113,8 +113,8 @@ pub(super) fn open(path: &Path) -> Result<Box<dyn Reader>> {
     let (text, data_start, file_bytes) =
         read_header(&mut file).map_err(|cause| fault(path, cause))?;
     let header = Header::parse(&text).map_err(|cause| fault(path, cause))?;
-    let (claimed, present) =
-        (header.rows as u128 * header.row_bytes() as u128, file_bytes.saturating_sub(data_start));
+    let claimed = header.rows as u128 * header.row_bytes() as u128;
+    let present = file_bytes.saturating_sub(data_start);
     if claimed != present.into() {
         return Err(fault(
             path,

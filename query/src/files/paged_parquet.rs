@@ -87,11 +87,12 @@ impl TableProvider for PagedParquet {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let columns =
             projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
-        let (schema, rows) =
-            (Arc::new(self.schema().project(&columns)?), session.config().batch_size());
+        let schema = Arc::new(self.schema().project(&columns)?);
+        let rows = session.config().batch_size();
         let groups: Vec<_> = (0..self.metadata.metadata().num_row_groups()).collect();
         let part = |groups: &[usize]| {
-            let (schema, job) = (schema.clone(), (self.clone(), groups.to_vec(), columns.clone()));
+            let schema = schema.clone();
+            let job = (self.clone(), groups.to_vec(), columns.clone());
             move || {
                 let (file, groups, columns) = job.clone();
                 stream::read_ahead(&schema, move || file.read(groups, columns, rows))

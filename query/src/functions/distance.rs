@@ -75,8 +75,8 @@ impl Distance {
         b: &ColumnarValue,
         rows: usize,
     ) -> Result<ArrayRef> {
-        let (a, b) =
-            (Tensors::<A>::of_argument(self.name, a)?, Tensors::<B>::of_argument(self.name, b)?);
+        let a = Tensors::<A>::of_argument(self.name, a)?;
+        let b = Tensors::<B>::of_argument(self.name, b)?;
         let distance = |row| match a.if_sound(row).zip(b.if_sound(row)) {
             Some((a, b)) if a.len() != b.len() => Err(self.unequal_lengths(a.len(), b.len())),
             pair => Ok(pair.and_then(|(a, b)| self.metric.between(a, b))),

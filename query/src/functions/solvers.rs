@@ -127,7 +127,8 @@ fn for_each_row(
 ) -> Result<ArrayRef> {
     let arguments =
         call.arguments.iter().map(|argument| Tensors::<f64>::of_argument(call.name, argument));
-    let (arguments, solvers) = (arguments.collect::<Result<Vec<_>>>()?, call.solvers());
+    let arguments = arguments.collect::<Result<Vec<_>>>()?;
+    let solvers = call.solvers();
     let dense = |Tensor { shape, values }: &Tensor<'_, f64>| {
         let (rows, columns) = if let Shape::Matrix(rows, columns) = *shape {
             (rows, columns)

@@ -31,8 +31,9 @@ impl Graph {
     /// With its size. Runs on the current rayon pool.
     pub fn new(call: &Call, tables: &[RecordBatch], undirected: bool) -> Result<(Self, usize)> {
         let numbering = Numbering::new(call, tables)?;
-        let (ids, (sources, targets), weights) =
-            (numbering.ids()?, numbering.ends(), numbering.weights.as_ref());
+        let ids = numbering.ids()?;
+        let (sources, targets) = numbering.ends();
+        let weights = numbering.weights.as_ref();
         let network = call.check(Network::new(
             ids.len(),
             sources,
@@ -45,7 +46,8 @@ impl Graph {
     }
 
     pub fn analyse(&self, call: &Call) -> Result<Vec<ArrayRef>> {
-        let (Call { engine, kernels, arguments, .. }, network) = (call, &self.network);
+        let Call { engine, kernels, arguments, .. } = call;
+        let network = &self.network;
         let numbers = |values: HostBuffer<f64>, nulls| {
             Arc::new(Float64Array::new(shared_buffer(values), nulls))
         };
@@ -56,10 +58,9 @@ impl Graph {
             Function::PageRank => {
                 let is_counted =
                     arguments.get("iterations").is_some() && arguments.get("tolerance").is_none();
-                let (iterations, tolerance) = (
-                    arguments.count("iterations", 100, 0..=MOST_ITERATIONS)?,
-                    arguments.number("tolerance", if is_counted { 0.0 } else { 1e-9 })?,
-                );
+                let iterations = arguments.count("iterations", 100, 0..=MOST_ITERATIONS)?;
+                let tolerance =
+                    arguments.number("tolerance", if is_counted { 0.0 } else { 1e-9 })?;
                 numbers(
                     kernels.run(
                         engine,

@@ -130,7 +130,8 @@ impl Recipe {
         inputs: &Inputs,
         context: &Arc<TaskContext>,
     ) -> Result<Vec<ArrayRef>> {
-        let (weighting, builder) = (Weighting::of(&call.arguments)?, call.clone());
+        let weighting = Weighting::of(&call.arguments)?;
+        let builder = call.clone();
         let build = move |tables: &[RecordBatch], memory: &MemoryReservation| {
             Neighbourhoods::<T>::new(&builder, tables, weighting, memory)
         };
@@ -161,8 +162,9 @@ impl Recipe {
         if let Some(kept) = key.as_ref().and_then(|key| self.engine.graphs.get(key)) {
             return Ok(kept);
         }
-        let (engine, memory, mut tables) =
-            (self.engine.clone(), Arc::new(self.engine.memory.open_account()), Vec::new());
+        let engine = self.engine.clone();
+        let memory = Arc::new(self.engine.memory.open_account());
+        let mut tables = Vec::new();
         for input in inputs.iter().take(2) {
             tables.push(whole(input.clone(), context.clone(), &memory).await?.rows);
         }

@@ -74,7 +74,8 @@ pub(super) fn train<T: Real>(
     graph: &Neighbourhoods<T>,
     memory: &MemoryReservation,
 ) -> Result<Vec<ArrayRef>> {
-    let (Call { engine, kernels, arguments, .. }, given_labels) = (call, graph.nodes.column(2));
+    let Call { engine, kernels, arguments, .. } = call;
+    let given_labels = graph.nodes.column(2);
     let schedule = Schedule {
         epochs: arguments.count("epochs", 200, 0..=MOST_EPOCHS)?,
         learning_rate: arguments.number("learning_rate", 0.01)?,
@@ -93,8 +94,8 @@ pub(super) fn train<T: Real>(
     };
     Shape::Matrix(layers.features + layers.classes, layers.hidden).within_limit()?;
 
-    let (start, progress) =
-        (layers.initial_parameters::<T>(schedule.seed), engine.progress.reporter(schedule.epochs));
+    let start = layers.initial_parameters::<T>(schedule.seed);
+    let progress = engine.progress.reporter(schedule.epochs);
     let both_ways = [&graph.graph, graph.reversed.as_ref().unwrap_or(&graph.graph)];
     let examples =
         Examples { graph: both_ways, features: features(call, graph)?, labels: &classes.of_row };

@@ -63,8 +63,8 @@ impl<T: Real> Model<T> {
             )
         };
         let [layer, unit] = [0, 1].map(|column| convert(rows.column(column), &DataType::Int64));
-        let (layer, unit) =
-            (layer?.as_primitive::<Int64Type>().clone(), unit?.as_primitive::<Int64Type>().clone());
+        let layer = layer?.as_primitive::<Int64Type>().clone();
+        let unit = unit?.as_primitive::<Int64Type>().clone();
         let mut order: Vec<_> = layer.iter().zip(&unit).zip(0..).collect();
         order.sort_unstable();
         let hidden = order.iter().filter(|((layer, _), _)| *layer == Some(1)).count();
@@ -82,10 +82,8 @@ impl<T: Real> Model<T> {
             return Err(malformed());
         }
 
-        let (weights, biases) = (
-            Tensors::<T>::new("predict_gcn", rows.column(3))?,
-            Tensors::<T>::new("predict_gcn", rows.column(4))?,
-        );
+        let weights = Tensors::<T>::new("predict_gcn", rows.column(3))?;
+        let biases = Tensors::<T>::new("predict_gcn", rows.column(4))?;
         let units = order
             .iter()
             .map(|&(_, row)| weights.if_sound(row).zip(biases.if_sound(row)).ok_or_else(malformed));
@@ -103,8 +101,8 @@ impl<T: Real> Model<T> {
                 .then(|| (matrix(), units.iter().map(|(_, bias)| bias[0]).collect()))
                 .ok_or_else(malformed)
         };
-        let (first, second) =
-            (layer(&units[..hidden], layers.features)?, layer(&units[hidden..], hidden)?);
+        let first = layer(&units[..hidden], layers.features)?;
+        let second = layer(&units[hidden..], hidden)?;
         let class_rows: UInt32Array = order[hidden..].iter().map(|&(_, row)| row as u32).collect();
         Ok(Self {
             layers,

@@ -39,8 +39,8 @@ pub(super) struct Weighting {
 
 impl Weighting {
     pub fn of(arguments: &Arguments) -> Result<Self> {
-        let (undirected, is_trained) =
-            (arguments.flag("undirected")?, arguments.function == Function::TrainGcn);
+        let undirected = arguments.flag("undirected")?;
+        let is_trained = arguments.function == Function::TrainGcn;
         if arguments.function != Function::Propagate {
             return Ok(Self {
                 undirected,
@@ -90,9 +90,11 @@ impl<T: Real> Neighbourhoods<T> {
         weighting: Weighting,
         memory: &MemoryReservation,
     ) -> Result<(Self, usize)> {
-        let (numbering, nodes, name) =
-            (Numbering::new(call, tables)?, tables[1].clone(), call.arguments.function.name());
-        let (tensors, count) = (Tensors::<T>::new(name, nodes.column(1))?, nodes.num_rows());
+        let numbering = Numbering::new(call, tables)?;
+        let nodes = tables[1].clone();
+        let name = call.arguments.function.name();
+        let tensors = Tensors::<T>::new(name, nodes.column(1))?;
+        let count = nodes.num_rows();
         let fixed = TensorType::of(nodes.column(1).data_type()).and_then(|x| x.shape.fixed());
         let width = fixed.map_or_else(|| tensors.runs_of_one_length()[0].1, Shape::len);
         let x = tensors.packed(width, memory)?;
@@ -139,10 +141,8 @@ impl<T: Real> Neighbourhoods<T> {
     }
 
     pub fn propagate(&self, call: &Call) -> Result<Vec<ArrayRef>> {
-        let (hops, reduce) = (
-            call.arguments.count("hops", 1, 1..=MOST_HOPS)?,
-            call.arguments.choice("reduce", &REDUCTIONS)?,
-        );
+        let hops = call.arguments.count("hops", 1, 1..=MOST_HOPS)?;
+        let reduce = call.arguments.choice("reduce", &REDUCTIONS)?;
         let reduce = if reduce == Reduce::Mean && hops > 1 { Reduce::Sum } else { reduce };
         let hop = |hop| {
             Link::Aggregate(
@@ -176,7 +176,8 @@ fn entries(
     nodes: usize,
     weighting: Weighting,
 ) -> (Vec<u32>, Vec<u32>, Vec<f64>) {
-    let (mut entries, (from, to)) = ((Vec::new(), Vec::new(), Vec::new()), numbering.ends());
+    let mut entries = (Vec::new(), Vec::new(), Vec::new());
+    let (from, to) = numbering.ends();
     for (edge, (&from, &to)) in from.iter().zip(to).enumerate() {
         if let Some((from, to)) = numbering.node_row(from).zip(numbering.node_row(to)) {
             let weight = numbering.weights.as_ref().map_or(1.0, |weights| weights.value(edge));

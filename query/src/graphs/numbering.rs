@@ -21,7 +21,8 @@ pub(super) struct Numbering {
 impl Numbering {
     /// `tables` are the edges, and any nodes. Runs on the current rayon pool.
     pub fn new(call: &Call, tables: &[RecordBatch]) -> Result<Self> {
-        let (mut edges, name) = (tables[0].clone(), call.arguments.function.name());
+        let mut edges = tables[0].clone();
+        let name = call.arguments.function.name();
         if edges.columns()[..2].iter().any(|end| end.logical_null_count() > 0) {
             edges = filter_record_batch(
                 &edges,

@@ -97,7 +97,8 @@ fn bind(
     function: Function,
     arguments: &mut [FunctionArg],
 ) -> Result<Vec<(&'static str, &mut ast::Expr)>> {
-    let (mut bound, mut has_named) = (Vec::<(&str, _)>::new(), false);
+    let mut bound = Vec::<(&str, _)>::new();
+    let mut has_named = false;
     for (position, argument) in arguments.iter_mut().enumerate() {
         let (name, value) = match argument {
             FunctionArg::Named { name, arg, .. }

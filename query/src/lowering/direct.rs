@@ -42,8 +42,8 @@ impl LoweringPlanner {
         {
             return Ok(None);
         }
-        let (compiler, mut inputs) =
-            (Compiler { session, subqueries: &PhysicalPlanningContext::default() }, Vec::new());
+        let compiler = Compiler { session, subqueries: &PhysicalPlanningContext::default() };
+        let mut inputs = Vec::new();
         for input in node.inputs() {
             inputs.push(read(input, session).await?);
         }
@@ -123,8 +123,8 @@ async fn read(mut input: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn 
             )
             .await;
     }
-    let (schema, one) =
-        (input.schema().inner().clone(), RecordBatchOptions::new().with_row_count(Some(1)));
+    let schema = input.schema().inner().clone();
+    let one = RecordBatchOptions::new().with_row_count(Some(1));
     let row = RecordBatch::try_new_with_options(schema.clone(), Vec::new(), &one)?;
     Ok(MemorySourceConfig::try_new_exec(&[vec![row]], schema, None)?)
 }

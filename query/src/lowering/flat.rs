@@ -20,7 +20,8 @@ pub(super) struct Flat<'a> {
 
 impl<'a> Flat<'a> {
     pub fn of(plan: &'a LogicalPlan) -> Result<Self> {
-        let (schema, own) = (plan.schema().as_ref(), || plan.expressions());
+        let schema = plan.schema().as_ref();
+        let own = || plan.expressions();
         if let Some(input) =
             input_of_a_step(plan).filter(|_| !own().iter().any(varies_between_calls))
         {

@@ -79,7 +79,8 @@ impl KeyColumns {
         };
         let chunks: Vec<Int64Array> = self.chunks.par_iter().map(widen).collect::<Result<_>>()?;
         Ok(move |row: usize| {
-            let (chunk, row) = (&chunks[row / CHUNK_ROWS], row % CHUNK_ROWS);
+            let chunk = &chunks[row / CHUNK_ROWS];
+            let row = row % CHUNK_ROWS;
             chunk.is_valid(row).then(|| chunk.value(row))
         })
     }

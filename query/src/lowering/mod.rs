@@ -40,7 +40,6 @@ pub(crate) use self::limits::NO_LIMIT;
 use self::near_miss::NearMiss;
 use self::nearest::NearestNeighbours;
 pub(crate) use self::nearest::ShelfCache;
-
 use self::neighbours::NeighbourAggregate;
 use self::products::WideProjection;
 use crate::Engine;

@@ -4,7 +4,6 @@ mod look_ups;
 mod memberships;
 mod operators;
 mod resolve;
-
 mod type_names;
 
 use std::sync::Arc;

@@ -30,7 +30,8 @@ impl AnalyzerRule for ResolveCalls {
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|plan| {
-            let (columns, names) = (visible_columns(&plan), NamePreserver::new(&plan));
+            let columns = visible_columns(&plan);
+            let names = NamePreserver::new(&plan);
             let is_filter = matches!(plan, LogicalPlan::Filter(_));
             let is_sort = matches!(plan, LogicalPlan::Sort(_));
             let exact = |expr| match (is_filter, is_sort) {

@@ -14,7 +14,8 @@ use crate::settings::Settings;
 const MOST_DECISIONS: usize = 32;
 
 pub(crate) async fn analyze(mut state: SessionState, plan: LogicalPlan) -> Result<RecordBatch> {
-    let (schema, decisions) = (plan.schema().inner().clone(), Arc::default());
+    let schema = plan.schema().inner().clone();
+    let decisions = Arc::default();
     Settings::change_kernels(&mut state, |kernels| {
         kernels.decisions = Some(Arc::clone(&decisions))
     });

@@ -62,7 +62,8 @@ fn unknown_name<'a>(message: &'a str, scope: &Scope) -> Option<(&'a str, String)
     if let Some(name) = between("table function '", "' not found") {
         return Some((name, format!("{message}{}", hint(name, scope.table_functions()))));
     }
-    let (name, state) = (between("Invalid function '", "'.\n")?, scope.state());
+    let name = between("Invalid function '", "'.\n")?;
+    let state = scope.state();
     let message = if state.window_functions().contains_key(name) {
         format!("{name} is a window function; write OVER (PARTITION BY …) after it")
     } else if scope.table_functions().iter().any(|function| function == name) {

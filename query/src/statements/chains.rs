@@ -41,7 +41,9 @@ impl List {
 
 pub(super) fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::*;
-    let (mut list, mut enclosing, mut set_operations) = (List::default(), Vec::new(), 0);
+    let mut list = List::default();
+    let mut enclosing = Vec::new();
+    let mut set_operations = 0;
     for TokenWithSpan { token, span } in tokens {
         match token {
             Token::LParen | Token::LBracket | Token::LBrace => {

@@ -61,8 +61,8 @@ impl Draft<'_> {
         }
 
         let plan = syntax::plan(&state, ast::Statement::Query(search.select(Vec::new())?)).await?;
-        let (mut found, mut positions) =
-            (DataFrame::new(state, plan).execute_stream().await?, Vec::new());
+        let mut found = DataFrame::new(state, plan).execute_stream().await?;
+        let mut positions = Vec::new();
         while let Some(batch) = found.try_next().await? {
             let batch = batch.column(0).as_primitive::<UInt64Type>();
             positions.extend(batch.values().iter().map(|&position| position as usize));

@@ -62,7 +62,8 @@ impl Draft<'_> {
             Some((columns, query)) => (std::mem::take(columns), query.take()),
             None => (self.columns_of(&command.input)?, None),
         };
-        let (mut state, fit) = (self.state.clone(), Fit::of_all(&self.state, &columns).await?);
+        let mut state = self.state.clone();
+        let fit = Fit::of_all(&self.state, &columns).await?;
         let rows = match query {
             Some(query) => Some(plan_rows(&mut state, &fit, query).await?),
             None => declared.is_none().then(|| Arc::unwrap_or_clone(command.input)),

@@ -46,8 +46,9 @@ impl Draft<'_> {
         let statement = match statement {
             Statement::Statement(statement) => *statement,
             Statement::CreateExternalTable(table) => {
-                let (name, if_not_exists, or_replace) =
-                    (&table.name, table.if_not_exists, table.or_replace);
+                let name = &table.name;
+                let if_not_exists = table.if_not_exists;
+                let or_replace = table.or_replace;
                 return self
                     .create_view(name, source, if_not_exists, or_replace)
                     .await

@@ -69,7 +69,8 @@ impl Draft<'_> {
     ) -> Result<usize> {
         let name = self.state.resolve(table.into());
         let table = self.table(&name)?;
-        let (mut rows, mut known) = (NewRows::new(self.store, table.schema().clone()), None);
+        let mut rows = NewRows::new(self.store, table.schema().clone());
+        let mut known = None;
         for batch in batches {
             let batch = batch?;
             let fit = match known.take() {

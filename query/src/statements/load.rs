@@ -54,7 +54,8 @@ pub(super) async fn load(
     let fields: Vec<_> = fit.given().map(|column| column.field.clone()).collect();
     let plan = files::prepare_load(&mut state, plan, &fields)?;
     let mut partitions = DataFrame::new(state, plan).execute_stream_partitioned().await?;
-    let (mut rows, count) = (NewRows::new(store, fit.schema.clone()), partitions.len());
+    let mut rows = NewRows::new(store, fit.schema.clone());
+    let count = partitions.len();
     if let [only] = &mut partitions[..] {
         while let Some(batch) = only.try_next().await? {
             rows.push(&fit.apply(&batch)?).or_fail()?;
@@ -166,8 +167,8 @@ fn check_cells(fit: &Fit, mut plan: &LogicalPlan) -> Result<()> {
     let LogicalPlan::Values(values) = plan else { return Ok(()) };
     for (cell, column) in values.values.iter().flat_map(|row| row.iter().zip(fit.given())) {
         if let Some((_, [value])) = as_call::<CheckedCast>(&cell.clone().unalias()) {
-            let (source, name) =
-                (value.get_type(&DFSchema::empty())?, value.schema_name().to_string());
+            let source = value.get_type(&DFSchema::empty())?;
+            let name = value.schema_name().to_string();
             narrowing::check(&source, &column.field, narrowing::shown(&name), || {
                 narrowing::was_chosen(value, None)
             })?;

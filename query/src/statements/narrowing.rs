@@ -6,7 +6,6 @@
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, plan_err};
-
 use datafusion::execution::SessionState;
 use datafusion::functions::core::arrow_cast::ArrowCastFunc;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;

@@ -80,8 +80,8 @@ impl PreparedStatements {
             },
             None => value,
         };
-        let (options, arguments) =
-            (state.config_options().sql_parser.clone(), arguments.into_iter().map(typed).collect());
+        let options = state.config_options().sql_parser.clone();
+        let arguments = arguments.into_iter().map(typed).collect();
         let mut parsed = Parsed::from_text(&source, evaluate(state, arguments).await?, &options)?;
         if let Command::Sql(Statement::Statement(statement)) = &mut parsed.command
             && let ast::Statement::Prepare { statement: body, .. } = &**statement

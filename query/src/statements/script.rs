@@ -98,8 +98,8 @@ impl Script {
         });
         let mut cursor = Cursor { rest: text, at: Location::new(1, 1) };
         let statements = pieces.into_iter().filter_map(|tokens| {
-            let (first, last) =
-                (tokens.iter().position(is_code)?, tokens.iter().rposition(is_code)?);
+            let first = tokens.iter().position(is_code)?;
+            let last = tokens.iter().rposition(is_code)?;
             cursor.take_until(tokens[first].span.start);
             Some(Ok((
                 tokens[first..=last].to_vec(),
@@ -216,7 +216,8 @@ fn with_calls_for_placeholders(
     tokens: Vec<TokenWithSpan>,
     given: usize,
 ) -> Result<Vec<TokenWithSpan>> {
-    let (mut rewritten, mut highest) = (Vec::with_capacity(tokens.len()), 0);
+    let mut rewritten = Vec::with_capacity(tokens.len());
+    let mut highest = 0;
     for TokenWithSpan { token, span } in tokens {
         let Token::Placeholder(name) = &token else {
             rewritten.push(TokenWithSpan { token, span });

@@ -142,7 +142,8 @@ fn batch(stretch: &Stretch<'_>, columns: &[usize], schema: &SchemaRef) -> Result
             )),
         })
     };
-    let (columns, options) = (columns.iter().map(column), RecordBatchOptions::new());
+    let columns = columns.iter().map(column);
+    let options = RecordBatchOptions::new();
     let options = options.with_row_count(Some(rows.len()));
     Ok(RecordBatch::try_new_with_options(
         schema.clone(),

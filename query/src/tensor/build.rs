@@ -113,7 +113,8 @@ pub(super) fn list_array(
 /// Lends a kernel's result to Arrow. Its memory returns to the bridge with the last array.
 pub(crate) fn shared_buffer<T: Real>(values: HostBuffer<T>) -> ScalarBuffer<T> {
     let owner = Arc::new(AssertUnwindSafe(values));
-    let (start, bytes) = (NonNull::from(&owner[..]).cast(), size_of_val(&owner[..]));
+    let start = NonNull::from(&owner[..]).cast();
+    let bytes = size_of_val(&owner[..]);
     // SAFETY: `start` and `bytes` describe the values of `owner`, which the buffer keeps alive.
     // They lie outside it and so never move, and nothing can write through the `Arc`.
     unsafe { Buffer::from_custom_allocation(start, bytes, owner) }.into()

@@ -42,8 +42,8 @@ impl Trial<'_> {
         for steps in 0.. {
             self.disk.fail_after(steps, fault);
             let outcome = self.execute(session, sql);
-            let (has_struck, occasion) =
-                (self.disk.repair(), format!("{sql}, {fault:?} at step {steps}"));
+            let has_struck = self.disk.repair();
+            let occasion = format!("{sql}, {fault:?} at step {steps}");
             self.assert_reopens_as(&[before, after], &occasion);
             let live = Model::of(&session.engine().catalog().snapshot());
             let Err(message) = outcome else {

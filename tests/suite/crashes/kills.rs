@@ -24,7 +24,9 @@ fn no_kill_loses_or_tears_a_commit() {
         "CREATE TABLE log (id BIGINT, v FLOAT[2]); CREATE TABLE counter (n BIGINT) AS VALUES (0)";
     query(&Database::open(&path).unwrap(), tables);
 
-    let (mut random, mut acknowledged, mut kills_before_a_query) = (seeded(1), 0, 0);
+    let mut random = seeded(1);
+    let mut acknowledged = 0;
+    let mut kills_before_a_query = 0;
     for kill in 0..KILLS {
         // The lock file comes back at the start of an open.
         std::fs::remove_file(path.join("lock")).unwrap();

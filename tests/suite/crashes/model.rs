@@ -47,8 +47,9 @@ impl Model {
 
     fn statement(&mut self, random: &mut TestRng) -> String {
         let [name, other] = [(); 2].map(|()| TABLES[random.random_range(0..TABLES.len())]);
-        let (n, kind, is_other_free) =
-            (random.random_range(2..6), random.random_range(0..12), !self.0.contains_key(other));
+        let n = random.random_range(2..6);
+        let kind = random.random_range(0..12);
+        let is_other_free = !self.0.contains_key(other);
         let Some(columns) = self.0.get_mut(name).filter(|_| kind != 0) else {
             self.0.insert(name.into(), vec![("id".into(), (0..n).collect())]);
             return format!("CREATE OR REPLACE TABLE {name} AS SELECT value AS id FROM range({n})");

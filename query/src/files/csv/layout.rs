@@ -47,8 +47,8 @@ fn count_titles(rows: &[Row]) -> usize {
     let header_follows = !has_number(&table[0]) && table[1..].iter().any(has_number);
     let stands_apart = narrow.last().is_some_and(|last| last.line + 1 < table[0].line);
     let is_title = |row: &Row| {
-        let (is_one_phrase, is_padded) =
-            (row.filled_len() == 1 && !has_number(row), row.len() >= usual);
+        let is_one_phrase = row.filled_len() == 1 && !has_number(row);
+        let is_padded = row.len() >= usual;
         // One bare word above the rest is as likely the header of the only column.
         let reads_as_title = is_padded || stands_apart || row.cell(0).trim().contains(' ');
         match header_follows {

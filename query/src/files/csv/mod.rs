@@ -40,8 +40,10 @@ pub(super) struct CsvFile {
 impl CsvFile {
     pub fn open(path: &Path, separator: Option<u8>, settings: FileSettings) -> Result<Self> {
         let dialect = Dialect::of(path, settings.separator.or(separator))?;
-        let (mut reader, mut row, mut rows, mut bytes) =
-            (Rows::open(path, dialect)?, Row::default(), Vec::new(), 0);
+        let mut reader = Rows::open(path, dialect)?;
+        let mut row = Row::default();
+        let mut rows = Vec::new();
+        let mut bytes = 0;
         while bytes < SAMPLE_BYTES && reader.advance(&mut row)? {
             check_size(&reader, &row)?;
             bytes += row.bytes() + size_of::<Row>();
@@ -77,7 +79,8 @@ impl TextFile for CsvFile {
     }
 
     fn raw_batches(&self, columns: &[usize], _: &Schema, rows: usize) -> Result<Batches> {
-        let (mut reader, mut row) = (Rows::open(&self.path, self.dialect)?, Row::default());
+        let mut reader = Rows::open(&self.path, self.dialect)?;
+        let mut row = Row::default();
         for _ in 0..self.layout.rows_before_data {
             reader.advance(&mut row)?;
         }
@@ -122,7 +125,8 @@ fn check_size(reader: &Rows, row: &Row) -> Result<()> {
 
 fn check_width(reader: &Rows, row: &Row, width: usize, dialect: Dialect) -> Result<()> {
     if row.len() < width || (row.len() > width && row.filled_len() > width) {
-        let (found, separator) = (row.len(), dialect.separator as char);
+        let found = row.len();
+        let separator = dialect.separator as char;
         return Err(reader.fault(
             row,
             format_args!("expected {width} fields separated by {separator:?}, but found {found}"),

@@ -36,7 +36,9 @@ pub(super) fn plain(cell: &str, mark: char) -> Option<Cow<'_, str>> {
 
 /// The type that holds all of `numbers` exactly. Codes such as `007` and `+4930123` have none.
 pub(super) fn type_of<'a>(numbers: impl Iterator<Item = Cow<'a, str>>) -> Option<DataType> {
-    let (mut has_fraction, mut longest_beyond_bigint, mut has_digit) = (false, 0, false);
+    let mut has_fraction = false;
+    let mut longest_beyond_bigint = 0;
+    let mut has_digit = false;
     for number in numbers {
         let digits = number.strip_prefix(['-', '+']).unwrap_or(&number);
         let is_whole = digits.bytes().all(|byte| byte.is_ascii_digit());

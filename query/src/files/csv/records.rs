@@ -116,7 +116,8 @@ impl Rows {
     pub fn advance(&mut self, row: &mut Row) -> Result<bool> {
         loop {
             let read = self.reader.read_record(&mut row.record);
-            let (position, text) = (self.reader.position(), row.record.as_slice());
+            let position = self.reader.position();
+            let text = row.record.as_slice();
             row.line = match self.line_end {
                 b'\n' => {
                     position.line() - 1 - text.bytes().filter(|&byte| byte == b'\n').count() as u64

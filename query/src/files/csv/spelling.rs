@@ -52,7 +52,8 @@ impl Spelling {
         if target.is_string() {
             return convert(cells, target);
         }
-        let (cells, name) = (cells.as_string::<i32>(), sql_name(target));
+        let cells = cells.as_string::<i32>();
+        let name = sql_name(target);
         let mut plain = StringBuilder::with_capacity(
             cells.len(),
             cells.value_data().len().min(64 * cells.len()),

@@ -135,7 +135,8 @@ impl Recipe {
             .as_primitive_opt::<Float64Type>()
             .ok_or_else(|| exec_datafusion_err!("a score is no DOUBLE"))?;
 
-        let (mut weights, mut groups) = (scores.values().to_vec(), Vec::new());
+        let mut weights = scores.values().to_vec();
+        let mut groups = Vec::new();
         let mut rest = &mut weights[..];
         groups.extend(offsets.windows(2).map(|group| {
             (
@@ -150,7 +151,9 @@ impl Recipe {
 
         let values = tables[2].column(self.value);
         let (packed, width) = regular::<f64>(values, memory)?;
-        let (mut columns, mut kept, mut ends) = (Vec::new(), Vec::new(), vec![0]);
+        let mut columns = Vec::new();
+        let mut kept = Vec::new();
+        let mut ends = vec![0];
         for group in offsets.windows(2) {
             for entry in
                 (group[0] as usize..group[1] as usize).filter(|&entry| scores.is_valid(entry))
@@ -163,10 +166,8 @@ impl Recipe {
             ends.push(columns.len() as u32);
         }
         let nulls: NullBuffer = ends.windows(2).map(|group| group[0] < group[1]).collect();
-        let (csr, owner) = (
-            Csr::new(ends, columns, Some(kept), packed.rows).or_fail()?,
-            self.engine.owner_of(&packed.values),
-        );
+        let csr = Csr::new(ends, columns, Some(kept), packed.rows).or_fail()?;
+        let owner = self.engine.owner_of(&packed.values);
         let x = Matrix::new(&packed.values, packed.rows, width).or_fail()?.owned_by(owner.as_ref());
         let sums = kernels.run(&self.engine, &Spmm::new(&csr, x, Reduce::Sum).or_fail()?)?;
 
@@ -299,7 +300,8 @@ impl Body for Recipe {
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (recipe, task) = (self.clone(), context.clone());
         let lowered = async move {
-            let (memory, mut tables) = (Arc::new(recipe.engine.memory.open_account()), Vec::new());
+            let memory = Arc::new(recipe.engine.memory.open_account());
+            let mut tables = Vec::new();
             let kernels = Settings::kernels(task.session_config().options());
             for input in inputs {
                 tables.push(whole(input, task.clone(), &memory).await?.rows);

@@ -55,7 +55,9 @@ impl Operands {
         let (in_a, in_b) = rayon::join(|| count(of_a), || count(of_b));
 
         // Only a key that both sides have gets an inner index.
-        let (mut indices, mut inner_len, mut pairs) = (vec![NO_CODE; first_rows.len()], 0, 0.0);
+        let mut indices = vec![NO_CODE; first_rows.len()];
+        let mut inner_len = 0;
+        let mut pairs = 0.0;
         for (code, (&in_a, &in_b)) in
             in_a.iter().zip(&in_b).enumerate().filter(|(_, (in_a, in_b))| **in_a > 0 && **in_b > 0)
         {

@@ -64,8 +64,8 @@ impl JoinProduct {
                 factors: compile(factors)?,
             })
         };
-        let (sides, schema) =
-            ([side(&self.sides[0])?, side(&self.sides[1])?], self.schema.inner().clone());
+        let sides = [side(&self.sides[0])?, side(&self.sides[1])?];
+        let schema = self.schema.inner().clone();
         let recipe = Recipe {
             engine: engine.clone(),
             sides,
@@ -183,9 +183,10 @@ impl Body for Recipe {
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (recipe, task) = (self.clone(), context.clone());
         let lowered = async move {
-            let (config, memory) =
-                (task.session_config(), Arc::new(recipe.engine.memory.open_account()));
-            let (kernels, batch_size) = (Settings::kernels(config.options()), config.batch_size());
+            let config = task.session_config();
+            let memory = Arc::new(recipe.engine.memory.open_account());
+            let kernels = Settings::kernels(config.options());
+            let batch_size = config.batch_size();
             let read = |side: usize| {
                 whole_within(inputs[side].clone(), task.clone(), &memory, MOST_COPIED_BYTES)
             };

@@ -60,7 +60,8 @@ impl Multiplier<'_> {
     /// The cheapest strategy that there is memory for.
     pub fn choose(&self) -> Result<Strategy> {
         let Operands { sides, inner_len, pairs } = self.operands;
-        let (k, [m, n]) = (*inner_len as f64, sides.each_ref().map(|side| side.outer_len as f64));
+        let k = *inner_len as f64;
+        let [m, n] = sides.each_ref().map(|side| side.outer_len as f64);
         let entries = sides.each_ref().map(|side| side.inner.len() as f64);
         let by_dense = |sparse: usize| {
             let width = [n, m][sparse];
@@ -117,8 +118,8 @@ impl Multiplier<'_> {
         strategy: &Strategy,
         weights: [Weights<'_>; 2],
     ) -> Result<HostBuffer<f64>> {
-        let (k, lens) =
-            (self.operands.inner_len, self.operands.sides.each_ref().map(|side| side.outer_len));
+        let k = self.operands.inner_len;
+        let lens = self.operands.sides.each_ref().map(|side| side.outer_len);
         match strategy {
             Strategy::Dense => {
                 let (a, b) = self
@@ -138,10 +139,8 @@ impl Multiplier<'_> {
                 self.kernels.run(self.engine, &product.or_fail()?)
             }
             &Strategy::SparseByDense { sparse } => {
-                let (a, b) = (
-                    self.sparse(sparse, weights[sparse], false)?,
-                    self.dense(1 - sparse, weights[1 - sparse], true),
-                );
+                let a = self.sparse(sparse, weights[sparse], false)?;
+                let b = self.dense(1 - sparse, weights[1 - sparse], true);
                 let product =
                     Spmm::new(&a, Matrix::new(&b, k, lens[1 - sparse]).or_fail()?, Reduce::Sum);
                 self.kernels.run(self.engine, &product.or_fail()?)
@@ -166,8 +165,8 @@ impl Multiplier<'_> {
 
     /// The shape, the rows and the columns of a side's entries. A right operand has the inner index first.
     fn oriented(&self, side: usize, is_right: bool) -> ((usize, usize), &[u32], &[u32]) {
-        let (Entries { outer, inner, outer_len, .. }, k) =
-            (&self.operands.sides[side], self.operands.inner_len);
+        let Entries { outer, inner, outer_len, .. } = &self.operands.sides[side];
+        let k = self.operands.inner_len;
         if is_right { ((k, *outer_len), inner, outer) } else { ((*outer_len, k), outer, inner) }
     }
 

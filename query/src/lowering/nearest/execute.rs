@@ -63,11 +63,13 @@ impl Body for Recipe {
             } else {
                 stream::empty().boxed()
             };
-            let (mut shares, mut rows) =
-                (shares(items, share_bytes), RecordBatch::new_empty(self.schema.clone()));
+            let mut shares = shares(items, share_bytes);
+            let mut rows = RecordBatch::new_empty(self.schema.clone());
             let held = self.engine.memory.open_account();
             while let Some(batches) = shares.try_next().await? {
-                let (recipe, queries, kernels) = (self.clone(), queries.clone(), kernels.clone());
+                let recipe = self.clone();
+                let queries = queries.clone();
+                let kernels = kernels.clone();
                 rows = blocking(move || recipe.improve(rows, &batches, &queries, &kernels)).await?;
                 held.try_resize(row_bytes(&rows))?;
             }
@@ -127,7 +129,8 @@ impl Recipe {
         let (vectors, labels) = (self.queries.vector.on(queries)?, self.labels(&items, queries)?);
         let (item_labels, query_labels) =
             labels.as_deref().map(|labels| labels.split_at(items.len())).unzip();
-        let (k, mut found) = (self.k.clamp(1, items.len()), Vec::new());
+        let k = self.k.clamp(1, items.len());
+        let mut found = Vec::new();
         let query_dtype = TensorType::widest(TensorType::of(vectors.data_type()));
         let runs = with_real!(query_dtype, Q => {
             Tensors::<Q>::new(self.function.name, &vectors)?.runs_of_one_length()
@@ -143,10 +146,8 @@ impl Recipe {
             for step in
                 steps(run.len(), (most_pairs / k).min(MOST_QUERY_VALUES / width.max(1)).max(1))
             {
-                let (own, memory) = (
-                    run.start + step.start..run.start + step.end,
-                    self.engine.memory.open_account(),
-                );
+                let own = run.start + step.start..run.start + step.end;
+                let memory = self.engine.memory.open_account();
                 memory.try_grow(own.len() * k * BYTES_PER_PAIR)?;
                 let labels = item_labels
                     .zip(query_labels)

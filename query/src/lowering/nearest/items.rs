@@ -135,8 +135,9 @@ impl<'a> Items<'a> {
         stored: &[ChunkRows],
         width: usize,
     ) -> Result<Option<Vec<Selected<T>>>> {
-        let (mut chunks, mut chunk_of_batch, engine) =
-            (Vec::<&Arc<Chunk>>::new(), Vec::new(), &self.recipe.engine);
+        let mut chunks = Vec::<&Arc<Chunk>>::new();
+        let mut chunk_of_batch = Vec::new();
+        let engine = &self.recipe.engine;
         for (chunk, _) in stored {
             if chunks.last().is_none_or(|last| !Arc::ptr_eq(last, chunk)) {
                 chunks.push(chunk);
@@ -152,8 +153,8 @@ impl<'a> Items<'a> {
         });
         let located: Vec<_> = located.collect();
         let selection = |run: &[(&Arc<Shelf<T>>, usize, &Chosen)]| {
-            let (shelf, count) =
-                (run[0].0.clone(), run.iter().map(|(.., chosen)| chosen.len()).sum::<usize>());
+            let shelf = run[0].0.clone();
+            let count = run.iter().map(|(.., chosen)| chosen.len()).sum::<usize>();
             let list = || {
                 let mut rows = Vec::with_capacity(count);
                 for &(_, first, chosen) in run {

@@ -30,10 +30,8 @@ impl Recipe {
         };
         let partitions =
             (!self.partition.is_empty()).then(|| encode(&self.partition, &found)).transpose()?;
-        let (partition, keys) = (
-            |row: u32| partitions.as_ref().map(|keys| keys.row(row as usize)),
-            encode(&self.ranking, &found)?,
-        );
+        let partition = |row: u32| partitions.as_ref().map(|keys| keys.row(row as usize));
+        let keys = encode(&self.ranking, &found)?;
         let mut order = Vec::from_iter(0..count);
         order.sort_by_key(|&row| (partition(row), keys.row(row as usize)));
         let firsts = order

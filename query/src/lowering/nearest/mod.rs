@@ -3,7 +3,6 @@
 //! The node takes the place of a window. A sort stays above it, to tell DataFusion of the order.
 
 mod execute;
-
 mod items;
 mod merge;
 mod pattern;

@@ -112,10 +112,8 @@ pub(in crate::lowering) fn recognise(plan: &LogicalPlan) -> Result<Recognition<L
             .iter()
             .map(|column| (None, Arc::new(Field::new(&column.name, DataType::UInt64, false)))),
     );
-    let ([item_key, query_key], one_row) = (
-        keys.map_or([None, None], |keys| keys.map(Some)),
-        LogicalPlanBuilder::empty(true).build()?,
-    );
+    let [item_key, query_key] = keys.map_or([None, None], |keys| keys.map(Some));
+    let one_row = LogicalPlanBuilder::empty(true).build()?;
     let search = NearestNeighbours {
         items: side(&items, vectors[0], item_key, of_items)?,
         queries: side(&queries.unwrap_or(Flat::bare(&one_row)), vectors[1], query_key, of_queries)?,

@@ -54,7 +54,8 @@ impl NearestNeighbours {
         inputs: &[Arc<dyn ExecutionPlan>],
         compiler: &Compiler<'_>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (Side { input, vector, .. }, schema) = (&self.items, self.schema.inner().clone());
+        let Side { input, vector, .. } = &self.items;
+        let schema = self.schema.inner().clone();
         let compile = |keys: &[SortExpr], visible: &DFSchema| {
             let options =
                 |key: &SortExpr| SortOptions { descending: !key.asc, nulls_first: key.nulls_first };

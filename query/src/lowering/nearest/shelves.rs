@@ -116,7 +116,9 @@ fn shelve<'a, T: Real>(
     chunks: impl Iterator<Item = &'a Arc<Chunk>> + Clone,
     width: usize,
 ) -> Result<Option<(Arc<Kept>, Vec<usize>)>> {
-    let (memory, mut parts, mut starts) = (engine.memory.open_account(), Vec::new(), vec![0]);
+    let memory = engine.memory.open_account();
+    let mut parts = Vec::new();
+    let mut starts = vec![0];
     for chunk in chunks.clone() {
         let packed =
             Tensors::<T>::new("a search", chunk.values().or_fail()?)?.packed(width, &memory)?;

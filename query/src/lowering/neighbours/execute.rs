@@ -110,7 +110,8 @@ impl Aggregation {
         feeder: Option<&Ready>,
         memory: MemoryReservation,
     ) -> Result<Prepared> {
-        let (fed, input_bytes) = (self.feed.zip(feeder), memory.size());
+        let fed = self.feed.zip(feeder);
+        let input_bytes = memory.size();
         let tables = match fed {
             Some((feed, feeder)) => Tables { edges, nodes: feeder.columns_but(feed.column)? },
             None => Tables { edges, nodes: nodes.rows },
@@ -164,13 +165,13 @@ impl Ready {
     }
 
     fn column(&self, column: usize, kernels: &Kernels) -> Result<ArrayRef> {
-        let (Output { source, layers, plain }, engine) =
-            (&self.recipe.outputs[column], &self.recipe.engine);
+        let Output { source, layers, plain } = &self.recipe.outputs[column];
+        let engine = &self.recipe.engine;
         let Some(aggregate) = source.checked_sub(self.prepared.group_columns.len()) else {
             return Ok(self.prepared.group_columns[*source].clone());
         };
-        let (graph, (shortcut, rowwise)) =
-            (&self.prepared.graph, &self.recipe.aggregates[aggregate]);
+        let graph = &self.prepared.graph;
+        let (shortcut, rowwise) = &self.recipe.aggregates[aggregate];
         if let Some(Shortcut::CountRows) = shortcut {
             let counts =
                 graph.grouped.offsets.windows(2).map(|group| i64::from(group[1] - group[0]));
@@ -219,10 +220,8 @@ impl Ready {
 
     /// Which rows of `column` are NULL, if one chain gives it.
     fn nulls_of_chain(&self, column: usize) -> Option<Option<NullBuffer>> {
-        let (result, layers) = (
-            TensorType::of(self.recipe.schema.field(column).data_type())?,
-            self.recipe.outputs[column].layers.len(),
-        );
+        let result = TensorType::of(self.recipe.schema.field(column).data_type())?;
+        let layers = self.recipe.outputs[column].layers.len();
         with_real!(result.dtype, T => self.chain::<T>(column, layers).map(|chain| chain.nulls))
     }
 }

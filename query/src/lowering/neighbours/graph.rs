@@ -90,13 +90,12 @@ impl GraphRecipe {
         let edges = key_columns(&self.edge_keys, tables, edge_count, Rows::Range)?;
         let nodes = key_columns(&self.node_keys, tables, tables.nodes.num_rows(), Rows::Range)?;
         if edges.is_one_integer() && nodes.is_one_integer() {
-            let (edges, nodes) = (
-                Keys { len: edges.len, at: edges.integers()? },
-                Keys { len: nodes.len, at: nodes.integers()? },
-            );
+            let edges = Keys { len: edges.len, at: edges.integers()? };
+            let nodes = Keys { len: nodes.len, at: nodes.integers()? };
             return join(edges, nodes, self.keeps_unmatched, admit).or_fail();
         }
-        let (edge_bytes, node_bytes) = (edges.bytes()?, nodes.bytes()?);
+        let edge_bytes = edges.bytes()?;
+        let node_bytes = nodes.bytes()?;
         let edges = Keys { len: edges.len, at: |row| edge_bytes.unless_null(row) };
         join(
             edges,

@@ -5,9 +5,7 @@
 
 mod cache;
 mod execute;
-
 mod graph;
-
 mod layers;
 mod operands;
 mod pattern;

@@ -249,7 +249,9 @@ impl<T: Real> Features<T> {
     /// From the `tensors` of `nodes`, unless they have faults or differ in shape.
     fn of(tensors: &Tensors<T>, nodes: &[u32], node_count: usize) -> Option<Self> {
         let mut row_of_node = vec![SKIPPED; node_count + 1];
-        let (mut gathered, mut common_shape, mut rows) = (Vec::new(), None, 0);
+        let mut gathered = Vec::new();
+        let mut common_shape = None;
+        let mut rows = 0;
         for (position, &node) in nodes.iter().enumerate() {
             let Some(tensor) = tensors.get(position).ok()? else { continue };
             if *common_shape.get_or_insert(tensor.shape) != tensor.shape {

@@ -1,7 +1,6 @@
 //! Recognises the aggregates over joins that the CSR kernel can compute.
 
 use compute_bridge::Reduce;
-
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, ExprSchema, Result};
 use datafusion::functions_aggregate::average::Avg;

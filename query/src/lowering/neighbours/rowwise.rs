@@ -30,7 +30,8 @@ pub(super) struct Rowwise {
 impl Rowwise {
     pub fn new(expr: &Expr, sides: &Sides, compiler: &Compiler<'_>) -> Result<Self> {
         let reads = Reads::new(expr, &sides.joined()?)?;
-        let (schema, props) = (&reads.schema, compiler.session.execution_props());
+        let schema = &reads.schema;
+        let props = compiler.session.execution_props();
         let compiled = LoweredAggregateBuilder::new(
             expr,
             schema,

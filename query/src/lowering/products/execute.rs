@@ -10,7 +10,6 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::ColumnarValue;
-
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_plan::ExecutionPlan;
@@ -33,7 +32,6 @@ const MOST_RESULT_BYTES: usize = 4 << 30;
 #[derive(Debug)]
 struct Projecting {
     memory: Arc<HostMemory>,
-
     schema: SchemaRef,
     /// Over the columns of the first input followed by those of the second.
     exprs: Vec<Arc<dyn PhysicalExpr>>,

@@ -41,7 +41,8 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         _ => return Ok(Transformed::no(plan)),
     };
     let name_of = |position: usize| format!("__product_{}", position + 1);
-    let (names, mut products) = (NamePreserver::new(&plan), Vec::new());
+    let names = NamePreserver::new(&plan);
+    let mut products = Vec::new();
     let rewritten = plan.map_expressions(|expr| {
         if !expr.exists(|part| Ok(is_product_of_a_column(part)))? {
             return Ok(Transformed::no(expr));

@@ -9,9 +9,9 @@ use crate::{Error, Result};
 const SPIN: Duration = Duration::from_millis(10);
 
 /// The device and its queue, with the failures that wgpu reports through callbacks.
-pub(super) struct Link {
+pub(super) struct Queue {
     pub device: wgpu::Device,
-    queue: wgpu::Queue,
+    raw: wgpu::Queue,
     faults: Arc<Mutex<Faults>>,
     /// How long a wait keeps asking before it sleeps.
     spin: Duration,
@@ -24,8 +24,8 @@ struct Faults {
     loss: Option<String>,
 }
 
-impl Link {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue, is_software: bool) -> Self {
+impl Queue {
+    pub fn new(device: wgpu::Device, raw: wgpu::Queue, is_software: bool) -> Self {
         let faults = Arc::<Mutex<Faults>>::default();
         let (on_error, on_loss) = (faults.clone(), faults.clone());
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
@@ -36,8 +36,7 @@ impl Link {
                 Some(format!("the device was lost ({reason:?}) {message}").trim_end().into());
         });
         // An emulation needs the core itself.
-
-        Self { device, queue, faults, spin: if is_software { Duration::ZERO } else { SPIN } }
+        Self { device, raw, faults, spin: if is_software { Duration::ZERO } else { SPIN } }
     }
 
     /// Fails once the device has been lost.
@@ -72,7 +71,7 @@ impl Link {
     }
 
     pub fn send(&self, commands: wgpu::CommandEncoder) -> Result<wgpu::SubmissionIndex> {
-        let submission = self.queue.submit([commands.finish()]);
+        let submission = self.raw.submit([commands.finish()]);
         match (submission, self.check()) {
             (Some(submission), Ok(())) => Ok(submission),
             // Waiting reports the cause: the loss of the device is only announced by a poll.
@@ -88,7 +87,7 @@ impl Link {
         }
         self.faults.lock().loss = Some("a shader never finished".into());
         // Dropping them would wait for it.
-        std::mem::forget((self.device.clone(), self.queue.clone()));
+        std::mem::forget((self.device.clone(), self.raw.clone()));
         Ok(false)
     }
 
