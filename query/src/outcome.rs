@@ -9,6 +9,7 @@ use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::DataFrame;
 
 use crate::kernels::Interest;
+use crate::lowering::execute_query;
 
 /// What a statement gave. Dropping it stops whatever it is still computing.
 pub struct Outcome {
@@ -62,7 +63,7 @@ impl Outcome {
             )
         } else {
             Ok(Self {
-                rows: frame.execute_stream().await?,
+                rows: execute_query(frame).await?,
                 is_query: true,
                 interest: Interest::default(),
             })

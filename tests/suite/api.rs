@@ -248,3 +248,31 @@ fn registered_rows_can_be_read_but_not_changed() {
     assert!(refusal(&database, "SELECT * FROM lent").contains("not found"));
     assert!(database.unregister("lent").is_err());
 }
+
+#[test]
+fn a_query_that_goes_row_by_row_keeps_its_tables_order() {
+    let database = Database::in_memory().unwrap();
+    // A permutation, so that no sort could restore it.
+    let ids: Vec<i64> = (0..50_000).map(|row| row * 7919 % 50_000).collect();
+    let column = Arc::new(Int64Array::from(ids.clone())) as ArrayRef;
+    let rows = RecordBatch::try_from_iter([("id", column)]).unwrap();
+    database.register("registered", rows.schema(), vec![rows]).unwrap();
+    query(
+        &database,
+        "SET datafusion.execution.target_partitions = 8; SET datafusion.execution.batch_size = 512;
+         CREATE TABLE stored AS SELECT * FROM registered",
+    );
+    let kept: Vec<_> = ids.iter().filter(|&id| id % 3 == 0).map(i64::to_string).collect();
+    for table in ["registered", "stored"] {
+        for column in ["id", "abs(-id)", "CAST(gemm(CAST([id, 0] AS DOUBLE[2]), $1)[1] AS BIGINT)"]
+        {
+            let sql = format!("SELECT {column} FROM {table} WHERE id % 3 = 0");
+            let identity = [Value::matrix(vec![1.0f64, 0.0, 0.0, 1.0], 2, 2).unwrap()];
+            let parameters = if column.contains('$') { &identity[..] } else { &[] };
+            let found = |sql: &str| try_query(&database, sql, parameters).unwrap();
+            assert!(found(&sql) == kept, "{sql}");
+            assert!(found(&format!("{sql} LIMIT 2000")) == kept[..2000], "{sql}");
+            assert_eq!(found(&format!("{sql} LIMIT 3 OFFSET 9000")), kept[9000..9003], "{sql}");
+        }
+    }
+}

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -20,6 +19,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::LoweringPlanner;
 use super::exec::{Compiler, LoweredExec};
+use super::inspect::has_subqueries;
 use super::nearest::NearestNeighbours;
 use crate::tables::StoredTable;
 
@@ -85,13 +85,6 @@ fn bounds(plan: &LogicalPlan) -> Option<(usize, Option<usize>)> {
         return None;
     };
     Some((skip, fetch))
-}
-
-fn has_subqueries(plan: &LogicalPlan) -> bool {
-    !matches!(
-        plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop)),
-        Ok(TreeNodeRecursion::Continue)
-    )
 }
 
 fn is_bare(input: &LogicalPlan) -> bool {

@@ -1,7 +1,7 @@
 //! Questions about plans and expressions that more than one rule asks.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
@@ -85,4 +85,11 @@ pub(super) fn is_window_call_to<F: WindowUDFImpl>(call: &WindowFunction) -> bool
         }
         WindowFunctionDefinition::AggregateUDF(_) => false,
     }
+}
+
+pub(super) fn has_subqueries(plan: &LogicalPlan) -> bool {
+    !matches!(
+        plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop)),
+        Ok(TreeNodeRecursion::Continue)
+    )
 }

@@ -10,6 +10,7 @@ pub(crate) mod exec;
 mod fallback;
 mod flat;
 pub(crate) mod formula;
+mod in_order;
 mod inspect;
 mod join_product;
 pub(crate) mod keys;
@@ -34,6 +35,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use self::attention::Attention;
 pub(crate) use self::cache::GraphCache;
+pub(crate) use self::in_order::execute_query;
 use self::join_product::JoinProduct;
 use self::limits::Fence;
 pub(crate) use self::limits::NO_LIMIT;
