@@ -92,6 +92,21 @@ else:
     assert python(code, timeout=60).endswith("connect again in the child 6.0\n")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_closing_leaves_the_gpus_driver_loaded_for_the_threads_that_used_it(db, use_device):
+    use_device(db, "gpu")
+    code = """
+import gemmdb, time
+for _ in range(2):
+    with gemmdb.connect() as db:
+        db.sql("SET compute.device = 'gpu'; SELECT gemm($1, $1)", [[[1.0, 2.0], [3.0, 4.0]]])
+        print(*db.sql("SELECT device FROM system.decisions").fetchall()[0])
+    time.sleep(0.5)
+print("libvulkan" in open("/proc/self/maps").read())
+"""
+    assert python(code, timeout=60).split() == ["gpu", "gpu", "True"]
+
+
 def test_plain_sql_imports_no_array_library():
     code = "import sys, gemmdb; repr(gemmdb.connect().sql('SELECT $1', [1])); print(*sys.modules)"
     assert not {"numpy", "pyarrow"} & set(python(code).split())

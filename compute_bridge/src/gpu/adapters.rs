@@ -1,6 +1,11 @@
 //! The machine's adapters, none of which is open yet.
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
+
+/// Dropping the last instance unloads the drivers, whose code a thread that used them still runs as it ends.
+static KEEPS_DRIVERS_LOADED: OnceLock<wgpu::Instance> = OnceLock::new();
 
 /// A GPU, or an emulation of one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,6 +32,7 @@ pub(crate) fn list() -> Vec<Candidate> {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
     descriptor.flags = wgpu::InstanceFlags::empty();
     let instance = wgpu::Instance::new(descriptor.with_env());
+    KEEPS_DRIVERS_LOADED.get_or_init(|| instance.clone());
     let mut found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
     found.retain(|adapter| adapter.features().contains(wgpu::Features::IMMEDIATES));
     found.sort_by_key(|adapter| match adapter.get_info().device_type {

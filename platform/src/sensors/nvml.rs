@@ -1,31 +1,29 @@
 //! NVIDIA's cards, through the library that their driver installs.
 
+use std::sync::LazyLock;
+
 use nvml_wrapper::enum_wrappers::device::{TemperatureSensor, TemperatureThreshold};
 use nvml_wrapper::{Device, Nvml};
 
 use super::{Reading, Sensor};
 
+/// Never unloaded: the threads that called it may outlive any one sensor.
+static LIBRARY: LazyLock<Option<Nvml>> = LazyLock::new(|| Nvml::init().ok());
+
 #[derive(Debug)]
 pub(super) struct Nvidia {
-    library: Nvml,
-    index: u32,
+    card: Device<'static>,
     /// Where the card starts to slow itself down.
     limit_celsius: Option<u32>,
 }
 
 impl Nvidia {
     pub fn at(pci_bus_id: &str) -> Option<Self> {
-        let library = Nvml::init().ok()?;
-        let card = library.device_by_pci_bus_id(pci_bus_id).ok()?;
+        let card = LIBRARY.as_ref()?.device_by_pci_bus_id(pci_bus_id).ok()?;
         let limits = [TemperatureThreshold::GpuMax, TemperatureThreshold::Slowdown];
         let limit_celsius =
             limits.into_iter().filter_map(|kind| card.temperature_threshold(kind).ok()).min();
-        let index = card.index().ok()?;
-        Some(Self { library, index, limit_celsius })
-    }
-
-    fn card(&self) -> Option<Device<'_>> {
-        self.library.device_by_index(self.index).ok()
+        Some(Self { card, limit_celsius })
     }
 }
 
@@ -35,7 +33,7 @@ impl Sensor for Nvidia {
     }
 
     fn read(&self) -> Reading {
-        let Some(card) = self.card() else { return Reading::default() };
+        let card = &self.card;
         let joules = card.total_energy_consumption().ok().map(|milli| milli as f64 / 1e3);
         // The card's own figure for power is an average over a second.
         let watts = joules.is_none().then(|| card.power_usage().ok()).flatten();
@@ -51,6 +49,6 @@ impl Sensor for Nvidia {
     }
 
     fn free_bytes(&self) -> Option<u64> {
-        Some(self.card()?.memory_info().ok()?.free)
+        Some(self.card.memory_info().ok()?.free)
     }
 }
