@@ -10,6 +10,7 @@ mod model;
 mod neighbourhoods;
 mod numbering;
 mod planner;
+mod relations;
 mod signatures;
 
 use datafusion::common::DFSchemaRef;

@@ -1,6 +1,5 @@
 //! From a call in a FROM clause to a node with typed columns.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use compute_bridge::Dtype;
@@ -14,10 +13,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 
 use super::GraphFunction;
+use super::relations::as_query;
 use super::signatures::{Function, RELATIONS};
 use crate::lowering::{NO_LIMIT, extension};
 use crate::tensor::{Shape, TensorType, sql_name};
@@ -131,27 +129,6 @@ fn bind(
         Some(missing) => Err(function.misuse(format!("{missing} is missing"))),
         None => Ok(bound),
     }
-}
-
-/// A table's name, or a file's in quotes, stands for all its rows.
-fn as_query(argument: &ast::Expr) -> Option<Box<ast::Query>> {
-    let parts = match argument {
-        ast::Expr::Subquery(query) => return Some(query.clone()),
-        ast::Expr::Nested(inner) => return as_query(inner),
-        ast::Expr::Identifier(name) => vec![name.clone()],
-        ast::Expr::CompoundIdentifier(parts) => parts.clone(),
-        ast::Expr::Value(value) => {
-            vec![ast::Ident::with_quote('\'', value.value.clone().into_string()?)]
-        }
-        _ => return None,
-    };
-    let mut query =
-        Parser::new(&GenericDialect).try_with_sql("SELECT * FROM t").ok()?.parse_query().ok()?;
-    let _ = ast::visit_relations_mut(&mut query, |name| {
-        *name = parts.clone().into();
-        ControlFlow::Break(())
-    });
-    Some(query)
 }
 
 /// DataFusion opens a statement's tables before it plans, and finds only those that are in a FROM clause.
