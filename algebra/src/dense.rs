@@ -76,3 +76,8 @@ impl Dense {
         (0..side).all(is_mirrored).then_some(side).ok_or(Error::NotSymmetric)
     }
 }
+
+/// What to divide values up to `largest` by, exactly, to bring them near one.
+pub(crate) fn power_of_two_near(largest: f64) -> f64 {
+    largest.max(f64::MIN_POSITIVE).log2().floor().min(1023.0).exp2()
+}

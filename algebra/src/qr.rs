@@ -9,6 +9,7 @@ use faer::linalg::triangular_solve::{
 };
 use faer::{Mat, MatMut, MatRef};
 
+use crate::dense::power_of_two_near;
 use crate::{Context, Dense, Result};
 
 /// A = (I − V · T⁻¹ · Vᵀ) · R
@@ -23,13 +24,21 @@ impl Context<'_> {
     /// The thin Q and R, with no negative value on the diagonal of R.
     pub fn qr(self, a: &Dense) -> Result<[Dense; 2]> {
         let (rows, columns) = a.shape();
-        let qr = self.factor_qr(a.by_columns())?;
+        let a = a.view();
+        // A reflector adds a column's norm to its first value, which could overflow.
+        let scales: Vec<_> =
+            a.col_iter().map(|column| power_of_two_near(column.norm_max())).collect();
+        let qr = self.factor_qr(Mat::from_fn(rows, columns, |row, column| {
+            a[(row, column)] / scales[column]
+        }))?;
         let rank = rows.min(columns);
         let q = self.times_q(&qr, Mat::identity(rank, rank).as_ref())?;
         let sign = |at: usize| qr.r[(at, at)].signum();
         Ok([
             Dense::from_fn(rows, rank, |row, column| q[(row, column)] * sign(column)),
-            Dense::from_fn(rank, columns, |row, column| qr.r[(row, column)] * sign(row)),
+            Dense::from_fn(rank, columns, |row, column| {
+                qr.r[(row, column)] * sign(row) * scales[column]
+            }),
         ])
     }
 

@@ -6,6 +6,7 @@ use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_
 use faer::linalg::svd::{ComputeSvdVectors, svd, svd_scratch};
 use faer::{ColRef, Mat};
 
+use crate::dense::power_of_two_near;
 use crate::{Context, Dense, Error, Result};
 
 impl Context<'_> {
@@ -94,7 +95,7 @@ fn near_one(a: &Dense) -> Result<(Mat<f64>, f64)> {
         return Err(Error::NotFinite);
     }
     let (rows, columns) = a.shape();
-    let scale = a.largest().max(f64::MIN_POSITIVE).log2().floor().min(1023.0).exp2();
+    let scale = power_of_two_near(a.largest());
     Ok((Mat::from_fn(rows, columns, |row, column| a.view()[(row, column)] / scale), scale))
 }
 

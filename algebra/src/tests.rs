@@ -59,8 +59,8 @@ proptest! {
 
     #[test]
     fn factors_multiply_back(rows in 0usize..20, columns in 0usize..20, seed: u32) {
-let a = random(rows, columns, seed);
-let identity = diagonal(&vec![1.0; rows.min(columns)]);
+        let a = random(rows, columns, seed);
+        let identity = diagonal(&vec![1.0; rows.min(columns)]);
         let [q, r] = CONTEXT.qr(&a).unwrap();
         assert_close(&times(&q, &r), &a);
         assert_close(&times(&transposed(&q), &q), &identity);
@@ -135,6 +135,16 @@ fn singularity_is_judged_apart_from_scale() {
         assert_eq!(CONTEXT.svd(&a).unwrap()[1].values(), [2.0 * scale, scale]);
         assert_eq!(CONTEXT.eigh(&a).unwrap()[0].values(), [scale, 2.0 * scale]);
     }
+}
+
+#[test]
+fn qr_takes_columns_from_both_ends_of_the_range() {
+    let scales = [2f64.powi(1021), 2f64.powi(-1000)];
+    let scaled = |a: [[f64; 2]; 2], by: [f64; 2]| Dense::from_fn(2, 2, |i, j| a[i][j] * by[j]);
+    let [q, r] = CONTEXT.qr(&scaled([[3.0, 5.0], [4.0, 0.0]], scales)).unwrap();
+    assert_close(&q, &scaled([[0.6, 0.8], [0.8, -0.6]], [1.0; 2]));
+    let r = Dense::from_fn(2, 2, |i, j| r.view()[(i, j)] / scales[j]);
+    assert_close(&r, &scaled([[5.0, 3.0], [0.0, 4.0]], [1.0; 2]));
 }
 
 #[test]
