@@ -137,7 +137,7 @@ fn convert_each_cell(state: &mut SessionState, fit: &Fit, values: &mut ast::Valu
         check_width(fit, row.content.len())?;
         for (position, (cell, column)) in row.content.iter_mut().zip(fit.given()).enumerate() {
             let value = defaults::meant_for(std::mem::replace(cell, syntax::null()), column)?;
-            *cell = syntax::call(name_of(position), value);
+            *cell = syntax::call(name_of(position), [value]);
         }
     }
     Ok(())

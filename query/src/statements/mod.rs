@@ -14,6 +14,7 @@ mod describe;
 mod draft;
 mod fit;
 mod insert;
+mod join_keys;
 mod load;
 mod narrowing;
 mod prepared;

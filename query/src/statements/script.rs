@@ -157,7 +157,7 @@ impl Script {
                     .with_dialect(dialect.as_ref())
                     .with_recursion_limit(options.recursion_limit.get());
                 let mut statement = parser.build()?.parse_statements()?.pop_front();
-                statement.iter_mut().for_each(expand_shorthands);
+                statement.iter_mut().try_for_each(expand_shorthands)?;
                 statement.map(Command::Sql)
             }
         };

@@ -2,41 +2,50 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::common::{DataFusionError, Result};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    Select, SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
+    Query, Select, SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 
+use super::join_keys::{spell_out_keys, spell_out_sort_keys};
 use crate::graphs::expand_table_names;
 
-pub(super) fn expand_shorthands(statement: &mut Statement) {
-    match statement {
-        Statement::Statement(statement) => drop(statement.visit(&mut Expander)),
-        Statement::Explain(explain) => expand_shorthands(&mut explain.statement),
-        Statement::CopyTo(copy) => {
-            if let CopyToSource::Query(query) = &mut copy.source {
-                let _ = query.visit(&mut Expander);
-            }
+pub(super) fn expand_shorthands(statement: &mut Statement) -> Result<()> {
+    let visited = match statement {
+        Statement::Statement(statement) => statement.visit(&mut Expander),
+        Statement::Explain(explain) => return expand_shorthands(&mut explain.statement),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            query.visit(&mut Expander)
         }
-        _ => {}
-    }
+        _ => return Ok(()),
+    };
+    visited.break_value().map_or(Ok(()), Err)
+}
+
+fn stop_at_error(result: Result<()>) -> ControlFlow<DataFusionError> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 struct Expander;
 
 impl VisitorMut for Expander {
-    type Break = ();
+    type Break = DataFusionError;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        stop_at_error(spell_out_sort_keys(query))
+    }
 
     /// A bare `FROM t` would have no columns.
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         if select.flavor == SelectFlavor::FromFirstNoSelect {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
             select.flavor = SelectFlavor::Standard;
         }
-        ControlFlow::Continue(())
+        stop_at_error(spell_out_keys(select))
     }
 
-    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<()> {
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Self::Break> {
         expand_table_names(relation);
         ControlFlow::Continue(())
     }

@@ -52,11 +52,12 @@ pub(super) fn null() -> ast::Expr {
     ast::Expr::value(ast::Value::Null)
 }
 
-pub(super) fn call(function: String, argument: ast::Expr) -> ast::Expr {
+pub(super) fn call(function: String, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
+    let arguments = arguments.into_iter().map(|value| ast::FunctionArg::Unnamed(value.into()));
     ast::Expr::Function(ast::Function {
         name: quoted(function).into(),
         args: ast::FunctionArguments::List(ast::FunctionArgumentList {
-            args: vec![ast::FunctionArg::Unnamed(argument.into())],
+            args: arguments.collect(),
             duplicate_treatment: None,
             clauses: Vec::new(),
         }),
