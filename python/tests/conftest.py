@@ -1,7 +1,13 @@
 import os
+import signal
 
 import gemmdb
 import pytest
+
+
+def pytest_configure():
+    # A background job inherits an ignored SIGINT, and the tests of Ctrl-C would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
