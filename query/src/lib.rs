@@ -4,7 +4,9 @@
 //! adds stored tables, and the statements that write them.
 
 mod aggregates;
+mod compat;
 mod engine;
+mod extend;
 mod files;
 mod functions;
 mod graphs;
@@ -17,12 +19,14 @@ mod outcome;
 mod planning;
 mod session;
 mod settings;
+mod sql;
 mod statements;
 mod tables;
 mod tensor;
 mod transaction;
 
-pub use engine::{Engine, extend, lending_thread};
+pub use engine::{Engine, lending_thread};
+pub use extend::extend;
 pub use files::json_lines;
 pub use graphs::Progress;
 pub use outcome::Outcome;

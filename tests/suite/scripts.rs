@@ -1,9 +1,10 @@
-//! Runs each `.slt` script in `tests/scripts` in every [`Way`]: the plain one in memory, the others on disk.
+//! Runs each `.slt` script in `tests/scripts` and `tests/compat` in every [`Way`]: the plain one in
+//! memory, the others on disk. `GEMMDB_SCRIPT` keeps to those whose path contains it.
 //!
 //! A script may use the labels `plain`, `cpu` and `gpu`. Its query `KERNELS` lists the operations
 //! that ran since the last one, and fails if any ran on the wrong device.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gemmdb::Database;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
@@ -52,10 +53,15 @@ fn run(script: &Path, way: Way) -> Result<(), String> {
     runner.run_file(script).map_err(|failure| format!("{way:?}: {}", failure.display(false)))
 }
 
+pub fn scripts_in(folder: &str) -> Vec<PathBuf> {
+    let wanted = std::env::var("GEMMDB_SCRIPT").unwrap_or_default();
+    let paths = Path::new(folder).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.to_string_lossy().contains(&wanted)).collect()
+}
+
 #[test]
 fn every_script_gives_its_answers_in_every_way() {
-    let scripts: Vec<_> =
-        Path::new("tests/scripts").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let scripts = [scripts_in("tests/scripts"), scripts_in("tests/compat")].concat();
     assert!(!scripts.is_empty());
     let ways = Way::available(&Database::in_memory().unwrap());
     let failures: Vec<_> = scripts

@@ -1,0 +1,1 @@
+//! Cancelling a query and closing a database free the machine.

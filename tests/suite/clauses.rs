@@ -1,0 +1,1 @@
+//! Whatever the parser accepts is carried out or refused by name.

@@ -1,0 +1,1 @@
+//! Queries keep within the memory limit.

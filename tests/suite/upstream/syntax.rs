@@ -1,0 +1,1 @@
+//! DataFusion's faults in planning.
