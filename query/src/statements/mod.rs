@@ -14,13 +14,11 @@ mod describe;
 mod draft;
 mod fit;
 mod insert;
-mod join_keys;
 mod load;
 mod narrowing;
 mod prepared;
 mod script;
-mod shorthands;
-mod syntax;
+pub(crate) mod syntax;
 
 pub(crate) use self::analyze::analyze;
 pub(crate) use self::blame::blame;

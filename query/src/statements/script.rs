@@ -13,8 +13,8 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use super::chains::check_chains;
-use super::shorthands::expand_shorthands;
 use crate::functions::Parameter;
+use crate::sql::bind;
 
 /// The statements of some SQL text that have not run yet, with their parameters.
 ///
@@ -157,7 +157,7 @@ impl Script {
                     .with_dialect(dialect.as_ref())
                     .with_recursion_limit(options.recursion_limit.get());
                 let mut statement = parser.build()?.parse_statements()?.pop_front();
-                statement.iter_mut().try_for_each(expand_shorthands)?;
+                statement.iter_mut().try_for_each(bind::prepare)?;
                 statement.map(Command::Sql)
             }
         };

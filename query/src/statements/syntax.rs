@@ -16,16 +16,16 @@ pub(crate) fn refuse_clauses(statement: &str, clauses: &[(bool, &str)]) -> Resul
     }
 }
 
-pub(super) async fn plan(state: &SessionState, statement: ast::Statement) -> Result<LogicalPlan> {
+pub(crate) async fn plan(state: &SessionState, statement: ast::Statement) -> Result<LogicalPlan> {
     state.statement_to_plan(Statement::Statement(Box::new(statement))).await
 }
 
-pub(super) fn parser(sql: &str) -> Result<Parser<'static>, ParserError> {
+pub(crate) fn parser(sql: &str) -> Result<Parser<'static>, ParserError> {
     Parser::new(&GenericDialect).try_with_sql(sql)
 }
 
 /// `SELECT values FROM tables WHERE condition`.
-pub(super) fn select(
+pub(crate) fn select(
     values: impl IntoIterator<Item = ast::Expr>,
     tables: Vec<ast::TableWithJoins>,
     condition: Option<ast::Expr>,
@@ -40,19 +40,19 @@ pub(super) fn select(
     Ok(query)
 }
 
-pub(super) fn numbered(number: usize, value: ast::Expr) -> ast::SelectItem {
+pub(crate) fn numbered(number: usize, value: ast::Expr) -> ast::SelectItem {
     ast::SelectItem::ExprWithAlias { expr: value, alias: quoted(format!("value {number}")) }
 }
 
-pub(super) fn quoted(name: impl Into<String>) -> ast::Ident {
+pub(crate) fn quoted(name: impl Into<String>) -> ast::Ident {
     ast::Ident::with_quote('"', name)
 }
 
-pub(super) fn null() -> ast::Expr {
+pub(crate) fn null() -> ast::Expr {
     ast::Expr::value(ast::Value::Null)
 }
 
-pub(super) fn call(function: String, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
+pub(crate) fn call(function: String, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
     let arguments = arguments.into_iter().map(|value| ast::FunctionArg::Unnamed(value.into()));
     ast::Expr::Function(ast::Function {
         name: quoted(function).into(),

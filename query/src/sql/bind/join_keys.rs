@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
     VisitorMut, WildcardAdditionalOptions,
 };
 
-use super::syntax::{call, quoted};
+use crate::statements::syntax::{call, quoted};
 
 pub(super) fn spell_out_keys(select: &mut Select) -> Result<()> {
     if !has_outer_keys(&mut select.from) {

@@ -1,20 +1,27 @@
 //! Spells out what the parser accepts but DataFusion would misread.
 
+mod join_keys;
+
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result};
+use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
     Query, Select, SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 
-use super::join_keys::{spell_out_keys, spell_out_sort_keys};
+use self::join_keys::{spell_out_keys, spell_out_sort_keys};
 use crate::graphs::expand_table_names;
 
-pub(super) fn expand_shorthands(statement: &mut Statement) -> Result<()> {
+pub(super) fn install(_: &SessionContext) -> Result<()> {
+    Ok(())
+}
+
+pub(crate) fn prepare(statement: &mut Statement) -> Result<()> {
     let visited = match statement {
         Statement::Statement(statement) => statement.visit(&mut Expander),
-        Statement::Explain(explain) => return expand_shorthands(&mut explain.statement),
+        Statement::Explain(explain) => return prepare(&mut explain.statement),
         Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
             query.visit(&mut Expander)
         }
