@@ -1,0 +1,1 @@
+"""Generates SQL, compares gemmdb's answers with DuckDB's, and shrinks the differences."""

@@ -1,0 +1,105 @@
+"""gemmdb and DuckDB behind one interface."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+
+import duckdb
+import gemmdb
+
+from . import dialect
+from .dataset import Dataset
+from .outcomes import Cause, Failure, Outcome, Rows
+
+OPTIMISER_OFF = ("SET datafusion.optimizer.max_passes = 0", "SET compute.lowering = false")
+
+# gemmdb has one class for all errors of SQL, so their words must tell them apart.
+_GEMMDB_CAUSES = {
+    Cause.INTERNAL: r"panic|internal error|bug in DataFusion",
+    Cause.ARITHMETIC: r"overflow|divi\w+ by zero|can't cast value|cannot cast (string|to)"
+    r"|out of range|too (large|small)",
+    Cause.CONSTRAINT: r"NOT NULL",
+}
+_DUCKDB_CAUSES: dict[type, Cause] = {
+    duckdb.InternalException: Cause.CRASH,
+    duckdb.FatalException: Cause.CRASH,
+    duckdb.OutOfRangeException: Cause.ARITHMETIC,
+    duckdb.ConversionException: Cause.ARITHMETIC,
+    duckdb.InvalidInputException: Cause.ARITHMETIC,
+    duckdb.ConstraintException: Cause.CONSTRAINT,
+}
+
+
+class Engine(ABC):
+    """A database that holds one data set. It may keep files in the working directory."""
+
+    spellings: Mapping[str, str] = {}
+
+    def __init__(self, is_optimised: bool) -> None:
+        self.is_optimised = is_optimised
+
+    @abstractmethod
+    def open(self, dataset: Dataset) -> Iterable[str]:
+        """Opens an empty database, and gives the statements that set it up."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def execute(self, sql: str) -> Rows: ...
+
+    @abstractmethod
+    def cause(self, error: Exception) -> Cause: ...
+
+    def run(self, sql: str, target: str | None) -> Outcome:
+        """The rows of a query, or those that a write leaves in `target`. The write is undone."""
+        try:
+            if target is None:
+                return self.execute(sql)
+            self.execute("BEGIN")
+            try:
+                self.execute(sql)
+                return self.execute(f"SELECT * FROM {target}")
+            finally:
+                self.execute("ROLLBACK")
+        except Exception as error:
+            return Failure(self.cause(error), str(error))
+
+
+class Gemmdb(Engine):
+    def open(self, dataset: Dataset) -> Iterable[str]:
+        # One of the two is on disk, to cover both kinds of storage.
+        self._database = gemmdb.connect("database" if self.is_optimised else None)
+        return (*dataset.for_gemmdb(), *(() if self.is_optimised else OPTIMISER_OFF))
+
+    def close(self) -> None:
+        self._database.close()
+
+    def execute(self, sql: str) -> Rows:
+        return self._database.sql(sql).fetchall()
+
+    def cause(self, error: Exception) -> Cause:
+        # The lines from "line 1:" on quote the statement.
+        message = str(error).partition("\nline 1:")[0]
+        for cause, words in _GEMMDB_CAUSES.items():
+            if re.search(words, message, re.IGNORECASE):
+                return cause
+        return Cause.REFUSAL if isinstance(error, gemmdb.Error) else Cause.INTERNAL
+
+
+class Duckdb(Engine):
+    spellings = dialect.DUCKDB_SPELLINGS
+
+    def open(self, dataset: Dataset) -> Iterable[str]:
+        self._database = duckdb.connect(config={"threads": 1, "memory_limit": "1GB"})
+        optimiser = () if self.is_optimised else ("PRAGMA disable_optimizer",)
+        return (*dialect.DUCKDB_SETTINGS, *dataset.for_duckdb(), *optimiser)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def execute(self, sql: str) -> Rows:
+        return self._database.execute(sql).fetchall()
+
+    def cause(self, error: Exception) -> Cause:
+        return _DUCKDB_CAUSES.get(type(error), Cause.REFUSAL)

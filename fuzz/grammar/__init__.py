@@ -1,0 +1,1 @@
+"""Random, well-typed statements whose answers SQL determines."""
