@@ -38,7 +38,8 @@ def call(scope: Scope, type: Type) -> Node:
 
 def _positional(scope: Scope, type: Type) -> Node:
     dice = scope.dice
-    value = expressions.expression(scope, type)
+    # Without parentheses, IGNORE NULLS could belong to an aggregate in the value.
+    value = sql("({})", expressions.expression(scope, type))
     nulls = optional(" IGNORE NULLS") if dice.chance(0.15) else ""
     if dice.chance(0.5):
         form = dice.choice(("first_value({}{}){}", "last_value({}{}){}", "nth_value({}, 2{}){}"))
