@@ -25,9 +25,10 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let config = state.config().clone().with_option_extension(Settings::new(engine.clone()));
     let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
     let expr_planners = [&[our_planner], state.expr_planners()].concat();
-    let our_rule: Arc<dyn AnalyzerRule + Send + Sync> = Arc::new(ResolveCalls);
+    let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; _] =
+        [Arc::new(sql::limits::PlanLimits), Arc::new(sql::ListsStayLists), Arc::new(ResolveCalls)];
     let analyzer = Analyzer {
-        rules: [&[our_rule][..], &state.analyzer().rules].concat(),
+        rules: [&our_rules[..], &state.analyzer().rules].concat(),
         ..state.analyzer().clone()
     };
 

@@ -32,4 +32,4 @@ pub use graphs::Progress;
 pub use outcome::Outcome;
 pub use session::Session;
 pub use statements::{Argument, Script};
-pub use tensor::{Real, matrix_value, vector_value};
+pub use tensor::{Real, matrix_value, sql_name, vector_value};

@@ -5,7 +5,6 @@ use compute_bridge::Cancel;
 use core_db::{Name, Snapshot};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::config::SqlParserOptions;
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::MemTable;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -24,7 +23,7 @@ use crate::kernels::Interest;
 use crate::settings::{Settings, default_of};
 use crate::statements::{
     Bindings, Command, Draft, Parsed, PreparedStatements, analyze, blame, describe, is_write,
-    refuse_clauses, refuse_unusable_columns, with_own_tables_only,
+    refuse_unusable_columns, with_own_tables_only,
 };
 use crate::tables::{Names, Registered, Scope, check_free};
 use crate::transaction::{Transaction, Write};
@@ -102,7 +101,7 @@ impl Session {
 
     /// Splits `text` into statements, in which `$1`, `$2` and so on stand for `arguments`.
     pub fn script(&self, text: &str, arguments: Vec<Argument>) -> Result<Script> {
-        Script::new(text, arguments, &self.parser_options())
+        Script::new(text, arguments)
     }
 
     /// Gives `script` up. A transaction that lacks some of its statements can then only roll back.
@@ -116,9 +115,9 @@ impl Session {
     /// Runs the next statement of `script`. If there is none, it gives nothing.
     pub async fn run_next(&self, script: &mut Script) -> Result<Outcome> {
         self.cancel.check().or_fail()?;
-        let options = self.parser_options();
+        let stack = script.stack();
         let run = async {
-            let Some(mut parsed) = script.next_statement(&options)? else {
+            let Some(mut parsed) = script.next_statement(&self.shared.context)? else {
                 return Outcome::nothing();
             };
             let interest = Interest(self.cancel.child());
@@ -126,14 +125,18 @@ impl Session {
             let outcome = self.run(parsed).await?;
             let statement = script.latest();
             let schema = outcome.rows.schema();
-            let rows = outcome.rows.map_err(move |cause| blame(cause, &statement, None));
+            let rows =
+                stack.read(outcome.rows).map_err(move |cause| blame(cause, &statement, None));
             Ok(Outcome {
                 interest,
                 rows: Box::pin(RecordBatchStreamAdapter::new(schema, rows)),
                 ..outcome
             })
         };
-        run.await.map_err(|cause| blame(cause, &script.latest(), Some(&self.scope_so_far())))
+        stack
+            .drive(run)
+            .await
+            .map_err(|cause| blame(cause, &script.latest(), Some(&self.scope_so_far())))
     }
 
     /// Adds `batches` to a stored table as one write, matching columns by name. Returns the row count.
@@ -199,30 +202,14 @@ impl Session {
         };
         let Shared { context, prepared, .. } = &*self.shared;
         match statement {
-            ast::Statement::StartTransaction { modes, modifier, statements, .. } => {
-                refuse_clauses(
-                    "BEGIN",
-                    &[(modifier.is_some(), "a modifier"), (!statements.is_empty(), "a block")],
-                )?;
+            ast::Statement::StartTransaction { modes, .. } => {
                 // Any level of isolation that is asked for is met by the one that we have.
                 let read_only =
                     ast::TransactionMode::AccessMode(ast::TransactionAccessMode::ReadOnly);
                 self.transaction.begin(modes.contains(&read_only)).await?
             }
-            ast::Statement::Commit { chain, modifier, .. } => {
-                refuse_clauses(
-                    "COMMIT",
-                    &[(chain, "AND CHAIN"), (modifier.is_some(), "a modifier")],
-                )?;
-                self.transaction.end(true).await?
-            }
-            ast::Statement::Rollback { chain, savepoint } => {
-                refuse_clauses(
-                    "ROLLBACK",
-                    &[(chain, "AND CHAIN"), (savepoint.is_some(), "a savepoint")],
-                )?;
-                self.transaction.end(false).await?
-            }
+            ast::Statement::Commit { .. } => self.transaction.end(true).await?,
+            ast::Statement::Rollback { .. } => self.transaction.end(false).await?,
             ast::Statement::Prepare { name, data_types, statement } => prepared.prepare(
                 context.state().identifier(&name),
                 data_types,
@@ -232,14 +219,7 @@ impl Session {
             ast::Statement::Deallocate { name, .. } => {
                 prepared.deallocate(&context.state().identifier(&name))?
             }
-            ast::Statement::Execute {
-                name: Some(name),
-                parameters,
-                immediate: false,
-                into,
-                using,
-                ..
-            } if into.is_empty() && using.is_empty() => {
+            ast::Statement::Execute { name: Some(name), parameters, .. } => {
                 // The arguments read no table, so a transaction does not take its snapshot yet.
                 let (_, state) = self.scope(&Snapshot::default(), &bindings)?;
                 let mut bound = prepared.bind(state, &name, parameters).await?;
@@ -292,10 +272,6 @@ impl Session {
     fn finish(&self, write: Write<'_>) -> Result<()> {
         self.cancel.check().or_fail()?;
         write.finish()
-    }
-
-    fn parser_options(&self) -> SqlParserOptions {
-        self.shared.context.state_ref().read().config_options().sql_parser.clone()
     }
 
     fn name_of(&self, table: &str) -> Name {

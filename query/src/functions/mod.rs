@@ -6,10 +6,12 @@ mod distance;
 mod elementwise;
 mod gemm;
 mod group_softmax;
+mod length;
 mod parameter;
 mod simple;
 mod solvers;
 mod unary;
+mod xor;
 
 use std::sync::Arc;
 
@@ -34,6 +36,7 @@ pub(crate) const TOPICS: &[Topic] = &[
     ("Distances", &[distance::MANUAL]),
     ("Solvers", &[solvers::MANUAL]),
     ("Windows", &[group_softmax::MANUAL]),
+    ("Others", &[length::MANUAL, xor::MANUAL]),
 ];
 
 pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
@@ -42,6 +45,7 @@ pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
         .map(|definition| SimpleFunction::new(definition, engine.clone()).into())
         .chain(Distance::all().map(ScalarUDF::from))
         .chain([GemmFunction::new(engine.clone()).into()])
+        .chain([length::Length::new().into(), xor::Xor::new().into()])
 }
 
 /// The function and arguments of `expr`, if it is a call to an `F`.
@@ -55,7 +59,7 @@ pub(crate) fn as_call<F: ScalarUDFImpl>(expr: &Expr) -> Option<(&F, &[Expr])> {
 }
 
 /// Calls `compute` with the number of rows to make: just one, if no argument varies by row.
-fn for_rows(
+pub(crate) fn for_rows(
     call: &ScalarFunctionArgs,
     compute: impl FnOnce(usize) -> Result<ArrayRef>,
 ) -> Result<ColumnarValue> {

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use crate::aggregates::{MatrixAgg, Statistic};
+use crate::compat::syntax::shorten_chain;
 use crate::functions::{Arithmetic, Elementwise, as_call};
 use crate::tensor::TensorType;
 
@@ -19,9 +20,10 @@ pub(crate) struct TensorOperators;
 impl ExprPlanner for TensorOperators {
     fn plan_binary_op(
         &self,
-        raw: RawBinaryExpr,
+        mut raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
+        raw.left = shorten_chain(raw.left);
         let arithmetic = match raw.op {
             BinaryOperator::Plus => Arithmetic::Add,
             BinaryOperator::Minus => Arithmetic::Subtract,

@@ -8,15 +8,12 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{self, AlterColumnOperation, AlterTableOperation};
 
 use super::fit::Fit;
-use super::{Draft, columns, defaults, refuse_clauses};
+use super::{Draft, columns, defaults};
 use crate::engine::OrFail;
 use crate::tables::Names;
 
 impl Draft<'_> {
     pub(super) async fn alter_table(&mut self, alter: ast::AlterTable) -> Result<()> {
-        let clauses =
-            [(alter.location.is_some(), "LOCATION"), (alter.on_cluster.is_some(), "ON CLUSTER")];
-        refuse_clauses("ALTER TABLE", &clauses)?;
         let mut name = self.state.table_name(&alter.name)?;
         if alter.if_exists && self.snapshot.get(&name).is_none() {
             return Ok(());
@@ -57,7 +54,7 @@ impl Draft<'_> {
                 if_not_exists,
                 column_def,
                 column_position: None,
-                ..
+                column_keyword: _,
             } => match refuse_taken(&column_def.name) {
                 Err(_) if *if_not_exists => Ok(table.clone()),
                 Err(taken) => Err(taken),
@@ -67,7 +64,7 @@ impl Draft<'_> {
                 column_names,
                 if_exists,
                 drop_behavior: None,
-                ..
+                has_column_keyword: _,
             } => column_names.iter().try_fold(table.clone(), |table, name| {
                 match position(&table, name) {
                     Ok(_) if table.columns().len() == 1 => {

@@ -40,11 +40,6 @@ impl Draft<'_> {
     ) -> Result<usize> {
         let (ast::FromTable::WithFromKeyword(mut tables)
         | ast::FromTable::WithoutKeyword(mut tables)) = delete.from;
-        let clauses = [
-            (tables.len() > 1 || !delete.tables.is_empty(), "several tables"),
-            (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
-        ];
-        refuse_clauses("DELETE", &clauses)?;
         tables.extend(delete.using.into_iter().flatten());
         let mut search = Search {
             with,
@@ -80,11 +75,6 @@ impl Draft<'_> {
         with: Option<ast::With>,
         update: ast::Update,
     ) -> Result<usize> {
-        let clauses = [
-            (update.or.is_some(), "a way to resolve conflicts"),
-            (update.returning.is_some() || update.output.is_some(), "RETURNING"),
-        ];
-        refuse_clauses("UPDATE", &clauses)?;
         let mut tables = vec![update.table];
         if let Some(
             ast::UpdateTableFromKind::BeforeSet(others)
@@ -124,13 +114,6 @@ impl Draft<'_> {
     }
 
     pub(super) fn truncate(&mut self, truncate: ast::Truncate) -> Result<usize> {
-        let clauses = [
-            (truncate.partitions.is_some(), "PARTITION"),
-            (truncate.identity.is_some(), "IDENTITY"),
-            (truncate.cascade.is_some(), "CASCADE or RESTRICT"),
-            (truncate.on_cluster.is_some(), "ON CLUSTER"),
-        ];
-        refuse_clauses("TRUNCATE", &clauses)?;
         let mut count = 0;
         for target in &truncate.table_names {
             let name = self.state.table_name(&target.name)?;
@@ -165,13 +148,7 @@ impl Draft<'_> {
         };
         let (
             ast::TableFactor::Table {
-                name: written,
-                alias,
-                args: args @ None,
-                sample: None,
-                version: None,
-                partitions,
-                ..
+                name: written, alias, args: args @ None, sample: None, ..
             },
             [],
         ) = (relation, &joins[..])
@@ -179,10 +156,7 @@ impl Draft<'_> {
             return plan_err!("name one table to change, and join others with FROM or USING");
         };
         let renames_columns = alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
-        refuse_clauses(
-            "a change",
-            &[(renames_columns, "column aliases"), (!partitions.is_empty(), "PARTITION")],
-        )?;
+        refuse_clauses("a change", &[(renames_columns, "column aliases")])?;
         let name = self.state.table_name(written)?;
         let (table, mut state) = (self.table(&name)?, self.state.clone());
         state.register_udtf(

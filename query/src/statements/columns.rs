@@ -75,9 +75,6 @@ fn take_rules(definition: &mut ast::ColumnDef) -> Result<(Option<String>, Option
     let most_characters = match &definition.data_type {
         Varchar(Some(CharacterLength::IntegerLength { length, .. }))
         | Char(Some(CharacterLength::IntegerLength { length, .. })) => Some(*length),
-        other if other.to_string().contains("CHAR(") => {
-            return plan_err!("a length within {other} is not supported");
-        }
         _ => None,
     };
     Ok((default, most_characters))

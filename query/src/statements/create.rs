@@ -17,23 +17,12 @@ use crate::tables::Names;
 impl Draft<'_> {
     pub(super) async fn create_table(&mut self, mut statement: ast::Statement) -> Result<()> {
         let mut declared = None;
-        if let ast::Statement::Query(query) = &statement {
-            let target = query.body.as_select().and_then(|select| select.into.as_ref());
-            refuse_clauses(
-                "SELECT INTO",
-                &[(
-                    target.is_some_and(|into| into.temporary || into.unlogged),
-                    "TEMPORARY or UNLOGGED",
-                )],
-            )?;
-        }
         if let ast::Statement::CreateTable(table) = &mut statement {
             if let Some(constraint) = table.constraints.first() {
                 return columns::refuse_constraint(constraint);
             }
             let has_options = table.table_options != ast::CreateTableOptions::None;
             let clauses = [
-                (table.temporary, "TEMPORARY"),
                 (has_options, "options"),
                 (table.or_replace && table.if_not_exists, "both OR REPLACE and IF NOT EXISTS"),
             ];

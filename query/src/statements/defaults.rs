@@ -11,8 +11,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
+use datafusion::sql::sqlparser::parser::Parser;
 
 use super::{narrowing, syntax};
+use crate::sql::Dialect;
 
 /// Text that parses back to `default`.
 pub(super) fn text_of(mut default: ast::Expr) -> Result<String> {
@@ -45,7 +47,7 @@ pub(super) fn text_of(mut default: ast::Expr) -> Result<String> {
 }
 
 fn parse(text: &str) -> Result<ast::Expr> {
-    Ok(syntax::parser(text)?.parse_expr()?)
+    Ok(Parser::new(&Dialect::default()).try_with_sql(text)?.parse_expr()?)
 }
 
 /// `value` as it is meant for `column`: the word DEFAULT is its default, and a number for a DECIMAL

@@ -48,8 +48,21 @@ impl Draft<'_> {
                 default_charset: None,
                 default_collation: None,
                 or_replace: false,
-                ..
-            } => self.create_namespace(
+                transient: false,
+                data_retention_time_in_days: None,
+                max_data_extension_time_in_days: None,
+                external_volume: None,
+                catalog: None,
+                replace_invalid_characters: None,
+                default_ddl_collation: None,
+                storage_serialization_policy: None,
+                comment: None,
+                catalog_sync: None,
+                catalog_sync_namespace_mode: None,
+                catalog_sync_namespace_flatten_delimiter: None,
+                with_tags: None,
+                with_contacts: None,
+            } if db_name.0.len() == 1 => self.create_namespace(
                 Name::new([self.state.table_name(db_name)?.last()]),
                 *if_not_exists,
             ),

@@ -32,7 +32,7 @@ impl Draft<'_> {
         if matches!(self.snapshot.get(&name), Some(Entry::View(view)) if is_external_table(view)) {
             return self.insert_into_files(insert).await;
         }
-        refuse_other_clauses(&insert)?;
+        refuse_clauses("INSERT", &[(insert.overwrite, "OVERWRITE")])?;
 
         let table = self.table(&name)?;
         let names = insert.columns.iter().map(|column| self.state.column_name(column));
@@ -122,19 +122,4 @@ impl Draft<'_> {
 fn as_declared(name: &str, table: &Table) -> String {
     let has = |name: &str| table.schema().column_with_name(name).is_some();
     Some(name.to_lowercase()).filter(|folded| !has(name) && has(folded)).unwrap_or(name.into())
-}
-
-fn refuse_other_clauses(insert: &ast::Insert) -> Result<()> {
-    let resolves_conflicts =
-        insert.or.is_some() || insert.ignore || insert.on.is_some() || insert.replace_into;
-    let clauses = [
-        (resolves_conflicts, "a way to resolve conflicts"),
-        (insert.overwrite, "OVERWRITE"),
-        (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
-        (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
-        (!insert.assignments.is_empty(), "SET"),
-        (insert.priority.is_some(), "a priority"),
-        (insert.settings.is_some() || insert.format_clause.is_some(), "SETTINGS or FORMAT"),
-    ];
-    refuse_clauses("INSERT", &clauses)
 }

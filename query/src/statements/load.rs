@@ -34,12 +34,17 @@ pub(super) async fn plan_rows(
     }
     let plan = syntax::plan(state, ast::Statement::Query(query)).await?;
     check_width(fit, plan.schema().fields().len())?;
-    if fit.given().any(|column| narrowing::is_narrow(&column.field)) {
-        let typed = narrowing::with_final_types(state, plan.clone())?;
-        check_columns(fit, &typed, &written)?;
-        if is_values {
-            check_cells(fit, &typed)?;
-        }
+    let typed = if fit.given().any(|column| narrowing::is_narrow(&column.field)) {
+        &narrowing::with_final_types(state, plan.clone())?
+    } else if fit.given().any(|column| column.field.data_type().is_string()) {
+        // Coercion makes no value a list, so the first types will do.
+        &plan
+    } else {
+        return Ok(plan);
+    };
+    check_columns(fit, typed, &written)?;
+    if is_values {
+        check_cells(fit, typed)?;
     }
     Ok(plan)
 }

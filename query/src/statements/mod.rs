@@ -4,7 +4,6 @@
 mod alter;
 mod analyze;
 mod blame;
-mod chains;
 mod change;
 mod columns;
 mod create;
@@ -28,4 +27,4 @@ pub(crate) use self::draft::{Draft, is_write};
 pub(crate) use self::prepared::PreparedStatements;
 pub use self::script::{Argument, Script};
 pub(crate) use self::script::{Bindings, Command, Parsed};
-pub(crate) use self::syntax::refuse_clauses;
+pub(crate) use crate::sql::refuse_clauses;

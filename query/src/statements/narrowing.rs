@@ -17,22 +17,25 @@ use crate::files::is_text_file;
 use crate::functions::{CheckedCast, Parameter, as_call};
 use crate::tensor::sql_name;
 
-/// Refuses to store `source` in `column` if that narrows a DOUBLE that `was_chosen`.
+/// Refuses to store `source` in `column` if that narrows a DOUBLE that `was_chosen`, or prints a list.
 pub(super) fn check(
     source: &DataType,
     column: &Field,
     shown_as: &str,
     was_chosen: impl FnOnce() -> bool,
 ) -> Result<()> {
-    if narrows(source, column.data_type()) && was_chosen() {
-        let (source, target) = (sql_name(source), sql_name(column.data_type()));
-
-        return plan_err!(
-            "storing {source} in the {target} column {:?} would lose precision; to allow that, write CAST({shown_as} AS {target})",
-            column.name()
-        );
-    }
-    Ok(())
+    let harm = if source.is_list() && column.data_type().is_string() {
+        "turn it into text"
+    } else if narrows(source, column.data_type()) && was_chosen() {
+        "lose precision"
+    } else {
+        return Ok(());
+    };
+    let (source, target) = (sql_name(source), sql_name(column.data_type()));
+    plan_err!(
+        "storing {source} in the {target} column {:?} would {harm}; to allow that, write CAST({shown_as} AS {target})",
+        column.name()
+    )
 }
 
 /// A column's `name`, to stand in a CAST. DataFusion's name for an expression is not SQL.

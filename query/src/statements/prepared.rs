@@ -80,9 +80,9 @@ impl PreparedStatements {
             },
             None => value,
         };
-        let options = state.config_options().sql_parser.clone();
         let arguments = arguments.into_iter().map(typed).collect();
-        let mut parsed = Parsed::from_text(&source, evaluate(state, arguments).await?, &options)?;
+        let mut parsed =
+            Parsed::from_text(&source, evaluate(state.clone(), arguments).await?, &state)?;
         if let Command::Sql(Statement::Statement(statement)) = &mut parsed.command
             && let ast::Statement::Prepare { statement: body, .. } = &**statement
         {

@@ -4,17 +4,16 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use compute_bridge::Cancel;
-use datafusion::common::config::SqlParserOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::ScalarUDF;
-use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use super::chains::check_chains;
 use crate::functions::Parameter;
-use crate::sql::bind;
+use crate::sql::limits::Stack;
+use crate::sql::{self, Dialect, is_word};
 
 /// The statements of some SQL text that have not run yet, with their parameters.
 ///
@@ -70,21 +69,17 @@ impl Parsed {
     pub fn from_text(
         text: &str,
         arguments: Vec<Argument>,
-        options: &SqlParserOptions,
+        functions: &dyn FunctionRegistry,
     ) -> Result<Self> {
-        let first = Script::new(text, arguments, options)?.next_statement(options)?;
+        let first = Script::new(text, arguments)?.next_statement(functions)?;
         first.ok_or_else(|| plan_datafusion_err!("there is no statement"))
     }
 }
 
 impl Script {
-    pub(crate) fn new(
-        text: &str,
-        arguments: Vec<Argument>,
-        options: &SqlParserOptions,
-    ) -> Result<Self> {
+    pub(crate) fn new(text: &str, arguments: Vec<Argument>) -> Result<Self> {
         let mut tokens = Vec::new();
-        let failure = Tokenizer::new(dialect(options)?.as_ref(), text)
+        let failure = Tokenizer::new(&Dialect::default(), text)
             .tokenize_with_location_into_buf(&mut tokens)
             .err();
         if !arguments.is_empty() && failure.is_none() {
@@ -130,14 +125,24 @@ impl Script {
         self.statements.clear();
     }
 
-    pub(crate) fn next_statement(&mut self, options: &SqlParserOptions) -> Result<Option<Parsed>> {
+    /// What the next statement may need.
+    pub(crate) fn stack(&self) -> Stack {
+        let next = self.statements.front().and_then(|next| next.as_ref().ok());
+        Stack::for_tokens(
+            next.map_or(0, |(tokens, _)| tokens.iter().filter(|it| is_code(it)).count()),
+        )
+    }
+
+    pub(crate) fn next_statement(
+        &mut self,
+        functions: &dyn FunctionRegistry,
+    ) -> Result<Option<Parsed>> {
         self.latest = Arc::default();
         let Some((tokens, source)) = self.statements.pop_front().transpose()? else {
             return Ok(None);
         };
         let start = tokens.first().map(|token| token.span.start);
         self.latest = Arc::new(Outline { source: source.clone(), start });
-        check_chains(&tokens)?;
         let quoted_names = tokens.iter().filter_map(|token| match &token.token {
             Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
             _ => None,
@@ -148,20 +153,14 @@ impl Script {
             cancel: Cancel::default(),
         };
         let command = match &tokens[..] {
-            [first, rest @ ..] if is_word(first, "backup") => {
-                Some(Command::Backup(backup_path(rest)?))
-            }
+            [first, rest @ ..] if is_word(first, "backup") => Command::Backup(backup_path(rest)?),
             _ => {
-                let dialect = dialect(options)?;
-                let parser = DFParserBuilder::new(tokens)
-                    .with_dialect(dialect.as_ref())
-                    .with_recursion_limit(options.recursion_limit.get());
-                let mut statement = parser.build()?.parse_statements()?.pop_front();
-                statement.iter_mut().try_for_each(bind::prepare)?;
-                statement.map(Command::Sql)
+                let mut statement = sql::parse(tokens)?;
+                sql::prepare(&mut statement, functions)?;
+                Command::Sql(statement)
             }
         };
-        Ok(command.map(|command| Parsed { command, source, bindings }))
+        Ok(Some(Parsed { command, source, bindings }))
     }
 }
 
@@ -193,10 +192,6 @@ fn is_code(token: &TokenWithSpan) -> bool {
     !matches!(token.token, Token::Whitespace(_))
 }
 
-fn is_word(token: &TokenWithSpan, expected: &str) -> bool {
-    matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(expected))
-}
-
 fn backup_path(tokens: &[TokenWithSpan]) -> Result<String> {
     match tokens.iter().filter(|token| is_code(token)).collect::<Vec<_>>()[..] {
         [to, TokenWithSpan { token: Token::SingleQuotedString(path), .. }] if is_word(to, "to") => {
@@ -204,11 +199,6 @@ fn backup_path(tokens: &[TokenWithSpan]) -> Result<String> {
         }
         _ => plan_err!("write a backup as BACKUP TO 'path'"),
     }
-}
-
-fn dialect(options: &SqlParserOptions) -> Result<Box<dyn Dialect>> {
-    dialect_from_str(options.dialect)
-        .ok_or_else(|| plan_datafusion_err!("there is no SQL dialect {}", options.dialect))
 }
 
 /// Turns each `$n` into a call of its [`Parameter`]. No value ever becomes SQL text.

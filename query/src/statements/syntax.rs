@@ -1,27 +1,15 @@
 //! Pieces of SQL, built as trees so that no user's text is ever parsed twice.
 
-use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-
-/// Refuses the first of `clauses` that is present, as it would otherwise be ignored.
-pub(crate) fn refuse_clauses(statement: &str, clauses: &[(bool, &str)]) -> Result<()> {
-    match clauses.iter().find(|(is_present, _)| *is_present) {
-        Some((_, clause)) => plan_err!("{statement} with {clause} is not supported"),
-        None => Ok(()),
-    }
-}
+use datafusion::sql::sqlparser::parser::Parser;
 
 pub(crate) async fn plan(state: &SessionState, statement: ast::Statement) -> Result<LogicalPlan> {
     state.statement_to_plan(Statement::Statement(Box::new(statement))).await
-}
-
-pub(crate) fn parser(sql: &str) -> Result<Parser<'static>, ParserError> {
-    Parser::new(&GenericDialect).try_with_sql(sql)
 }
 
 /// `SELECT values FROM tables WHERE condition`.
@@ -30,7 +18,7 @@ pub(crate) fn select(
     tables: Vec<ast::TableWithJoins>,
     condition: Option<ast::Expr>,
 ) -> Result<Box<ast::Query>> {
-    let mut query = parser("SELECT 1")?.parse_query()?;
+    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
     let ast::SetExpr::Select(select) = query.body.as_mut() else {
         return internal_err!("SELECT was parsed as {query}");
     };

@@ -26,7 +26,7 @@ pub(crate) type Registered = Arc<BTreeMap<Name, Arc<dyn TableProvider>>>;
 /// What the names in one statement mean. A name that the snapshot lacks is tried as a file's.
 #[derive(Clone)]
 pub(crate) struct Scope {
-    context: SessionContext,
+    pub(super) context: SessionContext,
     snapshot: Snapshot,
     pub registered: Registered,
     /// The words that the statement has in double quotes, which keep their case in a file's header.

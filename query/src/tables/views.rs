@@ -12,8 +12,11 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 
 use super::Scope;
+use crate::sql::limits::check_plan;
+use crate::sql::{self, Dialect, ListsStayLists};
 use crate::statements::{Command, Parsed, refuse_clauses, refuse_repeated_columns};
 
 /// Each level takes a stretch of the caller's stack.
@@ -37,18 +40,13 @@ pub(super) async fn open(
 }
 
 pub(crate) fn is_external_table(view: &View) -> bool {
-    parse(view).is_ok_and(|parsed| {
-        matches!(parsed.command, Command::Sql(Statement::CreateExternalTable(_)))
-    })
-}
-
-/// A definition means the same whatever a later session has set.
-fn parse(view: &View) -> Result<Parsed> {
-    Parsed::from_text(&view.sql, Vec::new(), &SqlParserOptions::default())
+    let tokens = Tokenizer::new(&Dialect::default(), &view.sql).tokenize_with_location();
+    tokens.is_ok_and(|tokens| matches!(sql::parse(tokens), Ok(Statement::CreateExternalTable(_))))
 }
 
 async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TableProvider>> {
-    let Parsed { command: Command::Sql(mut statement), bindings, .. } = parse(view)? else {
+    let parsed = Parsed::from_text(&view.sql, Vec::new(), &outer.context)?;
+    let Parsed { command: Command::Sql(mut statement), bindings, .. } = parsed else {
         return plan_err!("its definition is not a view's");
     };
     if let Statement::Statement(statement) = &mut statement
@@ -74,6 +72,7 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
     scope.quoted_names = bindings.quoted_names;
     let mut state = scope.state();
     let options = state.config_mut().options_mut();
+    // A definition means the same whatever a later session has set.
     options.sql_parser = SqlParserOptions::default();
     options.catalog.default_catalog = view.namespace.parent().last().into();
     options.catalog.default_schema = view.namespace.last().into();
@@ -81,6 +80,8 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
     match state.statement_to_plan(statement).await? {
         LogicalPlan::Ddl(DdlStatement::CreateView(command)) if !command.temporary => {
             let query = Arc::unwrap_or_clone(command.input);
+            check_plan(&query)?;
+            let query = ListsStayLists.analyze(query, state.config_options())?;
             let query = TypeCoercion::new().analyze(query, state.config_options())?;
             if !query.get_parameter_names()?.is_empty() {
                 return plan_err!("a view cannot hold parameters");

@@ -15,5 +15,6 @@ pub(crate) use lists::first_sizes;
 pub(crate) use pack::Packed;
 pub(crate) use text::quoted;
 pub use types::Real;
-pub(crate) use types::{Shape, TensorType, sql_name, sql_names, with_real};
+pub use types::sql_name;
+pub(crate) use types::{Shape, TensorType, sql_names, with_real};
 pub(crate) use view::{Tensor, Tensors, without_null_rows};

@@ -219,7 +219,7 @@ pub(crate) fn sql_names(types: &[DataType]) -> String {
 }
 
 /// A type as a user would write it in a CAST.
-pub(crate) fn sql_name(data_type: &DataType) -> String {
+pub fn sql_name(data_type: &DataType) -> String {
     match (data_type, list_parts(data_type)) {
         (_, Some((inner, size))) => {
             format!("{}[{}]", sql_name(inner), size.map_or(String::new(), |size| size.to_string()))

@@ -1,0 +1,81 @@
+//! To push a filter below a projection, DataFusion puts a copy of a column's expression in place of
+//! each of its uses. Through steps such as `SELECT x * x + x AS x`, the filter grows exponentially.
+//!
+//! <https://github.com/apache/datafusion/blob/main/datafusion/optimizer/src/push_down_filter.rs>, `rewrite_projection`
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{HashMap, Result};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::prelude::SessionContext;
+
+/// The most nodes that copies of expressions may add to a filter in one step.
+const MOST_COPIED_NODES: usize = 256;
+
+pub(super) fn install(context: &SessionContext) {
+    let state = context.state();
+    let bounded = state.optimizers().iter().map(|rule| match rule.name() {
+        "push_down_filter" => Arc::new(Bounded(rule.clone())),
+        _ => rule.clone(),
+    });
+    let (rules, session_id) = (bounded.collect(), state.session_id().to_owned());
+    let builder = SessionStateBuilder::new_from_existing(state).with_session_id(session_id);
+    *context.state_ref().write() = builder.with_optimizer_rules(rules).build();
+}
+
+/// The rule that pushes filters down, except where one would grow too much.
+#[derive(Debug)]
+struct Bounded(Arc<dyn OptimizerRule + Send + Sync>);
+
+impl OptimizerRule for Bounded {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let (mut conditions, mut below) = (Vec::new(), &plan);
+        while let LogicalPlan::Filter(filter) = below {
+            conditions.push(&filter.predicate);
+            below = &filter.input;
+        }
+        match below {
+            LogicalPlan::Projection(projection)
+                if copied_nodes(&conditions, projection) > MOST_COPIED_NODES =>
+            {
+                Ok(Transformed::no(plan))
+            }
+            _ => self.0.rewrite(plan, config),
+        }
+    }
+}
+
+/// What every use of a column but the first would add to `conditions`.
+fn copied_nodes(conditions: &[&Expr], projection: &Projection) -> usize {
+    let mut uses = HashMap::new();
+    conditions.iter().for_each(|condition| condition.add_column_ref_counts(&mut uses));
+    let added = uses.into_iter().filter(|&(_, count)| count > 1).filter_map(|(column, count)| {
+        let definition = &projection.expr[projection.schema.maybe_index_of_column(column)?];
+        Some((count - 1) * operations(definition))
+    });
+    added.sum()
+}
+
+fn operations(expr: &Expr) -> usize {
+    let mut count = 0;
+    let _ = expr.apply(|part| {
+        count += usize::from(!matches!(part, Expr::Column(_) | Expr::Alias(_)));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    count
+}

@@ -1,0 +1,145 @@
+//! The parser's generic dialect, with the operators of PostgreSQL and DuckDB.
+
+use std::any::TypeId;
+
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
+use datafusion::sql::sqlparser::dialect::{self, GenericDialect, PostgreSqlDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::clauses::{is_word, refuse_misread_words};
+use super::limits::{PARSER_DEPTH, check_tokens};
+use crate::compat::syntax::Backtracking;
+
+/// The one statement that `tokens` hold.
+pub(crate) fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    let words: Vec<_> =
+        tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
+    check_tokens(&words)?;
+    refuse_misread_words(&words)?;
+    let dialect = Dialect::default();
+    let parser =
+        DFParserBuilder::new(tokens).with_dialect(&dialect).with_recursion_limit(PARSER_DEPTH);
+    let statements = parser.build()?.parse_statements();
+    dialect.backtracking.check()?;
+    statements?.pop_front().ok_or_else(|| plan_datafusion_err!("there is no statement"))
+}
+
+/// It remembers places in the text, so each text needs its own.
+#[derive(Debug, Default)]
+pub(crate) struct Dialect {
+    backtracking: Backtracking,
+}
+
+macro_rules! enable {
+    ($($feature:ident)*) => { $(fn $feature(&self) -> bool { true })* };
+}
+
+impl dialect::Dialect for Dialect {
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    // All that the generic dialect has, except that no comment is read as code.
+    enable! {
+        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
+        supports_array_join_syntax supports_array_typedef_with_brackets
+        supports_asc_desc_in_column_definition supports_bitwise_shift_operators
+        supports_comma_separated_set_assignments supports_comma_separated_trim supports_comment_on
+        supports_connect_by supports_constraint_keyword_without_name
+        supports_create_index_with_clause supports_create_view_comment_syntax
+        supports_cte_without_as supports_data_type_signed_suffix supports_detach
+        supports_dictionary_syntax supports_empty_projections supports_explain_with_utility_options
+        supports_extract_comma_syntax supports_filter_during_aggregation supports_from_first_select
+        supports_group_by_expr supports_group_by_with_modifier supports_install supports_interpolate
+        supports_interval_options supports_key_column_option
+        supports_left_associative_joins_without_parens supports_limit_by supports_limit_comma
+        supports_load_extension supports_match_against supports_match_recognize
+        supports_named_fn_args_with_assignment_operator supports_nested_comments
+        supports_optimize_table supports_parens_around_table_factor
+        supports_parenthesized_set_variables supports_partition_by_after_order_by
+        supports_pipe_operator supports_prewhere supports_projection_trailing_commas
+        supports_quote_delimited_string supports_select_format
+        supports_select_item_multi_column_alias supports_select_wildcard_except
+        supports_select_wildcard_exclude supports_select_wildcard_ilike
+        supports_select_wildcard_rename supports_select_wildcard_replace supports_set_names
+        supports_settings supports_start_transaction_modifier supports_string_escape_constant
+        supports_struct_literal supports_try_convert supports_unicode_string_literal
+        supports_update_order_by supports_user_host_grantee supports_values_as_table_factor
+        supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
+        supports_with_fill supports_xml_expressions
+    }
+
+    enable! {
+        supports_lambda_functions supports_notnull_operator supports_numeric_literal_underscores
+    }
+
+    fn is_delimited_identifier_start(&self, letter: char) -> bool {
+        GenericDialect.is_delimited_identifier_start(letter)
+    }
+
+    fn is_identifier_start(&self, letter: char) -> bool {
+        GenericDialect.is_identifier_start(letter)
+    }
+
+    fn is_identifier_part(&self, letter: char) -> bool {
+        GenericDialect.is_identifier_part(letter)
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        PostgreSqlDialect {}.prec_value(precedence)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        use Token::*;
+        let precedence = match &parser.peek_token_ref().token {
+            Tilde | TildeAsterisk | ExclamationMarkTilde | ExclamationMarkTildeAsterisk => {
+                Precedence::PgOther
+            }
+            DoubleTilde | DoubleTildeAsterisk => Precedence::PgOther,
+            ExclamationMarkDoubleTilde | ExclamationMarkDoubleTildeAsterisk => Precedence::PgOther,
+            _ if is_word(parser.peek_token_ref(), "isnull") => Precedence::Is,
+            _ => return PostgreSqlDialect {}.get_next_precedence(parser),
+        };
+        Some(Ok(self.prec_value(precedence)))
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let op = match parser.peek_token_ref().token {
+            Token::Minus => UnaryOperator::Minus,
+            Token::Plus => UnaryOperator::Plus,
+            _ => return self.backtracking.parse_prefix(parser),
+        };
+        parser.advance_token();
+        // A sign binds more tightly than `^`.
+        let operand = parser.parse_subexpr(self.prec_value(Precedence::Caret));
+        Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
+    }
+
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        let left = || Box::new(left.clone());
+        if is_word(parser.peek_token_ref(), "isnull") {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(left())));
+        }
+        let combine = if parser.consume_token(&Token::Caret) {
+            |left, right| Expr::BinaryOp { left, op: BinaryOperator::PGExp, right }
+        // The parser would take all that follows, with any AND, for the right side of these two.
+        } else if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return None;
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| combine(left(), Box::new(right))))
+    }
+}

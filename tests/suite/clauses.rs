@@ -1,1 +1,0 @@
-//! Whatever the parser accepts is carried out or refused by name.
