@@ -70,6 +70,8 @@ impl<O: Op> Single<O> {
             Some("there is nothing to compute".into())
         } else if O::Element::DTYPE == Dtype::F64 && !limits.has_f64 {
             Some("the GPU has no f64".into())
+        } else if O::MEETS_NAN && !limits.keeps_nan {
+            Some("the GPU mishandles NaN or infinity".into())
         } else if limits.budget_bytes < LEAST_BUDGET_BYTES {
             Some("vram_budget is too small for any kernel".into())
         } else {

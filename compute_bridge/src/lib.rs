@@ -79,5 +79,5 @@ pub fn shaders() -> Vec<&'static str> {
     let graphs = [PageRank::SHADERS, Bfs::SHADERS, Sssp::SHADERS, Wcc::SHADERS];
     let others =
         [Activation::<f32>::SHADERS, Search::<f32>::SHADERS, gcn::Training::<f32>::SHADERS];
-    [&products[..], &graphs, &others, &[tuning::SHADERS]].concat().concat()
+    [&products[..], &graphs, &others, &[tuning::SHADERS, &[gpu::RECEIPT_WGSL]]].concat().concat()
 }

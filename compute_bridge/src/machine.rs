@@ -194,10 +194,15 @@ impl Machine {
 
     fn open(&self, candidate: &Candidate) -> Result<Arc<Gpu>> {
         let Settings { vram_budget, targets, .. } = self.settings.lock().clone();
-        let gpu = Gpu::open(candidate, &self.options, targets)?;
+        let mut gpu = Gpu::open(candidate, &self.options, targets)?;
         gpu.set_budget(Some(LEAST_BUDGET_BYTES));
         self.check_known_answers(&gpu)
             .map_err(|cause| Error::NoGpu(format!("{} {cause}", gpu.adapter.name)))?;
+        if !self.keeps_nan(&gpu)? {
+            let name = &gpu.adapter.name;
+            self.warn(format!("{name} mishandles NaN or infinity, so products stay on the CPU"));
+            gpu.distrust_with_nan();
+        }
         gpu.set_budget(vram_budget);
         gpu.monitor.watch();
         Ok(Arc::new(gpu))

@@ -82,6 +82,8 @@ pub trait Op: Copy + Sync {
     const KERNELS: &'static [Kernel<Self::Variant>];
     /// The WGSL files that the kernels are made from.
     const SHADERS: &'static [&'static str] = &[];
+    /// Whether NaN or an infinity on the device can matter to the result.
+    const MEETS_NAN: bool = true;
 
     /// The sizes of the operands, in words.
     fn shape(&self) -> String;

@@ -2,6 +2,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use platform::Sensor;
 
@@ -20,6 +21,8 @@ pub struct BridgeOptions {
     pub max_binding_bytes: Option<usize>,
     /// Lowers the number of workgroups in one dispatch.
     pub max_workgroups: Option<usize>,
+    /// Replaces the time that one submission is meant to take at most.
+    pub longest_submission: Option<Duration>,
     /// Keeps wgpu's bounds checks in shaders, though the host has validated every index.
     pub checked_shaders: bool,
     /// Makes a software adapter count as a GPU, which is measured and chosen like any other.
@@ -28,6 +31,8 @@ pub struct BridgeOptions {
     pub auto_prefers_gpu: bool,
     /// Makes the GPU's results wrong, as a broken driver's would be.
     pub corrupts_results: bool,
+    /// Turns NaN in the GPU's results into 0, as a compiler with fast math may.
+    pub loses_nan: bool,
 }
 
 /// Memory that is accounted for until this is dropped.
@@ -45,8 +50,15 @@ pub trait MemoryAccount: Debug + Send + Sync {
 /// A failure that a test can bring about on an open GPU.
 #[derive(Debug, Clone, Copy)]
 pub enum Fault {
-    /// The device is destroyed, as by a reset of the driver.
+    /// The device is destroyed, which wgpu announces.
     DeviceLoss,
+    /// The driver loses the device, on which wgpu's waits panic.
+    DriverReset,
+    /// One submission is reported as done, but never runs.
+    DroppedSubmission {
+        /// How many run before it.
+        after: usize,
+    },
     /// The driver refuses the next allocation.
     OutOfMemory,
 }

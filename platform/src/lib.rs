@@ -2,10 +2,12 @@
 
 mod host;
 mod pages;
+mod panics;
 mod sensors;
 
 pub use host::{cache_folder, cpu_name, memory_bytes};
 pub use pages::Pages;
+pub use panics::catch_panic;
 pub use sensors::{Reading, Sensor, cpu_sensor, gpu_sensor};
 
 /// The number of threads that arithmetic can keep busy.

@@ -106,16 +106,16 @@ impl<T: Element> Op for Activation<'_, T> {
         for block in steps(out.len(), job.limits().buffer_bytes(BUFFERS) / size_of::<T>()) {
             let x = job.upload(self.x.values, Region::span(block.clone()), self.x.owner)?;
             let result = job.scratch::<T>(block.len())?;
-            job.compute(&[Dispatch {
-                shader: Shader::new(T::DTYPE, &[ACTIVATE_WGSL])
+            job.compute(vec![Dispatch::new(
+                Shader::new(T::DTYPE, &[ACTIVATE_WGSL])
                     .number("THREADS", THREADS)
                     .flag("BIASED", bias.is_some())
                     .flag("RELU", self.relu),
-                workgroups: block.len().div_ceil(THREADS),
-                params: vec![block.len(), self.x.columns, block.start % self.x.columns],
+                block.len().div_ceil(THREADS),
+                vec![block.len(), self.x.columns, block.start % self.x.columns],
                 // A binding that the shader will not read is filled with x.
-                buffers: vec![result.clone(), x.clone(), bias.clone().unwrap_or(x)],
-            }])?;
+                vec![result.clone(), x.clone(), bias.clone().unwrap_or(x)],
+            )])?;
             job.download(&result, out, Region::span(block))?;
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::frontier::{self, FRONTIER_WGSL, Frontier, THREADS, has_thinned_out};
+use super::frontier::{self, FRONTIER_WGSL, Frontier, LANES, THREADS, has_thinned_out, windows};
 use super::network::upload;
 use super::{NODES_PER_TASK, Network};
 use crate::gpu::{Dispatch, Job, Limits};
@@ -92,21 +92,25 @@ impl<'a> Bfs<'a> {
         let mut reached = 1;
         while frontier.len > 0 && !has_thinned_out(step, frontier.len) {
             let pulls = self.should_pull(frontier.len, reached);
-            let [offsets, neighbours, _] = lists[usize::from(pulls)].clone();
-            let dispatch = Dispatch {
-                shader: frontier::shader(Dtype::F32, Self::SHADERS).flag("PULLS", pulls).outputs(3),
-                workgroups: if pulls { nodes.div_ceil(THREADS) } else { frontier.workgroups() },
-                params: vec![if pulls { nodes } else { frontier.len }, step],
-                buffers: vec![
-                    frontier.next.clone(),
-                    levels.clone(),
-                    unused.clone(),
-                    frontier.current.clone(),
-                    offsets,
-                    neighbours,
-                ],
+            let [offsets, neighbours, _] = &lists[usize::from(pulls)];
+            let (windows, workgroups, count) = match pulls {
+                true => (windows(&self.network.incoming, 1), nodes.div_ceil(THREADS), nodes),
+                false => {
+                    (windows(self.network.outgoing(), LANES), frontier.workgroups(), frontier.len)
+                }
             };
-            frontier.advance(frontier.expand(job, &[dispatch])?);
+            let buffers =
+                [&frontier.next, &levels, &unused, &frontier.current, offsets, neighbours];
+            let dispatch = |[first_edge, most_edges]: [usize; 2]| {
+                Dispatch::new(
+                    frontier::shader(Dtype::F32, Self::SHADERS).flag("PULLS", pulls).outputs(3),
+                    workgroups,
+                    vec![count, step, first_edge, most_edges],
+                    buffers.map(Clone::clone).into(),
+                )
+            };
+            let len = frontier.expand(job, windows.map(dispatch).collect())?;
+            frontier.advance(len);
             (reached, step) = (reached + frontier.len, step + 1);
         }
         job.read_into(&levels, out)?;
@@ -124,6 +128,7 @@ impl Op for Bfs<'_> {
     const NAME: &'static str = "bfs";
     const KERNELS: &'static [Kernel<()>] = &Kernel::pair("bfs_rayon", "bfs_frontier");
     const SHADERS: &'static [&'static str] = &[FRONTIER_WGSL, include_str!("bfs.wgsl")];
+    const MEETS_NAN: bool = false;
 
     fn shape(&self) -> String {
         self.network.shape()

@@ -19,8 +19,8 @@ fn push(index: u32, lane: u32) {
     if index >= params.count {
         return;
     }
-    let node = frontier.nodes[index];
-    for (var edge = offsets[node] + lane; edge < offsets[node + 1]; edge += LANES) {
+    let edges = edges_of(frontier.nodes[index]);
+    for (var edge = edges.x + lane; edge < edges.y; edge += LANES) {
         let other = neighbours[edge];
         if atomicLoad(&steps[other]) == UNREACHED && atomicMin(&steps[other], params.step) == UNREACHED {
             enlist(other);
@@ -32,7 +32,8 @@ fn pull(node: u32) {
     if node >= params.count || atomicLoad(&steps[node]) != UNREACHED {
         return;
     }
-    for (var edge = offsets[node]; edge < offsets[node + 1]; edge++) {
+    let edges = edges_of(node);
+    for (var edge = edges.x; edge < edges.y; edge++) {
         if atomicLoad(&steps[neighbours[edge]]) == params.step - 1 {
             atomicStore(&steps[node], params.step);
             enlist(node);

@@ -1,7 +1,7 @@
 //! The nodes that a search has just reached, on the device.
 
-use crate::gpu::{DeviceBuffer, Dispatch, Job, Region, Shader};
-use crate::{Dtype, Result};
+use crate::gpu::{DeviceBuffer, Dispatch, Job, MOST_TURNS, Region, Shader};
+use crate::{Csr, Dtype, Result};
 
 pub(super) const FRONTIER_WGSL: &str = include_str!("frontier.wgsl");
 
@@ -19,6 +19,13 @@ pub(super) fn has_thinned_out(steps: usize, frontier: usize) -> bool {
 
 pub(super) fn shader(dtype: Dtype, files: &'static [&'static str]) -> Shader {
     Shader::new(dtype, files).number("THREADS", THREADS).number("LANES", LANES)
+}
+
+/// For each dispatch that a step needs, the first of a node's edges that it takes, and their number.
+/// There are several only if a hub has more edges than `lanes` threads may loop over.
+pub(super) fn windows(lists: &Csr<f64>, lanes: usize) -> impl Iterator<Item = [usize; 2]> {
+    let len = lanes * MOST_TURNS;
+    (0..lists.longest_row.max(1)).step_by(len).map(move |start| [start, len])
 }
 
 /// Both lists start with their length.
@@ -45,7 +52,7 @@ impl Frontier {
     }
 
     /// Runs `dispatches`, the last of which fills `next`. Gives the length of that.
-    pub fn expand(&self, job: &mut Job<'_>, dispatches: &[Dispatch]) -> Result<usize> {
+    pub fn expand(&self, job: &mut Job<'_>, dispatches: Vec<Dispatch>) -> Result<usize> {
         let mut count = Vec::<u32>::new();
         job.compute_list(dispatches, 1, &mut count).map(|()| count[0] as usize)
     }

@@ -8,6 +8,9 @@ struct Params {
     count: u32,
     // Counted from 1.
     step: u32,
+    // Of each node's edges, this dispatch takes up to `most_edges` from `first_edge`.
+    first_edge: u32,
+    most_edges: u32,
 }
 
 // Its order varies, and no result depends on it.
@@ -29,6 +32,12 @@ var<immediate> params: Params;
 @group(0) @binding(3) var<storage, read> frontier: List;
 @group(0) @binding(4) var<storage, read> offsets: array<u32>;
 @group(0) @binding(5) var<storage, read> neighbours: array<u32>;
+
+// Where they begin and end.
+fn edges_of(node: u32) -> vec2<u32> {
+    let begin = offsets[node] + params.first_edge;
+    return vec2(begin, min(begin + params.most_edges, offsets[node + 1]));
+}
 
 fn enlist(node: u32) {
     next.nodes[atomicAdd(&next.len, 1u)] = node;

@@ -14,7 +14,8 @@ const MOST_EDGE_VISITS: usize = 1 << 29;
 const MOST_ITERATIONS: usize = 32;
 const ITERATIONS_BETWEEN_LOOKS: usize = 8;
 
-/// The rank of each node. That of a node without outgoing edges is shared among all.
+/// The rank of each node. A node shares its rank by the weights of its outgoing edges, or, if they
+/// weigh nothing, among all nodes.
 #[derive(Debug, Clone, Copy)]
 pub struct PageRank<'a> {
     network: &'a Network,
@@ -34,9 +35,13 @@ impl<'a> PageRank<'a> {
         if !(0.0..=1.0).contains(&damping) {
             return Err(Error::Invalid(format!("damping must be from 0 to 1, not {damping}")));
         }
-        if network.incoming.weights.is_some() || iterations >= u32::MAX as usize {
+        if iterations >= u32::MAX as usize {
+            return Err(Error::Invalid("PageRank takes under 2³² iterations".into()));
+        }
+        if network.incoming.weights.is_some() && network.shares().iter().any(|it| it.is_nan()) {
             return Err(Error::Invalid(
-                "PageRank takes no weights, and under 2³² iterations".into(),
+                "the weights of a node's edges must add up to 0, or to between 1e-300 and 1e300"
+                    .into(),
             ));
         }
         Ok(Self { network, damping, iterations, tolerance })
@@ -50,6 +55,7 @@ impl Op for PageRank<'_> {
     const NAME: &'static str = "pagerank";
     const KERNELS: &'static [Kernel<()>] = &Kernel::pair("pagerank_rayon", "pagerank_products");
     const SHADERS: &'static [&'static str] = &[include_str!("pagerank.wgsl")];
+    const MEETS_NAN: bool = false;
 
     fn shape(&self) -> String {
         format!(
@@ -70,10 +76,8 @@ impl Op for PageRank<'_> {
 
     fn inputs(&self) -> Vec<Input<'_>> {
         let lists = &self.network.incoming;
-        vec![
-            Input::new(&lists.columns, Some(&lists.owner)),
-            Input::new(self.network.shares(), Some(&lists.owner)),
-        ]
+        let shares = Input::new(self.network.shares(), Some(&lists.owner));
+        lists.inputs().into_iter().chain([shares]).collect()
     }
 
     fn gpu_obstacle(&self, (): (), limits: &Limits) -> Option<String> {
@@ -132,16 +136,12 @@ impl Op for PageRank<'_> {
             [job.scratch::<f64>(nodes)?, job.scratch::<f64>(nodes)?, job.scratch::<f64>(nodes)?];
         let product = spmm::dispatches(job, lists, &sent, 1, &received)?;
         let iterate = |iteration: usize| {
-            let update = Dispatch {
-                shader: Shader::new(Dtype::F64, Self::SHADERS)
-                    .number("THREADS", THREADS)
-                    .outputs(3),
-                workgroups: THREADS,
-                params: vec![nodes, iteration],
-                buffers: [&totals, &ranks, &sent, &received, &shares, &settings]
-                    .map(Clone::clone)
-                    .into(),
-            };
+            let update = Dispatch::new(
+                Shader::new(Dtype::F64, Self::SHADERS).number("THREADS", THREADS).outputs(3),
+                THREADS,
+                vec![nodes, iteration],
+                [&totals, &ranks, &sent, &received, &shares, &settings].map(Clone::clone).into(),
+            );
             product.iter().filter(move |_| iteration > 0).cloned().chain([update])
         };
 
@@ -150,7 +150,7 @@ impl Op for PageRank<'_> {
             self.iterations + 1,
             (MOST_EDGE_VISITS / (1 + lists.columns.len())).clamp(2, most),
         ) {
-            job.compute(&Vec::from_iter(batch.clone().flat_map(iterate)))?;
+            job.compute(batch.clone().flat_map(iterate).collect())?;
             if self.tolerance > 0.0 {
                 let mut halves = [[0.0f64; 2]; 2 * THREADS];
                 job.read_into(&totals, &mut halves)?;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::Network;
-use super::frontier::{self, FRONTIER_WGSL, Frontier, has_thinned_out};
+use super::frontier::{self, FRONTIER_WGSL, Frontier, LANES, has_thinned_out, windows};
 use super::network::upload;
 use crate::gpu::{Dispatch, Job, Limits};
 use crate::op::{Input, Work};
@@ -83,20 +83,19 @@ impl<'a> Sssp<'a> {
         let mut frontier = Frontier::new(job, nodes, self.source)?;
         let mut visits = 0;
         for round in 1.. {
-            let dispatches = [true, false].map(|pulls| Dispatch {
-                shader: frontier::shader(Dtype::F64, Self::SHADERS)
-                    .flag("PULLS", pulls)
-                    .flag("WEIGHTED", is_weighted)
-                    .outputs(3),
-                workgroups: frontier.workgroups(),
-                params: vec![frontier.len, round],
-                buffers: [&frontier.next, &rounds_enlisted, &distances, &frontier.current]
-                    .into_iter()
-                    .chain(&lists[usize::from(pulls)])
-                    .cloned()
-                    .collect(),
-            });
-            let len = frontier.expand(job, &dispatches)?;
+            let dispatch = |pulls: bool, [first_edge, most_edges]: [usize; 2]| {
+                let shader = frontier::shader(Dtype::F64, Self::SHADERS).flag("PULLS", pulls);
+                let state = [&frontier.next, &rounds_enlisted, &distances, &frontier.current];
+                Dispatch::new(
+                    shader.flag("WEIGHTED", is_weighted).outputs(3),
+                    frontier.workgroups(),
+                    vec![frontier.len, round, first_edge, most_edges],
+                    state.into_iter().chain(&lists[usize::from(pulls)]).cloned().collect(),
+                )
+            };
+            let pulls = windows(&self.network.incoming, LANES).map(|it| dispatch(true, it));
+            let pushes = windows(self.network.outgoing(), LANES).map(|it| dispatch(false, it));
+            let len = frontier.expand(job, pulls.chain(pushes).collect())?;
             visits += len;
             if len == 0 || self.prefers_heap(round, len, visits) {
                 break;

@@ -1,4 +1,4 @@
-// One round of shortest paths, as two dispatches over the frontier: the nodes known to be improvable.
+// One round of shortest paths, as two passes over the frontier: the nodes known to be improvable.
 //
 // The host defines Real, WEIGHTED and PULLS. When that is true, each node takes the least that its
 // incoming edges offer from the settled distances. When it is false, the node settles that distance,
@@ -22,11 +22,12 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let index = (params.first_group + workgroup.x) * (THREADS / LANES) + thread / LANES;
     let has_node = index < params.count;
     let node = frontier.nodes[min(index, params.count - 1)];
-    let edges = vec2(offsets[node] + thread % LANES, select(0, offsets[node + 1], has_node));
+    let window = edges_of(node);
+    let edges = vec2(window.x + thread % LANES, select(0, window.y, has_node));
     let leads = has_node && thread % LANES == 0;
 
     if PULLS {
-        var least = distances[2 * node];
+        var least = distances[2 * node + 1];
         for (var edge = edges.x; edge < edges.y; edge += LANES) {
             least = min(least, distances[2 * neighbours[edge]] + weight(edge));
         }

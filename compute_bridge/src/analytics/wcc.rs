@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::frontier::{self, LANES, THREADS};
+use super::frontier::{self, LANES, THREADS, windows};
 use super::network::{inputs_of, upload};
 use super::{NODES_PER_TASK, Network};
 use crate::gpu::{Dispatch, Job, Limits};
@@ -53,6 +53,7 @@ impl Op for Wcc<'_> {
     const NAME: &'static str = "wcc";
     const KERNELS: &'static [Kernel<()>] = &Kernel::pair("wcc_rayon", "wcc_hook_and_jump");
     const SHADERS: &'static [&'static str] = &[include_str!("wcc.wgsl")];
+    const MEETS_NAN: bool = false;
 
     fn shape(&self) -> String {
         self.0.shape()
@@ -98,15 +99,19 @@ impl Op for Wcc<'_> {
             (0..).zip(&mut *out).for_each(|(node, parent)| *parent = node);
             let (parents, flag) = (job.upload_all(out, None)?, job.scratch::<u32>(1)?);
             let [offsets, neighbours, _] = upload(job, &self.0.incoming)?;
-            let round = [(true, LANES), (false, 1)].map(|(hooks, lanes)| Dispatch {
-                shader: frontier::shader(Dtype::F32, Self::SHADERS).flag("HOOKS", hooks).outputs(2),
-                workgroups: nodes.div_ceil(THREADS / lanes),
-                params: vec![nodes],
-                buffers: [&flag, &parents, &offsets, &neighbours].map(Clone::clone).into(),
-            });
+            let dispatch = |hooks: bool, [first_edge, most_edges]: [usize; 2]| {
+                Dispatch::new(
+                    frontier::shader(Dtype::F32, Self::SHADERS).flag("HOOKS", hooks).outputs(2),
+                    nodes.div_ceil(THREADS / if hooks { LANES } else { 1 }),
+                    vec![nodes, first_edge, most_edges],
+                    [&flag, &parents, &offsets, &neighbours].map(Clone::clone).into(),
+                )
+            };
+            let hooks = windows(&self.0.incoming, LANES).map(|window| dispatch(true, window));
+            let round: Vec<_> = hooks.chain([dispatch(false, [0, 0])]).collect();
             let mut has_changed = vec![1u32];
             while has_changed[0] != 0 {
-                job.compute_list(&round, 1, &mut has_changed)?;
+                job.compute_list(round.clone(), 1, &mut has_changed)?;
             }
             job.read_into(&parents, out)
         })

@@ -9,6 +9,9 @@ const JUMPS = 32u;
 struct Params {
     first_group: u32,
     nodes: u32,
+    // Of each node's edges, this dispatch takes up to `most_edges` from `first_edge`.
+    first_edge: u32,
+    most_edges: u32,
 }
 
 var<immediate> params: Params;
@@ -34,7 +37,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     }
     let own = atomicLoad(&parents[node]);
     if HOOKS {
-        for (var edge = offsets[node] + thread % LANES; edge < offsets[node + 1]; edge += LANES) {
+        let begin = offsets[node] + params.first_edge;
+        let end = min(begin + params.most_edges, offsets[node + 1]);
+        for (var edge = begin + thread % LANES; edge < end; edge += LANES) {
             let other = atomicLoad(&parents[neighbours[edge]]);
             if other != own {
                 lower(max(own, other), min(own, other));

@@ -7,7 +7,7 @@ use crate::chain::{Single, Stages};
 use crate::execution::Call;
 use crate::gpu::Gpu;
 use crate::machine::Machine;
-use crate::{Element, Gemm, Matrix, Result};
+use crate::{Activation, Csr, Element, Gemm, Matrix, Op, Reduce, Result, Spmm};
 
 impl Machine {
     /// An error completes a sentence about the adapter.
@@ -32,10 +32,43 @@ impl Machine {
     }
 
     fn multiplies<T: Element>(&self, gpu: &Gpu, a: [T; 2], b: [T; 2], answer: T) -> Result<bool> {
-        let product = Single(Gemm::new(Matrix::new(&a, 1, 2)?, Matrix::new(&b, 2, 1)?)?);
-        let mut out = [T::zero()];
-        Call::new(self, &product, &Default::default())?.on_gpu(gpu, &mut out)?;
-        Ok(out == [answer])
+        self.gives(gpu, Gemm::new(Matrix::new(&a, 1, 2)?, Matrix::new(&b, 2, 1)?)?, &[answer])
+    }
+
+    /// Whether NaN and the infinities survive arithmetic, and the shaders' tests for them.
+    pub fn keeps_nan(&self, gpu: &Gpu) -> Result<bool> {
+        let (nan, inf) = (f32::NAN, f32::INFINITY);
+        let rows = [nan, 1.0, 1.0, nan, -inf, 1.0, inf, inf];
+        let (x, pairs) = (Matrix::new(&rows, 8, 1)?, Vec::from_iter(0..8));
+        let pairs = Csr::new([0, 2, 4, 6, 8], pairs, None, 8)?;
+        let positive_parts = [nan, 1.0, 1.0, nan, 0.0, 1.0, inf, inf];
+        Ok(self.multiplies_nan::<f32>(gpu)?
+            && (!gpu.adapter.has_f64 || self.multiplies_nan::<f64>(gpu)?)
+            && self.gives(gpu, Spmm::new(&pairs, x, Reduce::Max)?, &[nan, nan, 1.0, inf])?
+            && self.gives(gpu, Activation::new(x, None, true)?, &positive_parts)?)
+    }
+
+    fn multiplies_nan<T: Element>(&self, gpu: &Gpu) -> Result<bool> {
+        let (nan, inf, zero, one) = (T::nan(), T::infinity(), T::zero(), T::one());
+        let cases = [
+            ([nan, one], [zero, one], nan),
+            ([inf, one], [zero, one], nan),
+            ([inf, inf], [one, -one], nan),
+            ([inf, one], [-one, one], -inf),
+            ([T::max_value(); 2], [one, one], inf),
+        ];
+        let [a, b] = [cases.map(|case| case.0), cases.map(|case| case.1)];
+        let a = Matrix::batch(a.as_flattened(), cases.len(), 1, 2)?;
+        let b = Matrix::batch(b.as_flattened(), cases.len(), 2, 1)?;
+        self.gives(gpu, Gemm::new(a, b)?, &cases.map(|case| case.2))
+    }
+
+    fn gives<T: Element>(&self, gpu: &Gpu, op: impl Op<Element = T>, answer: &[T]) -> Result<bool> {
+        let mut out = vec![T::zero(); answer.len()];
+        Call::new(self, &Single(op), &Default::default())?.on_gpu(gpu, &mut out)?;
+        let is_right =
+            |(found, right): (&T, &T)| found == right || (found.is_nan() && right.is_nan());
+        Ok(out.iter().zip(answer).all(is_right))
     }
 
     /// The later of two runs, copies included, by which adapters are ranked.

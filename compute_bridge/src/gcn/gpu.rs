@@ -7,6 +7,8 @@ use crate::{Csr, Element, Matrix, Op, Result, gemm, spmm};
 
 /// Two graphs, the features twice, five buffers of activations, and the partial sums of products.
 pub(super) const BUFFERS: usize = 24;
+/// Of the loops in the cross-entropy, most of which compute a power.
+pub(super) const TURNS_PER_CLASS: usize = 32;
 // The steps of steps.wgsl.
 const COPY: usize = 0;
 const ACTIVATE: usize = 1;
@@ -97,30 +99,24 @@ impl<T: Element> Backend<'_, T> for Card<'_, '_> {
             }
         };
         let count = if number == CROSS_ENTROPY { rows } else { rows * width };
-        self.queued.push(Dispatch {
-            shader: Shader::new(T::DTYPE, Training::<T>::SHADERS)
+        self.queued.push(Dispatch::new(
+            Shader::new(T::DTYPE, Training::<T>::SHADERS)
                 .number("THREADS", THREADS)
                 .number("STEP", number)
                 .outputs(2),
-            workgroups: count.div_ceil(THREADS),
-            params: vec![count, width, seed as usize, threshold as usize, decays.into()],
-            buffers: [
-                &*target,
-                side.as_deref().unwrap_or(&self.unused),
-                other,
-                &self.labels,
-                &constants,
-            ]
-            .map(Clone::clone)
-            .into(),
-        });
+            count.div_ceil(THREADS),
+            vec![count, width, seed as usize, threshold as usize, decays.into()],
+            [&*target, side.as_deref().unwrap_or(&self.unused), other, &self.labels, &constants]
+                .map(Clone::clone)
+                .into(),
+        ));
         self.constants = Some(constants);
         Ok(())
     }
 
     fn read(&mut self, buffer: &DeviceBuffer, out: &mut [T]) -> Result<()> {
         if self.constants.take().is_some() {
-            self.job.compute(&std::mem::take(&mut self.queued))?;
+            self.job.compute(std::mem::take(&mut self.queued))?;
         }
         self.job.read_into(buffer, out)
     }

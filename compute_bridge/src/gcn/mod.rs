@@ -10,7 +10,7 @@ mod gpu;
 mod random;
 
 use self::random::scrambled;
-use crate::gpu::{Job, Limits};
+use crate::gpu::{DEEPEST_TILE, Job, Limits};
 use crate::op::{Input, Work};
 use crate::{Csr, Element, Error, Kernel, Matrix, Op, Pace, Result};
 
@@ -186,9 +186,12 @@ impl<T: Element> Op for Training<'_, T> {
         let (Layers { features, hidden, classes }, graph) = (self.layers, self.examples.graph[0]);
         let largest = (graph.rows() * features.max(hidden).max(classes).max(3))
             .max(graph.columns.len())
-            .max(2 * self.start.len());
+            .max(2 * self.start.len())
+            .max(2 * graph.rows() * self.start.len() / DEEPEST_TILE);
         (largest * size_of::<T>() > limits.buffer_bytes(gpu::BUFFERS))
-            .then(|| "the network exceeds the GPU's buffers".into())
+            .then_some("the network exceeds the GPU's buffers")
+            .or(limits.loop_obstacle(classes * gpu::TURNS_PER_CLASS))
+            .map(String::from)
     }
 
     fn run_on_cpu(&self, pace: &Pace<'_>, out: &mut [T]) {

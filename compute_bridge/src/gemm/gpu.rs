@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::split::{BlockSize, block_of, stored_block};
 use super::tiling::{TILED_WGSL, Tiling};
 use super::{Gemm, is_many_small};
-use crate::gpu::{DeviceBuffer, Dispatch, Job, Limits, Shader};
+use crate::gpu::{DEEPEST_TILE, DeviceBuffer, Dispatch, Job, Limits, Shader};
 use crate::{Dtype, Element, Kernel, Matrix, Result, steps};
 
 pub(super) const OPERANDS_WGSL: &str = include_str!("operands.wgsl");
@@ -65,13 +65,22 @@ impl Variant {
         }
     }
 
-    /// A product with few tiles is also cut along k, so that the whole card works on it.
+    /// The sums that a workgroup computes, those past the edges included.
+    fn outputs_per_workgroup(self) -> usize {
+        match self {
+            Self::Tiled(Tiling { tile: (m, n), .. }) => m * n,
+            Self::Direct => THREADS,
+        }
+    }
+
+    /// A product with few tiles is also cut along k, so that the whole card works on it. So is
+    /// one that is too deep for one loop, whatever room that takes.
     fn slice_depth(self, size: BlockSize, most_values: usize) -> usize {
         let BlockSize { products, m, n, k } = size;
-        let Self::Tiled(tiling) = self else { return k };
+        let Self::Tiled(tiling) = self else { return k.min(DEEPEST_TILE) };
         let slices = 2 * BUSY_WORKGROUPS / self.workgroups(products, m, n);
         let slices = slices.min(k / SHALLOWEST_SLICE).min(most_values / (products * m * n)).max(1);
-        k.div_ceil(slices).next_multiple_of(tiling.depth)
+        k.div_ceil(slices.max(k.div_ceil(DEEPEST_TILE))).next_multiple_of(tiling.depth)
     }
 }
 
@@ -132,7 +141,7 @@ pub(super) fn multiply<T: Element>(
                         (&c, depths.start > 0),
                         room,
                     )?;
-                    job.compute(&dispatches)?;
+                    job.compute(dispatches)?;
                 }
                 job.download(
                     &c,
@@ -204,21 +213,22 @@ fn block_product<T: Element>(
     let outputs = products * m * n;
     let slice_depth = variant.slice_depth(size, room);
     let slices = k.div_ceil(slice_depth);
-    let product_into = |target: &DeviceBuffer| Dispatch {
-        shader: variant.shader(T::DTYPE),
-        workgroups: slices * variant.workgroups(products, m, n),
-        params: [&[products, m, n, k, slice_depth][..], &a.strides, &b.strides].concat(),
-        buffers: vec![target.clone(), a.buffer.clone(), b.buffer.clone()],
+    let workgroups = variant.workgroups(slices * products, m, n);
+    let product_into = |target: &DeviceBuffer| {
+        let params = [&[products, m, n, k, slice_depth][..], &a.strides, &b.strides].concat();
+        let buffers = vec![target.clone(), a.buffer.clone(), b.buffer.clone()];
+        Dispatch::new(variant.shader(T::DTYPE), workgroups, params, buffers)
+            .costing(workgroups * variant.outputs_per_workgroup() * slice_depth)
     };
     if slices == 1 && !accumulate {
         return Ok(vec![product_into(c)]);
     }
     let partials = job.scratch::<T>(slices * outputs)?;
-    let sum = Dispatch {
-        shader: Shader::new(T::DTYPE, &[SUM_SLICES_WGSL]).number("THREADS", THREADS),
-        workgroups: outputs.div_ceil(THREADS),
-        params: vec![outputs, slices, accumulate.into()],
-        buffers: vec![c.clone(), partials.clone()],
-    };
+    let sum = Dispatch::new(
+        Shader::new(T::DTYPE, &[SUM_SLICES_WGSL]).number("THREADS", THREADS),
+        outputs.div_ceil(THREADS),
+        vec![outputs, slices, accumulate.into()],
+        vec![c.clone(), partials.clone()],
+    );
     Ok(vec![product_into(&partials), sum])
 }

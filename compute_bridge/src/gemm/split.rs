@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::Gemm;
 use crate::Matrix;
-use crate::gpu::Region;
+use crate::gpu::{DEEPEST_TILE, MOST_TURNS, Region};
 
-/// A display's watchdog kills dispatches that run for seconds.
+/// The copies of one block overlap the computing of the next.
 const MOST_MULTIPLICATIONS: f64 = (1u64 << 36) as f64;
 
 /// The sizes of a block. It holds either several whole products or part of one.
@@ -19,15 +19,19 @@ pub(super) struct BlockSize {
 }
 
 impl BlockSize {
-    /// The largest block, found by halving, in which no matrix has more than `most_values`.
+    /// The largest block, found by halving, in which no matrix has more than `most_values`, nor have
+    /// the partial products of its slices.
     pub fn largest<T>(op: &Gemm<'_, T>, most_values: usize) -> Self {
         let mut size = Self { products: op.products, m: op.m, n: op.n, k: op.k };
         loop {
             let Self { products, m, n, k } = size;
+            let slices = k.div_ceil(DEEPEST_TILE).max(1);
             let largest_matrix = (products * m * n)
+                .saturating_mul(slices)
                 .max(op.a.count.min(products) * m * k)
                 .max(op.b.count.min(products) * k * n);
             if largest_matrix <= most_values
+                && slices <= MOST_TURNS
                 && (products * m * n) as f64 * k as f64 <= MOST_MULTIPLICATIONS
             {
                 return size;

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
+use wgpu::{AdapterInfo, Backend, Features};
 
 /// Dropping the last instance unloads the drivers, whose code a thread that used them still runs as it ends.
 static KEEPS_DRIVERS_LOADED: OnceLock<wgpu::Instance> = OnceLock::new();
@@ -27,14 +28,13 @@ pub(crate) struct Candidate {
     pub(super) raw: wgpu::Adapter,
 }
 
-/// Every adapter that can run our shaders: discrete cards first, and software last.
+/// One adapter for each card that can run our shaders: discrete cards first, and software last.
 pub(crate) fn list() -> Vec<Candidate> {
-    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-    descriptor.flags = wgpu::InstanceFlags::empty();
-    let instance = wgpu::Instance::new(descriptor.with_env());
-    KEEPS_DRIVERS_LOADED.get_or_init(|| instance.clone());
-    let mut found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
-    found.retain(|adapter| adapter.features().contains(wgpu::Features::IMMEDIATES));
+    let mut found = platform::catch_panic(enumerate).unwrap_or_default();
+    found.retain(|adapter| adapter.features().contains(Features::IMMEDIATES));
+    let offers: Vec<_> = found.iter().map(|it| (it.get_info(), it.features())).collect();
+    found
+        .retain(|adapter| best_backend(&adapter.get_info(), &offers) == adapter.get_info().backend);
     found.sort_by_key(|adapter| match adapter.get_info().device_type {
         wgpu::DeviceType::DiscreteGpu => 0,
         wgpu::DeviceType::Cpu => 2,
@@ -50,17 +50,40 @@ pub(crate) fn list() -> Vec<Candidate> {
             },
             driver: format!("{:?}, {} {}", info.backend, info.driver, info.driver_info),
             is_software: info.device_type == wgpu::DeviceType::Cpu,
-            has_f64: raw.features().contains(wgpu::Features::SHADER_F64),
+            has_f64: raw.features().contains(Features::SHADER_F64),
         };
         Candidate { adapter, raw }
     };
     found.into_iter().enumerate().map(candidate).collect()
 }
 
+fn enumerate() -> Vec<wgpu::Adapter> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    let instance = wgpu::Instance::new(descriptor.with_env());
+    KEEPS_DRIVERS_LOADED.get_or_init(|| instance.clone());
+    pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()))
+}
+
+/// Each backend lists a card anew, and on Windows only Vulkan's entry has f64.
+fn best_backend(card: &AdapterInfo, offers: &[(AdapterInfo, Features)]) -> Backend {
+    // Metal gives no ids, and the others may spell a name in their own ways.
+    let is_same_model = |other: &AdapterInfo| {
+        other.name == card.name
+            || (card.device != 0 && (other.vendor, other.device) == (card.vendor, card.device))
+    };
+    let merit = |(info, features): &&(AdapterInfo, Features)| {
+        let preference = [Backend::Dx12, Backend::Vulkan, Backend::Metal];
+        let rank = preference.iter().position(|backend| *backend == info.backend);
+        (features.contains(Features::SHADER_F64), rank)
+    };
+    let best = offers.iter().filter(|(info, _)| is_same_model(info)).max_by_key(merit);
+    best.map_or(card.backend, |(info, _)| info.backend)
+}
+
 /// Matrix units are used only in the one form that their shader is written for.
-pub(super) fn wanted_features(adapter: &wgpu::Adapter) -> wgpu::Features {
+pub(super) fn wanted_features(adapter: &wgpu::Adapter) -> Features {
     use wgpu::CooperativeScalarType::{F16, F32};
-    use wgpu::Features;
     // A shader from outside may use these too.
     let for_any = Features::SHADER_F16 | Features::SUBGROUP | Features::SUBGROUP_BARRIER;
     let for_matrices = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | for_any;
@@ -75,4 +98,29 @@ pub(super) fn wanted_features(adapter: &wgpu::Adapter) -> wgpu::Features {
 
     let plain = offered & (Features::IMMEDIATES | Features::SHADER_F64 | for_any);
     if has_matrix_units { plain | for_matrices } else { plain }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_keeps_the_backend_that_can_do_more() {
+        let offer = |name: &str, device, backend, features| {
+            let mut info = AdapterInfo::new(wgpu::DeviceType::DiscreteGpu, backend);
+            (info.name, info.device) = (name.into(), device);
+            (info, features)
+        };
+        let (none, doubles) = (Features::empty(), Features::SHADER_F64);
+        let offers = [
+            offer("Radeon(TM)", 1, Backend::Dx12, none),
+            offer("Radeon", 1, Backend::Vulkan, doubles),
+            offer("Radeon", 1, Backend::Vulkan, doubles),
+            offer("Iris", 2, Backend::Dx12, none),
+            offer("Apple M2", 3, Backend::Vulkan, none),
+            offer("Apple M2", 0, Backend::Metal, none),
+        ];
+        let kept = offers.each_ref().map(|(info, _)| best_backend(info, &offers) == info.backend);
+        assert_eq!(kept, [false, true, true, true, false, true]);
+    }
 }

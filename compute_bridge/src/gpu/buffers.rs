@@ -3,7 +3,6 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytesize::ByteSize;
 use wgpu::BufferUsages as Usage;
@@ -81,7 +80,7 @@ pub(super) struct Allocator<'a> {
 impl Allocator<'_> {
     /// Makes room by freeing idle scratch buffers, and then operands that are not in use.
     pub fn allocate(&mut self, bytes: usize, usage: Usage) -> Result<Arc<Allocation>> {
-        let Gpu { ledger, queue, residents, refuses_allocation, .. } = self.gpu;
+        let Gpu { ledger, queue, residents, .. } = self.gpu;
         if !ledger.has_room_for(bytes) {
             while !ledger.has_room_for(bytes) {
                 if !self.scratch.evict_one() && !residents.lock().evict_one() {
@@ -95,7 +94,7 @@ impl Allocator<'_> {
             // The driver frees a buffer only when the work that uses it is done.
             queue.wait(None)?;
         }
-        if refuses_allocation.swap(false, Ordering::Relaxed) {
+        if queue.refuses_allocation() {
             return Err(Error::Gpu("Out of Memory".into()));
         }
         let descriptor = wgpu::BufferDescriptor {

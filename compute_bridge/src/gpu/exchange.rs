@@ -6,8 +6,11 @@ use bytemuck::Pod;
 use rayon::ThreadPool;
 
 use super::buffers::Allocator;
+use super::queue::Commands;
 use super::{DeviceBuffer, Dispatch, Job, Workspace};
 use crate::{Error, Pace, Phases, Result};
+
+const COUNTER_BYTES: u64 = size_of::<u32>() as u64;
 
 impl<'a> Job<'a> {
     pub(crate) fn pace(&self) -> &'a Pace<'a> {
@@ -37,30 +40,30 @@ impl<'a> Job<'a> {
     }
 
     /// Runs `dispatches`, whose first output starts with a counter, from 0. Makes `items` the start of
-    /// that output, up to `len`. It is all one submission.
+    /// that output, up to `len`. Unless they are long, it is all one submission.
     pub(crate) fn compute_list<I: Pod>(
         &mut self,
-        dispatches: &[Dispatch],
+        mut dispatches: Vec<Dispatch>,
         len: usize,
         items: &mut Vec<I>,
     ) -> Result<()> {
-        let pipelines = dispatches
-            .iter()
-            .map(|dispatch| self.pipeline(dispatch))
-            .collect::<Result<Vec<_>>>()?;
-        let (output, pace) = (&dispatches[0].buffers[0], self.pace);
+        let mut pipelines = self.pipelines(&dispatches)?;
+        let (output, pace, queue) = (dispatches[0].buffers[0].clone(), self.pace, &self.gpu.queue);
         items.clear();
+        let clear = |commands: &mut Commands<'_>| commands.clear(&output.raw, COUNTER_BYTES);
+        let is_long = self.workspace.speeds.portion(&dispatches).is_some();
+        if is_long {
+            queue.submit(clear)?;
+            self.shorten(&mut dispatches, &mut pipelines)?;
+        }
         let run = || {
-            let mut commands = self.gpu.queue.commands();
+            let mut commands = queue.commands();
+            if !is_long {
+                clear(&mut commands);
+            }
+            self.record(&mut commands, &dispatches, &pipelines);
             let len = len.min(self.limits().staging_bytes() / size_of::<I>());
-            commands.clear_buffer(&output.raw, 0, Some(4));
-            let mut pass = commands.begin_compute_pass(&Default::default());
-            dispatches
-                .iter()
-                .zip(&pipelines)
-                .for_each(|(dispatch, pipeline)| self.record(&mut pass, dispatch, pipeline));
-            drop(pass);
-            self.read_after(commands, output, len, items)
+            self.read_after(commands, &output, len, items)
         };
         pace.chunk(run).unwrap_or(Err(Error::Cancelled))
     }
@@ -88,7 +91,7 @@ impl<'a> Job<'a> {
 
     fn read_after<I: Pod>(
         &mut self,
-        commands: wgpu::CommandEncoder,
+        commands: Commands<'_>,
         buffer: &DeviceBuffer,
         len: usize,
         items: &mut Vec<I>,

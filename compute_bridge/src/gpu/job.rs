@@ -6,23 +6,11 @@ use rayon::ThreadPool;
 
 use super::buffers::Allocator;
 use super::residents::ResidentKey;
-use super::{DeviceBuffer, Gpu, Limits, Region, Shader, Workspace};
-use crate::{Dtype, Element, Error, Matrix, Owner, Pace, Phases, Result};
+use super::{DeviceBuffer, Dispatch, Gpu, Limits, Region, Shader, Workspace};
+use crate::{Dtype, Element, Matrix, Owner, Pace, Phases, Result};
 
 pub(crate) const POISON_WGSL: &str = include_str!("poison.wgsl");
 const POISON_THREADS: usize = 256;
-const FIRST_DISPATCHES: usize = 6;
-
-/// One run of a shader over a one-dimensional grid of any length.
-#[derive(Clone)]
-pub(crate) struct Dispatch {
-    pub shader: Shader,
-    pub workgroups: usize,
-    /// The fields of the shader's `Params` after `first_group`, which the job fills in.
-    pub params: Vec<usize>,
-    /// The outputs, then the inputs.
-    pub buffers: Vec<DeviceBuffer>,
-}
 
 /// The sole use of the GPU for one operation, or for a chain of them, with an account of the cost.
 pub struct Job<'a> {
@@ -41,10 +29,10 @@ pub struct Job<'a> {
 pub(super) struct StageState {
     pub phases: Phases,
     /// Whether it has several blocks, whose copies then overlap the computing of others.
-    streams: bool,
+    pub streams: bool,
     keeps_result: bool,
     kept: Option<DeviceBuffer>,
-    computing: Option<wgpu::SubmissionIndex>,
+    pub computing: Option<wgpu::SubmissionIndex>,
 }
 
 impl<'a> Job<'a> {
@@ -87,6 +75,9 @@ impl<'a> Job<'a> {
         if self.gpu.corrupts_results {
             out.iter_mut().for_each(|value| *value = *value + T::one());
         }
+        if self.gpu.loses_nan {
+            out.iter_mut().filter(|value| value.is_nan()).for_each(|value| *value = T::zero());
+        }
         self.carried = self.stage.kept.take().map(|buffer| (out.as_ptr().addr(), buffer));
         let phases = Phases { paced: self.pace.rested() - rested, ..self.stage.phases };
         // What is left went into readying operands and buffers, such as a new CSR's schedule.
@@ -113,12 +104,12 @@ impl<'a> Job<'a> {
     pub(crate) fn scratch<T>(&mut self, len: usize) -> Result<DeviceBuffer> {
         let buffer = self.allocator().scratch(len * size_of::<T>())?;
         if self.poisons_scratch {
-            self.compute(&[Dispatch {
-                shader: Shader::new(Dtype::F32, &[POISON_WGSL]).number("THREADS", POISON_THREADS),
-                workgroups: (len * size_of::<T>()).div_ceil(size_of::<u32>() * POISON_THREADS),
-                params: Vec::new(),
-                buffers: vec![buffer.clone()],
-            }])?;
+            self.compute(vec![Dispatch::new(
+                Shader::new(Dtype::F32, &[POISON_WGSL]).number("THREADS", POISON_THREADS),
+                (len * size_of::<T>()).div_ceil(size_of::<u32>() * POISON_THREADS),
+                Vec::new(),
+                vec![buffer.clone()],
+            )])?;
         }
         Ok(buffer)
     }
@@ -207,9 +198,7 @@ impl<'a> Job<'a> {
             for Matrix { values, owner, .. } in parts {
                 let part = job.upload_all(values, *owner)?;
                 let bytes = size_of_val(*values) as u64;
-                job.gpu.queue.submit(|commands| {
-                    commands.copy_buffer_to_buffer(&part.raw, 0, &whole.raw, offset, bytes)
-                })?;
+                job.gpu.queue.submit(|it| it.copy((&part.raw, 0), (&whole.raw, offset), bytes))?;
                 offset += bytes;
             }
             Ok(())
@@ -240,98 +229,6 @@ impl<'a> Job<'a> {
         fill(self, &buffer)?;
         self.gpu.residents.lock().insert(key, owner, buffer.clone());
         Ok(buffer)
-    }
-
-    /// Runs `dispatches` in order. This is the chunk between which a job is paced or cancelled.
-    pub(crate) fn compute(&mut self, dispatches: &[Dispatch]) -> Result<()> {
-        let pipelines = dispatches.iter().map(|dispatch| self.pipeline(dispatch));
-        let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
-        let queue = &self.gpu.queue;
-        let overlaps = self.stage.streams && !self.pace.is_governed();
-        let waiting = Instant::now();
-        if !overlaps {
-            queue.wait(None)?;
-            self.stage.phases.upload += waiting.elapsed();
-        }
-        let run = || {
-            let started = Instant::now();
-            let submit = |part: Range<usize>| {
-                queue.submit(|commands| {
-                    let mut pass = commands.begin_compute_pass(&Default::default());
-                    for at in part {
-                        self.record(&mut pass, &dispatches[at], &pipelines[at]);
-                    }
-                })
-            };
-            // The device starts on a long list while the rest of it is recorded.
-            let mut sent = 0;
-            while dispatches.len() > 2 * (4 * sent).max(FIRST_DISPATCHES) {
-                let part = sent..(4 * sent).max(FIRST_DISPATCHES);
-                sent = part.end;
-                submit(part)?;
-            }
-            let submission = submit(sent..dispatches.len())?;
-            // When streaming, one block is queued behind the one that runs, and no more.
-            if let Some(awaited) =
-                if overlaps { self.stage.computing.as_ref() } else { Some(&submission) }
-            {
-                queue.wait(Some(awaited.clone()))?;
-            }
-            Ok((submission, started.elapsed()))
-        };
-        let (submission, elapsed) = self.pace.chunk(run).unwrap_or(Err(Error::Cancelled))?;
-        self.stage.computing = Some(submission);
-        self.stage.phases.kernel += elapsed;
-        Ok(())
-    }
-
-    pub(super) fn pipeline(&mut self, dispatch: &Dispatch) -> Result<wgpu::ComputePipeline> {
-        let Dispatch { shader, params, buffers, .. } = dispatch;
-        let started = Instant::now();
-        let pipeline = self.workspace.pipelines.get(
-            &self.gpu.queue,
-            shader,
-            buffers.len(),
-            (1 + params.len()) * size_of::<u32>(),
-        );
-        self.stage.phases.compile += started.elapsed();
-        pipeline
-    }
-
-    pub(super) fn bind(
-        &self,
-        pass: &mut wgpu::ComputePass<'_>,
-        pipeline: &wgpu::ComputePipeline,
-        buffers: &[DeviceBuffer],
-    ) {
-        let entries: Vec<_> = (0..)
-            .zip(buffers)
-            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.binding() })
-            .collect();
-        let bindings = self.gpu.queue.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &pipeline.get_bind_group_layout(0),
-            entries: &entries,
-        });
-        pass.set_pipeline(pipeline);
-        pass.set_bind_group(0, &bindings, &[]);
-    }
-
-    pub(super) fn record(
-        &self,
-        pass: &mut wgpu::ComputePass<'_>,
-        dispatch: &Dispatch,
-        pipeline: &wgpu::ComputePipeline,
-    ) {
-        self.bind(pass, pipeline, &dispatch.buffers);
-        let most = self.limits().workgroups;
-        for first_group in (0..dispatch.workgroups).step_by(most) {
-            // Every parameter is a count or a position within one binding or one CSR, so it fits.
-            let params: Vec<u32> =
-                [first_group].iter().chain(&dispatch.params).map(|&value| value as u32).collect();
-            pass.set_immediates(0, bytemuck::cast_slice(&params));
-            pass.dispatch_workgroups((dispatch.workgroups - first_group).min(most) as u32, 1, 1);
-        }
     }
 
     /// Copies `buffer` over `region` of `out`, by the end of the stage.

@@ -2,20 +2,21 @@
 
 pub(crate) mod adapters;
 mod buffers;
+mod dispatch;
 mod exchange;
 mod job;
 mod ledger;
 mod limits;
 mod outside;
 mod queue;
+mod receipts;
 mod region;
 mod residents;
 mod shader;
+mod speeds;
 mod staging;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -25,18 +26,21 @@ pub use self::adapters::Adapter;
 use self::adapters::Candidate;
 pub(crate) use self::buffers::DeviceBuffer;
 use self::buffers::ScratchPool;
+pub(crate) use self::dispatch::Dispatch;
 pub use self::job::Job;
-pub(crate) use self::job::{Dispatch, POISON_WGSL};
+pub(crate) use self::job::POISON_WGSL;
 use self::ledger::Ledger;
-pub(crate) use self::limits::LEAST_BUDGET_BYTES;
 pub use self::limits::Limits;
+pub(crate) use self::limits::{DEEPEST_TILE, LEAST_BUDGET_BYTES, MOST_TURNS};
 pub use self::outside::Bindings;
 pub(crate) use self::outside::OutsideShader;
 use self::queue::Queue;
+pub(crate) use self::receipts::RECEIPT_WGSL;
 pub(crate) use self::region::Region;
 use self::residents::Residents;
 use self::shader::Pipelines;
 pub(crate) use self::shader::Shader;
+use self::speeds::{LONGEST_SUBMISSION, Speeds};
 use self::staging::Staging;
 use crate::budgets::Monitor;
 use crate::op::Input;
@@ -44,6 +48,8 @@ use crate::{BridgeOptions, Cancel, Error, Fault, Pace, Result, Targets};
 
 /// Where the card's free memory cannot be read.
 const BLIND_BUDGET_BYTES: usize = 2 << 30;
+/// wgpu panics on some failures of a driver instead of reporting them.
+const GIVING_UP: &str = "the driver gave up";
 const CANCEL_CHECK: Duration = Duration::from_millis(5);
 
 pub(crate) struct Gpu {
@@ -56,19 +62,25 @@ pub(crate) struct Gpu {
     residents: Mutex<Residents>,
     workspace: Mutex<Workspace>,
     corrupts_results: bool,
-    refuses_allocation: AtomicBool,
+    loses_nan: bool,
 }
 
 /// What jobs keep for one another.
 struct Workspace {
     pipelines: Pipelines,
     scratch: ScratchPool,
+    speeds: Speeds,
     staging: Staging,
 }
 
 impl Gpu {
     /// It can hold nothing until [`Self::set_budget`] is called.
-    pub fn open(
+    pub fn open(candidate: &Candidate, options: &BridgeOptions, targets: Targets) -> Result<Self> {
+        platform::catch_panic(|| Self::request(candidate, options, targets))
+            .unwrap_or_else(|_| Err(Error::NoGpu(GIVING_UP.into())))
+    }
+
+    fn request(
         Candidate { adapter, raw }: &Candidate,
         options: &BridgeOptions,
         targets: Targets,
@@ -87,7 +99,10 @@ impl Gpu {
         }))
         .map_err(|cause| Error::NoGpu(cause.to_string()))?;
         let own_sensor = || {
-            platform::gpu_sensor(&raw.get_info().device_pci_bus_id).filter(|_| !adapter.is_software)
+            let info = raw.get_info();
+            let is_integrated = info.device_type == wgpu::DeviceType::IntegratedGpu;
+            platform::gpu_sensor(&info.device_pci_bus_id, is_integrated)
+                .filter(|_| !adapter.is_software)
         };
         let sensor = options.gpu_sensor.clone().or_else(own_sensor);
         // The rest is left for the display, for other programs and for the driver itself.
@@ -98,21 +113,27 @@ impl Gpu {
             monitor: Monitor::new(sensor, targets),
             ledger: Arc::default(),
             default_budget: free.unwrap_or(BLIND_BUDGET_BYTES),
-            hardware: Limits::of(&device, options),
+            hardware: Limits::of(&device, adapter, options),
             queue: Queue::new(device, queue, adapter.is_software),
             residents: Mutex::default(),
             workspace: Mutex::new(Workspace {
                 pipelines: Pipelines::new(options.checked_shaders),
                 scratch: ScratchPool::default(),
+                speeds: Speeds::new(options.longest_submission.unwrap_or(LONGEST_SUBMISSION)),
                 staging: Staging::default(),
             }),
             corrupts_results: options.corrupts_results,
-            refuses_allocation: AtomicBool::new(false),
+            loses_nan: options.loses_nan,
         })
     }
 
     pub fn limits(&self) -> Limits {
         self.hardware.within(self.ledger.budget())
+    }
+
+    /// Keeps off it all work in which NaN or an infinity may come up.
+    pub fn distrust_with_nan(&mut self) {
+        self.hardware.keeps_nan = false;
     }
 
     /// Waits for the running job, and frees what no longer fits.
@@ -148,12 +169,10 @@ impl Gpu {
         let orphans = self.residents.lock().take_orphans();
         workspace.scratch.recycle(orphans);
         let pace = Pace::new(cancel, &self.monitor);
-        // wgpu panics on some driver failures instead of reporting them.
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            work(&mut Job::new(self, &mut workspace, pool, &pace))
-        }))
-        .unwrap_or_else(|_| Err(Error::Gpu("the driver gave up".into())))
-        .and_then(|outcome| self.queue.check().map(|()| outcome));
+        let job = || work(&mut Job::new(self, &mut workspace, pool, &pace));
+        let outcome = platform::catch_panic(job)
+            .unwrap_or_else(|cause| Err(Error::Gpu(format!("{GIVING_UP}: {cause}"))))
+            .and_then(|outcome| self.queue.check().map(|()| outcome));
         if let Err(failure) = &outcome {
             let is_sound = matches!(failure, Error::Cancelled) && self.queue.wait(None).is_ok();
             workspace.staging = Staging::default();
@@ -189,9 +208,6 @@ impl Gpu {
     }
 
     pub fn inject(&self, fault: Fault) {
-        match fault {
-            Fault::DeviceLoss => self.queue.device.destroy(),
-            Fault::OutOfMemory => self.refuses_allocation.store(true, Ordering::Relaxed),
-        }
+        self.queue.inject(fault);
     }
 }

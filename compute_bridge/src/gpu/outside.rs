@@ -97,9 +97,10 @@ impl OutsideShader {
         queue.wait(None)?;
         let started = Instant::now();
         queue.submit(|commands| {
-            let mut pass = commands.begin_compute_pass(&Default::default());
-            job.bind(&mut pass, &self.pipeline, &buffers);
-            pass.dispatch_workgroups(across as u32, down as u32, 1);
+            commands.compute(|pass| {
+                job.bind(pass, &self.pipeline, &buffers);
+                pass.dispatch_workgroups(across as u32, down as u32, 1);
+            })
         })?;
         if !queue.is_done_within(PATIENCE)? {
             return Err(Error::Gpu(format!("the shader did not finish in {PATIENCE:?}")));

@@ -2,15 +2,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use wgpu::{Buffer, BufferUsages, PollError, SubmissionIndex};
 
-use crate::{Error, Result};
+use super::receipts::{RING_BYTES, Receipts};
+use crate::{Error, Fault, Result};
 
 /// Waking from the driver's sleep takes a noticeable share of any shorter wait.
 const SPIN: Duration = Duration::from_millis(10);
 
-/// The device and its queue, with the failures that wgpu reports through callbacks.
+/// The device and its queue, with the failures that wgpu reports through callbacks or not at all.
 pub(super) struct Queue {
     pub device: wgpu::Device,
+    pub receipts: Receipts,
     raw: wgpu::Queue,
     faults: Arc<Mutex<Faults>>,
     /// How long a wait keeps asking before it sleeps.
@@ -22,6 +25,39 @@ struct Faults {
     /// The first error of the current job.
     error: Option<String>,
     loss: Option<String>,
+    /// One that a test has asked for, and that has not struck yet.
+    injected: Option<Fault>,
+}
+
+/// The steps of one submission, each with its receipt.
+pub(super) struct Commands<'a> {
+    raw: wgpu::CommandEncoder,
+    receipts: &'a Receipts,
+}
+
+impl Commands<'_> {
+    /// Each side is a buffer and an offset.
+    pub fn copy(&mut self, from: (&Buffer, u64), to: (&Buffer, u64), bytes: u64) {
+        self.raw.copy_buffer_to_buffer(from.0, from.1, to.0, to.1, bytes);
+        self.receipts.sign_copy(&mut self.raw);
+    }
+
+    pub fn clear(&mut self, buffer: &Buffer, bytes: u64) {
+        self.raw.clear_buffer(buffer, 0, Some(bytes));
+        self.receipts.sign_copy(&mut self.raw);
+    }
+
+    pub fn compute(&mut self, record: impl FnOnce(&mut wgpu::ComputePass<'_>)) {
+        let mut pass = self.raw.begin_compute_pass(&Default::default());
+        record(&mut pass);
+        self.receipts.sign_pass(&mut pass);
+    }
+
+    /// Copies the receipts to `offset` of `buffer`, and gives the number of steps that they cover.
+    pub fn copy_receipts(&mut self, buffer: &Buffer, offset: u64) -> usize {
+        self.raw.copy_buffer_to_buffer(&self.receipts.ring, 0, buffer, offset, RING_BYTES as u64);
+        self.receipts.issued()
+    }
 }
 
 impl Queue {
@@ -36,7 +72,8 @@ impl Queue {
                 Some(format!("the device was lost ({reason:?}) {message}").trim_end().into());
         });
         // An emulation needs the core itself.
-        Self { device, raw, faults, spin: if is_software { Duration::ZERO } else { SPIN } }
+        let spin = if is_software { Duration::ZERO } else { SPIN };
+        Self { receipts: Receipts::new(&device), device, raw, faults, spin }
     }
 
     /// Fails once the device has been lost.
@@ -44,8 +81,10 @@ impl Queue {
         self.faults.lock().loss.clone().map_or(Ok(()), |cause| Err(Error::Gpu(cause)))
     }
 
+    /// For when all that a failed job made is gone.
     pub fn forget_error(&self) {
         self.faults.lock().error = None;
+        self.receipts.write_off();
     }
 
     pub fn check(&self) -> Result<()> {
@@ -57,21 +96,28 @@ impl Queue {
             .map_or(Ok(()), |cause| Err(Error::Gpu(cause.clone())))
     }
 
-    pub fn submit(
-        &self,
-        record: impl FnOnce(&mut wgpu::CommandEncoder),
-    ) -> Result<wgpu::SubmissionIndex> {
+    pub fn submit(&self, record: impl FnOnce(&mut Commands<'_>)) -> Result<SubmissionIndex> {
         let mut commands = self.commands();
         record(&mut commands);
         self.send(commands)
     }
 
-    pub fn commands(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&Default::default())
+    pub fn commands(&self) -> Commands<'_> {
+        let raw = self.device.create_command_encoder(&Default::default());
+        Commands { raw, receipts: &self.receipts }
     }
 
-    pub fn send(&self, commands: wgpu::CommandEncoder) -> Result<wgpu::SubmissionIndex> {
-        let submission = self.raw.submit([commands.finish()]);
+    pub fn send(&self, commands: Commands<'_>) -> Result<SubmissionIndex> {
+        let submission = self.hand_over(commands)?;
+        if self.receipts.is_nearly_full() {
+            self.fetch_receipts()?;
+        }
+        Ok(submission)
+    }
+
+    fn hand_over(&self, commands: Commands<'_>) -> Result<SubmissionIndex> {
+        let commands = if self.drops_submission() { self.commands() } else { commands };
+        let submission = self.raw.submit([commands.raw.finish()]);
         match (submission, self.check()) {
             (Some(submission), Ok(())) => Ok(submission),
             // Waiting reports the cause: the loss of the device is only announced by a poll.
@@ -79,11 +125,26 @@ impl Queue {
         }
     }
 
+    /// For a long run of steps without a result that would have brought them.
+    fn fetch_receipts(&self) -> Result<()> {
+        let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: RING_BYTES as u64,
+            usage: BufferUsages::MAP_READ | BufferUsages::COPY_DST,
+            mapped_at_creation: false,
+        });
+        let mut commands = self.commands();
+        let steps = commands.copy_receipts(&buffer, 0);
+        let submission = self.hand_over(commands)?;
+        buffer.map_async(wgpu::MapMode::Read, .., drop);
+        self.wait(Some(submission))?;
+        self.receipts.verify(&buffer.get_mapped_range(..).map_err(unmapped)?, steps)
+    }
+
     /// Waits for all submissions. A device that takes longer is given up for lost.
     pub fn is_done_within(&self, patience: Duration) -> Result<bool> {
-        let all = wgpu::PollType::Wait { submission_index: None, timeout: Some(patience) };
-        if !matches!(self.device.poll(all), Err(wgpu::PollError::Timeout)) {
-            return self.wait(None).map(|()| true);
+        if self.poll(None, Some(patience))? {
+            return Ok(true);
         }
         self.faults.lock().loss = Some("a shader never finished".into());
         // Dropping them would wait for it.
@@ -92,20 +153,64 @@ impl Queue {
     }
 
     /// Waits for one submission, or for all of them.
-    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        let poll = |timeout| {
-            self.device
-                .poll(wgpu::PollType::Wait { submission_index: submission_index.clone(), timeout })
-        };
+    pub fn wait(&self, submission: Option<SubmissionIndex>) -> Result<()> {
         let started = Instant::now();
-        let polled = loop {
-            match poll((started.elapsed() < self.spin).then_some(Duration::ZERO)) {
-                Err(wgpu::PollError::Timeout) => std::thread::yield_now(),
-                polled => break polled,
-            }
-        };
-
-        self.check()?;
-        polled.map(drop).map_err(|cause| Error::Gpu(cause.to_string()))
+        let timeout = || (started.elapsed() < self.spin).then_some(Duration::ZERO);
+        while !self.poll(submission.clone(), timeout())? {
+            std::thread::yield_now();
+        }
+        Ok(())
     }
+
+    /// Whether the work was done in time.
+    fn poll(
+        &self,
+        submission_index: Option<SubmissionIndex>,
+        timeout: Option<Duration>,
+    ) -> Result<bool> {
+        // A device that hangs would never answer.
+        self.check_loss()?;
+        // wgpu panics here when the driver reports the device lost.
+        let polled = platform::catch_panic(|| {
+            if matches!(self.faults.lock().injected, Some(Fault::DriverReset)) {
+                std::panic::resume_unwind(Box::new("Error in Device::poll"));
+            }
+            self.device.poll(wgpu::PollType::Wait { submission_index, timeout })
+        });
+        match polled {
+            Ok(Ok(_)) => self.check().map(|()| true),
+            Ok(Err(PollError::Timeout)) => Ok(false),
+            Ok(Err(cause)) => self.check().and(Err(Error::Gpu(cause.to_string()))),
+            Err(_) => {
+                self.faults.lock().loss.get_or_insert_with(|| "the device was lost".into());
+                self.check_loss().map(|()| false)
+            }
+        }
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        match fault {
+            Fault::DeviceLoss => self.device.destroy(),
+            later => self.faults.lock().injected = Some(later),
+        }
+    }
+
+    pub fn refuses_allocation(&self) -> bool {
+        self.faults.lock().injected.take_if(|fault| matches!(fault, Fault::OutOfMemory)).is_some()
+    }
+
+    fn drops_submission(&self) -> bool {
+        let is_due = |fault: &mut Fault| match fault {
+            Fault::DroppedSubmission { after } => {
+                after.checked_sub(1).map(|n| *after = n).is_none()
+            }
+            _ => false,
+        };
+        self.faults.lock().injected.take_if(is_due).is_some()
+    }
+}
+
+/// Also how a failed `map_async` comes to light, which is why its callbacks are ignored.
+pub(super) fn unmapped(cause: wgpu::MapRangeError) -> Error {
+    Error::Gpu(format!("a staging buffer could not be mapped: {cause}"))
 }

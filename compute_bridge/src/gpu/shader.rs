@@ -104,6 +104,19 @@ impl Pipelines {
     }
 }
 
+pub(super) fn bind_group<'a>(
+    device: &wgpu::Device,
+    pipeline: &wgpu::ComputePipeline,
+    resources: impl IntoIterator<Item = wgpu::BindingResource<'a>>,
+) -> wgpu::BindGroup {
+    let entry = |(binding, resource)| wgpu::BindGroupEntry { binding, resource };
+    device.create_bind_group(&wgpu::BindGroupDescriptor {
+        label: None,
+        layout: &pipeline.get_bind_group_layout(0),
+        entries: &Vec::from_iter((0..).zip(resources).map(entry)),
+    })
+}
+
 /// Every binding is a storage buffer, and the outputs come first.
 pub(super) fn pipeline(
     device: &wgpu::Device,

@@ -9,14 +9,16 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use rayon::ThreadPool;
-use wgpu::{BufferUsages, CommandEncoder, MapMode, SubmissionIndex, WriteOnly};
+use wgpu::{BufferUsages, MapMode, SubmissionIndex, WriteOnly};
 
 use super::buffers::Allocator;
 use super::exchange::on_pool;
 use super::ledger::Allocation;
 use super::limits::STAGING_BUFFERS;
+use super::queue::{Commands, unmapped};
+use super::receipts::RING_BYTES;
 use super::{DeviceBuffer, Queue, Region};
-use crate::{Element, Error, Result, steps};
+use crate::{Element, Result, steps};
 
 /// One thread copies this much sooner than it could share the work.
 const SERIAL_BYTES: usize = 256 << 10;
@@ -31,10 +33,17 @@ pub(super) struct Staging {
     idle_downloads: Vec<Arc<Allocation>>,
 }
 
-/// A chunk of a result on its way to the host.
-struct Download {
+/// Bytes on their way to the host. The receipts for all `steps` so far lie before them.
+struct Fetch {
     buffer: Arc<Allocation>,
     submission: SubmissionIndex,
+    bytes: u64,
+    steps: usize,
+}
+
+/// A chunk of a result.
+struct Download {
+    fetch: Fetch,
     region: Region,
     chunk: Range<usize>,
 }
@@ -59,15 +68,9 @@ impl Staging {
             share_out(pool, bytes, |grain| fill(staged, values, region, chunk, grain));
             drop(view);
             buffer.unmap();
-            let submission = queue.submit(|commands| {
-                commands.copy_buffer_to_buffer(
-                    &buffer,
-                    0,
-                    &target.raw,
-                    (start * size_of::<T>()) as u64 + offset,
-                    bytes,
-                )
-            })?;
+            let offset = (start * size_of::<T>()) as u64 + offset;
+            let submission =
+                queue.submit(|it| it.copy((&buffer, 0), (&target.raw, offset), bytes))?;
             buffer.map_async(MapMode::Write, .., drop);
             self.uploads.push_back((buffer, submission));
         }
@@ -88,9 +91,8 @@ impl Staging {
         let chunk_bytes = allocator.gpu.limits().staging_bytes();
         for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
             self.receive(queue, pool, out, STAGING_BUFFERS - 1)?;
-            let (buffer, submission) =
-                self.fetch(allocator, queue.commands(), source, byte_span::<T>(&chunk))?;
-            self.downloads.push_back(Download { buffer, submission, region, chunk });
+            let fetch = self.fetch(allocator, queue.commands(), source, byte_span::<T>(&chunk))?;
+            self.downloads.push_back(Download { fetch, region, chunk });
         }
         Ok(())
     }
@@ -99,39 +101,47 @@ impl Staging {
     pub fn read<I: Pod>(
         &mut self,
         allocator: &mut Allocator<'_>,
-        commands: CommandEncoder,
+        commands: Commands<'_>,
         source: &DeviceBuffer,
         len: usize,
         items: &mut Vec<I>,
     ) -> Result<()> {
-        let (offset, bytes) = byte_span::<I>(&(items.len()..len));
-        let (buffer, submission) = self.fetch(allocator, commands, source, (offset, bytes))?;
-        allocator.gpu.queue.wait(Some(submission))?;
-        items.extend_from_slice(bytemuck::cast_slice(
-            &buffer.get_mapped_range(..bytes).map_err(unmapped)?,
-        ));
-        buffer.unmap();
-        self.idle_downloads.push(buffer);
-        Ok(())
+        let fetch = self.fetch(allocator, commands, source, byte_span::<I>(&(items.len()..len)))?;
+        self.collect(&allocator.gpu.queue, fetch, |staged| {
+            items.extend_from_slice(bytemuck::cast_slice(staged))
+        })
     }
 
-    /// A staging buffer that is mapped, with those bytes of `source`, once the submission is done.
     fn fetch(
         &mut self,
         allocator: &mut Allocator<'_>,
-        mut commands: CommandEncoder,
+        mut commands: Commands<'_>,
         source: &DeviceBuffer,
         (offset, bytes): (u64, u64),
-    ) -> Result<(Arc<Allocation>, SubmissionIndex)> {
+    ) -> Result<Fetch> {
         let queue = &allocator.gpu.queue;
-        let chunk_bytes = allocator.gpu.limits().staging_bytes();
-        let new =
-            || allocator.allocate(chunk_bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+        let room = RING_BYTES + allocator.gpu.limits().staging_bytes();
+        let new = || allocator.allocate(room, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
         let buffer = self.idle_downloads.pop().map_or_else(new, Ok)?;
-        commands.copy_buffer_to_buffer(&source.raw, offset, &buffer, 0, bytes);
+        commands.copy((&source.raw, offset), (&buffer, RING_BYTES as u64), bytes);
+        let steps = commands.copy_receipts(&buffer, 0);
         let submission = queue.send(commands)?;
-        buffer.map_async(MapMode::Read, ..bytes, drop);
-        Ok((buffer, submission))
+        buffer.map_async(MapMode::Read, ..RING_BYTES as u64 + bytes, drop);
+        Ok(Fetch { buffer, submission, bytes, steps })
+    }
+
+    /// Waits for the bytes, and hands them to `take` if all that led to them has run.
+    fn collect(&mut self, queue: &Queue, fetch: Fetch, take: impl FnOnce(&[u8])) -> Result<()> {
+        let Fetch { buffer, submission, bytes, steps } = fetch;
+        queue.wait(Some(submission))?;
+        let view = buffer.get_mapped_range(..RING_BYTES as u64 + bytes).map_err(unmapped)?;
+        let (ring, staged) = view.split_at(RING_BYTES);
+        queue.receipts.verify(ring, steps)?;
+        take(staged);
+        drop(view);
+        buffer.unmap();
+        self.idle_downloads.push(buffer);
+        Ok(())
     }
 
     /// Drains all but the `latest` chunks into `out`, making NaNs and zeros canonical on the way.
@@ -143,17 +153,13 @@ impl Staging {
         latest: usize,
     ) -> Result<()> {
         while self.downloads.len() > latest
-            && let Some(Download { buffer, submission, region, chunk }) = self.downloads.pop_front()
+            && let Some(Download { fetch, region, chunk }) = self.downloads.pop_front()
         {
-            queue.wait(Some(submission))?;
-            let (_, bytes) = byte_span::<T>(&chunk);
-            let view = buffer.get_mapped_range(..bytes).map_err(unmapped)?;
-            let staged: &[T] = bytemuck::cast_slice(&view);
-            let target = &mut out[region.position(chunk.start)..];
-            share_out(pool, bytes, |grain| drain(staged, target, region, chunk, grain));
-            drop(view);
-            buffer.unmap();
-            self.idle_downloads.push(buffer);
+            let (bytes, target) = (fetch.bytes, &mut out[region.position(chunk.start)..]);
+            self.collect(queue, fetch, |staged| {
+                let staged: &[T] = bytemuck::cast_slice(staged);
+                share_out(pool, bytes, |grain| drain(staged, target, region, chunk, grain));
+            })?;
         }
         Ok(())
     }
@@ -175,11 +181,6 @@ impl Staging {
         queue.wait(None)?;
         Ok(buffer)
     }
-}
-
-/// Also how a failed `map_async` comes to light, which is why its callbacks are ignored.
-fn unmapped(cause: wgpu::MapRangeError) -> Error {
-    Error::Gpu(format!("a staging buffer could not be mapped: {cause}"))
 }
 
 fn byte_span<T>(chunk: &Range<usize>) -> (u64, u64) {

@@ -95,7 +95,8 @@ impl<T: Element> Op for PairProducts<'_, T> {
             .matrices
             .iter()
             .all(|matrix| size_of_val(matrix.values) <= limits.buffer_bytes(BUFFERS));
-        (!fits).then(|| "a matrix exceeds the GPU's largest buffer".into())
+        let obstacle = (!fits).then_some("a matrix exceeds the GPU's largest buffer");
+        obstacle.or(limits.loop_obstacle(self.width() / LANES)).map(String::from)
     }
 
     fn is_one_block(&self, limits: &Limits) -> bool {
@@ -121,15 +122,18 @@ impl<T: Element> Op for PairProducts<'_, T> {
             let [of_a, of_b] =
                 self.rows.map(|rows| job.upload(rows, Region::span(pairs.clone()), None));
             let products = job.scratch::<f64>(pairs.len())?;
-            job.compute(&[Dispatch {
-                shader: Shader::new(Dtype::F64, Self::SHADERS)
-                    .alias("Stored", T::DTYPE)
-                    .number("THREADS", THREADS)
-                    .number("LANES", LANES),
-                workgroups: pairs.len().div_ceil(THREADS / LANES),
-                params: vec![pairs.len(), self.width()],
-                buffers: vec![products.clone(), a.clone(), b.clone(), of_a?, of_b?],
-            }])?;
+            job.compute(vec![
+                Dispatch::new(
+                    Shader::new(Dtype::F64, Self::SHADERS)
+                        .alias("Stored", T::DTYPE)
+                        .number("THREADS", THREADS)
+                        .number("LANES", LANES),
+                    pairs.len().div_ceil(THREADS / LANES),
+                    vec![pairs.len(), self.width()],
+                    vec![products.clone(), a.clone(), b.clone(), of_a?, of_b?],
+                )
+                .costing(pairs.len() * self.width()),
+            ])?;
             job.download(&products, out, Region::span(pairs))?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Screening on the GPU: a round is one submission.
+//! Screening on the GPU: a round is one submission, unless it is long.
 
 use std::ops::Range;
 
@@ -57,25 +57,26 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
                 [&entries, &vectors, &probes, &norms, &rows, &terms, &labels, &query_labels];
             let screen = |&Stripe { first, run, pitch, len }| {
                 let sizes = [len, queries, width, first, run, pitch, first_row, capacity];
-                Dispatch {
-                    shader: variant.shader(T::DTYPE, search.metric, width),
-                    workgroups: variant.workgroups(len, queries),
-                    params: [&sizes[..], &flags.map(usize::from)].concat(),
-                    buffers: inputs.map(Clone::clone).into(),
-                }
+                let workgroups = variant.workgroups(len, queries);
+                let params = [&sizes[..], &flags.map(usize::from)].concat();
+                let shader = variant.shader(T::DTYPE, search.metric, width);
+                Dispatch::new(shader, workgroups, params, inputs.map(Clone::clone).into())
+                    .costing(workgroups * variant.pairs_per_workgroup() * width)
             };
-            let sift = |step: Step| Dispatch {
-                shader: sifting_shader(T::DTYPE),
-                workgroups: queries,
-                params: vec![queries, search.k, capacity, step as usize],
-                buffers: [&hits, &entries, &terms, &norms].map(Clone::clone).into(),
+            let sift = |step: Step| {
+                Dispatch::new(
+                    sifting_shader(T::DTYPE),
+                    queries,
+                    vec![queries, search.k, capacity, step as usize],
+                    [&hits, &entries, &terms, &norms].map(Clone::clone).into(),
+                )
             };
             let steps = std::iter::once(Step::Begin).chain(std::iter::repeat(Step::Between));
             let pairs =
                 steps.zip(round.stripes).flat_map(|(step, stripe)| [sift(step), screen(stripe)]);
             let first_hits = FEWEST_FIRST_HITS + FIRST_HITS_PER_NEIGHBOUR * search.k * queries;
             let dispatches = Vec::from_iter(pairs.chain([sift(Step::Last)]));
-            job.compute_list(&dispatches, 1 + round.capacity.min(first_hits), list)?;
+            job.compute_list(dispatches, 1 + round.capacity.min(first_hits), list)?;
             let count = Some(list[0].query as usize).filter(|&count| count <= round.capacity);
             job.read_more(&hits, 1 + count.unwrap_or(0), list).map(|()| count)
         })?;
@@ -107,8 +108,9 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             shelf.rows() * shelf.width,
             shelf.owners[0].as_ref(),
         )?;
+        let norms = shelf.norms_for_gpu(self.search.metric);
         let norms =
-            job.upload(&shelf.norms, Region::span(block.rows.clone()), shelf.owners[1].as_ref())?;
+            job.upload(norms, Region::span(block.rows.clone()), shelf.owners[1].as_ref())?;
         // A binding that the shader will not read is filled with the norms.
         let mut upload = |values: Option<&[u32]>, span| {
             values.map_or(Ok(norms.clone()), |values| job.upload(values, Region::span(span), None))

@@ -3,7 +3,7 @@
 use super::round::{Hit, Room};
 use super::{SCANNED_QUERIES, Search};
 use crate::gemm::{TILED_WGSL, Tiling};
-use crate::gpu::{Limits, Shader};
+use crate::gpu::{DEEPEST_TILE, Limits, MOST_TURNS, Shader};
 use crate::{Dtype, Element, Kernel, Metric};
 
 const SCREEN_WGSL: &str = include_str!("screen.wgsl");
@@ -62,12 +62,13 @@ impl Variant {
         let Room { vectors, hits, .. } = self.room::<T>(search.width(), limits);
         match self {
             _ if vectors == 0 || hits == 0 => Some("one vector exceeds the GPU's largest buffer"),
-            Self::Scan => None,
+            Self::Scan => limits.loop_obstacle(search.width() / SCAN_LANES),
             // Beside the stages lie up to four terms for each row and for each query.
             Self::Tiled(tiling @ Tiling { tile: (m, n), .. }) => {
                 let bytes = tiling.stage_bytes(T::DTYPE) + 4 * (m + n) * size_of::<T>();
                 (bytes > limits.workgroup_memory_bytes)
                     .then_some("the GPU has too little workgroup memory")
+                    .or(limits.loop_obstacle(search.width() * MOST_TURNS / DEEPEST_TILE))
             }
             Self::Matrices => {
                 let suits = T::DTYPE == Dtype::F32
@@ -113,6 +114,15 @@ impl Variant {
             .alias("Unit", if is_vec4 { "vec4<Real>" } else { "Real" })
             .number("UNIT_LEN", if is_vec4 { 4 } else { 1 })
             .flag("L1", metric == Metric::L1)
+    }
+
+    /// The pairs that a workgroup screens, those past the edges included.
+    pub(super) fn pairs_per_workgroup(self) -> usize {
+        match self {
+            Self::Scan => SCAN_THREADS / SCAN_LANES,
+            Self::Tiled(Tiling { tile: (rows, queries), .. }) => rows * queries,
+            Self::Matrices => MATRIX_TILE * MATRIX_TILE,
+        }
     }
 
     pub(super) fn workgroups(self, rows: usize, queries: usize) -> usize {

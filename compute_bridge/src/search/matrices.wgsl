@@ -79,7 +79,7 @@ fn main(
 
     for (var row = thread; row < TILE_M; row += THREADS) {
         var unscaling = row_terms(first_index + row);
-        unscaling.scale *= unscaling.norm / (MAGNITUDE * MAGNITUDE);
+        unscaling.scale = select(unscaling.norm, 1, params.is_cosine == 1) / (MAGNITUDE * MAGNITUDE);
         tile_rows[row] = unscaling;
     }
 
@@ -92,7 +92,8 @@ fn main(
     for (var i = 0u; i < FETCHES_A; i++) {
         let row = row_at(first_index + own_vector + i * VECTORS_PER_FETCH);
         a_starts[i] = row * units;
-        a_scales[i] = select(0, MAGNITUDE / norms[row], norms[row] > 0);
+        let scale = MAGNITUDE * select(1 / norms[row], norms[row], params.is_cosine == 1);
+        a_scales[i] = select(0, scale, norms[row] > 0);
         next_a[i] = a[a_starts[i] + min(own_unit, units - 1)];
     }
     for (var i = 0u; i < FETCHES_B; i++) {

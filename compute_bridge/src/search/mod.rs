@@ -175,6 +175,7 @@ impl<T: Element> Op for Search<'_, T> {
         kernels::MATRICES,
     ];
     const SHADERS: &'static [&'static str] = kernels::SHADERS;
+    const MEETS_NAN: bool = false;
 
     fn shape(&self) -> String {
         let (Self { k, positions, metric, .. }, width) = (self, self.width());
@@ -208,7 +209,7 @@ impl<T: Element> Op for Search<'_, T> {
         ];
         for Selection { shelf, rows } in self.items {
             inputs.push(Input::joined(shelf.rows() * row_bytes, shelf.owners[0].as_ref()));
-            inputs.push(Input::new(&shelf.norms, shelf.owners[1].as_ref()));
+            inputs.push(Input::new(shelf.norms_for_gpu(self.metric), shelf.owners[1].as_ref()));
             inputs.push(Input::new(rows.unwrap_or_default(), None));
         }
         inputs

@@ -34,6 +34,7 @@ var<immediate> params: Params;
 // The rows, and the queries.
 @group(0) @binding(1) var<storage, read> a: array<Unit>;
 @group(0) @binding(2) var<storage, read> b: array<Unit>;
+// For the cosine, their reciprocals. Its floors and slacks have no term in the norm.
 @group(0) @binding(3) var<storage, read> norms: array<Real>;
 @group(0) @binding(4) var<storage, read> listed_rows: array<u32>;
 // Each query's gain, curve, slope and limit.
@@ -70,7 +71,7 @@ fn row_terms(index: u32) -> RowTerms {
     if index >= params.m || norm < 0 || (params.is_cosine == 1 && norm == 0) {
         return RowTerms(0, -1, 0);
     }
-    return RowTerms(1 / select(Real(1), norm, params.is_cosine == 1), norm, place_at(index));
+    return RowTerms(select(Real(1), norm, params.is_cosine == 1), norm, place_at(index));
 }
 
 fn screen(row: RowTerms, query: u32, query_terms: vec4<Real>, sum: Real) {

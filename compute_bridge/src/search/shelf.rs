@@ -1,12 +1,12 @@
 //! Vectors that are ready to be searched.
 
 use std::ops::{Deref, Range};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
 use super::bounds::can_screen;
-use crate::{Element, Error, Owner, Result, norm, steps};
+use crate::{Element, Error, Metric, Owner, Result, norm, steps};
 
 const VALUES_PER_TASK: usize = 1 << 16;
 /// Negative norms mark the rows that only exact arithmetic can rank.
@@ -35,6 +35,7 @@ pub struct Shelf<T> {
     /// The first row of each part, and then the number of rows.
     starts: Vec<usize>,
     pub(super) norms: Vec<T>,
+    reciprocal_norms: OnceLock<Vec<T>>,
     /// In order, the rows whose norm is not positive.
     pub(super) special: Vec<u32>,
     /// For the values and for the norms.
@@ -64,6 +65,7 @@ impl<T: Element> Shelf<T> {
             parts,
             starts,
             norms: Vec::new(),
+            reciprocal_norms: OnceLock::new(),
             special: Vec::new(),
             owners: [None, None],
         };
@@ -91,6 +93,17 @@ impl<T: Element> Shelf<T> {
     /// The number of vectors.
     pub fn rows(&self) -> usize {
         self.norms.len()
+    }
+
+    /// For the cosine, the positive ones are inverted: Vulkan need divide f64 only as exactly as f32.
+    pub(super) fn norms_for_gpu(&self, metric: Metric) -> &[T] {
+        let invert = |&norm: &T| if norm > T::zero() { norm.recip() } else { norm };
+        match metric {
+            Metric::Cosine => {
+                self.reciprocal_norms.get_or_init(|| self.norms.iter().map(invert).collect())
+            }
+            _ => &self.norms,
+        }
     }
 
     #[inline]

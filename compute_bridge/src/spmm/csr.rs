@@ -17,7 +17,7 @@ pub struct Csr<T> {
     pub(crate) columns: Vec<u32>,
     pub(crate) weights: Option<Vec<T>>,
     pub(crate) column_count: usize,
-    pub(super) longest_row: usize,
+    pub(crate) longest_row: usize,
     pub(crate) owner: Owner,
     schedule: OnceLock<Schedule>,
 }

@@ -23,6 +23,8 @@ pub(super) const BLOCKED: Kernel<Teams> =
 
 const THREADS: usize = 256;
 const CACHE_LINE_BYTES: usize = 128;
+/// Gathering a narrower row costs as much as one of this many values.
+const NARROWEST_GATHER: usize = 16;
 /// No card's cache holds a larger x.
 const CACHE_BYTES: usize = 128 << 20;
 
@@ -160,6 +162,8 @@ struct Pass<'a> {
     tasks: (&'a [Task], Range<usize>),
     team: usize,
     source: Source<'a>,
+    /// About how many the tasks have in all.
+    entries: usize,
     first_entry: usize,
     target: &'a DeviceBuffer,
     first_row: usize,
@@ -185,7 +189,7 @@ impl<T: Element> Band<'_, T> {
 
         let result = job.scratch::<T>(rows.len() * width)?;
         let dispatches = self.passes(job, &rows, &result)?;
-        job.compute(&dispatches)?;
+        job.compute(dispatches)?;
         let pitch = out.len() / csr.rows();
         job.download(&result, out, Region::rectangle(rows, self.columns.clone(), pitch))
     }
@@ -207,11 +211,13 @@ impl<T: Element> Band<'_, T> {
             csr.weights.as_ref().map(|weights| job.upload(weights, span, owner)).transpose()?;
         let from_entries = Source::Entries { columns: &columns, weights: weights.as_ref() };
         let partials = job.scratch::<T>(share.pieces.len() * width)?;
+        let in_pieces = entries.len().min(share.pieces.len() * PIECE);
         let passes = [
             Pass {
                 tasks: (&schedule.short_rows, share.short_rows),
                 team: self.teams.row,
                 source: from_entries,
+                entries: entries.len() - in_pieces,
                 first_entry: entries.start,
                 target: result,
                 first_row: rows.start,
@@ -220,6 +226,7 @@ impl<T: Element> Band<'_, T> {
                 tasks: (&schedule.pieces, share.pieces.clone()),
                 team: self.teams.row,
                 source: from_entries,
+                entries: in_pieces,
                 first_entry: entries.start,
                 target: &partials,
                 first_row: share.pieces.start,
@@ -228,6 +235,7 @@ impl<T: Element> Band<'_, T> {
                 tasks: (&schedule.hubs, share.hubs),
                 team: self.teams.hub,
                 source: Source::Partials(&partials),
+                entries: share.pieces.len(),
                 first_entry: share.pieces.start,
                 target: result,
                 first_row: rows.start,
@@ -269,13 +277,14 @@ impl<T: Element> Band<'_, T> {
             .flag("INDIRECT", columns.is_some())
             .number("THREADS", THREADS)
             .number("TEAM", pass.team);
-        Ok(Dispatch {
+        Ok(Dispatch::new(
             shader,
-            workgroups: (chosen.len() * packs).div_ceil(THREADS / pass.team),
-            params: vec![chosen.len(), packs, block, pass.first_entry, pass.first_row],
-            buffers: [pass.target, x, &tasks, columns.unwrap_or(x), weights.unwrap_or(x)]
+            (chosen.len() * packs).div_ceil(THREADS / pass.team),
+            vec![chosen.len(), packs, block, pass.first_entry, pass.first_row],
+            [pass.target, x, &tasks, columns.unwrap_or(x), weights.unwrap_or(x)]
                 .map(DeviceBuffer::clone)
                 .into(),
-        })
+        )
+        .costing(pass.entries * self.columns.len().max(NARROWEST_GATHER)))
     }
 }

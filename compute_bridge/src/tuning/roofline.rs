@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::gpu::{Dispatch, Job, Shader};
+use crate::gpu::{Dispatch, Job, MOST_TURNS, Shader};
 use crate::op::Work;
 use crate::{Dtype, Element, Result};
 
@@ -115,13 +115,13 @@ impl Probe {
     fn new<T: Element>(job: &mut Job<'_>, bytes: usize, reads: usize) -> Result<Self> {
         let workgroups = (bytes / size_of::<[T; 4]>() / THREADS).max(1);
         let outputs = workgroups * THREADS;
-        let dispatch = Dispatch {
-            shader: Shader::new(T::DTYPE, &[CEILINGS_WGSL]).number("THREADS", THREADS),
+        let dispatch = Dispatch::new(
+            Shader::new(T::DTYPE, &[CEILINGS_WGSL]).number("THREADS", THREADS),
             workgroups,
-            params: vec![outputs, reads, 0],
-            buffers: vec![job.scratch::<[T; 4]>(outputs)?, job.scratch::<[T; 4]>(outputs * reads)?],
-        };
-        job.compute(std::slice::from_ref(&dispatch))?;
+            vec![outputs, reads, 0],
+            vec![job.scratch::<[T; 4]>(outputs)?, job.scratch::<[T; 4]>(outputs * reads)?],
+        );
+        job.compute(vec![dispatch.clone()])?;
         Ok(Self { dispatch, bytes: outputs * size_of::<[T; 4]>() })
     }
 
@@ -143,10 +143,10 @@ impl Probe {
         while started.elapsed() < EFFORT {
             let dispatches = vec![self.dispatch.clone(); repeats];
             let before = Instant::now();
-            job.compute(&dispatches)?;
+            job.compute(dispatches)?;
             let time = before.elapsed();
             best = best.max(amount(&self.dispatch.params) * repeats as f64 / time.as_secs_f64());
-            if time < LONG_ENOUGH {
+            if time < LONG_ENOUGH && 2 * self.dispatch.params[2] <= MOST_TURNS {
                 *if by_rounds { &mut self.dispatch.params[2] } else { &mut repeats } *= 2;
             }
         }

@@ -7,6 +7,7 @@ mod calibration;
 mod cases;
 mod chains;
 mod conformance;
+mod devices;
 mod graph;
 mod placement;
 mod searches;

@@ -40,9 +40,11 @@ pub fn cpu_sensor() -> Option<Arc<dyn Sensor>> {
 }
 
 /// The sensors of the card at a PCI address such as `0000:01:00.0`, through NVML or hwmon.
-pub fn gpu_sensor(pci_bus_id: &str) -> Option<Arc<dyn Sensor>> {
+pub fn gpu_sensor(pci_bus_id: &str, is_integrated: bool) -> Option<Arc<dyn Sensor>> {
     match nvml::Nvidia::at(pci_bus_id) {
         Some(card) => Some(Arc::new(card)),
-        None => Some(Arc::new(sysfs::Sysfs::of_card(Path::new("/sys"), pci_bus_id)?)),
+        None => {
+            Some(Arc::new(sysfs::Sysfs::of_card(Path::new("/sys"), pci_bus_id, is_integrated)?))
+        }
     }
 }

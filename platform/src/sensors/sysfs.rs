@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::{Reading, Sensor};
 
 const CPU_THERMOMETERS: [&str; 3] = ["coretemp", "k10temp", "cpu_thermal"];
+/// k10temp gives no limit for AMD's Zen processors, most of which slow down at 95 °C.
+const ZEN_LIMIT: i64 = 95_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Sysfs {
@@ -15,6 +17,7 @@ pub(super) struct Sysfs {
     /// Each in thousandths of a degree, with its limit.
     thermometers: Vec<(PathBuf, Option<i64>)>,
     card: Option<PathBuf>,
+    is_integrated: bool,
 }
 
 /// Microjoules that start again from 0 at `range`.
@@ -48,7 +51,7 @@ impl Sysfs {
         Self { counters, thermometers, ..Self::default() }.if_readable()
     }
 
-    pub fn of_card(root: &Path, pci_bus_id: &str) -> Option<Self> {
+    pub fn of_card(root: &Path, pci_bus_id: &str, is_integrated: bool) -> Option<Self> {
         let card = root.join("bus/pci/devices").join(pci_bus_id);
         let chip = entries(&card.join("hwmon")).next()?;
         let draws = ["power1_input", "power1_average"].map(|name| chip.join(name));
@@ -57,6 +60,7 @@ impl Sysfs {
             microwatts: draws.into_iter().find(|path| number::<u64>(path).is_some()),
             thermometers: thermometers(&chip),
             card: Some(card),
+            is_integrated,
         }
         .if_readable()
     }
@@ -91,8 +95,14 @@ impl Sensor for Sysfs {
     }
 
     fn free_bytes(&self) -> Option<u64> {
-        let bytes = |name| number::<u64>(&self.card.as_ref()?.join(name));
-        bytes("mem_info_vram_total")?.checked_sub(bytes("mem_info_vram_used")?)
+        let free = |heap: &str| {
+            let card = self.card.as_ref()?;
+            let bytes = |amount| number::<u64>(&card.join(format!("mem_info_{heap}_{amount}")));
+            bytes("total")?.checked_sub(bytes("used")?)
+        };
+        // An APU's VRAM is only a small carve-out. It also maps host memory, of which half is left alone.
+        let mapped = free("gtt").filter(|_| self.is_integrated).unwrap_or(0);
+        Some(free("vram")? + mapped / 2)
     }
 }
 
@@ -111,6 +121,7 @@ impl EnergyCounter {
 }
 
 fn thermometers(chip: &Path) -> Vec<(PathBuf, Option<i64>)> {
+    let usual_limit = text(&chip.join("name")).filter(|name| name == "k10temp").map(|_| ZEN_LIMIT);
     let thermometer = |path: PathBuf| {
         let name = path
             .file_name()?
@@ -119,7 +130,7 @@ fn thermometers(chip: &Path) -> Vec<(PathBuf, Option<i64>)> {
             .filter(|name| name.starts_with("temp"))?;
         let limit =
             ["crit", "max"].iter().find_map(|kind| number(&chip.join(format!("{name}_{kind}"))));
-        Some((path, limit.filter(|&limit| limit > 0)))
+        Some((path, limit.filter(|&limit| limit > 0).or(usual_limit)))
     };
     entries(chip).filter_map(thermometer).collect()
 }
@@ -183,19 +194,28 @@ mod tests {
     }
 
     #[test]
+    fn a_zen_processor_has_a_limit() {
+        let root = tempfile::tempdir().unwrap();
+        write(root.path(), "class/hwmon/hwmon2", &[("name", "k10temp"), ("temp1_input", "70000")]);
+        assert_eq!(Sysfs::of_cpu(root.path()).unwrap().read().headroom_celsius, Some(25.0));
+    }
+
+    #[test]
     fn a_card_reports_what_it_has_and_no_more() {
         let root = tempfile::tempdir().unwrap();
         let root = root.path();
         let card = "bus/pci/devices/0000:03:00.0";
         write(root, card, &[("mem_info_vram_total", "1000"), ("mem_info_vram_used", "300")]);
+        write(root, card, &[("mem_info_gtt_total", "9000"), ("mem_info_gtt_used", "1000")]);
         write(
             root,
             &format!("{card}/hwmon/hwmon4"),
             &[("power1_average", "35000000"), ("temp1_input", "50000")],
         );
-        let sensor = Sysfs::of_card(root, "0000:03:00.0").unwrap();
+        let sensor = Sysfs::of_card(root, "0000:03:00.0", false).unwrap();
         let expected = Reading { watts: Some(35.0), celsius: Some(50.0), ..Reading::default() };
         assert_eq!((sensor.read(), sensor.free_bytes()), (expected, Some(700)));
-        assert!(Sysfs::of_card(root, "0000:04:00.0").is_none());
+        assert_eq!(Sysfs::of_card(root, "0000:03:00.0", true).unwrap().free_bytes(), Some(4700));
+        assert!(Sysfs::of_card(root, "0000:04:00.0", false).is_none());
     }
 }
