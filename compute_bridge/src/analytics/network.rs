@@ -7,6 +7,9 @@ use crate::graph::{check_limit, sorted};
 use crate::op::{Input, Work};
 use crate::{Csr, Error, Result};
 
+/// A key above that of every edge.
+const NO_EDGE: u64 = u64::MAX;
+
 /// A directed graph without duplicate edges.
 #[derive(Debug)]
 pub struct Network {
@@ -18,7 +21,7 @@ pub struct Network {
 }
 
 impl Network {
-    /// Of duplicate edges the lightest is kept. With `undirected`, each edge also runs backwards.
+    /// Of duplicate edges the lightest is kept. With `undirected`, each edge but a self-loop also runs backwards.
     /// Runs on the current rayon pool.
     pub fn new(
         nodes: usize,
@@ -26,6 +29,27 @@ impl Network {
         targets: &[u32],
         weights: Option<&[f64]>,
         undirected: bool,
+    ) -> Result<Self> {
+        Self::merging(nodes, [sources, targets], weights, undirected, f64::min)
+    }
+
+    /// The same, but the weights of duplicate edges add up.
+    pub fn adding_weights(
+        nodes: usize,
+        sources: &[u32],
+        targets: &[u32],
+        weights: Option<&[f64]>,
+        undirected: bool,
+    ) -> Result<Self> {
+        Self::merging(nodes, [sources, targets], weights, undirected, |sum, next| sum + next)
+    }
+
+    fn merging(
+        nodes: usize,
+        [sources, targets]: [&[u32]; 2],
+        weights: Option<&[f64]>,
+        undirected: bool,
+        merge: fn(f64, f64) -> f64,
     ) -> Result<Self> {
         let edges = sources.len();
         check_limit(nodes.max(2 * edges))?;
@@ -64,10 +88,19 @@ impl Network {
                 build(keys, None)
             }
             Some(weights) => {
-                // Numbers from 0 have the order of their bits.
-                let mut entries =
-                    sorted(len, |entry| (key(ends, entry), weights[entry % edges].abs().to_bits()));
-                entries.dedup_by_key(|(key, _)| *key);
+                let entry = |at: usize| match at.checked_sub(edges) {
+                    Some(edge) if sources[edge] == targets[edge] => (NO_EDGE, 0),
+                    _ => (key(ends, at), weights[at % edges].abs().to_bits()),
+                };
+                // Weights are sorted too, so their sum does not depend on the order of the edges.
+                let mut entries = sorted(len, entry);
+                entries.truncate(entries.partition_point(|(key, _)| *key != NO_EDGE));
+                entries.dedup_by(|(key, next), (kept_key, kept)| {
+                    if key == kept_key {
+                        *kept = merge(f64::from_bits(*kept), f64::from_bits(*next)).to_bits();
+                    }
+                    key == kept_key
+                });
                 let (keys, weights) =
                     entries.into_par_iter().map(|(key, bits)| (key, f64::from_bits(bits))).unzip();
                 build(keys, Some(weights))
@@ -92,11 +125,14 @@ impl Network {
         self.outgoing.as_ref().unwrap_or(&self.incoming)
     }
 
-    /// One over each node's number of outgoing edges, or 0 without any.
+    /// One over the weight of each node's outgoing edges, or 0 if they have none. It is NaN where
+    /// that weight is too large or too small to divide by.
     pub(super) fn shares(&self) -> &[f64] {
-        let share = |node| match self.outgoing().row(node).len() {
-            0 => 0.0,
-            edges => 1.0 / edges as f64,
+        let lists = self.outgoing();
+        let share = |node| match lists.entries_of(node).map(|edge| lists.weight(edge)).sum() {
+            0.0 => 0.0,
+            total @ 1e-300..1e300 => 1.0f64 / total,
+            _ => f64::NAN,
         };
         self.shares.get_or_init(|| (0..self.nodes()).map(share).collect())
     }

@@ -14,6 +14,7 @@ use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 
+use super::arguments::Arguments;
 use super::execute::Call;
 use super::numbering::Numbering;
 use super::signatures::Function;
@@ -27,20 +28,45 @@ pub(super) struct Graph {
     ids: ArrayRef,
 }
 
+/// All but the rows that decides which graph is built.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reading {
+    undirected: bool,
+    /// Otherwise the least weight of duplicate edges is kept.
+    adds_weights: bool,
+    /// `None` leaves it to the edges.
+    weighted: Option<bool>,
+}
+
+impl Reading {
+    pub fn of(arguments: &Arguments) -> Result<Self> {
+        Ok(Self {
+            undirected: arguments.flag("undirected")?,
+            adds_weights: arguments.function == Function::PageRank,
+            weighted: arguments.get("weighted").map(|_| arguments.flag("weighted")).transpose()?,
+        })
+    }
+}
+
 impl Graph {
     /// With its size. Runs on the current rayon pool.
-    pub fn new(call: &Call, tables: &[RecordBatch], undirected: bool) -> Result<(Self, usize)> {
-        let numbering = Numbering::new(call, tables)?;
+    pub fn new(call: &Call, tables: &[RecordBatch], reading: Reading) -> Result<(Self, usize)> {
+        let mut tables = tables.to_vec();
+        match reading.weighted {
+            Some(false) => tables[0] = tables[0].project(&[0, 1])?,
+            Some(true) if tables[0].num_columns() == 2 => {
+                let fault = "weighted is true, but the edges have no weight that is a number";
+                return Err(call.arguments.function.misuse(fault));
+            }
+            _ => {}
+        }
+        let numbering = Numbering::new(call, &tables)?;
         let ids = numbering.ids()?;
         let (sources, targets) = numbering.ends();
-        let weights = numbering.weights.as_ref();
-        let network = call.check(Network::new(
-            ids.len(),
-            sources,
-            targets,
-            weights.map(|weights| &weights.values()[..]),
-            undirected,
-        ))?;
+        let weights = numbering.weights.as_ref().map(|weights| &weights.values()[..]);
+        let build = if reading.adds_weights { Network::adding_weights } else { Network::new };
+        let network =
+            call.check(build(ids.len(), sources, targets, weights, reading.undirected))?;
         let bytes = network.bytes() + ids.get_buffer_memory_size();
         Ok((Self { network, ids }, bytes))
     }

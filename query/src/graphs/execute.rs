@@ -116,11 +116,11 @@ impl Recipe {
                 self.schema.fields().last().and_then(|field| TensorType::of(field.data_type()));
             return with_real!(TensorType::widest(last), T => self.with_vectors::<T>(call, inputs, context).await);
         }
-        let (undirected, builder) = (call.arguments.flag("undirected")?, call.clone());
+        let (reading, builder) = (analytics::Reading::of(&call.arguments)?, call.clone());
         let build = move |tables: &[RecordBatch], _: &MemoryReservation| {
-            analytics::Graph::new(&builder, tables, undirected)
+            analytics::Graph::new(&builder, tables, reading)
         };
-        let kept = self.graph(format!("{undirected}"), inputs, context, build).await?;
+        let kept = self.graph(format!("{reading:?}"), inputs, context, build).await?;
         blocking(move || kept.graph.analyse(&call)).await
     }
 

@@ -4,6 +4,7 @@
 
 mod analytics;
 mod arguments;
+mod edges;
 mod execute;
 mod gcn;
 mod model;

@@ -14,9 +14,9 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
-use super::GraphFunction;
 use super::relations::as_query;
 use super::signatures::{Function, RELATIONS};
+use super::{GraphFunction, edges};
 use crate::lowering::{NO_LIMIT, extension};
 use crate::tensor::{Shape, TensorType, sql_name};
 
@@ -63,9 +63,10 @@ impl RelationPlanner for GraphPlanner {
             ));
         }
         relations.sort_by_key(|(rank, _)| *rank);
+        let may_be_weighted = scalars.iter().any(|(name, _)| *name == "weighted");
         let relations = relations
             .into_iter()
-            .map(|(rank, plan)| columns_read(function, RELATIONS[rank], plan))
+            .map(|(rank, plan)| columns_read(function, RELATIONS[rank], plan, may_be_weighted))
             .collect::<Result<Vec<_>>>()?;
         let fields = result_columns(function, &relations)?
             .into_iter()
@@ -142,16 +143,26 @@ pub(crate) fn expand_table_names(relation: &mut TableFactor) {
     }
 }
 
-fn columns_read(function: Function, relation: &str, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let (least, most, form) = match (relation, function) {
-        ("edges", _) if function == Function::Sssp || function.takes_vectors() => {
-            (2, 3, "src, dst [, weight]")
+fn columns_read(
+    function: Function,
+    relation: &str,
+    plan: LogicalPlan,
+    may_be_weighted: bool,
+) -> Result<LogicalPlan> {
+    let (least, form) = match (relation, function) {
+        ("edges", Function::Bfs | Function::Wcc | Function::Cdlp | Function::Lcc) => {
+            (2, "src, dst")
         }
-        ("edges", _) => (2, 2, "src, dst"),
-        ("nodes", Function::TrainGcn) => (3, 3, "id, x, label"),
-        ("nodes", _) if function.takes_vectors() => (2, 2, "id, x"),
-        ("nodes", _) => (1, 1, "id"),
-        _ => (5, 5, "layer, unit, label, weights, bias"),
+        ("edges", _) => (2, "src, dst [, weight]"),
+        ("nodes", Function::TrainGcn) => (3, "id, x, label"),
+        ("nodes", _) if function.takes_vectors() => (2, "id, x"),
+        ("nodes", _) => (1, "id"),
+        _ => (5, "layer, unit, label, weights, bias"),
+    };
+    let schema = plan.schema();
+    let positions = match relation {
+        "edges" => edges::columns(function, schema.fields(), may_be_weighted),
+        _ => (0..schema.fields().len().min(least)).collect(),
     };
     let names = form.split([' ', ',', '[', ']']).filter(|name| !name.is_empty());
     let suits = |(name, field): (&str, &Arc<Field>)| match name {
@@ -162,20 +173,23 @@ fn columns_read(function: Function, relation: &str, plan: LogicalPlan) -> Result
         "weight" | "bias" | "layer" | "unit" => field.data_type().is_numeric(),
         _ => !field.data_type().is_nested() && !field.data_type().is_floating(),
     };
-    let fields = plan.schema().fields();
-    if fields.len() < least || !names.zip(fields).all(suits) {
+    let fields = positions.iter().map(|&at| schema.field(at));
+    if fields.len() < least || !names.zip(fields.clone()).all(suits) {
         let given: Vec<_> = fields
-            .iter()
-            .take(most)
             .map(|field| format!("{} {}", field.name(), sql_name(field.data_type())))
             .collect();
-        return Err(function.misuse(format!(
-            "{relation} is read by position as ({form}), but starts with ({})",
-            given.join(", ")
-        )));
+        let given = given.join(", ");
+        return Err(function.misuse(
+            match positions.into_iter().enumerate().all(|(a, b)| a == b) {
+                true => {
+                    format!("{relation} is read by position as ({form}), but starts with ({given})")
+                }
+                false => format!("{relation} is read as ({form}), but those columns are ({given})"),
+            },
+        ));
     }
     let columns: Vec<_> =
-        plan.schema().columns().into_iter().take(most).map(Expr::Column).collect();
+        positions.iter().map(|&at| Expr::Column(schema.qualified_field(at).into())).collect();
     LogicalPlanBuilder::from(plan).project(columns)?.build()
 }
 

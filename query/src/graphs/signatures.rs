@@ -39,8 +39,8 @@ pub(crate) const MANUAL: &[Entry] = &[
         example: "WITH e AS (VALUES (1, 3), (2, 3)), n AS (VALUES (1, [1, 2]), (2, [3, 4]), (3, [9, 9]))\nSELECT * FROM propagate(e, n, reduce => 'mean') ORDER BY id",
     },
     Entry {
-        call: "pagerank(edges, damping => 0.85, iterations => 100, tolerance => 1e-9, undirected => false, nodes => table)",
-        about: "`id, rank`. With `iterations` alone it runs exactly that many. Otherwise it stops at an L1 change below `tolerance`, or after `iterations`.",
+        call: "pagerank(edges, damping => 0.85, iterations => 100, tolerance => 1e-9, undirected => false, nodes => table, weighted => flag)",
+        about: "`id, rank`. With `iterations` alone it runs exactly that many. Otherwise it stops at an L1 change below `tolerance`, or after `iterations`. A node shares its rank by the column `weight`, if there is one. `weighted => false` ignores that column, and `true` takes the third if none has that name.",
         example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT id, round(rank, 3) AS rank FROM pagerank(e) ORDER BY rank DESC LIMIT 1",
     },
     Entry {
