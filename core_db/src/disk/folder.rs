@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 use super::head::Head;
+use super::reserve::Reserve;
 use super::{Disk, Step};
 use crate::{Error, Result};
 
@@ -19,9 +20,6 @@ const LOCK: &str = "lock";
 const SEGMENTS: &str = "segments";
 const SEGMENT_SUFFIX: &str = ".arrows";
 const CATALOG_PREFIX: &str = "catalog-";
-const RESERVE: &str = "reserve";
-/// Room to open the database and to drop a table, after rows have filled the disk.
-const RESERVE_BYTES: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Folder {
@@ -29,7 +27,7 @@ pub(crate) struct Folder {
     disk: Arc<dyn Disk>,
     /// `None` once the folder is closed, after which nothing in it is changed.
     lock: RwLock<Option<File>>,
-    has_reserve: Mutex<bool>,
+    reserve: Mutex<Reserve>,
 }
 
 impl Folder {
@@ -41,20 +39,17 @@ impl Folder {
             }
             _ => Self::holds_a_database(path)?,
         };
-        let lock = File::options().append(true).create(true).open(path.join(LOCK));
+        // Windows locks no file that is open only for appending.
+        let lock = File::options().write(true).create(true).truncate(false).open(path.join(LOCK));
         let lock = lock.map_err(Error::io("open", path))?;
         lock.try_lock().map_err(|failure| match failure {
             TryLockError::WouldBlock => Error::InUse(path.into()),
             TryLockError::Error(cause) => Error::io("lock", path)(cause),
         })?;
-        let reserve = fs::metadata(path.join(RESERVE));
-        Ok(Arc::new(Self {
-            // The working directory may change while the database is open.
-            path: std::path::absolute(path).map_err(Error::io("open", path))?,
-            disk,
-            lock: RwLock::new(Some(lock)),
-            has_reserve: Mutex::new(reserve.is_ok_and(|file| file.len() == RESERVE_BYTES as u64)),
-        }))
+        // The working directory may change while the database is open.
+        let path = std::path::absolute(path).map_err(Error::io("open", path))?;
+        let reserve = Mutex::new(Reserve::in_folder(&path));
+        Ok(Arc::new(Self { path, disk, lock: RwLock::new(Some(lock)), reserve }))
     }
 
     /// False if a database can be made at `path`. Anything else there is an error, and is left alone.
@@ -119,6 +114,12 @@ impl Folder {
             .map_err(Error::io(verb, path))
     }
 
+    /// For a file that we wrote. NFS tells no later descriptor of an error that it met on closing `file`.
+    pub fn sync_written(&self, path: &Path, file: &File) -> Result<()> {
+        self.take(Step::Sync(path), || file.sync_data())
+    }
+
+    /// For a file that sled, or an earlier process, wrote.
     pub fn sync_file(&self, path: &Path) -> Result<()> {
         self.take(Step::Sync(path), || File::options().write(true).open(path)?.sync_data())
     }
@@ -137,24 +138,22 @@ impl Folder {
         });
     }
 
-    /// Rows are written only while the reserve is whole, so they can never take its room.
+    /// Rows and names are added only while the reserve is whole, so they can never take its room.
     pub fn keep_reserve(&self) -> Result<()> {
-        let (mut has_reserve, path) = (self.has_reserve.lock(), self.path.join(RESERVE));
-        if !*has_reserve {
-            self.take(Step::Write(&path), || fs::write(&path, vec![0; RESERVE_BYTES]))
-                .inspect_err(|_| self.discard(&path))?;
-            *has_reserve = true;
-        }
-        Ok(())
+        self.reserve.lock().fill(self)
+    }
+
+    /// Takes back as much of the reserve as there is room for, before another program does.
+    pub fn refill_reserve(&self, catalog_bytes: u64) {
+        let mut reserve = self.reserve.lock();
+        reserve.allow_for_catalog(catalog_bytes);
+        let _ = reserve.fill(self);
     }
 
     /// Tries `work` once more, with the reserve's room, if it finds the disk full.
     pub fn drawing_on_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         match work() {
-            Err(cause) if cause.is_full_disk() && std::mem::take(&mut *self.has_reserve.lock()) => {
-                self.discard(&self.path.join(RESERVE));
-                work()
-            }
+            Err(cause) if cause.is_full_disk() && self.reserve.lock().release(self) => work(),
             outcome => outcome,
         }
     }

@@ -42,10 +42,11 @@ impl Head {
     }
 
     pub fn write(self, folder: &Folder, path: &Path) -> Result<()> {
-        folder.take(Step::Write(path), || {
-            File::options().write(true).open(path)?.write_all(self.text().as_bytes())
+        let file = folder.take(Step::Write(path), || {
+            let mut file = File::options().write(true).open(path)?;
+            file.write_all(self.text().as_bytes()).map(|()| file)
         })?;
-        folder.sync_file(path)
+        folder.sync_written(path, &file)
     }
 
     /// Always of one length, so that a new one covers the old.

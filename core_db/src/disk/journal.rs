@@ -48,6 +48,7 @@ impl Journal {
             journal.create(HEAD_OF_NEW_DATABASE, &Snapshot::default())?;
             Snapshot::default()
         };
+        journal.refill_reserve();
         Ok((journal, snapshot))
     }
 
@@ -132,25 +133,35 @@ impl Journal {
 
     /// Moves the disk from `before` to `after`, and returns `after` with all its rows in files.
     pub fn commit(&mut self, before: &Snapshot, after: Snapshot) -> Result<Snapshot> {
+        if after.not_in(before).any(|(name, _)| before.get(name).is_none()) {
+            self.folder.keep_reserve()?;
+        }
         let after = self.settle(before, after)?;
         let (old_files, new_files) = (files_only_in(before, &after), files_only_in(&after, before));
         if !new_files.is_empty() {
             self.folder.sync_names(&self.folder.segments())?;
         }
         new_files.iter().for_each(|file| file.set_kept(true));
-        match self.folder.clone().drawing_on_reserve(|| self.record(before, &after)) {
+        let folder = self.folder.clone();
+        let outcome = match folder.drawing_on_reserve(|| self.record(before, &after)) {
             Ok(()) => {
                 old_files.iter().for_each(|file| file.set_kept(false));
                 Ok(after)
             }
             Err(cause) => {
                 self.in_doubt.extend(new_files);
-                Err(match self.record(before, before) {
+                Err(match folder.drawing_on_reserve(|| self.record(before, before)) {
                     Ok(()) => cause,
                     Err(_) => Error::InDoubt(Box::new(cause)),
                 })
             }
-        }
+        };
+        self.refill_reserve();
+        outcome
+    }
+
+    fn refill_reserve(&self) {
+        self.folder.refill_reserve(self.catalog.as_ref().map_or(0, |catalog| catalog.log.bytes()));
     }
 
     fn settle(&self, before: &Snapshot, after: Snapshot) -> Result<Snapshot> {

@@ -5,6 +5,7 @@ mod head;
 pub(crate) mod ipc;
 mod journal;
 mod records;
+mod reserve;
 mod segment_file;
 mod sled_log;
 mod steps;

@@ -55,11 +55,11 @@ impl SegmentFile {
                 let values = out.column(values)?;
                 extents.push((values, bounds.as_ref().map(|of| out.column(&of.0)).transpose()?));
             }
-            out.finish().map(|bytes| (extents, bytes))
+            Ok((extents, out.bytes, out.file.into_inner()?))
         });
-        let (extents, bytes) = written.inspect_err(|_| folder.discard(&path))?;
+        let (extents, bytes, descriptor) = written.inspect_err(|_| folder.discard(&path))?;
         let file = Self::new(folder.clone(), id, bytes, false);
-        folder.sync_file(&path)?;
+        folder.sync_written(&path, &descriptor)?;
         let place = |(values, bounds)| Place { file: file.clone(), values, bounds };
         Ok(extents.into_iter().map(place).collect())
     }
@@ -136,10 +136,6 @@ struct Checksummed {
 impl Checksummed {
     fn new(file: File) -> Self {
         Self { file: BufWriter::new(file), bytes: 0, crc32: crc32fast::Hasher::new() }
-    }
-
-    fn finish(mut self) -> io::Result<usize> {
-        self.file.flush().map(|()| self.bytes)
     }
 
     fn column(&mut self, values: &ArrayRef) -> io::Result<Extent> {

@@ -121,6 +121,10 @@ impl SledLog {
         self.folder.sync_file(&self.path.join(LOG_FILE))
     }
 
+    pub fn bytes(&self) -> u64 {
+        fs::metadata(self.path.join(LOG_FILE)).map_or(0, |log| log.len())
+    }
+
     fn with_tree(&self, work: impl FnOnce(&sled::Db) -> sled::Result<()>) -> io::Result<()> {
         guarded(|| self.tree.as_ref().map_or(Ok(()), work))
     }

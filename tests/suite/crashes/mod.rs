@@ -2,5 +2,6 @@
 
 mod disk;
 mod faults;
+mod full_disk;
 mod kills;
 mod model;
