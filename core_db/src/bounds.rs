@@ -1,8 +1,12 @@
 //! The least and greatest value in each stretch of a column, by which scans skip rows.
 
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
+use arrow_array::types::{Float16Type, Float32Type, Float64Type};
 use arrow_array::{
-    Array, ArrayAccessor, ArrayRef, ArrowNativeTypeOp, UInt64Array, downcast_primitive_array,
+    Array, ArrayAccessor, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, PrimitiveArray,
+    UInt64Array, downcast_primitive_array,
 };
 use arrow_schema::DataType;
 use arrow_select::take::take;
@@ -39,7 +43,7 @@ impl Bounds {
         }
         let (is_less, is_short) =
             (|a: &str, b: &str| a < b, |text: &str| text.len() <= LONGEST_BOUND_BYTES);
-        // Floats are in the total order that SQL compares them by, with NaN above infinity.
+        // Floats are in their total order, so a zone with a NaN has one as a bound.
         let rows = downcast_primitive_array!(
             values => extreme_rows(values, |a, b| a.is_lt(b), |_| true),
             DataType::Utf8 => extreme_rows(values.as_string::<i32>(), is_less, is_short),
@@ -52,13 +56,33 @@ impl Bounds {
 
     /// For each zone, a value that none in it is below.
     pub fn least(&self) -> ArrayRef {
-        self.0.slice(0, self.0.len() / 2)
+        self.side(0)
     }
 
     /// For each zone, a value that none in it is above.
     pub fn greatest(&self) -> ArrayRef {
-        self.0.slice(self.0.len() / 2, self.0.len() / 2)
+        self.side(1)
     }
+
+    fn side(&self, side: usize) -> ArrayRef {
+        let zones = self.0.len() / 2;
+        let sides = match self.0.data_type() {
+            DataType::Float16 => without_nan(self.0.as_primitive::<Float16Type>()),
+            DataType::Float32 => without_nan(self.0.as_primitive::<Float32Type>()),
+            DataType::Float64 => without_nan(self.0.as_primitive::<Float64Type>()),
+            _ => self.0.clone(),
+        };
+        sides.slice(side * zones, zones)
+    }
+}
+
+/// To SQL all NaNs are one value above every number, but the total order puts those with a sign bit
+/// first. So no NaN serves as a bound, and a zone that starts with one has no known top.
+fn without_nan<T: ArrowPrimitiveType>(sides: &PrimitiveArray<T>) -> ArrayRef {
+    let is_number = |at: usize| sides.value(at).partial_cmp(&sides.value(at)).is_some();
+    let holds = |at: usize| is_number(at) && is_number(at % (sides.len() / 2));
+    let bounds = sides.iter().enumerate().map(|(at, bound)| bound.filter(|_| holds(at)));
+    Arc::new(PrimitiveArray::<T>::from_iter(bounds))
 }
 
 fn extreme_rows<T: Copy>(

@@ -99,12 +99,14 @@ fn matrix_market_forms_and_faults() {
         ("array real symmetric\n2 3", "line 2: a matrix of shape [2, 3] cannot be symmetric"),
         (
             "array real general\n4000000000 4000000000",
-            "line 2: a file of 62 bytes cannot hold 16000000000000000000 entries",
+            "line 2: a file of 63 bytes cannot hold 16000000000000000000 entries",
         ),
     ];
     for (rest, expected) in cases {
-        assert_reads("read_mtx", &[(&format!("%%MatrixMarket matrix {rest}"), expected)]);
+        assert_reads("read_mtx", &[(&format!("%%MatrixMarket matrix {rest}\n"), expected)]);
     }
+    let cut = read("read_mtx", "%%MatrixMarket matrix array real general\n1 1\n3.14");
+    assert!(cut.starts_with("line 3: the file may be cut short"), "{cut}");
     assert_reads("read_mtx", &[("", "the file is empty")]);
 }
 

@@ -16,6 +16,7 @@ use futures::TryStreamExt;
 
 use super::{fault, json_lines, text};
 use crate::Outcome;
+use crate::compat::files::url_of;
 
 pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) -> Result<Outcome> {
     let path = PathBuf::from(&statement.target);
@@ -34,6 +35,7 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
         && !copy.output_url.contains("://")
         && copy.partition_by.is_empty();
     let Some(name) = path.file_name().filter(|_| is_one_file) else {
+        copy.output_url = url_of(&copy.output_url)?;
         return Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await;
     };
 
@@ -55,7 +57,7 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
         }
         Outcome::written(count)?
     } else {
-        copy.output_url = draft.to_string_lossy().into();
+        copy.output_url = url_of(&draft.to_string_lossy())?;
         Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await?
     };
     std::fs::rename(&draft, &path).map_err(failure).map(|()| outcome)

@@ -25,6 +25,8 @@ pub(super) struct Line<'a> {
     pub text: &'a str,
     path: &'a Path,
     pub number: u64,
+    /// Whether the file ends right after the text, which may then have been cut short.
+    pub is_unfinished: bool,
 }
 
 impl Lines {
@@ -73,7 +75,8 @@ impl Lines {
     }
 
     fn line<'a>(&'a self, text: &'a str) -> Line<'a> {
-        Line { text, path: &self.path, number: self.number }
+        let is_unfinished = !self.bytes.last().is_some_and(u8::is_ascii_whitespace);
+        Line { text, path: &self.path, number: self.number, is_unfinished }
     }
 }
 

@@ -175,7 +175,13 @@ impl MatrixMarket {
         match (self.lines.next_data()?, self.lines_read < stored) {
             (Some(line), true) => {
                 self.lines_read += 1;
-                self.header.entry(line, (i, j)).map(Some)
+                let entry = self.header.entry(line, (i, j))?;
+                if line.is_unfinished && self.lines_read == stored {
+                    return Err(line.fault(
+                        "the file may be cut short, as its last line has no end; if it is whole, add a line break",
+                    ));
+                }
+                Ok(Some(entry))
             }
             (Some(line), false) => Err(line.fault(format_args!(
                 "there are more entries than the {stored} that the header gives"

@@ -21,13 +21,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use datafusion::datasource::listing::{
-    ListingTable, ListingTableConfig, ListingTableConfigExt, ListingTableUrl,
-};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_datafusion_err};
+use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingTableConfigExt};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::TableScan;
+use datafusion::logical_expr::{CreateExternalTable, TableScan};
 
 pub(crate) use self::copy::copy;
 pub(crate) use self::function::{FORMATS, MANUAL};
@@ -36,6 +34,7 @@ pub use self::json_writer::json_lines;
 pub(crate) use self::load::prepare_load;
 pub(crate) use self::settings::FileSettings;
 use self::text_table::{TextFile, TextTable};
+use crate::compat::files::{guarded_opening, locate, locations_for, refuse_damage};
 
 /// The table for `FROM 'name'`, if that names files. DataFusion reads patterns and binary formats.
 pub(crate) async fn open(
@@ -58,8 +57,8 @@ pub(crate) async fn open(
 }
 
 async fn listing(state: &SessionState, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-    let Ok(url) = ListingTableUrl::parse(name) else { return Ok(None) };
-    let config = match ListingTableConfig::new(url).infer_options(state).await {
+    let Ok(url) = locate(name) else { return Ok(None) };
+    let config = match ListingTableConfig::new(url.clone()).infer_options(state).await {
         Ok(config) => config,
         Err(_) if !Path::new(name).is_file() => return Ok(None),
         Err(_) => {
@@ -69,12 +68,38 @@ async fn listing(state: &SessionState, name: &str) -> Result<Option<Arc<dyn Tabl
         }
     };
     let table = async {
+        if let Some(options) = &config.options {
+            refuse_damage(state, &url, &options.format.get_ext()).await?;
+        }
         ListingTable::try_new(
             config.infer_partitions_from_path(state).await?.infer_schema(state).await?,
         )
     };
-    let table = table.await.map_err(|cause| fault(Path::new(name), cause.find_root().message()))?;
+    let table = guarded_opening("it", table).await;
+    let table = table.map_err(|cause| fault(Path::new(name), cause.find_root().message()))?;
     Ok(Some(Arc::new(table)))
+}
+
+/// The table that `command` defines.
+pub(crate) async fn open_external(
+    state: &SessionState,
+    mut command: CreateExternalTable,
+) -> Result<Arc<dyn TableProvider>> {
+    let format = command.file_type.to_uppercase();
+    let factory = state.table_factories().get(&format);
+    let factory = factory.ok_or_else(|| plan_datafusion_err!("there is no format {format}"))?;
+    let locations = command.locations.join(" or ");
+    let table = async {
+        // A stream is opened by its plain path.
+        if !command.unbounded {
+            for location in std::mem::take(&mut command.locations) {
+                refuse_damage(state, &locate(&location)?, &format.to_lowercase()).await?;
+                command.locations.extend(locations_for(state, &location).await?);
+            }
+        }
+        factory.create(state, &command).await
+    };
+    guarded_opening(&locations, table).await
 }
 
 /// Whether the numbers of `scan` come from text, and so have no precision of their own.

@@ -20,6 +20,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::fault;
 use super::stream::{self, BATCH_BYTES, Batches};
+use crate::compat::files::guarded;
 
 const LARGE_ROW_GROUP_BYTES: i64 = 16 << 20;
 
@@ -57,14 +58,17 @@ impl PagedParquet {
             .collect();
         let mask = ProjectionMask::roots(metadata.parquet_schema(), columns);
         let file = File::open(&path).map_err(|cause| fault(&path, cause))?;
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
             .with_row_groups(groups)
             .with_projection(mask)
-            .with_batch_size(rows)
-            .build()?;
-        Ok(Box::new(reader.map(move |batch| {
-            batch.and_then(|batch| batch.project(&order)).map_err(|cause| fault(&path, cause))
-        })))
+            .with_batch_size(rows);
+        let name = path.display().to_string();
+        let mut reader = guarded(&name, || builder.build())??;
+        let mut next = move || {
+            let batch = guarded(&name, || reader.next())?.map(|batch| batch?.project(&order));
+            batch.transpose().map_err(|cause| fault(&path, cause))
+        };
+        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 }
 

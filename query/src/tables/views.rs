@@ -5,7 +5,7 @@ use std::sync::Arc;
 use core_db::{Name, Snapshot, View};
 use datafusion::catalog::TableProvider;
 use datafusion::common::config::SqlParserOptions;
-use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use datafusion::datasource::ViewTable;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
@@ -17,6 +17,7 @@ use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use super::Scope;
 use crate::sql::limits::check_plan;
 use crate::sql::{self, Dialect, ListsStayLists};
+use crate::files;
 use crate::statements::{Command, Parsed, refuse_clauses, refuse_repeated_columns};
 
 /// Each level takes a stretch of the caller's stack.
@@ -90,11 +91,7 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
             Ok(Arc::new(ViewTable::new(query, Some(view.sql.clone()))))
         }
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(command)) if !command.temporary => {
-            let format = command.file_type.to_uppercase();
-            let factory = state.table_factories().get(&format);
-            let factory =
-                factory.ok_or_else(|| plan_datafusion_err!("there is no format {format}"))?;
-            factory.create(&state, &command).await
+            files::open_external(&state, *command).await
         }
         _ => plan_err!("TEMPORARY is not supported"),
     }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use core_db::{Bounds, Segment, Table, ZONE_ROWS};
 use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::compute::concat;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::TreeNode;
@@ -16,6 +15,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Cast, Expr, TryCast};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 
+use crate::compat::files::keeps_order;
 use crate::engine::OrFail;
 
 /// Neighbouring rows of one segment.
@@ -28,32 +28,24 @@ pub(super) struct Stretch<'a> {
 
 /// Whether the bounds of `table` could spare a scan with `filter` more than they cost.
 pub(super) fn can_skip_by(table: &Table, filter: &Expr) -> bool {
-    let has_bounds = |column: &&Column| {
-        let field = table.schema().field_with_name(&column.name);
-        field.is_ok_and(|field| Bounds::exist_for(field.data_type()))
+    let type_of = |column: &Column| {
+        table.schema().field_with_name(&column.name).ok().map(|field| field.data_type())
     };
-    // DataFusion casts the bounds along with the values, as if every cast kept their order.
+    let has_bounds = |column: &&Column| type_of(column).is_some_and(Bounds::exist_for);
+    // DataFusion casts and negates the bounds along with the values, whatever that does to their order.
     let reorders = |part: &Expr| match part {
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
-            let from = expr
-                .try_as_col()
-                .and_then(|column| table.schema().field_with_name(&column.name).ok());
-            Ok(!from.is_some_and(|from| keeps_order(from.data_type(), field.data_type())))
+            let from = expr.try_as_col().and_then(type_of);
+            Ok(!from.is_some_and(|from| keeps_order(from, field.data_type())))
+        }
+        Expr::Negative(expr) => {
+            Ok(expr.try_as_col().and_then(type_of).is_none_or(|from| from.is_floating()))
         }
         _ => Ok(false),
     };
     table.rows() > ZONE_ROWS
         && filter.column_refs().iter().all(has_bounds)
         && !filter.exists(reorders).unwrap_or(true)
-}
-
-fn keeps_order(from: &DataType, to: &DataType) -> bool {
-    use DataType::{Date32, Float32, Float64, Timestamp};
-    matches!(
-        (from, to),
-        (Float32, Float64) | (Date32 | Timestamp(_, None), Date32 | Timestamp(_, None))
-    ) || (from.is_integer() && to.is_numeric())
-        || (from.is_string() && to.is_string())
 }
 
 /// In order, all rows that might pass `filters`. A segment that is kept whole is one stretch.

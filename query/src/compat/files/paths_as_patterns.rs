@@ -1,0 +1,60 @@
+//! DataFusion takes every path with `[`, `?` or `*` in it for a pattern, even one that it is to
+//! write to. Here a path that exists means itself, and so does the folder that a pattern starts in.
+//!
+//! <https://github.com/apache/datafusion/blob/main/datafusion/datasource/src/url.rs>
+
+use std::path::{Path, is_separator};
+
+use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::SessionState;
+use url::Url;
+
+use super::files_at;
+
+/// The one file or folder that `location` spells, in a form that DataFusion takes for no pattern.
+pub(crate) fn url_of(location: &str) -> Result<String> {
+    if location.contains("://") {
+        return Ok(location.into());
+    }
+    let url = std::path::absolute(location).ok().and_then(|path| {
+        let is_folder = path.is_dir() || location.ends_with(is_separator);
+        if is_folder { Url::from_directory_path(path) } else { Url::from_file_path(path) }.ok()
+    });
+    url.map(String::from).ok_or_else(|| exec_datafusion_err!("{location:?} is not a path"))
+}
+
+/// The files that `location` names.
+pub(crate) fn locate(location: &str) -> Result<ListingTableUrl> {
+    let exists = |path: &str| Path::new(path).exists();
+    let mut folder_ends = location.rmatch_indices(is_separator).map(|(at, _)| at + 1);
+    let known = folder_ends.find(|&end| exists(&location[..end])).unwrap_or(0);
+    let wildcard = location[known..].find(['*', '?', '[']).filter(|_| {
+        !exists(location) && !location.ends_with(is_separator) && !location.contains("://")
+    });
+    let Some(wildcard) = wildcard else { return ListingTableUrl::parse(url_of(location)?) };
+    let start = location[..known + wildcard].rfind(is_separator).map_or(0, |at| at + 1);
+    let (folder, pattern) = location.split_at(start);
+    ListingTableUrl::parse(url_of(if folder.is_empty() { "./" } else { folder })?)?
+        .with_glob(pattern)
+}
+
+/// What an external table must be given, in place of `location`, to read the files of [`locate`].
+pub(crate) async fn locations_for(state: &SessionState, location: &str) -> Result<Vec<String>> {
+    let url = locate(location)?;
+    if ListingTableUrl::parse(location).is_ok_and(|parsed| parsed == url) {
+        return Ok(vec![location.into()]);
+    }
+    if url.get_glob().is_none() {
+        return Ok(vec![url.to_string()]);
+    }
+    // No text gives DataFusion a pattern within a folder that itself looks like one.
+    let files = files_at(state, &url).await?.into_iter().map(|file| {
+        let mut own = url.get_url().clone();
+        if let Ok(mut segments) = own.path_segments_mut() {
+            segments.clear().extend(file.location.parts());
+        }
+        own.into()
+    });
+    Ok(files.collect())
+}

@@ -1,0 +1,70 @@
+//! To skip rows by `CAST(n AS BOOLEAN) = false`, DataFusion casts the bounds of `n`, as if every cast
+//! kept order. But -1 and 1 are both true. Nor does negation reverse order, for NaN stays greatest.
+//!
+//! <https://github.com/apache/datafusion/blob/main/datafusion/pruning/src/pruning_predicate.rs>
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, NegativeExpr, TryCastExpr, case, lit};
+use datafusion::physical_expr_adapter::{
+    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
+};
+
+/// Whether a cast never turns a value that is below another into one that is above it.
+pub(crate) fn keeps_order(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Date32, Date64, Dictionary, Timestamp};
+    match (from, to) {
+        (Dictionary(_, from), to) => keeps_order(from, to),
+        (from, Dictionary(_, to)) => keeps_order(from, to),
+        (Date32 | Date64 | Timestamp(_, None), Date32 | Date64 | Timestamp(_, None))
+        | (Timestamp(_, Some(_)), Timestamp(_, Some(_))) => true,
+        _ => {
+            from == to
+                || (from.is_numeric() && to.is_numeric())
+                || (from.is_string() && to.is_string())
+        }
+    }
+}
+
+/// As a scan fits its filter to each file, this hides from pruning whatever reorders values.
+#[derive(Debug)]
+pub(super) struct HideReorderings(pub Option<Arc<dyn PhysicalExprAdapterFactory>>);
+
+impl PhysicalExprAdapterFactory for HideReorderings {
+    fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
+        let factory = self.0.as_deref().unwrap_or(&DefaultPhysicalExprAdapterFactory);
+        Ok(Arc::new(Adapter { inner: factory.create(table, file.clone())?, file }))
+    }
+}
+
+#[derive(Debug)]
+struct Adapter {
+    inner: Arc<dyn PhysicalExprAdapter>,
+    file: SchemaRef,
+}
+
+impl Adapter {
+    fn reorders(&self, expr: &Arc<dyn PhysicalExpr>) -> Result<bool> {
+        if expr.is::<CastExpr>() || expr.is::<TryCastExpr>() {
+            let from = expr.children()[0].data_type(&self.file)?;
+            // Nested values have no bounds.
+            return Ok(!from.is_nested() && !keeps_order(&from, &expr.data_type(&self.file)?));
+        }
+        Ok(expr.is::<NegativeExpr>() && expr.data_type(&self.file)?.is_floating())
+    }
+}
+
+impl PhysicalExprAdapter for Adapter {
+    fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
+        let hide = |part| match self.reorders(&part)? {
+            // Pruning does not look into a CASE.
+            true => case(None, vec![(lit(true), part)], None).map(Transformed::yes),
+            false => Ok(Transformed::no(part)),
+        };
+        self.inner.rewrite(expr)?.transform_up(hide).data()
+    }
+}
