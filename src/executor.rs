@@ -16,7 +16,11 @@ pub(crate) struct Executor(Option<Runtime>);
 
 impl Executor {
     pub fn start() -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // An rlimit counts the whole of each stack, and these may take an eighth of it.
+        let affordable = platform::memory().total / 8 / STACK_BYTES;
         let runtime = Builder::new_multi_thread()
+            .worker_threads(cores.min(affordable).max(1))
             .thread_name("gemmdb-query")
             .thread_stack_size(STACK_BYTES)
             .enable_all()
@@ -49,6 +53,7 @@ impl Drop for Executor {
         if let Some(runtime) = self.0.take() {
             runtime.shutdown_background();
         }
+        platform::release_freed_memory();
     }
 }
 

@@ -11,6 +11,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use futures::future::{AbortHandle, Abortable};
+pub use platform::Allocator;
 use query::Argument;
 
 pub use crate::command::command;

@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-/// Planning is mostly small allocations.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: gemmdb::frontend::Allocator = gemmdb::frontend::Allocator;
 
 fn main() -> ExitCode {
     // SAFETY: no other thread exists yet.

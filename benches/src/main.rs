@@ -24,7 +24,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// As in the command and the Python package.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: gemmdb::frontend::Allocator = gemmdb::frontend::Allocator;
 
 fn main() -> Result<()> {
     let database = Database::in_memory()?;

@@ -32,6 +32,10 @@ impl HostPool {
         Self::default().take(len)
     }
 
+    pub fn release_idle(&self) {
+        self.idle.lock().clear();
+    }
+
     /// Room for `len` values, holding whatever its last user left.
     pub fn take<T: Element>(&self, len: usize) -> Result<HostBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
@@ -39,7 +43,7 @@ impl HostPool {
         let _reservation = reservation.transpose().map_err(Error::TooLarge)?;
         let recycles = !self.account.as_ref().is_some_and(|account| account.is_limited());
         if !recycles {
-            self.idle.lock().clear();
+            self.release_idle();
         }
         if bytes < SMALLEST_POOLED_BYTES {
             return Ok(HostBuffer { storage: Storage::Heap(vec![T::zero(); len]), _reservation });

@@ -43,7 +43,7 @@ pub trait MemoryAccount: Debug + Send + Sync {
     /// Reserves `bytes`, or says why they cannot be had.
     fn reserve(&self, bytes: usize) -> Result<Reservation, String>;
 
-    /// Whether the user has set a limit. Memory is then neither kept idle nor spent on measuring.
+    /// Whether memory is scarce, or the user has set a limit. It is then neither kept idle nor spent on measuring.
     fn is_limited(&self) -> bool;
 }
 

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use arrow_schema::{ArrowError, SchemaRef};
+use arrow_schema::{ArrowError, DataType, SchemaRef};
 use arrow_select::filter::filter_record_batch;
 use arrow_select::interleave::interleave;
 
-use crate::{Column, Error, NewRows, Result, Segment, Store, Table};
+use crate::{Column, Error, NewRows, Result, Segment, Store, Table, least_bytes, row_bytes};
 
-/// New values are made for this many rows at a time, as they may be far wider than the old.
+/// New values are made a piece at a time, as they may be far wider than the old.
 const PIECE_ROWS: usize = 2048;
+const PIECE_BYTES: usize = 2 << 20;
 
 /// A row to change, and the batch and the row in it that hold the new values.
 type Change = (usize, (usize, usize));
@@ -28,6 +29,7 @@ impl Table {
             if doomed.is_empty() {
                 segments.push(segment.clone());
             } else if doomed.len() < segment.rows() {
+                store.permit(segment.bytes())?;
                 let mut kept = vec![true; segment.rows()];
                 doomed.iter().for_each(|position| kept[position - start] = false);
                 let rows = segment.batch(self.schema())?;
@@ -87,6 +89,9 @@ impl Table {
         column: Column,
         mut values: impl FnMut(usize) -> Result<ArrayRef, ArrowError>,
     ) -> Result<Self> {
+        if store.is_in_memory() {
+            store.permit(least_bytes(column.field.data_type()).saturating_mul(self.rows()))?;
+        }
         let wider = Self::new([self.columns(), &[column]].concat())?;
         let added = [self.columns().len()];
         let schema = Arc::new(wider.schema().project(&added)?);
@@ -151,9 +156,13 @@ fn with_columns(
     mut values: impl FnMut(Range<usize>) -> Result<Vec<ArrayRef>>,
 ) -> Result<Vec<Arc<Segment>>> {
     let mut fresh = NewRows::new(store, schema.clone());
-    for start in (0..segment.rows()).step_by(PIECE_ROWS) {
-        let piece = values(start..segment.rows().min(start + PIECE_ROWS))?;
-        fresh.push(&RecordBatch::try_new(schema.clone(), piece)?)?;
+    let width = least_bytes(&DataType::Struct(schema.fields().clone()));
+    let piece_rows = (PIECE_BYTES / width.max(1)).clamp(1, PIECE_ROWS);
+    for start in (0..segment.rows()).step_by(piece_rows) {
+        let piece = values(start..segment.rows().min(start + piece_rows))?;
+        let piece = RecordBatch::try_new(schema.clone(), piece)?;
+        store.permit(row_bytes(&piece))?;
+        fresh.push(&piece)?;
     }
     let others: Vec<_> = (0..segment.chunks().len()).filter(|at| !columns.contains(at)).collect();
     let mut start = 0;

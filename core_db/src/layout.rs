@@ -12,7 +12,22 @@ pub fn row_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(value_bytes).sum()
 }
 
-pub(crate) fn value_bytes(values: &ArrayRef) -> usize {
+/// The part of a value's size that its type fixes. Even a NULL takes this much.
+pub fn least_bytes(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::FixedSizeList(item, size) => {
+            least_bytes(item.data_type()).saturating_mul(*size as usize)
+        }
+        DataType::Struct(fields) => {
+            fields.iter().map(|field| least_bytes(field.data_type())).fold(0, usize::saturating_add)
+        }
+        DataType::FixedSizeBinary(size) => *size as usize,
+        other => other.primitive_width().unwrap_or(1),
+    }
+}
+
+/// The same as [`row_bytes`], for one column.
+pub fn value_bytes(values: &ArrayRef) -> usize {
     let views = values.len() * size_of::<u128>();
     match values.data_type() {
         DataType::Utf8View => views + values.as_string_view().total_buffer_bytes_used(),

@@ -7,9 +7,6 @@ use arrow_select::concat::concat_batches;
 use crate::store::WRITTEN_AT_ONCE_BYTES;
 use crate::{Result, Segment, Store, row_bytes};
 
-/// Rows are joined into segments of up to this size, so that a kernel sees a column as one slice.
-const SEGMENT_BYTES: usize = 256 << 20;
-
 /// Rows on their way into a table. Each full segment leaves the heap for a file at once.
 #[derive(Debug)]
 pub struct NewRows {
@@ -27,7 +24,7 @@ impl NewRows {
         Self {
             store: store.clone(),
             schema,
-            segment_bytes: SEGMENT_BYTES,
+            segment_bytes: store.segment_bytes(),
             sealed: Vec::new(),
             pending: Vec::new(),
             pending_bytes: 0,
@@ -38,7 +35,7 @@ impl NewRows {
     pub fn part(&self, parts: usize) -> Self {
         let mut part = Self::new(&self.store, self.schema.clone());
         if !self.store.is_in_memory() {
-            part.segment_bytes = (SEGMENT_BYTES / parts.max(1)).max(2 * WRITTEN_AT_ONCE_BYTES);
+            part.segment_bytes = (part.segment_bytes / parts.max(1)).max(2 * WRITTEN_AT_ONCE_BYTES);
         }
         part
     }
@@ -101,6 +98,7 @@ impl NewRows {
                 // A batch that is joined with no other is not copied.
                 self.pending.push(RecordBatch::new_empty(self.schema.clone()));
             }
+            self.store.permit(if self.pending.len() > 1 { self.pending_bytes } else { 0 })?;
             let joined = concat_batches(&self.schema, &std::mem::take(&mut self.pending))?;
             self.sealed.push(self.store.segment(&joined)?);
             self.pending_bytes = 0;

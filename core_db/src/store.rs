@@ -1,9 +1,11 @@
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::ArrowError;
 
 use crate::disk::{Folder, SegmentFile};
 use crate::layout::{value_bytes, without_unused_text};
@@ -12,6 +14,18 @@ use crate::{Chunk, Result, Segment, SegmentId};
 /// Fewer new bytes than this wait in memory for the commit, as they may yet be merged or undone.
 pub(crate) const WRITTEN_AT_ONCE_BYTES: usize = 1 << 20;
 
+/// Rows are joined into segments of up to this size, so that a kernel sees a column as one slice.
+const SEGMENT_BYTES: usize = 256 << 20;
+
+/// What one write may take.
+pub trait Allowance: Debug + Send + Sync {
+    /// `bytes`, or less where memory is scarce.
+    fn share(&self, bytes: usize) -> usize;
+
+    /// Fails if the write must stop, or `bytes` more cannot be allocated.
+    fn permit(&self, bytes: usize) -> Result<(), ArrowError>;
+}
+
 /// Makes the segments of one database. It alone knows whether they go to files.
 #[derive(Debug, Clone, Default)]
 pub struct Store {
@@ -19,11 +33,26 @@ pub struct Store {
     folder: Option<Arc<Folder>>,
     /// Whether new rows may lie in memory that their owner will change.
     pub(crate) copies_rows: bool,
+    allowance: Option<Arc<dyn Allowance>>,
 }
 
 impl Store {
     pub(crate) fn in_folder(folder: Arc<Folder>) -> Self {
         Self { folder: Some(folder), ..Self::default() }
+    }
+
+    /// This store, for a write that keeps to `allowance`.
+    pub fn within(&self, allowance: Arc<dyn Allowance>) -> Self {
+        Self { allowance: Some(allowance), ..self.clone() }
+    }
+
+    pub(crate) fn segment_bytes(&self) -> usize {
+        let share = self.allowance.as_ref().map(|allowance| allowance.share(SEGMENT_BYTES));
+        share.unwrap_or(SEGMENT_BYTES).max(2 * WRITTEN_AT_ONCE_BYTES)
+    }
+
+    pub(crate) fn permit(&self, bytes: usize) -> Result<()> {
+        Ok(self.allowance.as_ref().map_or(Ok(()), |allowance| allowance.permit(bytes))?)
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {

@@ -1,11 +1,15 @@
 //! What the machine is and how it is doing: its cores, memory and caches, and its sensors.
 
+mod allocator;
 mod host;
+mod memory;
 mod pages;
 mod panics;
 mod sensors;
 
-pub use host::{cache_folder, cpu_name, memory_bytes};
+pub use allocator::{Allocator, release_freed_memory};
+pub use host::{cache_folder, cpu_name};
+pub use memory::{Memory, memory};
 pub use pages::Pages;
 pub use panics::catch_panic;
 pub use sensors::{Reading, Sensor, cpu_sensor, gpu_sensor};

@@ -1,10 +1,12 @@
 """An embedded SQL database for vectors, matrices and graphs, on the GPU or the CPU."""
 
+import atexit
 import os
 
 from ._database import Database, connect, gemm
 from ._errors import ComputeError, Error, SqlError, StorageError
 from ._native import VERSION as _VERSION
+from ._native import dismiss_readers as _dismiss_readers
 from ._result import Result
 
 __version__ = _VERSION
@@ -18,6 +20,8 @@ __all__ = [
     "connect",
     "gemm",
 ]
+
+atexit.register(_dismiss_readers)
 
 if "XDG_RUNTIME_DIR" not in os.environ:
     # Mesa's layer that orders adapters by display would complain that there is none.

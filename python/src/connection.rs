@@ -94,9 +94,10 @@ impl Connection {
         let parameters = parameters.into_iter().map(value_of).collect::<PyResult<Vec<_>>>()?;
         let (errand, database) = self.errand()?;
         let text = sql.to_owned();
-        let start = async move || Cursor::start(database.sql(&text, &parameters).await?).await;
-        let cursor = py.detach(|| wait(&errand, sql, start))?;
-        Ok(Rows::new(cursor, errand))
+        let later = errand.clone();
+        let start =
+            async move || Cursor::start(database.sql(&text, &parameters).await?, later).await;
+        py.detach(|| wait(&errand, sql, start)).map(Rows::new)
     }
 
     fn append(&self, py: Python<'_>, name: String, rows: &Bound<'_, PyAny>) -> PyResult<usize> {

@@ -32,10 +32,20 @@ pub fn wait<T: Send + 'static>(
     sql: &str,
     work: impl AsyncFnOnce() -> gemmdb::Result<T> + Send + 'static,
 ) -> PyResult<T> {
+    wait_unless(|| false, errand, sql, work)
+}
+
+/// [`wait`], which also gives up once the work `is_unwanted`.
+pub fn wait_unless<T: Send + 'static>(
+    is_unwanted: fn() -> bool,
+    errand: &Errand,
+    sql: &str,
+    work: impl AsyncFnOnce() -> gemmdb::Result<T> + Send + 'static,
+) -> PyResult<T> {
     let mut raised = None;
     let outcome = errand.run(work, || {
         raised = Python::try_attach(|py| py.check_signals().err()).flatten();
-        raised.is_some()
+        raised.is_some() || is_unwanted()
     });
     raised.map_or_else(|| outcome.flatten().map_err(|error| exception(&error, sql)), Err)
 }

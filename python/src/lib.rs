@@ -3,15 +3,15 @@
 
 mod capsules;
 mod connection;
+mod ending;
 mod errands;
 mod products;
 mod rows;
 
 use pyo3::prelude::*;
 
-/// Planning is mostly small allocations.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: gemmdb::frontend::Allocator = gemmdb::frontend::Allocator;
 
 #[pymodule]
 mod _native {
@@ -21,7 +21,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::{connection::Connection, products::Product, rows::Rows};
+    use crate::{connection::Connection, ending::dismiss_readers, products::Product, rows::Rows};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -15,7 +15,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::capsules::unreadable;
-use crate::errands::{Birthplace, errors, wait};
+use crate::ending;
+use crate::errands::{Birthplace, errors, wait_unless};
 
 const COMPUTED_AT_ONCE_BYTES: usize = 64 << 20;
 
@@ -27,29 +28,31 @@ pub struct Cursor {
 
 enum Rest {
     Nothing,
-    Waiting(gemmdb::Rows),
+    /// The errand keeps the database's threads, so a finished result has none.
+    Waiting(gemmdb::Rows, Errand),
     /// Why it can no longer be had.
     Lost(String),
 }
 
 impl Cursor {
-    pub async fn start(rows: gemmdb::Rows) -> gemmdb::Result<Self> {
+    pub async fn start(rows: gemmdb::Rows, errand: Errand) -> gemmdb::Result<Self> {
         let schema = with_distinct_names(&rows.schema());
-        let (fetched, rest) = fetch(rows, COMPUTED_AT_ONCE_BYTES).await?;
+        let (fetched, rest) = fetch(rows, errand, COMPUTED_AT_ONCE_BYTES).await?;
         Ok(Self { schema, fetched, rest })
     }
 
-    fn fetch(&mut self, errand: &Errand, bytes: usize) -> PyResult<()> {
+    fn fetch(&mut self, bytes: usize, is_unwanted: fn() -> bool) -> PyResult<()> {
         match mem::replace(&mut self.rest, Rest::Nothing) {
             Rest::Nothing => Ok(()),
             Rest::Lost(reason) => {
                 self.rest = Rest::Lost(reason.clone());
                 Err(errors::Error::new_err(format!("run the query again: {reason}")))
             }
-            Rest::Waiting(rows) => {
+            Rest::Waiting(rows, errand) => {
                 self.rest =
                     Rest::Lost("an earlier attempt to read its result did not finish".into());
-                let (more, rest) = wait(errand, "", async move || fetch(rows, bytes).await)?;
+                let work = fetch(rows, errand.clone(), bytes);
+                let (more, rest) = wait_unless(is_unwanted, &errand, "", async move || work.await)?;
                 self.fetched.extend(more);
                 self.rest = rest;
                 Ok(())
@@ -61,7 +64,7 @@ impl Cursor {
     fn hand_over(&mut self, start: usize) -> Self {
         let left = match &self.rest {
             Rest::Nothing => Rest::Nothing,
-            Rest::Waiting(_) => {
+            Rest::Waiting(..) => {
                 Rest::Lost("its result was large, and has been read as a stream".into())
             }
             Rest::Lost(reason) => Rest::Lost(reason.clone()),
@@ -71,7 +74,11 @@ impl Cursor {
     }
 }
 
-async fn fetch(mut rows: gemmdb::Rows, bytes: usize) -> gemmdb::Result<(Vec<RecordBatch>, Rest)> {
+async fn fetch(
+    mut rows: gemmdb::Rows,
+    errand: Errand,
+    bytes: usize,
+) -> gemmdb::Result<(Vec<RecordBatch>, Rest)> {
     let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0);
     let (mut batches, mut held) = (Vec::new(), 0);
     while held < bytes {
@@ -79,7 +86,7 @@ async fn fetch(mut rows: gemmdb::Rows, bytes: usize) -> gemmdb::Result<(Vec<Reco
         held += batch.num_rows() + batch.columns().iter().map(size).sum::<usize>();
         batches.push(batch);
     }
-    Ok((batches, Rest::Waiting(rows)))
+    Ok((batches, Rest::Waiting(rows, errand)))
 }
 
 /// `SELECT q.id, c.id` gives `id` and `id_1`, since a dict or a frame would lose one of them.
@@ -102,16 +109,15 @@ fn with_distinct_names(schema: &Schema) -> SchemaRef {
 struct Shared {
     /// Never locked together with the interpreter, which its holder may need.
     cursor: Mutex<Cursor>,
-    errand: Errand,
     birthplace: Birthplace,
 }
 
 impl Shared {
-    fn fetch(&self, cursor: &mut Cursor, bytes: usize) -> PyResult<()> {
+    fn fetch(&self, cursor: &mut Cursor, bytes: usize, is_unwanted: fn() -> bool) -> PyResult<()> {
         if !matches!(cursor.rest, Rest::Nothing) {
             self.birthplace.check()?;
         }
-        cursor.fetch(&self.errand, bytes)
+        cursor.fetch(bytes, is_unwanted)
     }
 }
 
@@ -119,12 +125,8 @@ impl Shared {
 pub struct Rows(Arc<Shared>);
 
 impl Rows {
-    pub fn new(cursor: Cursor, errand: Errand) -> Self {
-        Self(Arc::new(Shared {
-            cursor: Mutex::new(cursor),
-            errand,
-            birthplace: Birthplace::here(),
-        }))
+    pub fn new(cursor: Cursor) -> Self {
+        Self(Arc::new(Shared { cursor: Mutex::new(cursor), birthplace: Birthplace::here() }))
     }
 
     fn schema(&self, py: Python<'_>) -> SchemaRef {
@@ -135,7 +137,7 @@ impl Rows {
 #[pymethods]
 impl Rows {
     fn fetch_all(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.fetch(&mut self.0.cursor.lock(), usize::MAX))
+        py.detach(|| self.0.fetch(&mut self.0.cursor.lock(), usize::MAX, || false))
     }
 
     fn columns(&self, py: Python<'_>) -> Vec<String> {
@@ -180,14 +182,14 @@ impl Rows {
         let mut next_batch = move || {
             let cursor = own.get_or_insert_with(|| shared.cursor.lock().hand_over(start));
             if cursor.fetched.is_empty() {
-                shared.fetch(cursor, 1)?;
+                shared.fetch(cursor, 1, ending::is_near)?;
             }
             PyResult::Ok((!cursor.fetched.is_empty()).then(|| cursor.fetched.remove(0)))
         };
         let later = std::iter::from_fn(move || {
             let in_words = |raised: PyErr| printable(&raised.to_string());
             let read = |py: Python<'_>| py.detach(&mut next_batch).map_err(in_words);
-            let batch = (!is_whole).then(|| Python::try_attach(read))?;
+            let batch = (!is_whole).then(|| ending::attach(read))?;
             let batch = batch.unwrap_or_else(|| Err("the interpreter is ending".into()));
             batch.map_err(|words| ArrowError::ExternalError(words.into())).transpose()
         });

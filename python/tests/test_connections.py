@@ -107,6 +107,36 @@ print("libvulkan" in open("/proc/self/maps").read())
     assert python(code, timeout=60).split() == ["gpu", "gpu", "True"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_closing_frees_the_threads_though_results_are_kept():
+    code = """
+import gemmdb, os, time
+def threads():
+    return len(os.listdir("/proc/self/task"))
+before, results = threads(), []
+for _ in range(5):
+    with gemmdb.connect() as db:
+        db.sql("SET compute.device = 'cpu'")
+        db.sql("CREATE TABLE n AS SELECT value AS id, random_vector(4, value) AS x FROM range(9)")
+        db.sql("CREATE TABLE e AS SELECT value AS src, value % 3 AS dst FROM range(9)")
+        results.append(db.sql("SELECT dst, sum(relu(n.x)) FROM e JOIN n ON id = src GROUP BY dst"))
+while threads() > before:
+    time.sleep(0.01)
+print(len(results[0].fetchall()))
+"""
+    assert python(code, timeout=60) == "3\n"
+
+
+@pytest.mark.parametrize("condition", ["true", "value < 9000000"])
+def test_python_exits_while_pyarrow_reads_ahead(condition):
+    code = f"""
+import gemmdb, pyarrow.dataset
+result = gemmdb.connect().sql("SELECT value FROM range(1000000000000) WHERE {condition}")
+print(pyarrow.dataset.Scanner.from_batches(result).head(8900000).num_rows)
+"""
+    assert python(code, timeout=60) == "8900000\n"
+
+
 def test_plain_sql_imports_no_array_library():
     code = "import sys, gemmdb; repr(gemmdb.connect().sql('SELECT $1', [1])); print(*sys.modules)"
     assert not {"numpy", "pyarrow"} & set(python(code).split())

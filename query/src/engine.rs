@@ -57,7 +57,8 @@ impl Engine {
     pub(crate) fn budgets(&self) -> Vec<Budget> {
         let memory = &self.memory;
         let mut budgets = self.bridge.budgets();
-        let limit = memory.limit().unwrap_or_else(|| memory.default_limit());
+        memory.measure();
+        let limit = memory.limit();
         budgets.insert(
             0,
             Budget::of_memory("memory_limit", Device::Cpu, limit, memory.reserved(), memory.peak()),
@@ -93,11 +94,29 @@ impl Engine {
         self.bridge.in_parallel(work).or_fail()?
     }
 
+    /// Frees all that is only kept to make later statements faster.
+    pub(crate) fn release_kept(&self) {
+        self.graphs.clear();
+        self.shelves.clear();
+        self.bridge.release_idle_memory();
+        platform::release_freed_memory();
+    }
+
     /// Frees what was derived from rows that a write has replaced.
     pub(crate) fn release_stale(&self) {
         self.graphs.retain_current(&self.catalog.snapshot());
         self.shelves.release_stale();
         self.bridge.release_orphans();
+    }
+}
+
+/// Lives in the configuration of a session and of its queries, and lets the engine go with the last.
+#[derive(Debug)]
+pub(crate) struct Lease(pub Arc<Engine>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.graphs.close();
     }
 }
 

@@ -8,10 +8,12 @@ use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 use datafusion::prelude::SessionContext;
 
+use crate::engine::Lease;
 use crate::graphs::GraphPlanner;
 use crate::lowering::LoweringPlanner;
 use crate::planning::{ResolveCalls, TensorOperators, TensorTypeNames};
 use crate::settings::Settings;
+use crate::supervision::Supervise;
 use crate::tables::{SYSTEM_SCHEMA, system_schema};
 use crate::{Engine, aggregates, compat, files, functions, sql};
 
@@ -23,6 +25,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let session_id = state.session_id().to_owned();
     let default_catalog = context.catalog(&state.config_options().catalog.default_catalog);
     let config = state.config().clone().with_option_extension(Settings::new(engine.clone()));
+    let config = config.with_extension(Arc::new(Lease(engine.clone())));
     let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
     let expr_planners = [&[our_planner], state.expr_planners()].concat();
     let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; _] =
@@ -37,6 +40,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         .with_config(config.with_create_default_catalog_and_schema(false))
         .with_expr_planners(expr_planners)
         .with_type_planner(Arc::new(TensorTypeNames))
+        .with_physical_optimizer_rule(Arc::new(Supervise(engine.memory.clone())))
         .with_query_planner(Arc::new(LoweringPlanner(engine.clone())));
     *builder.analyzer() = Some(analyzer);
     *context.state_ref().write() = builder.build();

@@ -21,6 +21,7 @@ mod session;
 mod settings;
 mod sql;
 mod statements;
+mod supervision;
 mod tables;
 mod tensor;
 mod transaction;

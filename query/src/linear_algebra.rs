@@ -30,6 +30,7 @@ impl Solvers {
         values: usize,
         work: impl FnOnce(Context<'_>) -> algebra::Result<R> + Send,
     ) -> Result<R> {
+        self.kernels.cancel.check().or_fail()?;
         let outcome = match values {
             ..PARALLEL_VALUES => work(Context { products: self, threads: 1 }),
             _ => {

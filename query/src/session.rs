@@ -2,14 +2,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use compute_bridge::Cancel;
-use core_db::{Name, Snapshot};
+use core_db::{Name, Snapshot, Store};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::MemTable;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::{self, LogicalPlan, SetVariable};
+use datafusion::logical_expr::{self, LogicalPlan, ResetVariable, SetVariable};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
@@ -20,6 +19,7 @@ use parking_lot::Mutex;
 use crate::engine::OrFail;
 use crate::files::{self, FileSettings};
 use crate::kernels::Interest;
+use crate::memory::WriteAllowance;
 use crate::settings::{Settings, default_of};
 use crate::statements::{
     Bindings, Command, Draft, Parsed, PreparedStatements, analyze, blame, describe, is_write,
@@ -62,8 +62,7 @@ impl Clone for Session {
 impl Session {
     /// A session with default settings. When its last clone is dropped, the database is closed.
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
-        let runtime =
-            RuntimeEnvBuilder::new().with_memory_pool(engine.memory.clone()).build_arc()?;
+        let runtime = engine.memory.runtime()?;
         let config = SessionConfig::new().with_information_schema(true);
         let context = SessionContext::new_with_config_rt(
             config.with_option_extension(FileSettings::default()),
@@ -150,7 +149,8 @@ impl Session {
         let batches =
             std::iter::from_fn(move || self.engine().writers.ask_caller(|| source.next()));
         let batches = batches.map(|batch| self.cancel.check().or_fail().and(batch));
-        let count = self.draft(&mut write, &Bindings::default())?.append(table, batches).await?;
+        let (store, bindings) = (self.store(&self.cancel), Bindings::default());
+        let count = self.draft(&mut write, &store, &bindings)?.append(table, batches).await?;
         self.finish(write).map(|()| count)
     }
 
@@ -193,7 +193,9 @@ impl Session {
             Command::Backup(path) => return self.back_up(Path::new(&path)).and(Outcome::nothing()),
             Command::Sql(statement) if is_write(&statement) => {
                 let mut write = self.transaction.write().await?;
-                let count = self.draft(&mut write, &bindings)?.run(statement, &source).await?;
+                let store = self.store(&bindings.cancel);
+                let count =
+                    self.draft(&mut write, &store, &bindings)?.run(statement, &source).await?;
                 self.finish(write)?;
                 return count.map_or_else(Outcome::nothing, Outcome::written);
             }
@@ -259,7 +261,7 @@ impl Session {
                 )?);
             }
             LogicalPlan::Statement(statement) => {
-                let plan = LogicalPlan::Statement(with_set_for_reset(statement));
+                let plan = LogicalPlan::Statement(with_set_for_reset(with_our_limit(statement)));
                 self.shared.context.execute_logical_plan(plan).await?
             }
             plan @ LogicalPlan::Analyze(_) => return Outcome::query(analyze(state, plan).await?),
@@ -298,12 +300,33 @@ impl Session {
         Ok((scope, state))
     }
 
-    fn draft<'a>(&'a self, write: &'a mut Write<'_>, bindings: &Bindings) -> Result<Draft<'a>> {
+    fn store(&self, cancel: &Cancel) -> Store {
+        let Engine { catalog, memory, .. } = &**self.engine();
+        (catalog.store())
+            .within(Arc::new(WriteAllowance { memory: memory.clone(), cancel: cancel.clone() }))
+    }
+
+    fn draft<'a>(
+        &self,
+        write: &'a mut Write<'_>,
+        store: &'a Store,
+        bindings: &Bindings,
+    ) -> Result<Draft<'a>> {
         let (scope, state) = self.scope(&write.snapshot, bindings)?;
-        let store = self.engine().catalog.store();
         let is_in_transaction = write.is_in_transaction();
         Ok(Draft { store, snapshot: &mut write.snapshot, scope, state, is_in_transaction })
     }
+}
+
+/// Setting DataFusion's own memory limit would give its operators a pool apart from ours.
+fn with_our_limit(mut statement: logical_expr::Statement) -> logical_expr::Statement {
+    if let logical_expr::Statement::SetVariable(SetVariable { variable, .. })
+    | logical_expr::Statement::ResetVariable(ResetVariable { variable }) = &mut statement
+        && variable == "datafusion.runtime.memory_limit"
+    {
+        *variable = "compute.memory_limit".into();
+    }
+    statement
 }
 
 /// DataFusion can RESET only its own settings.

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use compute_bridge::Placement;
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, internal_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 
 use crate::engine::{Engine, OrFail};
 use crate::files::FileSettings;
 use crate::kernels::Kernels;
+use crate::memory::HostMemory;
 
 /// Either gives a limit or a target its default back.
 const UNSET: [&str; 2] = ["auto", "none"];
@@ -43,6 +44,13 @@ impl Settings {
             .get::<Self>()
             .map(|settings| settings.kernels.clone())
             .unwrap_or_default()
+    }
+
+    pub fn memory(options: &ConfigOptions) -> Result<Arc<HostMemory>> {
+        match options.extensions.get::<Self>() {
+            Some(settings) => Ok(settings.engine.memory.clone()),
+            None => internal_err!("the session has no compute settings"),
+        }
     }
 
     /// For the one statement that `state` will run.
@@ -124,7 +132,7 @@ impl ExtensionOptions for Settings {
                 .set_threads(value.parse().map_err(|_| expected("a whole number"))?)
                 .or_fail()?,
             "vram_budget" => bridge.set_vram_budget(bytes()?),
-            "memory_limit" => self.engine.memory.set_limit(bytes()?),
+            "memory_limit" => self.engine.memory.set(bytes()?),
             "power_budget_watts" => {
                 let watts = number(f64::MIN_POSITIVE, "a number above 0, or 'none'")?;
                 bridge.set_targets(|targets| targets.watts = watts);
@@ -170,7 +178,7 @@ impl ExtensionOptions for Settings {
             entry("vram_budget", size(bridge.vram_budget()), "The most GPU memory in use"),
             entry(
                 "memory_limit",
-                size(memory.limit()),
+                size(memory.setting()),
                 "The most host memory that queries reserve",
             ),
             entry(

@@ -174,6 +174,11 @@ impl Bridge {
         self.0.host_pool.take(len)
     }
 
+    /// Frees the memory that is kept for later results.
+    pub fn release_idle_memory(&self) {
+        self.0.host_pool.release_idle();
+    }
+
     /// Calls `work` with the bridge's threads as the current rayon pool.
     pub fn in_parallel<R: Send>(&self, work: impl FnOnce() -> R + Send) -> Result<R> {
         Ok(self.0.pool()?.install(work))

@@ -1,14 +1,18 @@
 //! `matrix_agg(i, j, v, rows, cols)`: a matrix from triples.
 
+use std::sync::Arc;
+
 use compute_bridge::Reduce;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_err, internal_err, not_impl_err, plan_err};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
 
 use super::totals::{OneTotal, Totals, state_fields};
+use crate::Engine;
 use crate::manual::Entry;
 use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_names, with_real};
 
@@ -20,16 +24,21 @@ pub(super) const MANUAL: &[Entry] = &[Entry {
 
 const NAME: &str = "matrix_agg";
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct MatrixAgg {
     /// The rows and columns, where they are literals.
     size: Option<(usize, usize)>,
+    engine: Arc<Engine>,
     signature: Signature,
 }
 
 impl MatrixAgg {
-    pub fn new(size: Option<(usize, usize)>) -> Self {
-        Self { size, signature: Signature::user_defined(Volatility::Immutable) }
+    pub(super) fn new(engine: Arc<Engine>) -> Self {
+        Self { size: None, engine, signature: Signature::user_defined(Volatility::Immutable) }
+    }
+
+    pub fn with_size(&self, size: Option<(usize, usize)>) -> Self {
+        Self { size, ..self.clone() }
     }
 
     fn result_type(&self, types: &[DataType]) -> Result<TensorType> {
@@ -75,7 +84,11 @@ impl AggregateUDFImpl for MatrixAgg {
         let types: Vec<_> =
             call.expr_fields.iter().map(|field| field.data_type().clone()).collect();
         let result = self.result_type(&types)?;
-        with_real!(result.dtype, T => Ok(Box::new(Scatter(OneTotal(Totals::<T>::new(NAME, Reduce::Sum, result))))))
+        let memory = self.engine.memory.reserve(NAME, 0)?;
+        with_real!(result.dtype, T => {
+            let sum = OneTotal(Totals::<T>::new(NAME, Reduce::Sum, result));
+            Ok(Box::new(Scatter { sum, memory }))
+        })
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -85,7 +98,11 @@ impl AggregateUDFImpl for MatrixAgg {
 
 /// A sum of matrices, into which each row adds one cell.
 #[derive(Debug)]
-struct Scatter<T>(OneTotal<T>);
+struct Scatter<T> {
+    sum: OneTotal<T>,
+    /// DataFusion asks for the size only after a batch, each row of which may have begun a matrix.
+    memory: MemoryReservation,
+}
 
 impl<T: Real> Accumulator for Scatter<T> {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
@@ -111,10 +128,9 @@ impl<T: Real> Accumulator for Scatter<T> {
                     "{NAME}: the cell ({i}, {j}) lies outside the shape [{rows}, {columns}], whose positions count from 1"
                 );
             }
-            let matrix = self
-                .0
-                .0
-                .only_total(Shape::Matrix(rows as usize, columns as usize).within_limit()?)?;
+            let shape = Shape::Matrix(rows as usize, columns as usize).within_limit()?;
+            self.memory.try_resize(shape.len() * size_of::<T>())?;
+            let matrix = self.sum.0.only_total(shape)?;
             let cell = &mut matrix[((i - 1) * columns + j - 1) as usize];
             *cell = *cell + v.values[0];
         }
@@ -122,18 +138,18 @@ impl<T: Real> Accumulator for Scatter<T> {
     }
 
     fn merge_batch(&mut self, state: &[ArrayRef]) -> Result<()> {
-        self.0.merge_batch(state)
+        self.sum.merge_batch(state)
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.0.evaluate()
+        self.sum.evaluate()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.0.state()
+        self.sum.state()
     }
 
     fn size(&self) -> usize {
-        self.0.size()
+        self.sum.size()
     }
 }

@@ -7,6 +7,7 @@ mod sliding;
 mod stack;
 mod statistics;
 mod totals;
+mod wrapped;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use datafusion::logical_expr::AggregateUDF;
 pub(crate) use self::matrix_agg::MatrixAgg;
 pub(crate) use self::reduce::ReduceTensors;
 pub(crate) use self::statistics::Statistic;
+pub(crate) use self::wrapped::with_accumulators;
 use crate::Engine;
 use crate::manual::Topic;
 
@@ -29,6 +31,6 @@ pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = AggregateUDF> {
         .map(|reduce| ReduceTensors::new(reduce).into());
     reductions
         .into_iter()
-        .chain([stack::Stack::new().into(), MatrixAgg::new(None).into()])
+        .chain([stack::Stack::new().into(), MatrixAgg::new(engine.clone()).into()])
         .chain(Statistic::all(engine).map(AggregateUDF::from))
 }

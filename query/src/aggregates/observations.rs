@@ -4,6 +4,7 @@ use algebra::{Context, Dense, LeastSquares, Moments};
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::Accumulator;
 
 use super::statistics::Kind;
@@ -35,18 +36,20 @@ pub(super) struct Observations {
     result: DataType,
     /// `None` until there has been a row.
     seen: Option<(Form, Summary)>,
+    /// For the matrices that the moments are turned into, which DataFusion never hears of.
+    workspace: Option<MemoryReservation>,
 }
 
 impl Observations {
     pub fn new(kind: Kind, solvers: Solvers, result: DataType) -> Self {
-        Self { kind, solvers, result, seen: None }
+        Self { kind, solvers, result, seen: None, workspace: None }
     }
 
     fn is_regression(&self) -> bool {
         matches!(self.kind, Kind::LeastSquares | Kind::Ridge)
     }
 
-    fn start(&self, Form { features, targets, parameter }: Form) -> Result<Summary> {
+    fn start(&mut self, Form { features, targets, parameter }: Form) -> Result<Summary> {
         let name = self.solvers.function;
         if features == 0 || (targets == 0 && self.is_regression()) {
             exec_err!("{name}: a vector is empty")
@@ -58,7 +61,9 @@ impl Observations {
             Shape::Matrix(features, targets).within_limit()?;
             Ok(Summary::Fit(LeastSquares::new(features, targets)))
         } else {
-            Shape::Matrix(features, features).within_limit()?;
+            let bytes = Shape::Matrix(features, features).within_limit()?.len() * size_of::<f64>();
+            let matrices = if self.kind == Kind::Components { 6 } else { 4 };
+            self.workspace = Some(self.solvers.engine.memory.reserve(name, matrices * bytes)?);
             Ok(Summary::Moments(Moments::new(features)))
         }
     }
@@ -71,7 +76,10 @@ impl Observations {
     ) -> Result<()> {
         let (first, summary) = match &mut self.seen {
             Some(seen) => seen,
-            None => self.seen.insert((form, self.start(form)?)),
+            None => {
+                let summary = self.start(form)?;
+                self.seen.insert((form, summary))
+            }
         };
         let name = self.solvers.function;
         let sizes = [(first.features, form.features), (first.targets, form.targets)];

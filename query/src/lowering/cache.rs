@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use core_db::{Name, SegmentId, Snapshot, Table};
 use datafusion::common::Result;
@@ -94,20 +95,26 @@ struct Entry {
     bytes: usize,
 }
 
-/// Least recently used first.
 #[derive(Debug, Default)]
-pub(crate) struct GraphCache(Mutex<Vec<Entry>>);
+pub(crate) struct GraphCache {
+    /// Least recently used first.
+    entries: Mutex<Vec<Entry>>,
+    is_closed: AtomicBool,
+}
 
 impl GraphCache {
     pub fn get<G: Any + Send + Sync>(&self, key: &CacheKey) -> Option<Arc<G>> {
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
         let position = entries.iter().position(|entry| entry.key == *key)?;
         entries[position..].rotate_left(1);
         entries.last()?.graph.clone().downcast().ok()
     }
 
     pub fn insert(&self, key: CacheKey, graph: Arc<dyn Any + Send + Sync>, bytes: usize) {
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
+        if self.is_closed.load(Ordering::Relaxed) {
+            return;
+        }
         entries.retain(|entry| entry.key != key);
         entries.push(Entry { key, graph, bytes });
         while entries.len() > MOST_ENTRIES
@@ -119,11 +126,17 @@ impl GraphCache {
     }
 
     pub fn clear(&self) {
-        self.0.lock().clear();
+        self.entries.lock().clear();
+    }
+
+    /// Keeps nothing from now on. The functions in a key hold the engine, which holds this cache.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.clear();
     }
 
     /// Drops what no query can ask for again.
     pub fn retain_current(&self, tables: &Snapshot) {
-        self.0.lock().retain(|entry| entry.key.is_current(tables));
+        self.entries.lock().retain(|entry| entry.key.is_current(tables));
     }
 }

@@ -245,7 +245,7 @@ fn is_file(input: &Arc<dyn ExecutionPlan>) -> bool {
     input.is::<DataSourceExec>() && !is_stored(input)
 }
 
-pub(super) fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
+pub(crate) fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 

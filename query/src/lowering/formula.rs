@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use compute_bridge::Cancel;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
-use datafusion::arrow::compute::take;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::exec::Compiler;
+use crate::compat::resources::wrapping_take::take;
+use crate::engine::OrFail;
+use crate::settings::Settings;
 
 /// How many rows are gathered at a time on each thread, vectors and all.
 pub(crate) const CHUNK_ROWS: usize = 8192;
@@ -54,12 +57,14 @@ impl Reads {
 pub(crate) struct Formula {
     reads: Reads,
     pub expr: Arc<dyn PhysicalExpr>,
+    cancel: Cancel,
 }
 
 impl Formula {
     pub fn new(expr: &Expr, visible: &DFSchema, compiler: &Compiler<'_>) -> Result<Self> {
         let reads = Reads::new(expr, visible)?;
-        Ok(Self { expr: compiler.compile(expr, &reads.schema)?, reads })
+        let cancel = Settings::kernels(compiler.session.config_options()).cancel;
+        Ok(Self { expr: compiler.compile(expr, &reads.schema)?, reads, cancel })
     }
 
     pub fn all<'a>(
@@ -76,12 +81,13 @@ impl Formula {
         rows: usize,
         column: impl Fn(usize) -> Result<ArrayRef>,
     ) -> Result<ArrayRef> {
+        self.cancel.check().or_fail()?;
         self.expr.evaluate(&self.reads.gather(rows, column)?)?.into_array(rows)
     }
 
     pub fn on(&self, chosen: &Chosen) -> Result<ArrayRef> {
         self.evaluate(chosen.len(), |position| match &chosen.rows {
-            Some(rows) => Ok(take(chosen.batch.column(position), rows, None)?),
+            Some(rows) => take(chosen.batch.column(position), rows),
             None => Ok(chosen.batch.column(position).clone()),
         })
     }

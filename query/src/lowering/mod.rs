@@ -45,6 +45,7 @@ pub(crate) use self::nearest::ShelfCache;
 use self::neighbours::NeighbourAggregate;
 use self::products::WideProjection;
 use crate::Engine;
+use crate::compat::resources::watch_windows;
 use crate::graphs::GraphFunction;
 use crate::settings::Settings;
 
@@ -64,6 +65,7 @@ impl QueryPlanner for LoweringPlanner {
             plan.clone()
         };
         let plan = limits::repair(plan)?;
+        let plan = watch_windows(plan, &Settings::kernels(session.config_options()).cancel)?;
         match self.plan_directly(&plan, session).await? {
             Some(direct) => Ok(direct),
             None => self.physical().create_physical_plan(&plan, session).await,

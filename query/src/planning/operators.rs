@@ -54,10 +54,10 @@ impl ExprPlanner for TensorOperators {
             Expr::Literal(ScalarValue::Int64(size), _) => usize::try_from((*size)?).ok(),
             _ => None,
         };
-        if let (Some(MatrixAgg { .. }), [_, _, _, rows, columns]) =
-            (raw.func.inner().downcast_ref(), &raw.args[..])
+        if let (Some(aggregate), [_, _, _, rows, columns]) =
+            (raw.func.inner().downcast_ref::<MatrixAgg>(), &raw.args[..])
         {
-            raw.func = Arc::new(MatrixAgg::new(size(rows).zip(size(columns))).into());
+            raw.func = Arc::new(aggregate.with_size(size(rows).zip(size(columns))).into());
         }
         if let (Some(statistic), [_, k]) =
             (raw.func.inner().downcast_ref::<Statistic>(), &raw.args[..])

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use core_db::Column;
+use core_db::{Column, least_bytes, row_bytes};
 use datafusion::arrow::array::{
     ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
@@ -13,6 +13,7 @@ use datafusion::execution::SessionState;
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::defaults;
+use crate::memory::check_room;
 use crate::tensor::{convert, quoted};
 
 /// How batches with some of a table's columns become batches with all of them.
@@ -69,6 +70,11 @@ impl Fit {
 
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let rows = batch.num_rows();
+        let width = least_bytes(&DataType::Struct(self.schema.fields().clone()));
+        check_room(
+            "writing the table",
+            rows.saturating_mul(width).saturating_sub(row_bytes(batch)),
+        )?;
         let fit = |(column, origin): &(Column, Origin)| {
             let values = match origin {
                 Origin::Given(position) => batch.column(*position).clone(),

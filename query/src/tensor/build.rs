@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 
 use super::{Real, Shape, TensorType};
+use crate::memory::check_room;
 
 /// A column of `tensor_type` with a row for each of `shapes`, where `None` is NULL.
 ///
@@ -27,7 +28,8 @@ pub(crate) fn build_column<T: Real>(
     // In a fixed-size list even a NULL takes room.
     let null_shape = tensor_type.shape.map(|size| size.unwrap_or(0));
     let stored_shapes = shapes.iter().map(|shape| shape.unwrap_or(null_shape));
-    let total = stored_shapes.clone().map(Shape::len).sum();
+    let total: usize = stored_shapes.clone().map(Shape::len).sum();
+    check_room("a column of vectors or matrices", total.saturating_mul(size_of::<T>()))?;
     let mut values = Vec::new();
     values
         .try_reserve_exact(total)

@@ -35,11 +35,11 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
                 sql_name(target)
             );
         }
-        if list_parts(source).is_some()
-            && let Some(item) = item_field(target)
-        {
-            return convert_lists(&Lists::new(array)?, target, item.data_type());
-        }
+    }
+    if list_parts(source).is_some()
+        && let Some(item) = item_field(target)
+    {
+        return convert_lists(&Lists::new(array)?, target, item.data_type());
     }
     if list_parts(source).is_some() != list_parts(target).is_some()
         && !source.is_null()

@@ -6,7 +6,6 @@ use compute_bridge::graph::{Grouped, Joined, Keys, NO_CODE, join};
 use compute_bridge::{Csr, Dtype, Matrix, PairProducts, Reduce, Spmm};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type, SchemaRef};
 use datafusion::common::{DFSchema, Result, exec_datafusion_err, exec_err};
 use datafusion::execution::TaskContext;
@@ -18,6 +17,7 @@ use futures::{StreamExt, TryFutureExt};
 use rayon::prelude::*;
 
 use super::{Attention, PRODUCT_COLUMN};
+use crate::compat::resources::wrapping_take::take;
 use crate::engine::{Engine, OrFail, blocking};
 use crate::functions::softmax_in_place;
 use crate::kernels::Kernels;
@@ -62,7 +62,7 @@ impl Triples<'_> {
             .flat_map(|(table, rows)| table.columns().iter().map(move |column| (column, rows)))
             .collect();
         formula.evaluate(self.rows[0].len(), |position| match columns.get(position) {
-            Some((column, rows)) => Ok(take(column, rows, None)?),
+            Some((column, rows)) => take(column, rows),
             None => products
                 .cloned()
                 .ok_or_else(|| exec_datafusion_err!("only a score reads the inner product")),

@@ -5,9 +5,9 @@ use std::ops::Range;
 use compute_bridge::graph::{Matches, NO_NODE};
 use compute_bridge::steps;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use datafusion::arrow::compute::take;
 use datafusion::common::Result;
 
+use crate::compat::resources::wrapping_take::take;
 use crate::lowering::formula::{CHUNK_ROWS, Formula};
 
 /// Both inputs, whole.
@@ -59,7 +59,7 @@ fn take_rows(column: &ArrayRef, rows: &[u32]) -> Result<ArrayRef> {
         true => rows.iter().map(|&row| (row != NO_NODE).then_some(row)).collect(),
         false => rows.to_vec().into(),
     };
-    Ok(take(column, &indices, None)?)
+    take(column, &indices)
 }
 
 /// `0..len` in pieces of [`CHUNK_ROWS`].

@@ -1,0 +1,33 @@
+//! The last defence for memory that nobody reserves, such as a table's or a collected result's.
+//!
+//! A failed allocation aborts the process, so a statement has to fail a little before that.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use datafusion::common::{Result, exec_err};
+
+use super::in_units;
+
+/// Measuring the process takes some microseconds, so it is done once for this many bytes.
+pub(super) const MEASURING_STEP_BYTES: usize = 16 << 20;
+
+/// Fails if allocating `bytes` would leave the process next to no memory.
+pub(crate) fn check_room(purpose: &str, bytes: usize) -> Result<()> {
+    static UNMEASURED: AtomicUsize = AtomicUsize::new(0);
+    let counted = bytes.min(MEASURING_STEP_BYTES);
+    if UNMEASURED.fetch_add(counted, Relaxed) + counted < MEASURING_STEP_BYTES {
+        return Ok(());
+    }
+    let platform::Memory { total, free } = platform::memory();
+    let spare = free.saturating_sub(MEASURING_STEP_BYTES + total / 16);
+    if bytes > spare {
+        let [wanted, spare, total] = [bytes, spare, total].map(in_units);
+        return exec_err!(
+            "out of memory: {purpose} needs {wanted} more, \
+             and this process can spare {spare} of the {total} that it may have"
+        );
+    }
+    UNMEASURED.store(0, Relaxed);
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! What happens to batches on their way from one operator to the next.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use core_db::row_bytes;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{Stream, StreamExt};
+
+use super::{Plan, Terms};
+use crate::compat::resources::window_memory::{self, Backlog};
+use crate::compat::resources::{nested_loop_spill, sliced_batches, wrapping_take};
+use crate::engine::OrFail;
+
+/// Then other tasks get a turn, and a window, which calls itself for each batch, unwinds its stack.
+const MOST_BATCHES_IN_A_ROW: usize = 64;
+
+/// What an operator asks of the batches of one input.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Consumer {
+    batch_rows: usize,
+    reserves_buffers: bool,
+    is_window: bool,
+    /// In all the batches of a partition.
+    most_rows: usize,
+}
+
+impl Consumer {
+    pub fn user(batch_rows: usize) -> Self {
+        Self { batch_rows, reserves_buffers: false, is_window: false, most_rows: usize::MAX }
+    }
+
+    pub fn of(operator: &Plan, input: usize, batch_rows: usize) -> Self {
+        Self {
+            batch_rows,
+            reserves_buffers: sliced_batches::reserves_buffers(operator, input),
+            is_window: window_memory::is_window(operator),
+            most_rows: wrapping_take::most_rows(operator, input),
+        }
+    }
+}
+
+pub(super) struct Handover {
+    batches: SendableRecordBatchStream,
+    /// The part of the last batch that is yet to be handed on, and the rows in each piece of it.
+    rest: Option<(RecordBatch, usize)>,
+    consumer: Consumer,
+    /// Of the producer and of the consumer, where they are windows.
+    drained: Option<Arc<Backlog>>,
+    filled: Option<Arc<Backlog>>,
+    terms: Arc<Terms>,
+    rows: usize,
+    batches_in_a_row: usize,
+}
+
+impl Handover {
+    /// `context` is the consumer's.
+    pub fn stream(
+        batches: SendableRecordBatchStream,
+        drained: Option<Arc<Backlog>>,
+        consumer: Consumer,
+        context: &TaskContext,
+        terms: Arc<Terms>,
+    ) -> SendableRecordBatchStream {
+        let schema = batches.schema();
+        let filled = consumer.is_window.then(|| context.session_config().get_extension()).flatten();
+        let (rest, rows, batches_in_a_row) = Default::default();
+        let handover =
+            Self { batches, rest, consumer, drained, filled, terms, rows, batches_in_a_row };
+        Box::pin(RecordBatchStreamAdapter::new(schema, handover))
+    }
+
+    /// `batch`, and how many of its rows go at a time.
+    fn receive(&mut self, batch: RecordBatch) -> Result<(RecordBatch, usize)> {
+        let (rows, bytes) = (batch.num_rows(), row_bytes(&batch));
+        self.rows += rows;
+        wrapping_take::check_rows(self.rows, self.consumer.most_rows)?;
+        // Whoever takes the batch may keep it, or a copy.
+        self.terms.memory.make_room("the query", bytes.min(self.terms.batch_bytes))?;
+        let is_large = bytes > 2 * self.terms.batch_bytes;
+        let piece_rows =
+            if is_large { self.terms.rows_of(bytes / rows.max(1)) } else { usize::MAX };
+        Ok((batch, piece_rows.min(self.consumer.batch_rows)))
+    }
+
+    fn hand_on(&mut self, mut batch: RecordBatch, piece_rows: usize) -> Result<RecordBatch> {
+        if batch.num_rows() > piece_rows {
+            self.rest = Some((batch.slice(piece_rows, batch.num_rows() - piece_rows), piece_rows));
+            batch = batch.slice(0, piece_rows);
+        }
+        if let Some(backlog) = &self.drained {
+            backlog.remove(batch.num_rows());
+        }
+        if let Some(backlog) = &self.filled {
+            backlog.add(&batch)?;
+        }
+        if self.consumer.reserves_buffers { sliced_batches::trim(batch) } else { Ok(batch) }
+    }
+
+    fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
+        self.terms.cancel.check().or_fail()?;
+        let (batch, piece_rows) = match self.rest.take() {
+            Some(rest) => rest,
+            None => match ready!(self.batches.poll_next_unpin(context)) {
+                Some(batch) => self.receive(batch.map_err(nested_loop_spill::as_final)?)?,
+                None => return Poll::Ready(None),
+            },
+        };
+        Poll::Ready(Some(self.hand_on(batch, piece_rows)))
+    }
+}
+
+impl Stream for Handover {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let polled = if self.batches_in_a_row < MOST_BATCHES_IN_A_ROW {
+            self.poll_piece(context)
+        } else {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        };
+        self.batches_in_a_row = if polled.is_ready() { self.batches_in_a_row + 1 } else { 0 };
+        polled
+    }
+}
