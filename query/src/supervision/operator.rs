@@ -17,6 +17,7 @@ use datafusion::physical_plan::{
 use super::handover::{Consumer, Handover};
 use super::widths::Widths;
 use super::{Plan, Terms};
+use crate::compat::files::guarded_scan;
 use crate::compat::resources::sliced_batches;
 use crate::compat::resources::window_memory::Backlog;
 
@@ -82,6 +83,7 @@ impl ExecutionPlan for Supervised {
     ) -> Result<SendableRecordBatchStream> {
         let backlog = Backlog::of(&self.operator, &self.terms.memory)?;
         let batches = self.operator.execute(partition, self.context(&given, backlog.clone()))?;
+        let batches = guarded_scan(self.operator.as_ref(), batches);
         Ok(Handover::stream(batches, backlog, self.consumer, &given, self.terms.clone()))
     }
 

@@ -24,7 +24,7 @@ use futures::TryStreamExt;
 
 pub(crate) use self::paths_as_patterns::{locate, locations_for, url_of};
 pub(crate) use self::pruning_through_casts::keeps_order;
-pub(crate) use self::reader_panics::{guarded, guarded_opening};
+pub(crate) use self::reader_panics::{guarded, guarded_opening, guarded_scan};
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     let mut state = context.state();
@@ -33,8 +33,7 @@ pub(crate) fn install(context: &SessionContext) -> Result<()> {
     state.register_file_format(Arc::new(file_statistics::Factory), true)?;
 
     let rules = state.physical_optimizers().iter().cloned();
-    let mut rules: Vec<_> = rules.map(aggregates_from_statistics::repaired).collect();
-    rules.push(Arc::new(reader_panics::GuardScans));
+    let rules = rules.map(aggregates_from_statistics::repaired).collect();
     let session_id = state.session_id().to_owned();
     *context.state_ref().write() = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session_id)
