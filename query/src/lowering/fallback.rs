@@ -12,9 +12,8 @@ use datafusion::physical_planner::PhysicalPlanner;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
-use super::LoweringPlanner;
 use super::exec::Compiler;
-use super::limits::repair;
+use super::{LoweringPlanner, repaired};
 use crate::Engine;
 
 /// It is planned only if it is needed, so that nested nodes do not double the plan at each level.
@@ -48,7 +47,7 @@ impl Fallback {
             _ => false,
         };
         let Some(state) = self.state.as_ref().filter(|_| !is_final) else { return Err(failure) };
-        let plan = repair(self.plan.clone())?;
+        let plan = repaired(self.plan.clone(), state)?;
         let plan = LoweringPlanner(self.engine.clone())
             .physical()
             .create_physical_plan(&plan, state)

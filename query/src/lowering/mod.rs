@@ -64,13 +64,17 @@ impl QueryPlanner for LoweringPlanner {
         } else {
             plan.clone()
         };
-        let plan = limits::repair(plan)?;
-        let plan = watch_windows(plan, &Settings::kernels(session.config_options()).cancel)?;
+        let plan = repaired(plan, session)?;
         match self.plan_directly(&plan, session).await? {
             Some(direct) => Ok(direct),
             None => self.physical().create_physical_plan(&plan, session).await,
         }
     }
+}
+
+/// The last repairs to a logical plan, which are made whether lowering is on or off.
+fn repaired(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    watch_windows(limits::repair(plan)?, &Settings::kernels(session.config_options()).cancel)
 }
 
 fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
