@@ -10,7 +10,6 @@ use datafusion::arrow::array::{
     Array, ArrayRef, Float64Array, Int64Array, RecordBatch, UInt32Array,
 };
 use datafusion::arrow::compute::kernels::cmp::eq;
-use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 
@@ -18,6 +17,7 @@ use super::arguments::Arguments;
 use super::execute::Call;
 use super::numbering::Numbering;
 use super::signatures::Function;
+use crate::compat::resources::wrapping_take::take;
 use crate::tensor::shared_buffer;
 
 const MOST_ITERATIONS: usize = 1_000_000;
@@ -78,7 +78,7 @@ impl Graph {
             Arc::new(Float64Array::new(shared_buffer(values), nulls))
         };
         let ids_of = |nodes: HostBuffer<f32>| {
-            take(&self.ids, &UInt32Array::from(whole_numbers(&nodes).to_vec()), None)
+            take(&self.ids, &UInt32Array::from(whole_numbers(&nodes).to_vec()))
         };
         let column: ArrayRef = match arguments.function {
             Function::PageRank => {

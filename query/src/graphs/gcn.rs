@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
 use compute_bridge::{Link, Matrix, Reduce};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
@@ -13,6 +12,7 @@ use parking_lot::Mutex;
 use super::execute::Call;
 use super::model::Model;
 use super::neighbourhoods::Neighbourhoods;
+use crate::compat::resources::wrapping_take::take;
 use crate::functions::softmax_in_place;
 use crate::lowering::keys::KeyColumns;
 use crate::tensor::{Real, Shape, TensorType, build_column};
@@ -112,7 +112,7 @@ pub(super) fn train<T: Real>(
     Model {
         layers,
         parameters,
-        labels: take(given_labels, &UInt32Array::from(classes.first_rows), None)?,
+        labels: take(given_labels, &UInt32Array::from(classes.first_rows))?,
     }
     .columns()
 }
@@ -166,5 +166,5 @@ pub(super) fn predict<T: Real>(
             Ok(())
         },
     )?;
-    Ok(vec![graph.nodes.column(0).clone(), take(&labels, &UInt32Array::from(best), None)?, scores])
+    Ok(vec![graph.nodes.column(0).clone(), take(&labels, &UInt32Array::from(best))?, scores])
 }

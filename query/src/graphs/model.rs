@@ -8,10 +8,10 @@ use compute_bridge::gcn::Layers;
 use datafusion::arrow::array::{
     ArrayRef, AsArray, Int64Array, PrimitiveArray, RecordBatch, UInt32Array,
 };
-use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, exec_datafusion_err};
 
+use crate::compat::resources::wrapping_take::take;
 use crate::tensor::{Real, Shape, TensorType, Tensors, build_column, convert};
 
 pub(super) struct Model<T> {
@@ -47,7 +47,7 @@ impl<T: Real> Model<T> {
                 units.iter().map(|&(layer, _)| layer as i64 + 1),
             )),
             Arc::new(Int64Array::from_iter_values(units.iter().map(|&(_, unit)| unit as i64 + 1))),
-            take(&self.labels, &class_of, None)?,
+            take(&self.labels, &class_of)?,
             weights,
             Arc::new(PrimitiveArray::<T::Arrow>::from_iter_values(
                 self.parameters[1].iter().chain(&self.parameters[3]).map(|bias| bias.canonical()),
@@ -107,7 +107,7 @@ impl<T: Real> Model<T> {
         Ok(Self {
             layers,
             parameters: [first.0, first.1, second.0, second.1],
-            labels: take(rows.column(2), &class_rows, None)?,
+            labels: take(rows.column(2), &class_rows)?,
         })
     }
 }

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, UInt32Array};
-use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::functions_aggregate::expr_fn::array_agg;
@@ -14,6 +13,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, Subquery, Volatility,
 };
+
+use crate::compat::resources::wrapping_take::take;
 
 /// The subquery of `expr` and its projection, if it is such a look-up.
 pub(super) fn as_look_up(expr: &Expr) -> Option<(&Subquery, &Projection)> {
@@ -61,6 +62,6 @@ impl ScalarUDFImpl for OnlyItem {
             Some(_) => exec_err!("a subquery that stands for one value gave more than one row"),
         };
         let items = (0..lists.len()).map(item).collect::<Result<UInt32Array>>()?;
-        Ok(ColumnarValue::Array(take(lists.values(), &items, None)?))
+        Ok(ColumnarValue::Array(take(lists.values(), &items)?))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
-use datafusion::arrow::compute::{CastOptions, cast_with_options, take};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::{Result, exec_err};
 
@@ -11,6 +11,7 @@ use super::build::{item_field, list_array};
 use super::lists::Lists;
 use super::types::list_parts;
 use super::{TensorType, sql_name, text};
+use crate::compat::resources::wrapping_take::take;
 
 /// Casts `array` to `target`. NULL elements stay NULL.
 pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
@@ -98,7 +99,7 @@ fn convert_lists(lists: &Lists, target: &DataType, item_type: &DataType) -> Resu
                 .clone()
                 .flat_map(|row| (0..size).map(move |item| position(row, item)))
                 .collect();
-            items = take(&items, &positions, None)?;
+            items = take(&items, &positions)?;
         }
     }
     list_array(

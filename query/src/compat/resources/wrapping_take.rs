@@ -1,10 +1,11 @@
 //! Arrow's `take` counts the elements of fixed-size lists in 32 bits. Past 2³² of them it gives
 //! another row's list.
 //!
-//! https://github.com/apache/arrow-rs/issues/11059
+//! <https://github.com/apache/arrow-rs/issues/11059>
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, new_null_array,
+    Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, RecordBatch, RecordBatchOptions,
+    UInt32Array, new_null_array,
 };
 use datafusion::arrow::compute::{self, interleave};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
@@ -23,6 +24,13 @@ pub(crate) fn take<I: ArrowPrimitiveType>(
     }
     let picks = rows.iter().map(|row| row.map_or((1, 0), |row| (0, row.as_usize())));
     Ok(interleave(&[column, &new_null_array(column.data_type(), 1)], &Vec::from_iter(picks))?)
+}
+
+/// [`take`] for each column.
+pub(crate) fn take_rows(batch: &RecordBatch, rows: &UInt32Array) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().map(|column| take(column, rows)).collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    Ok(RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
 }
 
 /// How many rows `operator` can take from, in one partition of its `input`.

@@ -2,11 +2,12 @@
 
 use compute_bridge::graph::{Codes, NO_CODE};
 use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{cast, take};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use rayon::prelude::*;
 
+use crate::compat::resources::wrapping_take::take;
 use crate::lowering::formula::{Chosen, Formula};
 use crate::lowering::keys::KeyColumns;
 
@@ -100,7 +101,7 @@ impl SideRecipe {
             outer: of_row,
             inner,
             outer_len: first_rows.len(),
-            keys: keys.iter().map(|key| take(key, &first_rows, None)).collect::<Result<_, _>>()?,
+            keys: keys.iter().map(|key| take(key, &first_rows)).collect::<Result<_>>()?,
             factors: evaluate(&self.factors, &rows)?.iter().map(widened).collect::<Result<_>>()?,
         })
     }

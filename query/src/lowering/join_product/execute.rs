@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, UInt32Array,
 };
-use datafusion::arrow::compute::{filter, take};
+use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
@@ -18,6 +18,7 @@ use futures::{StreamExt, TryFutureExt};
 use super::entries::{Operands, SideRecipe};
 use super::strategy::{Multiplier, Strategy, Weights};
 use super::{JoinProduct, Output, Side};
+use crate::compat::resources::wrapping_take::take;
 use crate::engine::{Engine, blocking};
 use crate::kernels::Kernels;
 use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, pieces, whole_within};
@@ -154,7 +155,7 @@ impl Recipe {
     fn batch(&self, cells: &Cells, (start, len): (usize, usize)) -> Result<RecordBatch> {
         let column = |output: &Output| match *output {
             Output::Key { side, index } => {
-                Some(take(&cells.keys[side][index], &cells.indices[side].slice(start, len), None))
+                Some(take(&cells.keys[side][index], &cells.indices[side].slice(start, len)))
             }
             Output::Sum(index) => Some(Ok(cells.sums[index].slice(start, len))),
             Output::CountRows => cells.counts.as_ref().map(|counts| Ok(counts.slice(start, len))),

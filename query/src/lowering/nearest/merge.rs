@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array};
-use datafusion::arrow::compute::{SortOptions, concat_batches, take_record_batch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::compute::{SortOptions, concat_batches};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::{Result, exec_err};
 
 use super::recipe::Recipe;
+use crate::compat::resources::wrapping_take::take_rows;
 use crate::lowering::formula::{Chosen, Formula};
 
 pub(super) type SortKeys = Vec<(Formula, SortOptions)>;
@@ -38,9 +39,6 @@ impl Recipe {
             .chunk_by(|&a, &b| partition(a) == partition(b))
             .flat_map(|rows| rows.iter().copied().zip(1u64..).take(self.k));
         let (rows, numbers): (Vec<_>, Vec<_>) = firsts.unzip();
-        Ok((
-            take_record_batch(&found.batch, &UInt32Array::from(rows))?,
-            Arc::new(UInt64Array::from(numbers)),
-        ))
+        Ok((take_rows(&found.batch, &rows.into())?, Arc::new(UInt64Array::from(numbers))))
     }
 }
