@@ -15,9 +15,9 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 
 use super::Scope;
+use crate::files;
 use crate::sql::limits::check_plan;
 use crate::sql::{self, Dialect, ListsStayLists};
-use crate::files;
 use crate::statements::{Command, Parsed, refuse_clauses, refuse_repeated_columns};
 
 /// Each level takes a stretch of the caller's stack.

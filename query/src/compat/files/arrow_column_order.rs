@@ -1,6 +1,6 @@
 //! DataFusion merges the schemas of Arrow files by name, but reads their columns by position.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/datasource-arrow/src/source.rs>
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/datasource-arrow/src/source.rs>
 
 use std::sync::Arc;
 

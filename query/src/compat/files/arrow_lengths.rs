@@ -1,7 +1,7 @@
 //! Arrow's reader believes the lengths in a file. It allocates by them, and a failed allocation ends
 //! the process. This walks the messages first, and reads none of their values.
 //!
-//! <https://github.com/apache/arrow-rs/blob/main/arrow-ipc/src/reader.rs>
+//! <https://github.com/apache/arrow-rs/blob/59.3.3/arrow-ipc/src/reader.rs>
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};

@@ -1,7 +1,7 @@
 //! For `month = 1` on a partition column, DataFusion lists only the folder `month=1`, and misses
 //! `month=01`. It compares parsed values for any other operator, so this takes one that means the same.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/catalog-listing/src/helpers.rs>
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/catalog-listing/src/helpers.rs>
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;

@@ -1,7 +1,7 @@
 //! DataFusion takes every path with `[`, `?` or `*` in it for a pattern, even one that it is to
 //! write to. Here a path that exists means itself, and so does the folder that a pattern starts in.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/datasource/src/url.rs>
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/datasource/src/url.rs>
 
 use std::path::{Path, is_separator};
 

@@ -1,7 +1,7 @@
 //! To skip rows by `CAST(n AS BOOLEAN) = false`, DataFusion casts the bounds of `n`, as if every cast
 //! kept order. But -1 and 1 are both true. Nor does negation reverse order, for NaN stays greatest.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/pruning/src/pruning_predicate.rs>
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/pruning/src/pruning_predicate.rs>
 
 use std::sync::Arc;
 

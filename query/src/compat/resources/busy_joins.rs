@@ -1,7 +1,7 @@
 //! A join that finds few pairs compares a whole batch with all of its other input in one step, which
 //! dropping the query does not stop. All that it calls meanwhile is its filter.
 //!
-//! https://github.com/apache/datafusion/blob/main/datafusion/physical-plan/src/joins/nested_loop_join.rs
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/physical-plan/src/joins/nested_loop_join.rs>
 
 use std::fmt;
 use std::hash::{Hash, Hasher};

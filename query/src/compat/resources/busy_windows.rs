@@ -1,7 +1,7 @@
 //! A window computes the results of all the rows that it holds in one step. Dropping the query does
 //! not stop that, and lists or texts that grow with their frames can take any amount of memory.
 //!
-//! https://github.com/apache/datafusion/pull/23206
+//! <https://github.com/apache/datafusion/pull/23206>
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! The approximate percentiles allocate as many centroids as they are asked for, and panic or abort
 //! if those are too many.
 //!
-//! https://github.com/apache/datafusion/blob/main/datafusion/functions-aggregate-common/src/tdigest.rs
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-aggregate-common/src/tdigest.rs>
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Schema};

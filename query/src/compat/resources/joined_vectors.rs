@@ -2,8 +2,8 @@
 //! elements. And an outer join gives all its unmatched rows as one batch that nobody reserved, where
 //! each NULL takes as much room as a vector. Lists with offsets have neither fault.
 //!
-//! https://github.com/apache/arrow-rs/issues/11059
-//! https://github.com/apache/datafusion/blob/main/datafusion/physical-plan/src/joins/hash_join/stream.rs
+//! <https://github.com/apache/arrow-rs/issues/11059>
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/physical-plan/src/joins/hash_join/stream.rs>
 
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};

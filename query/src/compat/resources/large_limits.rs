@@ -1,7 +1,7 @@
 //! DataFusion takes any LIMIT for a small one. A grouping allocates room for ten times as many rows
 //! before it has seen any, and a sort keeps them in a heap that cannot spill.
 //!
-//! https://github.com/apache/datafusion/blob/main/datafusion/physical-plan/src/aggregates/topk/hash_table.rs
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/physical-plan/src/aggregates/topk/hash_table.rs>
 
 use std::sync::Arc;
 

@@ -1,8 +1,8 @@
 //! A nested loop join whose left input runs out of memory starts that input again, and spills it.
 //! It then loses rows, or gives an outer join's unmatched rows once for each partition.
 //!
-//! https://github.com/apache/datafusion/issues/22641
-//! https://github.com/apache/datafusion/issues/24676
+//! <https://github.com/apache/datafusion/issues/22641>
+//! <https://github.com/apache/datafusion/issues/24676>
 
 use datafusion::common::DataFusionError;
 

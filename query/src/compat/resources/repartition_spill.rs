@@ -1,7 +1,7 @@
 //! When two inputs of a repartition spill at once, each opens a file. The reader waits for more
 //! batches in the first while the second has them, and the query hangs.
 //!
-//! https://github.com/apache/datafusion/issues/24883
+//! <https://github.com/apache/datafusion/issues/24883>
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigNonZeroUsize;

@@ -1,7 +1,7 @@
 //! Functions whose arguments set the size of their result allocate it without asking the memory pool,
 //! and abort the process if it is not to be had.
 //!
-//! https://github.com/apache/datafusion/blob/main/datafusion/functions-nested/src/repeat.rs
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-nested/src/repeat.rs>
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! DataFusion's operators reserve all the buffers that a batch points into. A batch is mostly a slice
 //! of a segment or of a grouping's result, so a sort asks for that whole again with each slice.
 //!
-//! https://github.com/apache/datafusion/issues/22757
+//! <https://github.com/apache/datafusion/issues/22757>
 
 use std::ptr::NonNull;
 use std::sync::Arc;

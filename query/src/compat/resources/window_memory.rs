@@ -1,6 +1,6 @@
 //! DataFusion's windows reserve no memory, though they may hold all of their input.
 //!
-//! https://github.com/apache/datafusion/pull/23207
+//! <https://github.com/apache/datafusion/pull/23207>
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;

@@ -1,7 +1,7 @@
 //! To find the type of a call, DataFusion prints the names of all the calls within it, and it does
 //! so for each of them. A chain of operators that are planned as calls takes cubic time.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/expr/src/expr_schema.rs>, `to_field`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/expr/src/expr_schema.rs>, `to_field`
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! To push a filter below a projection, DataFusion puts a copy of a column's expression in place of
 //! each of its uses. Through steps such as `SELECT x * x + x AS x`, the filter grows exponentially.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/optimizer/src/push_down_filter.rs>, `rewrite_projection`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/optimizer/src/push_down_filter.rs>, `rewrite_projection`
 
 use std::sync::Arc;
 

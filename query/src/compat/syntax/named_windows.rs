@@ -1,7 +1,7 @@
 //! DataFusion looks a window's name up only in the select list, and only when it stands alone.
 //! `OVER (w ORDER BY x)` loses all of w, and `OVER w` in ORDER BY or QUALIFY becomes an aggregate.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/sql/src/select.rs>, `match_window_definitions`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/sql/src/select.rs>, `match_window_definitions`
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

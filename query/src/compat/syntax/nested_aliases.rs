@@ -1,7 +1,7 @@
 //! A call by a function's other name, such as `pow` or `ifnull`, gets an alias that spells out its
 //! arguments with their own aliases. So names and planning time double with each level.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/sql/src/expr/function.rs>, `verbose_alias`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/sql/src/expr/function.rs>, `verbose_alias`
 
 use datafusion::execution::FunctionRegistry;
 use datafusion::sql::sqlparser::ast::Function;

@@ -1,6 +1,6 @@
 //! DataFusion drops the ORDER BY of `any_value`, which asks for the first value that is not NULL.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/functions-aggregate/src/any_value.rs>
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-aggregate/src/any_value.rs>
 
 use datafusion::common::Result;
 use datafusion::functions_aggregate::first_last::first_value_udaf;

@@ -1,7 +1,7 @@
 //! DataFusion rewrites `coalesce(x, y)` and `x BETWEEN a AND b` with two copies of x. A volatile x
 //! then has two values, and nested ones double at each level.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/functions/src/core/coalesce.rs>, `simplify`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions/src/core/coalesce.rs>, `simplify`
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! DataFusion plans a chain of set operations as a tree of that depth, and walks all of it at each
 //! level. A few thousand overflow the stack.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/sql/src/set_expr.rs>
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/sql/src/set_expr.rs>
 
 use datafusion::sql::sqlparser::ast::{Query, SetExpr, SetOperator, SetQuantifier, Values};
 

@@ -1,7 +1,7 @@
 //! DataFusion pastes the names and patterns of SHOW into SQL text without quoting them. A quote in
 //! one changes the query, or panics.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/sql/src/statement.rs>, `show_functions_to_plan`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/sql/src/statement.rs>, `show_functions_to_plan`
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ShowStatementFilter, Statement};

@@ -1,7 +1,7 @@
 //! DataFusion accepts a RANGE frame with an offset over a key that has no distances, such as text,
 //! and then leaves the offset out.
 //!
-//! <https://github.com/apache/datafusion/blob/main/datafusion/optimizer/src/analyzer/type_coercion.rs>, `coerce_window_frame`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/optimizer/src/analyzer/type_coercion.rs>, `coerce_window_frame`
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
