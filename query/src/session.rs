@@ -115,7 +115,8 @@ impl Session {
     pub async fn run_next(&self, script: &mut Script) -> Result<Outcome> {
         self.cancel.check().or_fail()?;
         let stack = script.stack();
-        let run = async {
+        // It is large, and each caller's future would hold copies of it.
+        let run = Box::pin(async {
             let Some(mut parsed) = script.next_statement(&self.shared.context)? else {
                 return Outcome::nothing();
             };
@@ -131,7 +132,7 @@ impl Session {
                 rows: Box::pin(RecordBatchStreamAdapter::new(schema, rows)),
                 ..outcome
             })
-        };
+        });
         stack
             .drive(run)
             .await

@@ -40,6 +40,23 @@ fn the_reference_has_what_the_examples_give() {
     assert_eq!((difference, written.lines().count()), (None, page.lines().count()));
 }
 
+/// Rebuilding a session registers each function again under all its names, in any order.
+#[test]
+fn no_function_has_lost_a_name_to_another() {
+    let context = SessionContext::new();
+    gemmdb::extend_session(&context).unwrap();
+    let state = context.state();
+    let (scalars, aggregates) = (state.scalar_functions(), state.aggregate_functions());
+    for function in scalars.values() {
+        let mut names = function.aliases().iter().map(String::as_str).chain([function.name()]);
+        assert!(names.all(|name| scalars[name] == *function), "{}", function.name());
+    }
+    for function in aggregates.values() {
+        let mut names = function.aliases().iter().map(String::as_str).chain([function.name()]);
+        assert!(names.all(|name| aggregates[name] == *function), "{}", function.name());
+    }
+}
+
 #[test]
 fn every_function_is_in_the_reference() {
     let names = |context: &SessionContext| -> BTreeSet<String> {

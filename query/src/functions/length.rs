@@ -16,13 +16,15 @@ use crate::manual::Entry;
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "length(x)",
-    about: "The number of elements of a list or a vector, of rows of a matrix, or of characters of a text.",
-    example: "SELECT length([10, 20, 30]), length('wing')",
+    about: "The number of elements of a list or a vector, of rows of a matrix, or of characters of a text. Also `character_length` and `char_length`.",
+    example: "SELECT length([10, 20, 30]) AS elements, length('wing') AS characters",
 }];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Length {
     of_text: Arc<ScalarUDF>,
+    /// DataFusion's function must lose all its names, or it takes this one back when a session is rebuilt.
+    aliases: [String; 2],
     signature: Signature,
 }
 
@@ -30,6 +32,7 @@ impl Length {
     pub fn new() -> Self {
         Self {
             of_text: character_length(),
+            aliases: ["character_length", "char_length"].map(String::from),
             signature: Signature::user_defined(Volatility::Immutable),
         }
     }
@@ -38,6 +41,10 @@ impl Length {
 impl ScalarUDFImpl for Length {
     fn name(&self) -> &str {
         "length"
+    }
+
+    fn aliases(&self) -> &[String] {
+        &self.aliases
     }
 
     fn signature(&self) -> &Signature {

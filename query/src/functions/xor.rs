@@ -16,7 +16,7 @@ use crate::tensor::sql_names;
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "xor(a, b)",
     about: "The exclusive or of the bits of two integers. The operator `^` is a power.",
-    example: "SELECT xor(6, 3)",
+    example: "SELECT xor(6, 3) AS bits",
 }];
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -84,7 +84,7 @@ impl HostMemory {
 
     /// Fits the ceiling to what the process holds now: tables in memory, the caller's own arrays.
     pub fn measure(&self) {
-        let platform::Memory { total, free } = platform::memory();
+        let platform::Memory { total, free } = process::spare_memory();
         // A reservation may not be allocated yet, so the room lies somewhere between these.
         let room = [free, free.saturating_add(self.ledger.used()).min(total)];
         let [least, most] = room.map(|bytes| bytes / 5 * 4);

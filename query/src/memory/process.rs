@@ -12,6 +12,12 @@ use super::in_units;
 /// Measuring the process takes some microseconds, so it is done once for this many bytes.
 pub(super) const MEASURING_STEP_BYTES: usize = 16 << 20;
 
+/// The process's memory, less a margin for what is allocated between two measurements.
+pub(super) fn spare_memory() -> platform::Memory {
+    let platform::Memory { total, free } = platform::memory();
+    platform::Memory { total, free: free.saturating_sub(MEASURING_STEP_BYTES + total / 16) }
+}
+
 /// Fails if allocating `bytes` would leave the process next to no memory.
 pub(crate) fn check_room(purpose: &str, bytes: usize) -> Result<()> {
     static UNMEASURED: AtomicUsize = AtomicUsize::new(0);
@@ -19,8 +25,7 @@ pub(crate) fn check_room(purpose: &str, bytes: usize) -> Result<()> {
     if UNMEASURED.fetch_add(counted, Relaxed) + counted < MEASURING_STEP_BYTES {
         return Ok(());
     }
-    let platform::Memory { total, free } = platform::memory();
-    let spare = free.saturating_sub(MEASURING_STEP_BYTES + total / 16);
+    let platform::Memory { total, free: spare } = spare_memory();
     if bytes > spare {
         let [wanted, spare, total] = [bytes, spare, total].map(in_units);
         return exec_err!(

@@ -86,7 +86,7 @@ fn large_limits() {
 #[test]
 fn nested_loop_spill() {
     let sql = "SELECT count(*) FROM range(9000) a WHERE NOT EXISTS
-        (SELECT 1 FROM (FROM range(3) UNION ALL FROM range(3, 6)) b WHERE a.value + b.value < 0)";
+        (SELECT 1 FROM (SELECT * FROM range(3) UNION ALL SELECT * FROM range(3, 6)) b WHERE a.value + b.value < 0)";
     let upstream = limited_to("10K");
     upstream.query("SET datafusion.optimizer.join_reordering = false").unwrap();
     assert_ne!(upstream.query(sql).unwrap(), [["9000"]]);

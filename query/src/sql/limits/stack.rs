@@ -1,10 +1,11 @@
 //! Trees are walked, cloned and dropped recursively, on the caller's thread, whose stack may be small.
 
 use std::future::poll_fn;
-use std::pin::pin;
 
-use futures::{Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 
+/// Enough for the shortest statement.
+const LEAST_BYTES: usize = 1 << 20;
 /// Enough for a level of any tree, in a build without optimisation.
 const BYTES_FOR_A_TOKEN: usize = 16 << 10;
 /// Enough for the deepest statement within the limits.
@@ -16,16 +17,15 @@ pub(crate) struct Stack(usize);
 
 impl Stack {
     pub fn for_tokens(count: usize) -> Self {
-        Self(count.saturating_mul(BYTES_FOR_A_TOKEN).min(MOST_BYTES))
+        Self(count.saturating_mul(BYTES_FOR_A_TOKEN).clamp(LEAST_BYTES, MOST_BYTES))
     }
 
     fn call<R>(self, work: impl FnOnce() -> R) -> R {
         stacker::maybe_grow(self.0, self.0 + (1 << 20), work)
     }
 
-    pub async fn drive<R>(self, work: impl Future<Output = R>) -> R {
-        let mut work = pin!(work);
-        poll_fn(|context| self.call(|| work.as_mut().poll(context))).await
+    pub fn drive<F: Future + Unpin>(self, mut work: F) -> impl Future<Output = F::Output> {
+        poll_fn(move |context| self.call(|| work.poll_unpin(context)))
     }
 
     pub fn read<S: Stream + Unpin>(self, mut rows: S) -> impl Stream<Item = S::Item> {
