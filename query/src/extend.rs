@@ -28,8 +28,12 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let config = config.with_extension(Arc::new(Lease(engine.clone())));
     let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
     let expr_planners = [&[our_planner], state.expr_planners()].concat();
-    let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; _] =
-        [Arc::new(sql::limits::PlanLimits), Arc::new(sql::ListsStayLists), Arc::new(ResolveCalls)];
+    let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; _] = [
+        Arc::new(sql::limits::PlanLimits),
+        Arc::new(sql::ListsStayLists),
+        Arc::new(ResolveCalls),
+        Arc::new(compat::values::FixRoundedTypes),
+    ];
     let analyzer = Analyzer {
         rules: [&our_rules[..], &state.analyzer().rules].concat(),
         ..state.analyzer().clone()

@@ -16,8 +16,9 @@ use datafusion::logical_expr::AggregateUDF;
 
 pub(crate) use self::matrix_agg::MatrixAgg;
 pub(crate) use self::reduce::ReduceTensors;
+pub(crate) use self::sliding::{Sliding, Summary};
 pub(crate) use self::statistics::Statistic;
-pub(crate) use self::wrapped::with_accumulators;
+pub(crate) use self::wrapped::{Accumulators, Made, with_accumulators, wrapped};
 use crate::Engine;
 use crate::manual::Topic;
 

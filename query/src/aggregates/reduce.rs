@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use super::sliding::SlidingTotal;
+use super::sliding::Sliding;
 use super::totals::{OneTotal, Totals, state_fields};
 use crate::manual::Entry;
 use crate::tensor::{Real, TensorType, sql_name, sql_names, with_real};
@@ -157,7 +157,7 @@ impl AggregateUDFImpl for ReduceTensors {
         &self,
         call: AccumulatorArgs<'_>,
     ) -> Result<Box<dyn Accumulator>> {
-        with_real!(self.result_of(&call)?.dtype, T => Ok(Box::new(SlidingTotal::new(self.totals::<T>(&call)?))))
+        with_real!(self.result_of(&call)?.dtype, T => Ok(Box::new(Sliding::new(self.totals::<T>(&call)?))))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs<'_>) -> bool {

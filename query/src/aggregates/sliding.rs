@@ -1,40 +1,58 @@
-//! The element-wise total of a sliding window.
+//! The total of a sliding window.
 //!
 //! Subtracting the rows that leave would keep their NaNs and their rounding, and cannot undo a
 //! minimum. Two stacks need no subtraction, and still add each row only a few times.
+
+use std::fmt::Debug;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::Accumulator;
 
-use super::totals::{Total, Totals};
-use crate::tensor::Real;
+/// An aggregate whose totals of neighbouring rows can be merged. `None` is the total of no values.
+pub(crate) trait Summary: Debug + Send + Sync + 'static {
+    type Total: Clone + Debug + Send + Sync;
+
+    /// The total of each row alone.
+    fn of_rows(&self, values: &[ArrayRef]) -> Result<Vec<Option<Self::Total>>>;
+
+    fn merge(&self, older: &Self::Total, newer: &Self::Total) -> Result<Self::Total>;
+
+    fn result(&self, total: Option<Self::Total>) -> Result<ScalarValue>;
+}
 
 #[derive(Debug)]
-pub(super) struct SlidingTotal<T> {
-    arithmetic: Totals<T>,
+pub(crate) struct Sliding<S: Summary> {
+    summary: S,
     /// For each older row, the total from it to the last of them. The oldest is on top.
-    older: Vec<Option<Total<T>>>,
+    older: Vec<Option<S::Total>>,
     /// The newer rows themselves, and the total of the first `newer_added` of them.
-    newer: Vec<Option<Total<T>>>,
-    newer_total: Option<Total<T>>,
+    newer: Vec<Option<S::Total>>,
+    newer_total: Option<S::Total>,
     newer_added: usize,
 }
 
-impl<T: Real> SlidingTotal<T> {
-    pub fn new(arithmetic: Totals<T>) -> Self {
-        Self { arithmetic, older: Vec::new(), newer: Vec::new(), newer_total: None, newer_added: 0 }
+impl<S: Summary> Sliding<S> {
+    pub fn new(summary: S) -> Self {
+        Self { summary, older: Vec::new(), newer: Vec::new(), newer_total: None, newer_added: 0 }
     }
 
-    fn with_older(&self, other: Option<&Total<T>>) -> Result<Option<Total<T>>> {
-        self.arithmetic.merged(self.older.last().and_then(Option::as_ref), other)
+    fn older_total(&self) -> Option<&S::Total> {
+        self.older.last()?.as_ref()
+    }
+
+    fn merged(&self, a: Option<&S::Total>, b: Option<&S::Total>) -> Result<Option<S::Total>> {
+        match (a, b) {
+            (Some(a), Some(b)) => self.summary.merge(a, b).map(Some),
+            _ => Ok(a.or(b).cloned()),
+        }
     }
 }
 
-impl<T: Real> Accumulator for SlidingTotal<T> {
+impl<S: Summary> Accumulator for Sliding<S> {
     /// Rows enter before others leave, so adding them now could mix shapes that share no frame.
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.newer.extend(self.arithmetic.of_each_row(values, None)?);
+        self.newer.extend(self.summary.of_rows(values)?);
         Ok(())
     }
 
@@ -43,7 +61,7 @@ impl<T: Real> Accumulator for SlidingTotal<T> {
         self.older.truncate(self.older.len().saturating_sub(values[0].len()));
         if newer_leaving > 0 {
             for row in std::mem::take(&mut self.newer).iter().skip(newer_leaving).rev() {
-                self.older.push(self.with_older(row.as_ref())?);
+                self.older.push(self.merged(row.as_ref(), self.older_total())?);
             }
             (self.newer_total, self.newer_added) = (None, 0);
         }
@@ -56,11 +74,10 @@ impl<T: Real> Accumulator for SlidingTotal<T> {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         for row in &self.newer[self.newer_added..] {
-            self.newer_total = self.arithmetic.merged(self.newer_total.as_ref(), row.as_ref())?;
+            self.newer_total = self.merged(self.newer_total.as_ref(), row.as_ref())?;
         }
         self.newer_added = self.newer.len();
-        let total = self.with_older(self.newer_total.as_ref())?;
-        ScalarValue::try_from_array(&self.arithmetic.column(&[total], true)?, 0)
+        self.summary.result(self.merged(self.older_total(), self.newer_total.as_ref())?)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
@@ -72,6 +89,6 @@ impl<T: Real> Accumulator for SlidingTotal<T> {
     }
 
     fn size(&self) -> usize {
-        (self.older.capacity() + self.newer.capacity()) * size_of::<Option<Total<T>>>()
+        (self.older.capacity() + self.newer.capacity()) * size_of::<Option<S::Total>>()
     }
 }

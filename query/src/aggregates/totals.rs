@@ -10,6 +10,7 @@ use datafusion::logical_expr::function::StateFieldsArgs;
 use datafusion::logical_expr::utils::format_state_name;
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
+use super::Summary;
 use crate::tensor::{Real, Shape, Tensor, TensorType, Tensors, build_column};
 
 /// The columns in which partial totals travel between partitions.
@@ -20,7 +21,7 @@ pub(super) fn state_fields(call: &StateFieldsArgs<'_>) -> Vec<FieldRef> {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Total<T> {
+pub(crate) struct Total<T> {
     shape: Shape,
     values: Box<[T]>,
     count: u64,
@@ -42,7 +43,7 @@ impl<T: Real> Totals<T> {
     }
 
     /// A total for each row of `values`.
-    pub fn of_each_row(
+    fn of_each_row(
         &self,
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
@@ -51,14 +52,6 @@ impl<T: Real> Totals<T> {
         let groups = Vec::from_iter(0..values[0].len());
         each.update_batch(values, &groups, filter, groups.len())?;
         Ok(each.groups)
-    }
-
-    pub fn merged(&self, a: Option<&Total<T>>, b: Option<&Total<T>>) -> Result<Option<Total<T>>> {
-        let mut both = Self { groups: vec![a.cloned()], ..self.emptied() };
-        if let Some(b) = b {
-            both.add(0, Tensor { shape: b.shape, values: &b.values }, b.count)?;
-        }
-        Ok(both.groups.swap_remove(0))
     }
 
     fn emptied(&self) -> Self {
@@ -139,6 +132,24 @@ impl<T: Real> Totals<T> {
         let taken = emit_to.take_needed(&mut self.groups);
         self.values_held -= taken.iter().flatten().map(|total| total.values.len()).sum::<usize>();
         taken
+    }
+}
+
+impl<T: Real> Summary for Totals<T> {
+    type Total = Total<T>;
+
+    fn of_rows(&self, values: &[ArrayRef]) -> Result<Vec<Option<Total<T>>>> {
+        self.of_each_row(values, None)
+    }
+
+    fn merge(&self, older: &Total<T>, newer: &Total<T>) -> Result<Total<T>> {
+        let mut both = Self { groups: vec![Some(older.clone())], ..self.emptied() };
+        both.add(0, Tensor { shape: newer.shape, values: &newer.values }, newer.count)?;
+        Ok(both.groups.swap_remove(0).unwrap_or_else(|| older.clone()))
+    }
+
+    fn result(&self, total: Option<Total<T>>) -> Result<ScalarValue> {
+        ScalarValue::try_from_array(&self.column(&[total], true)?, 0)
     }
 }
 

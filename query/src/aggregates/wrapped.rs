@@ -5,38 +5,94 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, ReversedUDAF, SetMonotonicity,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, GroupsAccumulator, ReversedUDAF,
     Signature,
 };
 
-type Made = Result<Box<dyn Accumulator>>;
+pub(crate) type Made = Result<Box<dyn Accumulator>>;
 type Make<'a> = &'a dyn Fn(AccumulatorArgs<'_>) -> Made;
-type Wrap = dyn Fn(AccumulatorArgs<'_>, Make<'_>) -> Made + Send + Sync;
+
+/// How the accumulators of an aggregate are made, given the usual aggregate.
+pub(crate) trait Accumulators: Send + Sync + 'static {
+    fn plain(&self, usual: &Arc<AggregateUDF>, call: AccumulatorArgs<'_>) -> Made {
+        usual.accumulator(call)
+    }
+
+    fn sliding(&self, usual: &Arc<AggregateUDF>, call: AccumulatorArgs<'_>) -> Made {
+        usual.create_sliding_accumulator(call)
+    }
+
+    /// Without one for all groups, each group has a plain one.
+    fn grouped(
+        &self,
+        _usual: &AggregateUDF,
+        _call: AccumulatorArgs<'_>,
+    ) -> Option<Result<Box<dyn GroupsAccumulator>>> {
+        None
+    }
+
+    fn state(&self, usual: &AggregateUDF, call: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
+        usual.state_fields(call)
+    }
+}
+
+pub(crate) fn wrapped(aggregate: Arc<AggregateUDF>, wrap: impl Accumulators) -> AggregateUDF {
+    Wrapped { aggregate, wrap: Arc::new(wrap) }.into()
+}
 
 /// `aggregate`, whose accumulators come from `wrap`. That is given the way to make the usual one.
 pub(crate) fn with_accumulators(
     aggregate: Arc<AggregateUDF>,
     wrap: impl Fn(AccumulatorArgs<'_>, Make<'_>) -> Made + Send + Sync + 'static,
 ) -> AggregateUDF {
-    Wrapped { aggregate, wrap: Arc::new(wrap) }.into()
+    wrapped(aggregate, Around(wrap))
 }
 
+struct Around<F>(F);
+
+impl<F> Accumulators for Around<F>
+where
+    F: Fn(AccumulatorArgs<'_>, Make<'_>) -> Made + Send + Sync + 'static,
+{
+    fn plain(&self, usual: &Arc<AggregateUDF>, call: AccumulatorArgs<'_>) -> Made {
+        self.0(call, &|call| usual.accumulator(call))
+    }
+
+    fn sliding(&self, usual: &Arc<AggregateUDF>, call: AccumulatorArgs<'_>) -> Made {
+        self.0(call, &|call| usual.create_sliding_accumulator(call))
+    }
+}
+
+/// It never claims to be monotonic. DataFusion would take its results over a window for sorted, and
+/// forget the NULLs of empty frames.
 struct Wrapped {
     aggregate: Arc<AggregateUDF>,
-    wrap: Arc<Wrap>,
+    wrap: Arc<dyn Accumulators>,
 }
 
 impl AggregateUDFImpl for Wrapped {
     fn accumulator(&self, call: AccumulatorArgs<'_>) -> Made {
-        (self.wrap)(call, &|call| self.aggregate.accumulator(call))
+        self.wrap.plain(&self.aggregate, call)
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs<'_>) -> Made {
-        (self.wrap)(call, &|call| self.aggregate.create_sliding_accumulator(call))
+        self.wrap.sliding(&self.aggregate, call)
+    }
+
+    fn groups_accumulator_supported(&self, call: AccumulatorArgs<'_>) -> bool {
+        self.wrap.grouped(&self.aggregate, call).is_some()
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        call: AccumulatorArgs<'_>,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        let grouped = self.wrap.grouped(&self.aggregate, call);
+        grouped.unwrap_or_else(|| internal_err!("{} takes one group at a time", self.name()))
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {
@@ -77,7 +133,7 @@ impl AggregateUDFImpl for Wrapped {
     }
 
     fn state_fields(&self, call: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
-        self.aggregate.state_fields(call)
+        self.wrap.state(&self.aggregate, call)
     }
 
     fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
@@ -86,10 +142,6 @@ impl AggregateUDFImpl for Wrapped {
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
         self.aggregate.order_sensitivity()
-    }
-
-    fn set_monotonicity(&self, data_type: &DataType) -> SetMonotonicity {
-        self.aggregate.inner().set_monotonicity(data_type)
     }
 
     fn supports_null_handling_clause(&self) -> bool {

@@ -1,11 +1,13 @@
 //! Scalar functions of vectors and matrices. Each is right by itself, with no rule to help it.
 
+mod adapted;
 mod cast;
 mod constructors;
 mod distance;
 mod elementwise;
 mod gemm;
 mod group_softmax;
+mod identity;
 mod length;
 mod parameter;
 mod simple;
@@ -20,14 +22,17 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
 
+pub(crate) use self::adapted::{Adaptation, adapted};
 pub(crate) use self::cast::CheckedCast;
 pub(crate) use self::distance::Distance;
 pub(crate) use self::elementwise::{Arithmetic, Elementwise};
 pub(crate) use self::gemm::GemmFunction;
 pub(crate) use self::group_softmax::{GroupSoftmax, softmax_in_place};
+pub(crate) use self::identity::Identity;
 pub(crate) use self::parameter::Parameter;
 pub(crate) use self::simple::SimpleFunction;
 pub(crate) use self::unary::RELU;
+pub(crate) use self::xor::Xor;
 use crate::Engine;
 use crate::manual::Topic;
 
@@ -45,7 +50,7 @@ pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
         .map(|definition| SimpleFunction::new(definition, engine.clone()).into())
         .chain(Distance::all().map(ScalarUDF::from))
         .chain([GemmFunction::new(engine.clone()).into()])
-        .chain([length::Length::new().into(), xor::Xor::new().into()])
+        .chain([length::Length::new().into(), Xor::new().into()])
 }
 
 /// The function and arguments of `expr`, if it is a call to an `F`.

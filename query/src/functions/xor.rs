@@ -20,7 +20,7 @@ pub(super) const MANUAL: &[Entry] = &[Entry {
 }];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Xor(Signature);
+pub(crate) struct Xor(Signature);
 
 impl Xor {
     pub fn new() -> Self {

@@ -17,7 +17,8 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableF
 use super::relations::as_query;
 use super::signatures::{Function, RELATIONS};
 use super::{GraphFunction, edges};
-use crate::lowering::{NO_LIMIT, extension};
+use crate::compat::optimizer::NO_LIMIT;
+use crate::lowering::extension;
 use crate::tensor::{Shape, TensorType, sql_name};
 
 #[derive(Debug)]

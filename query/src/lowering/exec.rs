@@ -29,6 +29,7 @@ use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use crate::compat::values::repair_expr;
 use crate::engine::outcome_of;
 
 pub(crate) type Inputs = Vec<Arc<dyn ExecutionPlan>>;
@@ -41,7 +42,8 @@ pub(crate) struct Compiler<'a> {
 
 impl Compiler<'_> {
     pub fn compile(&self, expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
-        create_physical_expr(expr, schema, self.session.execution_props(), self.subqueries)
+        let expr = repair_expr(expr.clone(), schema)?.data;
+        create_physical_expr(&expr, schema, self.session.execution_props(), self.subqueries)
     }
 }
 

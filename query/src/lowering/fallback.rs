@@ -8,13 +8,13 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
-use datafusion::physical_planner::PhysicalPlanner;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
+use super::LoweringPlanner;
 use super::exec::Compiler;
-use super::{LoweringPlanner, repaired};
 use crate::Engine;
+use crate::compat::optimizer::repair_limits;
 
 /// It is planned only if it is needed, so that nested nodes do not double the plan at each level.
 #[derive(Debug)]
@@ -47,11 +47,8 @@ impl Fallback {
             _ => false,
         };
         let Some(state) = self.state.as_ref().filter(|_| !is_final) else { return Err(failure) };
-        let plan = repaired(self.plan.clone(), state)?;
-        let plan = LoweringPlanner(self.engine.clone())
-            .physical()
-            .create_physical_plan(&plan, state)
-            .await;
+        let plan = repair_limits(self.plan.clone())?;
+        let plan = LoweringPlanner(self.engine.clone()).plan_in_full(plan, state).await;
         Ok(execute_stream(plan.map_err(|_| failure)?, context)?.boxed())
     }
 }

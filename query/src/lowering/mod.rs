@@ -14,7 +14,6 @@ mod in_order;
 mod inspect;
 mod join_product;
 pub(crate) mod keys;
-mod limits;
 mod near_miss;
 mod nearest;
 mod neighbours;
@@ -37,15 +36,15 @@ use self::attention::Attention;
 pub(crate) use self::cache::GraphCache;
 pub(crate) use self::in_order::execute_query;
 use self::join_product::JoinProduct;
-use self::limits::Fence;
-pub(crate) use self::limits::NO_LIMIT;
 use self::near_miss::NearMiss;
 use self::nearest::NearestNeighbours;
 pub(crate) use self::nearest::ShelfCache;
 use self::neighbours::NeighbourAggregate;
 use self::products::WideProjection;
 use crate::Engine;
+use crate::compat::optimizer::{repair_limits, required_rules};
 use crate::compat::resources::watch_windows;
+use crate::compat::values;
 use crate::graphs::GraphFunction;
 use crate::settings::Settings;
 
@@ -59,22 +58,14 @@ impl QueryPlanner for LoweringPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = if Settings::lowering(session.config_options()) {
-            lower(plan.clone())?
-        } else {
-            plan.clone()
-        };
-        let plan = repaired(plan, session)?;
+        let plan = required_rules::apply(plan.clone(), session)?;
+        let plan = if Settings::lowering(session.config_options()) { lower(plan)? } else { plan };
+        let plan = repair_limits(plan)?;
         match self.plan_directly(&plan, session).await? {
             Some(direct) => Ok(direct),
-            None => self.physical().create_physical_plan(&plan, session).await,
+            None => self.plan_in_full(plan, session).await,
         }
     }
-}
-
-/// The last repairs to a logical plan, which are made whether lowering is on or off.
-fn repaired(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-    watch_windows(limits::repair(plan)?, &Settings::kernels(session.config_options()).cancel)
 }
 
 fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -147,8 +138,16 @@ impl ExtensionPlanner for LoweringPlanner {
 }
 
 impl LoweringPlanner {
-    fn physical(&self) -> DefaultPhysicalPlanner {
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())])
+    /// By DataFusion's physical planner.
+    async fn plan_in_full(
+        &self,
+        plan: LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let cancel = Settings::kernels(session.config_options()).cancel;
+        let plan = watch_windows(values::repair(plan)?, &cancel)?;
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())]);
+        planner.create_physical_plan(&plan, session).await
     }
 
     fn plan_node(
@@ -168,8 +167,6 @@ impl LoweringPlanner {
             attention.plan(&self.0, inputs, compiler).map(Some)
         } else if let Some(function) = node.downcast_ref::<GraphFunction>() {
             function.plan(&self.0, inputs, compiler).map(Some)
-        } else if node.is::<Fence>() {
-            Ok(Some(Fence::plan(inputs)))
         } else if let Some(projection) = node.downcast_ref::<WideProjection>() {
             projection.plan(&self.0.memory, inputs, compiler).map(Some)
         } else {

@@ -26,7 +26,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::refuse_clauses;
-use crate::lowering::NO_LIMIT;
+use crate::compat::optimizer::NO_LIMIT;
 
 const DRAW: &str = "sample draw";
 const FINGERPRINT: &str = "sample fingerprint";

@@ -8,12 +8,13 @@ use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
 use datafusion::sql::sqlparser::parser::Parser;
 
 use super::{narrowing, syntax};
+use crate::compat::optimizer::simplify;
+use crate::compat::values::repair_expr;
 use crate::sql::Dialect;
 
 /// Text that parses back to `default`.
@@ -92,6 +93,7 @@ pub(super) async fn plan(
     let context = SimplifyContext::builder()
         .with_config_options(state.config_options().clone())
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
-    let value = ExprSimplifier::new(context.build()).simplify(value.unalias())?;
+    let value = simplify(value.unalias(), &context.build())?.data;
+    let value = repair_expr(value, &DFSchema::empty())?.data;
     state.create_physical_expr(value, &DFSchema::empty()).map(Some)
 }

@@ -4,6 +4,7 @@
 //! fail. Where a script cannot show the fault, it has a function of its name in this folder.
 
 mod files;
+mod optimizer;
 mod resources;
 mod syntax;
 

@@ -14,7 +14,10 @@ use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
 
-/// Whether a cast never turns a value that is below another into one that is above it.
+use crate::compat::optimizer::drops_digits;
+
+/// Whether a cast never turns a value that is below another into one that is above it. One that
+/// drops digits does not count, because pruning would take it for no cast at all.
 pub(crate) fn keeps_order(from: &DataType, to: &DataType) -> bool {
     use DataType::{Date32, Date64, Dictionary, Timestamp};
     match (from, to) {
@@ -24,7 +27,7 @@ pub(crate) fn keeps_order(from: &DataType, to: &DataType) -> bool {
         | (Timestamp(_, Some(_)), Timestamp(_, Some(_))) => true,
         _ => {
             from == to
-                || (from.is_numeric() && to.is_numeric())
+                || (from.is_numeric() && to.is_numeric() && !drops_digits(from, to))
                 || (from.is_string() && to.is_string())
         }
     }

@@ -67,22 +67,17 @@ fn window_call(window: &Window) -> Option<WindowFunction> {
 
 fn upper_bound(condition: &Expr, number: &Column) -> Option<usize> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
-    let (operand, op, bound) = match (left.as_literal(), right.as_literal()) {
+    let (mut operand, op, bound) = match (left.as_literal(), right.as_literal()) {
         (_, Some(bound)) => (left, *op, bound),
         (bound, None) => (right, op.swap()?, bound?),
     };
     // Casts that round could let larger numbers pass.
-    let operand = match &**operand {
-        Expr::Cast(cast)
-            if matches!(
-                cast.field.data_type(),
-                DataType::Int64 | DataType::Float64 | DataType::Decimal128(_, 0..)
-            ) =>
-        {
-            &cast.expr
-        }
-        other => other,
-    };
+    while let Expr::Cast(cast) = &**operand
+        && let DataType::Int64 | DataType::Float64 | DataType::Decimal128(_, 0..) =
+            cast.field.data_type()
+    {
+        operand = &cast.expr;
+    }
     let ScalarValue::Float64(Some(bound)) = bound.cast_to(&DataType::Float64).ok()? else {
         return None;
     };

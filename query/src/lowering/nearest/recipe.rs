@@ -13,6 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::merge::SortKeys;
 use super::{NearestNeighbours, Side};
 use crate::Engine;
+use crate::compat::values::canonical;
 use crate::functions::Distance;
 use crate::lowering::exec::{Compiler, LoweredExec};
 use crate::lowering::formula::{Chosen, Formula};
@@ -59,9 +60,10 @@ impl NearestNeighbours {
         let compile = |keys: &[SortExpr], visible: &DFSchema| {
             let options =
                 |key: &SortExpr| SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
-            keys.iter()
-                .map(|key| Ok((Formula::new(&key.expr, visible, compiler)?, options(key))))
-                .collect::<Result<_>>()
+            let formula = |key: &SortExpr| {
+                Formula::new(&canonical(key.expr.clone(), visible)?.data, visible, compiler)
+            };
+            keys.iter().map(|key| Ok((formula(key)?, options(key)))).collect::<Result<_>>()
         };
         let partition =
             Vec::from_iter(self.partition.iter().map(|key| key.clone().sort(true, false)));

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use super::graph::Graph;
 use super::rows::Rows;
 use super::sides::Sides;
+use crate::compat::values::repair_expr;
 use crate::lowering::exec::{Compiler, pieces};
 use crate::lowering::formula::{CHUNK_ROWS, Reads};
 
@@ -31,9 +32,10 @@ impl Rowwise {
     pub fn new(expr: &Expr, sides: &Sides, compiler: &Compiler<'_>) -> Result<Self> {
         let reads = Reads::new(expr, &sides.joined()?)?;
         let schema = &reads.schema;
+        let expr = repair_expr(expr.clone(), schema)?.data;
         let props = compiler.session.execution_props();
         let compiled = LoweredAggregateBuilder::new(
-            expr,
+            &expr,
             schema,
             schema.as_arrow(),
             props,

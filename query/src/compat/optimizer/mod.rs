@@ -1,0 +1,81 @@
+//! Optimisations that change answers, and those without which a plan cannot run.
+
+mod endless_limits;
+mod false_keys;
+mod merged_comparisons;
+mod order;
+pub(crate) mod required_rules;
+mod simplifier;
+mod sort_under_projection;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::prelude::SessionContext;
+
+pub(crate) use self::endless_limits::NO_LIMIT;
+pub(crate) use self::simplifier::{drops_digits, simplify};
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+pub(crate) fn install(context: &SessionContext) {
+    let state = context.state();
+    let repaired = |rule: &Rule| -> Rule {
+        let prepare = match rule.name() {
+            "simplify_expressions" => return Arc::new(simplifier::Simplify),
+            "push_down_filter" => merged_comparisons::put_literals_last,
+            "eliminate_duplicated_expr" | "replace_distinct_aggregate" => {
+                false_keys::forget_if_seen
+            }
+            "eliminate_join" | "optimize_projections" => false_keys::forget,
+            _ => return rule.clone(),
+        };
+        Arc::new(Prepared { prepare, rule: rule.clone() })
+    };
+    let logical = state.optimizers().iter().map(repaired).collect();
+    let mut physical = state.physical_optimizers().to_vec();
+    // By then the sides of joins are settled, and no sort has been added or dropped.
+    let position = physical.iter().position(|rule| rule.name() == "join_selection");
+    physical.insert(position.map_or(0, |it| it + 1), Arc::new(order::PlaceFences));
+    let session_id = state.session_id().to_owned();
+    *context.state_ref().write() = SessionStateBuilder::new_from_existing(state)
+        .with_session_id(session_id)
+        .with_optimizer_rules(logical)
+        .with_physical_optimizer_rules(physical)
+        .build();
+}
+
+/// The repairs to the limits of an optimised plan.
+pub(crate) fn repair_limits(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = plan.transform_up_with_subqueries(endless_limits::remove)?.data;
+    plan.transform_down_with_subqueries(sort_under_projection::sink_limit).data()
+}
+
+/// One of DataFusion's rules, which is shown only plans that it gets right.
+#[derive(Debug)]
+struct Prepared {
+    prepare: fn(LogicalPlan) -> Result<LogicalPlan>,
+    rule: Rule,
+}
+
+impl OptimizerRule for Prepared {
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.rule.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        self.rule.rewrite((self.prepare)(plan)?, config)
+    }
+}

@@ -1,0 +1,143 @@
+//! Faults in the values that functions, operators and aggregates give.
+//!
+//! The optimiser and the lowering rules see plain operators and DataFusion's own aggregates. What
+//! must stand in for those is put in afterwards, by [`repair`], and for as long as constants are folded.
+
+mod distinct_xor;
+mod far_dates;
+mod float_extremes;
+mod lag_defaults;
+mod nan_and_zero;
+mod overflow;
+mod repeated_sort_keys;
+mod rounded_decimals;
+mod sliding_frames;
+mod unknown_bounds;
+mod unsigned_counts;
+mod wrapping_sums;
+
+use std::mem::take;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::planner::RawWindowExpr;
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition,
+};
+use datafusion::prelude::SessionContext;
+
+pub(crate) use self::nan_and_zero::canonical;
+pub(crate) use self::rounded_decimals::FixRoundedTypes;
+use super::rewrite_named;
+use crate::planning::visible_columns;
+
+pub(crate) fn install(context: &SessionContext) -> Result<()> {
+    far_dates::install(context)?;
+    lag_defaults::install(context)?;
+    unsigned_counts::install(context)
+}
+
+/// Readies an optimised plan for execution. Lowered nodes call [`repair_expr`] themselves.
+pub(crate) fn repair(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let repair_node = |plan: LogicalPlan| {
+        if let LogicalPlan::Extension(_) | LogicalPlan::TableScan(_) | LogicalPlan::Unnest(_) = plan
+        {
+            return Ok(Transformed::no(plan));
+        }
+        let columns = visible_columns(&plan);
+        let pruning = nan_and_zero::conditions_that_prune(&plan);
+        let mut plan = rewrite_named(plan, |expr| repair_expr(expr, &columns))?.data;
+        match &mut plan {
+            LogicalPlan::Filter(filter) => {
+                filter.predicate = pruning.into_iter().fold(take(&mut filter.predicate), Expr::and);
+            }
+            LogicalPlan::Sort(sort) => {
+                sort.expr.iter_mut().try_for_each(|key| repair_key(&mut key.expr, &columns))?
+            }
+            other => nan_and_zero::canonicalise_keys(other)?,
+        }
+        Ok(Transformed::yes(plan))
+    };
+    plan.transform_up_with_subqueries(repair_node).data()
+}
+
+/// Readies an optimised expression for execution.
+pub(crate) fn repair_expr(expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
+    expr.transform_up(|mut part| {
+        match &mut part {
+            Expr::AggregateFunction(call) => {
+                let params = &mut call.params;
+                repeated_sort_keys::remove(&mut params.order_by);
+                params.order_by.iter_mut().try_for_each(|it| repair_key(&mut it.expr, columns))?;
+                // With DISTINCT, the key must stay the same expression as the value.
+                if let (true, [_], [value, ..]) =
+                    (params.distinct, &params.order_by[..], &mut params.args[..])
+                {
+                    repair_key(value, columns)?;
+                }
+                repair_aggregate(&mut call.func, &mut params.args, params.distinct, columns)?;
+            }
+            Expr::WindowFunction(call) => {
+                let WindowFunction { fun, params } = &mut **call;
+                repeated_sort_keys::remove(&mut params.order_by);
+                let order = params.order_by.iter_mut().map(|key| &mut key.expr);
+                order.chain(&mut params.partition_by).try_for_each(|it| repair_key(it, columns))?;
+                if let WindowFunctionDefinition::AggregateUDF(aggregate) = fun {
+                    repair_aggregate(aggregate, &mut params.args, params.distinct, columns)?;
+                    *aggregate = Arc::new(sliding_frames::repair(aggregate.clone()));
+                }
+            }
+            _ => return repair_operator(part, columns),
+        }
+        Ok(Transformed::yes(part))
+    })
+}
+
+/// Repairs the outermost operator or function of `expr`.
+pub(super) fn repair_operator(expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
+    overflow::check(expr, columns)?
+        .transform_data(|expr| nan_and_zero::canonicalise_operands(expr, columns))
+}
+
+/// Undoes [`repair_operator`].
+pub(super) fn plain_operator(expr: Expr) -> Expr {
+    overflow::unchecked(nan_and_zero::uncanonical(expr))
+}
+
+/// For a key by which rows are sorted.
+fn repair_key(key: &mut Expr, columns: &DFSchema) -> Result<()> {
+    *key = canonical(unknown_bounds::declare(take(key), columns)?, columns)?.data;
+    Ok(())
+}
+
+fn repair_aggregate(
+    aggregate: &mut Arc<AggregateUDF>,
+    arguments: &mut [Expr],
+    is_distinct: bool,
+    columns: &DFSchema,
+) -> Result<()> {
+    let Some(value) = arguments.first_mut() else { return Ok(()) };
+    if is_distinct || nan_and_zero::compares_values(aggregate) {
+        *value = canonical(take(value), columns)?.data;
+    }
+    let input = value.get_type(columns)?;
+    let repaired = wrapping_sums::repair(aggregate, &input, is_distinct)
+        .or_else(|| float_extremes::repair(aggregate, &input))
+        .or_else(|| distinct_xor::repair(aggregate, is_distinct));
+    if let Some(repaired) = repaired {
+        *aggregate = Arc::new(repaired);
+    }
+    Ok(())
+}
+
+/// The call that DataFusion's planner would make of `raw`.
+fn window_call(raw: RawWindowExpr) -> Expr {
+    let mut call = WindowFunction::new(raw.func_def, raw.args);
+    let params = &mut call.params;
+    (params.partition_by, params.order_by) = (raw.partition_by, raw.order_by);
+    (params.window_frame, params.filter) = (raw.window_frame, raw.filter);
+    (params.null_treatment, params.distinct) = (raw.null_treatment, raw.distinct);
+    call.into()
+}

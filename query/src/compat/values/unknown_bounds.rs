@@ -1,0 +1,43 @@
+//! Most functions and operators give interval analysis a range without a type, and arithmetic on
+//! that range fails. So does asking whether `sqrt(x)` is monotonic, if x may be negative. DataFusion
+//! then cannot tell that rows sorted by `-f(x)` are sorted by `-f(x)`, and rejects its own plan.
+//!
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/expr/src/udf.rs>, `evaluate_bounds`
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF};
+
+use crate::functions::{Adaptation, Identity, adapted};
+
+/// The sort key `key`, in which each computed operand has a range of its type, and no function
+/// looks at ranges.
+pub(super) fn declare(key: Expr, columns: &DFSchema) -> Result<Expr> {
+    let declare = |operand: Expr| {
+        Ok(match operand {
+            Expr::Column(_) | Expr::Literal(..) | Expr::Cast(_) => Transformed::no(operand),
+            _ => {
+                let data_type = operand.get_type(columns)?;
+                Transformed::yes(Identity::unbounded(operand, data_type))
+            }
+        })
+    };
+    let in_operands = |part: Expr| match part {
+        Expr::BinaryExpr(_) | Expr::Negative(_) => part.map_children(declare),
+        Expr::ScalarFunction(call) => {
+            Ok(Transformed::yes(adapted(call.func, Unordered).call(call.args)))
+        }
+        _ => Ok(Transformed::no(part)),
+    };
+    key.transform_up(in_operands).data()
+}
+
+/// An adapted function makes no claim to be monotonic.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Unordered;
+
+impl Adaptation for Unordered {
+    fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        usual.invoke_with_args(call)
+    }
+}
