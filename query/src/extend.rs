@@ -13,6 +13,8 @@ use crate::graphs::GraphPlanner;
 use crate::lowering::LoweringPlanner;
 use crate::planning::{ResolveCalls, TensorOperators, TensorTypeNames};
 use crate::settings::Settings;
+use crate::spool::PruneSpools;
+use crate::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::supervision::Supervise;
 use crate::tables::{SYSTEM_SCHEMA, system_schema};
 use crate::{Engine, aggregates, compat, files, functions, sql};
@@ -31,6 +33,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; _] = [
         Arc::new(sql::limits::PlanLimits),
         Arc::new(sql::ListsStayLists),
+        Arc::new(UnnestSubqueries),
         Arc::new(ResolveCalls),
         Arc::new(compat::values::FixRoundedTypes),
     ];
@@ -38,11 +41,15 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         rules: [&our_rules[..], &state.analyzer().rules].concat(),
         ..state.analyzer().clone()
     };
+    let mut optimizers = state.optimizers().to_vec();
+    optimizers.retain(|rule| !REPLACED_RULES.contains(&rule.name()));
+    optimizers.push(Arc::new(PruneSpools));
 
     let mut builder = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session_id)
         .with_config(config.with_create_default_catalog_and_schema(false))
         .with_expr_planners(expr_planners)
+        .with_optimizer_rules(optimizers)
         .with_type_planner(Arc::new(TensorTypeNames))
         .with_physical_optimizer_rule(Arc::new(Supervise(engine.memory.clone())))
         .with_query_planner(Arc::new(LoweringPlanner(engine.clone())));

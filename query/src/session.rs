@@ -5,6 +5,7 @@ use compute_bridge::Cancel;
 use core_db::{Name, Snapshot, Store};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, plan_err};
 use datafusion::datasource::MemTable;
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -21,6 +22,7 @@ use crate::files::{self, FileSettings};
 use crate::kernels::Interest;
 use crate::memory::WriteAllowance;
 use crate::settings::{Settings, default_of};
+use crate::sql::bind;
 use crate::statements::{
     Bindings, Command, Draft, Parsed, PreparedStatements, analyze, blame, describe, is_write,
     refuse_unusable_columns, with_own_tables_only,
@@ -40,6 +42,7 @@ pub struct Session {
 
 struct Shared {
     context: SessionContext,
+    first_settings: Arc<ConfigOptions>,
     engine: Arc<Engine>,
     prepared: PreparedStatements,
     registered: Mutex<Registered>,
@@ -63,14 +66,22 @@ impl Session {
     /// A session with default settings. When its last clone is dropped, the database is closed.
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
         let runtime = engine.memory.runtime()?;
-        let config = SessionConfig::new().with_information_schema(true);
+        let mut config = SessionConfig::new().with_information_schema(true);
+        config.options_mut().sql_parser = bind::parser_defaults();
         let context = SessionContext::new_with_config_rt(
             config.with_option_extension(FileSettings::default()),
             runtime,
         );
         extend(&context, &engine)?;
         let (prepared, registered) = Default::default();
-        Ok(Self::sharing(Arc::new(Shared { context, engine, prepared, registered })))
+        let first_settings = context.copied_config().options().clone();
+        Ok(Self::sharing(Arc::new(Shared {
+            context,
+            first_settings,
+            engine,
+            prepared,
+            registered,
+        })))
     }
 
     fn sharing(shared: Arc<Shared>) -> Self {
@@ -251,7 +262,7 @@ impl Session {
             },
             _ => (None, false),
         };
-        Outcome::of(match state.statement_to_plan(statement).await? {
+        Outcome::of(match bind::plan(&state, statement).await? {
             LogicalPlan::Ddl(ddl) => return plan_err!("{} is not supported here", ddl.name()),
             LogicalPlan::DescribeTable(plan) => {
                 return Outcome::query(describe(
@@ -262,7 +273,9 @@ impl Session {
                 )?);
             }
             LogicalPlan::Statement(statement) => {
-                let plan = LogicalPlan::Statement(with_set_for_reset(with_our_limit(statement)));
+                let first = &self.shared.first_settings;
+                let plan =
+                    LogicalPlan::Statement(with_set_for_reset(with_our_limit(statement), first));
                 self.shared.context.execute_logical_plan(plan).await?
             }
             plan @ LogicalPlan::Analyze(_) => return Outcome::query(analyze(state, plan).await?),
@@ -330,10 +343,14 @@ fn with_our_limit(mut statement: logical_expr::Statement) -> logical_expr::State
     statement
 }
 
-/// DataFusion can RESET only its own settings.
-fn with_set_for_reset(statement: logical_expr::Statement) -> logical_expr::Statement {
+/// DataFusion can RESET only its own settings, and only to its own defaults.
+fn with_set_for_reset(
+    statement: logical_expr::Statement,
+    first: &ConfigOptions,
+) -> logical_expr::Statement {
+    let first_value = |name: &str| first.entries().into_iter().find(|it| it.key == name)?.value;
     if let logical_expr::Statement::ResetVariable(reset) = &statement
-        && let Some(value) = default_of(&reset.variable)
+        && let Some(value) = default_of(&reset.variable).or_else(|| first_value(&reset.variable))
     {
         return logical_expr::Statement::SetVariable(SetVariable {
             variable: reset.variable.clone(),

@@ -26,15 +26,7 @@ const NOISE: [&str; 15] = [
 ];
 
 /// What to say instead, where DataFusion's words hold all of these.
-const ADVICE: [(&[&str], &str); 7] = [
-    (
-        &["Physical plan does not support logical expression", "ubquery"],
-        "this subquery is not supported: EXISTS and IN must stand in a WHERE, and a subquery that gives a value may refer to the outer query only with = and without LIMIT; use a join instead",
-    ),
-    (
-        &["logical expression OuterReferenceColumn"],
-        "a subquery cannot refer to the outer query here; for the first rows of each of many, join them and write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) <= k",
-    ),
+const ADVICE: [(&[&str], &str); 5] = [
     (
         &["logical expression WindowFunction"],
         "a window function can stand only in a select list, QUALIFY or ORDER BY",

@@ -11,6 +11,8 @@ use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
 use crate::support::{Way, cells, query};
 
+const MOST_FAILURES_SHOWN: usize = 10;
+
 struct Connection {
     database: Database,
     way: Way,
@@ -50,7 +52,10 @@ fn run(script: &Path, way: Way) -> Result<(), String> {
         Ok(Connection { database, way, decisions_seen: 0 })
     });
     runner.add_label(&format!("{way:?}").to_lowercase());
-    runner.run_file(script).map_err(|failure| format!("{way:?}: {}", failure.display(false)))
+    let records = sqllogictest::parse_file(script).unwrap().into_iter();
+    let failures = records.filter_map(|record| runner.run(record).err()).take(MOST_FAILURES_SHOWN);
+    let failures: Vec<_> = failures.map(|it| format!("{way:?}: {}", it.display(false))).collect();
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n")) }
 }
 
 pub fn scripts_in(folder: &str) -> Vec<PathBuf> {

@@ -3,6 +3,8 @@
 //! Each file has a test of its name, in `tests/compat` or `tests/suite/upstream`, that fails once
 //! DataFusion no longer has the fault. Then the file can go.
 
+pub(crate) mod bags;
+pub(crate) mod empty_subquery;
 pub(crate) mod files;
 pub(crate) mod optimizer;
 pub(crate) mod resources;

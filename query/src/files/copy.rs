@@ -17,11 +17,12 @@ use futures::TryStreamExt;
 use super::{fault, json_lines, text};
 use crate::Outcome;
 use crate::compat::files::url_of;
+use crate::sql::bind;
 
 pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) -> Result<Outcome> {
     let path = PathBuf::from(&statement.target);
     name_the_format(&mut statement, &path);
-    let LogicalPlan::Copy(mut copy) = state.statement_to_plan(Statement::CopyTo(statement)).await?
+    let LogicalPlan::Copy(mut copy) = bind::plan(&state, Statement::CopyTo(statement)).await?
     else {
         return internal_err!("COPY was planned as something else");
     };

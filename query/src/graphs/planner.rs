@@ -10,8 +10,6 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
 use super::relations::as_query;
@@ -19,6 +17,7 @@ use super::signatures::{Function, RELATIONS};
 use super::{GraphFunction, edges};
 use crate::compat::optimizer::NO_LIMIT;
 use crate::lowering::extension;
+use crate::subqueries::with_final_types;
 use crate::tensor::{Shape, TensorType, sql_name};
 
 #[derive(Debug)]
@@ -58,10 +57,7 @@ impl RelationPlanner for GraphPlanner {
                 sample: None,
             })?;
             // The result's types follow from these, so they must be final.
-            relations.push((
-                rank,
-                TypeCoercion::new().analyze(plan, context.context_provider().options())?,
-            ));
+            relations.push((rank, with_final_types(plan, context.context_provider().options())?));
         }
         relations.sort_by_key(|(rank, _)| *rank);
         let may_be_weighted = scalars.iter().any(|(name, _)| *name == "weighted");

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{
     WindowUDFImpl,
 };
 
-use crate::functions::{Parameter, as_call};
+use crate::planning::{any_part, is_volatile_call};
 
 /// Looks through projections that only drop or reorder columns, and so keep their names.
 pub(super) fn below_column_choices(mut plan: &LogicalPlan) -> &LogicalPlan {
@@ -57,10 +57,8 @@ pub(super) fn down_to_join(
     )
 }
 
-/// A large parameter is marked volatile, but only to keep it from being folded.
 pub(super) fn varies_between_calls(expr: &Expr) -> bool {
-    expr.exists(|part| Ok(part.is_volatile_node() && as_call::<Parameter>(part).is_none()))
-        .unwrap_or(true)
+    any_part(expr, is_volatile_call)
 }
 
 /// Whether equal values of `key` have equal bytes.

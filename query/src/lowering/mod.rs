@@ -47,6 +47,7 @@ use crate::compat::resources::watch_windows;
 use crate::compat::values;
 use crate::graphs::GraphFunction;
 use crate::settings::Settings;
+use crate::spool::With;
 
 #[derive(Debug, Clone)]
 pub(crate) struct LoweringPlanner(pub Arc<Engine>);
@@ -167,6 +168,8 @@ impl LoweringPlanner {
             attention.plan(&self.0, inputs, compiler).map(Some)
         } else if let Some(function) = node.downcast_ref::<GraphFunction>() {
             function.plan(&self.0, inputs, compiler).map(Some)
+        } else if let Some(with) = node.downcast_ref::<With>() {
+            Ok(Some(with.plan(inputs)))
         } else if let Some(projection) = node.downcast_ref::<WideProjection>() {
             projection.plan(&self.0.memory, inputs, compiler).map(Some)
         } else {

@@ -1,7 +1,6 @@
 //! From SQL text to a typed logical plan: type names, operators, and calls that depend on types.
 
-mod look_ups;
-mod memberships;
+pub(crate) mod build;
 mod operators;
 mod resolve;
 mod type_names;
@@ -9,12 +8,14 @@ mod type_names;
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub(crate) use self::operators::TensorOperators;
 pub(crate) use self::resolve::ResolveCalls;
 pub(crate) use self::type_names::TensorTypeNames;
+use crate::functions::{Parameter, as_call};
 
 /// The columns that the expressions of `plan` may name.
 pub(crate) fn visible_columns(plan: &LogicalPlan) -> Arc<DFSchema> {
@@ -23,4 +24,43 @@ pub(crate) fn visible_columns(plan: &LogicalPlan) -> Arc<DFSchema> {
         [input] => input.schema().clone(),
         ref inputs => Arc::new(merge_schema(inputs)),
     }
+}
+
+/// Whether a node of `plan` or of its subqueries `is_wanted`.
+pub(crate) fn any_node(
+    plan: &LogicalPlan,
+    mut is_wanted: impl FnMut(&LogicalPlan) -> bool,
+) -> bool {
+    let stop_at = |node: &LogicalPlan| {
+        Ok(if is_wanted(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    !matches!(plan.apply_with_subqueries(stop_at), Ok(TreeNodeRecursion::Continue))
+}
+
+/// Whether a part of `expr`, outside its subqueries, `is_wanted`.
+pub(crate) fn any_part(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+    expr.exists(|part| Ok(is_wanted(part))).unwrap_or(true)
+}
+
+/// Whether `part` is a call such as `random()`. A large parameter is marked volatile too, but only
+/// to keep it from being folded.
+pub(crate) fn is_volatile_call(part: &Expr) -> bool {
+    part.is_volatile_node() && as_call::<Parameter>(part).is_none()
+}
+
+/// Whether two runs of `plan` may give different rows.
+pub(crate) fn is_volatile(plan: &LogicalPlan) -> bool {
+    any_node(plan, |node| any_expression(node, is_volatile_call))
+}
+
+/// Whether a part of an expression of `node` itself `is_wanted`.
+pub(crate) fn any_expression(node: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+    let stop_at = |expr: &Expr| {
+        Ok(if any_part(expr, &is_wanted) {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    };
+    !matches!(node.apply_expressions(stop_at), Ok(TreeNodeRecursion::Continue))
 }

@@ -11,15 +11,13 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::memberships::with_exact_memberships;
-use super::{look_ups, visible_columns};
+use super::visible_columns;
 use crate::aggregates::{ReduceTensors, Statistic};
 use crate::functions::{CheckedCast, Distance, Parameter, SimpleFunction, as_call};
 use crate::settings::Settings;
 use crate::tensor::TensorType;
 
-/// Settles the calls whose meaning depends on their arguments, and the subqueries that DataFusion
-/// would get wrong, before anything is optimised.
+/// Settles the calls whose meaning depends on their arguments, before anything is optimised.
 #[derive(Debug)]
 pub(crate) struct ResolveCalls;
 
@@ -32,14 +30,10 @@ impl AnalyzerRule for ResolveCalls {
         plan.transform_up_with_subqueries(|plan| {
             let columns = visible_columns(&plan);
             let names = NamePreserver::new(&plan);
-            let is_filter = matches!(plan, LogicalPlan::Filter(_));
-            let is_sort = matches!(plan, LogicalPlan::Sort(_));
-            let exact = |expr| match (is_filter, is_sort) {
-                (true, _) => with_exact_memberships(expr, &columns),
-                (_, true) => Ok(with_opaque_query(expr)),
-                _ => Ok(Transformed::no(expr)),
+            let plan = match plan {
+                LogicalPlan::Sort(_) => plan.map_expressions(|key| Ok(with_opaque_query(key)))?,
+                other => Transformed::no(other),
             };
-            let plan = plan.map_expressions(exact)?;
             plan.transform_data(|plan| {
                 plan.map_expressions(|expr| {
                     // Saving a name prints the whole expression, which most do not need.
@@ -73,7 +67,6 @@ fn with_opaque_query(mut key: Expr) -> Transformed<Expr> {
 
 fn may_change(expr: &Expr, columns: &DFSchema) -> bool {
     matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
-        || look_ups::as_look_up(expr).is_some()
         || checked_cast(expr, columns).is_some()
         || as_call::<SimpleFunction>(expr).is_some()
 }
@@ -83,9 +76,6 @@ fn resolve(
     columns: &DFSchema,
     options: &ConfigOptions,
 ) -> Result<Transformed<Expr>> {
-    if let Some((subquery, select)) = look_ups::as_look_up(&expr) {
-        return look_ups::through_a_list(subquery, select).map(Transformed::yes);
-    }
     if let Some((cast, operand)) = checked_cast(&expr, columns) {
         return Ok(Transformed::yes(ScalarUDF::from(cast).call(vec![operand.clone()])));
     }

@@ -12,20 +12,23 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::clauses::{is_word, refuse_misread_words};
 use super::limits::{PARSER_DEPTH, check_tokens};
-use crate::compat::syntax::Backtracking;
+use crate::compat::syntax::{Backtracking, MaterializedCtes};
 
 /// The one statement that `tokens` hold.
-pub(crate) fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let words: Vec<_> =
         tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
     check_tokens(&words)?;
     refuse_misread_words(&words)?;
+    let materialized = MaterializedCtes::take_from(&mut tokens);
     let dialect = Dialect::default();
     let parser =
         DFParserBuilder::new(tokens).with_dialect(&dialect).with_recursion_limit(PARSER_DEPTH);
     let statements = parser.build()?.parse_statements();
     dialect.backtracking.check()?;
-    statements?.pop_front().ok_or_else(|| plan_datafusion_err!("there is no statement"))
+    let statement =
+        statements?.pop_front().ok_or_else(|| plan_datafusion_err!("there is no statement"))?;
+    Ok(materialized.mark(statement))
 }
 
 /// It remembers places in the text, so each text needs its own.

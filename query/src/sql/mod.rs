@@ -12,22 +12,15 @@ mod sample;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
-use datafusion::sql::parser::Statement;
 
 pub(crate) use self::clauses::{is_word, name_of, normalized, refuse_clauses};
 pub(crate) use self::dialect::{Dialect, parse};
 pub(crate) use self::lists::ListsStayLists;
+pub(crate) use self::pass::{prepare, visit};
 pub(crate) use self::rewrite::rewrite_expressions;
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     context.register_relation_planner(Arc::new(sample::SamplePlanner))?;
     bind::install(context)
-}
-
-/// Readies a parsed statement for DataFusion's planner, or refuses it.
-pub(crate) fn prepare(statement: &mut Statement, functions: &dyn FunctionRegistry) -> Result<()> {
-    pass::run(statement, functions)?;
-    bind::prepare(statement)
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::FunctionRegistry;
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
     self, Expr, Query, Select, TableFactor, VisitMut, VisitorMut,
 };
@@ -13,8 +13,10 @@ use datafusion::sql::sqlparser::ast::{
 use super::clauses;
 use super::limits::{Expansion, Repetition};
 use crate::compat::syntax::{NamedWindows, NestedAliases, balance_set_operations};
+use crate::graphs::expand_table_names;
 
-pub(super) fn run(statement: &mut Statement, functions: &dyn FunctionRegistry) -> Result<()> {
+/// Readies a parsed statement for the binder, or refuses it.
+pub(crate) fn prepare(statement: &mut Statement, functions: &dyn FunctionRegistry) -> Result<()> {
     let mut pass = Pass {
         functions,
         into: None,
@@ -23,21 +25,32 @@ pub(super) fn run(statement: &mut Statement, functions: &dyn FunctionRegistry) -
         expansion: Expansion::default(),
         repetition: Repetition::default(),
     };
-    let visited = match statement {
-        Statement::Explain(explain) if matches!(*explain.statement, Statement::Explain(_)) => {
-            return plan_err!("EXPLAIN cannot explain an EXPLAIN");
-        }
-        Statement::Explain(explain) => return run(&mut explain.statement, functions),
-        Statement::Statement(statement) => statement.visit(&mut pass),
-        Statement::CopyTo(copy) => {
-            clauses::copy(copy)?;
-            let CopyToSource::Query(query) = &mut copy.source else { return Ok(()) };
-            query.visit(&mut pass)
-        }
-        Statement::CreateExternalTable(table) => table.columns.visit(&mut pass),
-        Statement::Reset(_) => return Ok(()),
+    let explained = match statement {
+        Statement::Explain(explain) => &mut *explain.statement,
+        other => other,
     };
-    visited.break_value().map_or(Ok(()), Err)
+    match explained {
+        Statement::Explain(_) => return plan_err!("EXPLAIN cannot explain an EXPLAIN"),
+        Statement::CopyTo(copy) => clauses::copy(copy)?,
+        _ => {}
+    }
+    visit(explained, &mut pass).break_value().map_or(Ok(()), Err)
+}
+
+/// DataFusion's own statements lack a walk.
+pub(crate) fn visit<V: VisitorMut>(
+    statement: &mut Statement,
+    visitor: &mut V,
+) -> ControlFlow<V::Break> {
+    match statement {
+        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
+        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            query.visit(visitor)
+        }
+        Statement::CreateExternalTable(table) => table.columns.visit(visitor),
+        Statement::CopyTo(_) | Statement::Reset(_) => ControlFlow::Continue(()),
+    }
 }
 
 struct Pass<'a> {
@@ -94,6 +107,7 @@ impl VisitorMut for Pass<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> Flow {
+        expand_table_names(relation);
         self.expansion.enter_relation(relation);
         flow(|| clauses::relation(relation))
     }

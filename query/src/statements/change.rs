@@ -18,6 +18,7 @@ use super::fit::Fit;
 use super::load::{load, plan_rows};
 use super::{Draft, columns, defaults, refuse_clauses, syntax};
 use crate::engine::OrFail;
+use crate::sql::bind;
 use crate::tables::{Names, POSITION_COLUMN, StoredTable};
 
 const TARGET_FUNCTION: &str = "table to change";
@@ -165,12 +166,7 @@ impl Draft<'_> {
         );
         *written = ast::Ident::new(TARGET_FUNCTION).into();
         *args = Some(ast::TableFunctionArgs { args: Vec::new(), settings: None });
-        alias.get_or_insert_with(|| ast::TableAlias {
-            explicit: true,
-            name: syntax::quoted(name.last()),
-            columns: Vec::new(),
-            at: None,
-        });
+        alias.get_or_insert_with(|| syntax::table_alias(name.last()));
         Ok((name, table, state))
     }
 }
@@ -212,8 +208,14 @@ fn assignments(
                 names.extend(left);
                 values.extend(right);
             }
+            (ast::AssignmentTarget::Tuple(left), ast::Expr::Subquery(row)) => {
+                values.extend(bind::values_of_row(&row, left.len()));
+                names.extend(left);
+            }
             (target, _) => {
-                return plan_err!("SET {target} needs a list with a value for each column");
+                return plan_err!(
+                    "SET {target} needs a list or a subquery with a value for each column"
+                );
             }
         }
     }

@@ -1,13 +1,13 @@
 //! Runs the query of a write, and collects its rows for a table.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use core_db::{NewRows, Store};
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan, ScalarUDFImpl};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
@@ -27,7 +27,6 @@ pub(super) async fn plan_rows(
     mut query: Box<ast::Query>,
 ) -> Result<LogicalPlan> {
     let written = as_written(&query);
-    name_columns_apart(&mut query.body);
     let is_values = matches!(*query.body, ast::SetExpr::Values(_));
     if let ast::SetExpr::Values(values) = query.body.as_mut() {
         convert_each_cell(state, fit, values)?;
@@ -100,49 +99,22 @@ fn as_written(query: &ast::Query) -> Vec<String> {
     items.map_while(text).collect()
 }
 
-/// DataFusion refuses `SELECT 0, 0` for its two columns of one name, though here they go by position.
-fn name_columns_apart(query: &mut ast::SetExpr) {
-    match query {
-        ast::SetExpr::Select(select) => {
-            let mut seen = HashSet::new();
-            for (number, item) in (1..).zip(&mut select.projection) {
-                let ast::SelectItem::UnnamedExpr(expr) = item else { continue };
-                let keeps_its_name = match &*expr {
-                    ast::Expr::Identifier(_)
-                    | ast::Expr::CompoundIdentifier(_)
-                    | ast::Expr::Function(_) => seen.insert(expr.to_string().to_lowercase()),
-                    _ => false,
-                };
-                if !keeps_its_name {
-                    *item = syntax::numbered(number, expr.clone());
-                }
-            }
-        }
-        ast::SetExpr::Query(inner) => name_columns_apart(&mut inner.body),
-        ast::SetExpr::SetOperation {
-            left,
-            right,
-            set_quantifier:
-                ast::SetQuantifier::All | ast::SetQuantifier::Distinct | ast::SetQuantifier::None,
-            ..
-        } => [left, right].into_iter().for_each(|side| name_columns_apart(side)),
-        _ => {}
-    }
+fn store_function(position: usize) -> String {
+    format!("store in column {}", position + 1)
 }
 
 /// Sends each cell straight to its column's type. Left alone, VALUES would first find one type for
 /// all of a column's cells, which may not exist or may round some of them.
 fn convert_each_cell(state: &mut SessionState, fit: &Fit, values: &mut ast::Values) -> Result<()> {
-    let name_of = |position: usize| format!("store in column {}", position + 1);
     for (position, column) in fit.given().enumerate() {
         let cast = CheckedCast::new(column.field.data_type().clone(), false);
-        state.register_udf(Arc::new(cast.named(name_of(position)).into()))?;
+        state.register_udf(Arc::new(cast.named(store_function(position)).into()))?;
     }
     for row in &mut values.rows {
         check_width(fit, row.content.len())?;
         for (position, (cell, column)) in row.content.iter_mut().zip(fit.given()).enumerate() {
             let value = defaults::meant_for(std::mem::replace(cell, syntax::null()), column)?;
-            *cell = syntax::call(name_of(position), [value]);
+            *cell = syntax::call(store_function(position), [value]);
         }
     }
     Ok(())
@@ -165,19 +137,32 @@ fn check_columns(fit: &Fit, plan: &LogicalPlan, written: &[String]) -> Result<()
     Ok(())
 }
 
-fn check_cells(fit: &Fit, mut plan: &LogicalPlan) -> Result<()> {
-    while let [input] = plan.inputs()[..] {
-        plan = input;
-    }
-    let LogicalPlan::Values(values) = plan else { return Ok(()) };
-    for (cell, column) in values.values.iter().flat_map(|row| row.iter().zip(fit.given())) {
-        if let Some((_, [value])) = as_call::<CheckedCast>(&cell.clone().unalias()) {
-            let source = value.get_type(&DFSchema::empty())?;
-            let name = value.schema_name().to_string();
-            narrowing::check(&source, &column.field, narrowing::shown(&name), || {
-                narrowing::was_chosen(value, None)
-            })?;
+/// A row that holds a subquery has become a projection.
+fn check_cells(fit: &Fit, plan: &LogicalPlan) -> Result<()> {
+    let names: Vec<_> = (0..fit.given().len()).map(store_function).collect();
+    let check_node = |node: &LogicalPlan| {
+        let (rows, input) = match node {
+            LogicalPlan::Values(it) => (&it.values[..], None),
+            LogicalPlan::Projection(it) => (std::slice::from_ref(&it.expr), Some(&*it.input)),
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        let columns = input.map_or_else(|| DFSchema::empty().into(), |it| it.schema().clone());
+        for (cell, (column, name)) in
+            rows.iter().flat_map(|row| row.iter().zip(fit.given().zip(&names)))
+        {
+            if let Some((cast, [value])) = as_call::<CheckedCast>(&cell.clone().unalias())
+                && cast.name() == name
+            {
+                let shown_as = value.schema_name().to_string();
+                narrowing::check(
+                    &value.get_type(&columns)?,
+                    &column.field,
+                    narrowing::shown(&shown_as),
+                    || narrowing::was_chosen(value, input),
+                )?;
+            }
         }
-    }
-    Ok(())
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply(check_node).map(drop)
 }

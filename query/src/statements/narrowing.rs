@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 
 use crate::files::is_text_file;
 use crate::functions::{CheckedCast, Parameter, as_call};
+use crate::spool;
 use crate::tensor::sql_name;
 
 /// Refuses to store `source` in `column` if that narrows a DOUBLE that `was_chosen`, or prints a list.
@@ -114,7 +115,11 @@ pub(super) fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Resul
         }),
         other => other.map_expressions(|expr| expr.transform_up(mark)),
     })?;
-    state.analyzer().execute_and_check(marked.data, state.config_options(), |_, _| {})
+    spool::inlined(state.analyzer().execute_and_check(
+        marked.data,
+        state.config_options(),
+        |_, _| {},
+    )?)
 }
 
 /// Whether storing in `column` could narrow anything.

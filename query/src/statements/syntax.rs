@@ -8,8 +8,10 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
+use crate::sql::bind;
+
 pub(crate) async fn plan(state: &SessionState, statement: ast::Statement) -> Result<LogicalPlan> {
-    state.statement_to_plan(Statement::Statement(Box::new(statement))).await
+    bind::plan(state, Statement::Statement(Box::new(statement))).await
 }
 
 /// `SELECT values FROM tables WHERE condition`.
@@ -28,12 +30,16 @@ pub(crate) fn select(
     Ok(query)
 }
 
-pub(crate) fn numbered(number: usize, value: ast::Expr) -> ast::SelectItem {
+fn numbered(number: usize, value: ast::Expr) -> ast::SelectItem {
     ast::SelectItem::ExprWithAlias { expr: value, alias: quoted(format!("value {number}")) }
 }
 
 pub(crate) fn quoted(name: impl Into<String>) -> ast::Ident {
     ast::Ident::with_quote('"', name)
+}
+
+pub(crate) fn table_alias(name: &str) -> ast::TableAlias {
+    ast::TableAlias { explicit: true, name: quoted(name), columns: Vec::new(), at: None }
 }
 
 pub(crate) fn null() -> ast::Expr {

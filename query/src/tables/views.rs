@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use core_db::{Name, Snapshot, View};
 use datafusion::catalog::TableProvider;
-use datafusion::common::config::SqlParserOptions;
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use datafusion::datasource::ViewTable;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Tokenizer;
@@ -17,8 +15,9 @@ use datafusion::sql::sqlparser::tokenizer::Tokenizer;
 use super::Scope;
 use crate::files;
 use crate::sql::limits::check_plan;
-use crate::sql::{self, Dialect, ListsStayLists};
+use crate::sql::{self, Dialect, ListsStayLists, bind};
 use crate::statements::{Command, Parsed, refuse_clauses, refuse_repeated_columns};
+use crate::subqueries::with_final_types;
 
 /// Each level takes a stretch of the caller's stack.
 const DEEPEST_NESTING: usize = 64;
@@ -74,16 +73,16 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
     let mut state = scope.state();
     let options = state.config_mut().options_mut();
     // A definition means the same whatever a later session has set.
-    options.sql_parser = SqlParserOptions::default();
+    options.sql_parser = bind::parser_defaults();
     options.catalog.default_catalog = view.namespace.parent().last().into();
     options.catalog.default_schema = view.namespace.last().into();
 
-    match state.statement_to_plan(statement).await? {
+    match bind::plan(&state, statement).await? {
         LogicalPlan::Ddl(DdlStatement::CreateView(command)) if !command.temporary => {
             let query = Arc::unwrap_or_clone(command.input);
             check_plan(&query)?;
             let query = ListsStayLists.analyze(query, state.config_options())?;
-            let query = TypeCoercion::new().analyze(query, state.config_options())?;
+            let query = with_final_types(query, state.config_options())?;
             if !query.get_parameter_names()?.is_empty() {
                 return plan_err!("a view cannot hold parameters");
             }

@@ -9,15 +9,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Optimizer;
 
-const REQUIRED: [&str; 7] = [
-    "rewrite_set_comparison",
-    "simplify_expressions",
-    "replace_distinct_aggregate",
-    "decorrelate_predicate_subquery",
-    "scalar_subquery_to_join",
-    "decorrelate_lateral_join",
-    "eliminate_limit",
-];
+const REQUIRED: [&str; 3] =
+    ["simplify_expressions", "replace_distinct_aggregate", "eliminate_limit"];
 
 /// Applies those rules to `plan`, if the optimiser has not.
 pub(crate) fn apply(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {

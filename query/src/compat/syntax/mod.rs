@@ -3,6 +3,7 @@
 mod backtracking;
 mod call_chains;
 mod inlined_filters;
+mod materialized_ctes;
 mod named_windows;
 mod nested_aliases;
 mod ordered_any_value;
@@ -23,6 +24,7 @@ use datafusion::prelude::SessionContext;
 
 pub(crate) use self::backtracking::Backtracking;
 pub(crate) use self::call_chains::shorten_chain;
+pub(crate) use self::materialized_ctes::MaterializedCtes;
 pub(crate) use self::named_windows::NamedWindows;
 pub(crate) use self::nested_aliases::NestedAliases;
 pub(crate) use self::set_operation_chains::balance_set_operations;

@@ -2,8 +2,8 @@
 
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    Cte, Distinct, Expr, ExprWithAliasAndOrderBy, Fetch, GroupByExpr, GroupByWithModifier,
-    LimitClause, OrderByOptions, PipeOperator, Query, Select, SelectInto, SelectItem, Value, With,
+    Cte, Expr, ExprWithAliasAndOrderBy, Fetch, GroupByExpr, GroupByWithModifier, LimitClause,
+    OrderByOptions, PipeOperator, Query, Select, SelectInto, Value, With,
 };
 
 use super::relations::{alias, join, joins};
@@ -82,11 +82,11 @@ pub(crate) fn select(select: &mut Select, is_statement: bool) -> Result<()> {
     let Select {
         select_token: _,
         optimizer_hints: _,
-        distinct,
+        distinct: _,
         select_modifiers,
         top,
         top_before_distinct: _,
-        projection,
+        projection: _,
         exclude,
         into,
         from,
@@ -126,28 +126,8 @@ pub(crate) fn select(select: &mut Select, is_statement: bool) -> Result<()> {
         }
         refuse_clauses("SELECT INTO", &[(*temporary || *unlogged, "TEMPORARY or UNLOGGED")])?;
     }
-    if let Some(Distinct::On(keys)) = distinct {
-        keys.iter_mut().try_for_each(|key| column_for_position(key, projection))?;
-    }
     from.iter_mut().try_for_each(joins)?;
     grouping(group_by)
-}
-
-/// DataFusion would take the 1 of `DISTINCT ON (1)` for a constant.
-fn column_for_position(key: &mut Expr, items: &[SelectItem]) -> Result<()> {
-    let Expr::Value(literal) = key else { return Ok(()) };
-    let Value::Number(digits, _) = &literal.value else { return Ok(()) };
-    let expression = |item: &SelectItem| match item {
-        SelectItem::UnnamedExpr(expr) => Some(expr.clone()),
-        SelectItem::ExprWithAlias { expr: _, alias } => Some(Expr::Identifier(alias.clone())),
-        _ => None,
-    };
-    let index = digits.parse::<usize>().ok().and_then(|position| position.checked_sub(1));
-    match index.and_then(|index| items.iter().map_while(expression).nth(index)) {
-        Some(column) => *key = column,
-        None => return plan_err!("DISTINCT ON ({digits}) is not the position of a listed column"),
-    }
-    Ok(())
 }
 
 fn grouping(group_by: &mut GroupByExpr) -> Result<()> {

@@ -95,11 +95,6 @@ pub(super) fn join(join: &mut ast::Join) -> Result<()> {
     use JoinOperator::*;
     let ast::Join { relation: _, global, join_operator } = join;
     refuse_clauses("JOIN", &[(*global, "GLOBAL")])?;
-    *join_operator = match std::mem::replace(join_operator, CrossApply) {
-        Semi(constraint) => LeftSemi(constraint),
-        Anti(constraint) => LeftAnti(constraint),
-        other => other,
-    };
     match join_operator {
         Join(constraint)
         | Inner(constraint)
@@ -122,8 +117,7 @@ pub(super) fn join(join: &mut ast::Join) -> Result<()> {
         CrossJoin(constraint) => {
             refuse_clauses("CROSS JOIN", &[(*constraint != JoinConstraint::None, "a condition")])
         }
-        CrossApply => refuse_and_advise("CROSS APPLY", "write CROSS JOIN LATERAL"),
-        OuterApply => refuse_and_advise("OUTER APPLY", "write LEFT JOIN LATERAL … ON true"),
+        CrossApply | OuterApply => Ok(()),
         AsOf { .. } => refuse("ASOF JOIN"),
         StraightJoin(_) => refuse("STRAIGHT_JOIN"),
         ArrayJoin | LeftArrayJoin | InnerArrayJoin => refuse_and_advise("ARRAY JOIN", "use unnest"),
