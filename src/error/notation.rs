@@ -92,6 +92,7 @@ fn brackets(text: &str) -> Option<&str> {
     let (mut depth, mut at) = (0, 0);
     while let Some(letter) = text[at..].chars().next() {
         at += match letter {
+            '\'' if text[at..].starts_with(r#"'"'"#) => 3,
             '"' => quotation(&text[at..])?.len(),
             _ => letter.len_utf8(),
         };

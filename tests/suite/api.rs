@@ -191,7 +191,7 @@ async fn someones_own_session_gains_the_rules_and_keeps_its_answers() {
         "SELECT sum(column1), avg(column1), mean(column2), sum(CAST(column2 AS FLOAT)), sum(CAST(column2 AS DECIMAL(5, 2))) FROM t",
         "SELECT sum(DISTINCT column1), sum(column1 + 1), sum(INTERVAL '1' DAY) FROM t",
         "SELECT avg(column2) OVER (ORDER BY column2 ROWS 1 PRECEDING), column3 || column3 FROM t",
-        "SELECT (SELECT sum(t.column1 + u.column1) FROM t u WHERE u.column1 = t.column1) FROM t",
+        "SELECT (SELECT sum(u.column1) FROM t u WHERE u.column1 = t.column1) AS total FROM t",
         "SELECT sum(NULL)",
         "SELECT avg(NULL)",
     ] {

@@ -13,20 +13,24 @@ const VALUES_PER_TASK: usize = 1 << 16;
 const UNRANKED: u64 = 0;
 const SIGN: u64 = 1 << 63;
 
-/// Which end of the distances is wanted. NaN is above every number.
+/// Which end of the distances is wanted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Order {
     /// Whether the largest come first.
     pub descending: bool,
     /// Whether rows without a distance come before the others.
     pub nulls_first: bool,
+    /// Whether NaN is below every number and not above, as it is when distances are negated.
+    pub nan_is_least: bool,
 }
 
 impl Order {
     /// An integer that rises along this order.
     fn rank(self, distance: Option<f64>) -> u64 {
-        let Some(bits) = distance.map(f64::to_bits) else {
-            return if self.nulls_first { 1 } else { u64::MAX };
+        let bits = match distance {
+            None => return if self.nulls_first { 1 } else { u64::MAX },
+            Some(distance) if distance.is_nan() && self.nan_is_least => distance.to_bits() | SIGN,
+            Some(distance) => distance.to_bits(),
         };
         let rising = if bits & SIGN == 0 { bits | SIGN } else { !bits };
         if self.descending { !rising } else { rising }
@@ -34,8 +38,8 @@ impl Order {
 
     pub(super) fn distance(self, rank: u64) -> Option<f64> {
         let rising = if self.descending { !rank } else { rank };
-        (rank != self.rank(None))
-            .then(|| f64::from_bits(if rising & SIGN == 0 { !rising } else { rising ^ SIGN }))
+        let bits = if rising & SIGN == 0 { !rising } else { rising ^ SIGN };
+        (rank != self.rank(None)).then(|| f64::from_bits(bits).canonical())
     }
 }
 

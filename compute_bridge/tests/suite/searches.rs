@@ -36,6 +36,7 @@ pub fn search_cases() -> Vec<SearchCase> {
         order: Order {
             descending: number.is_multiple_of(3),
             nulls_first: number.is_multiple_of(5),
+            nan_is_least: number % 4 > 1,
         },
         sizes: sizes[(number + number / 4) % 4],
         is_awkward: number >= 4,
@@ -107,9 +108,10 @@ impl SearchCase {
             if is_awkward {
                 pairs.reverse();
             }
+            let key = |&it: &f64| if it.is_nan() && order.nan_is_least { -it } else { it };
             pairs.sort_by(|(_, a), (_, b)| match (a, b) {
-                (Some(a), Some(b)) if order.descending => b.total_cmp(a),
-                (Some(a), Some(b)) => a.total_cmp(b),
+                (Some(a), Some(b)) if order.descending => key(b).total_cmp(&key(a)),
+                (Some(a), Some(b)) => key(a).total_cmp(&key(b)),
                 _ => (a.is_some() == order.nulls_first).cmp(&(b.is_some() == order.nulls_first)),
             });
             expected.extend(

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Filter, Join, JoinType, LogicalPlan, Values
 
 use super::domain::Outer;
 use super::push_down::conditions_of;
-use super::{Unnester, has_subquery, is_closed, scalar, subquery_of};
+use super::{Unnester, has_subquery, can_stay, scalar, subquery_of};
 use crate::planning::build::{Build, named, one_row, union};
 use crate::planning::{any_expression, any_part};
 use crate::spool::Spool;
@@ -25,7 +25,7 @@ pub(super) fn is_lateral(right: &LogicalPlan) -> bool {
 
 fn needs_join(expr: &Expr) -> bool {
     match expr {
-        Expr::ScalarSubquery(subquery) => !is_closed(&subquery.subquery),
+        Expr::ScalarSubquery(subquery) => !can_stay(&subquery.subquery),
         other => subquery_of(other).is_some(),
     }
 }

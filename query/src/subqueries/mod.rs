@@ -33,6 +33,8 @@ use crate::spool::{With, spool_of};
 pub(crate) const REPLACED_RULES: [&str; 3] =
     ["rewrite_set_comparison", "decorrelate_predicate_subquery", "decorrelate_lateral_join"];
 
+const DEEPEST_KEPT: usize = 6;
+
 #[derive(Debug)]
 pub(crate) struct UnnestSubqueries;
 
@@ -140,4 +142,19 @@ fn is_closed(plan: &LogicalPlan) -> bool {
         |node| matches!(node, LogicalPlan::TableScan(scan) if bound_table(scan).is_some_and(|name| !makes(name))),
     );
     !reads_from_outside && outer_columns(plan).is_empty()
+}
+
+/// Whether DataFusion may keep `plan` as a subquery. Its checks take twice as long for each level of those.
+fn can_stay(plan: &LogicalPlan) -> bool {
+    is_closed(plan) && nesting(plan) < DEEPEST_KEPT
+}
+
+/// How many levels of subqueries `plan` has.
+fn nesting(plan: &LogicalPlan) -> usize {
+    let mut deepest = plan.inputs().into_iter().map(nesting).fold(0, usize::max);
+    let _ = plan.apply_subqueries(|subquery| {
+        deepest = deepest.max(1 + nesting(subquery));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    deepest
 }

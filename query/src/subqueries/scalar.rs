@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 
 use super::domain::{Domain, Outer};
 use super::flatten::{Matters, peel, replace_columns};
-use super::{Unnester, is_closed};
+use super::{Unnester, can_stay};
 use crate::compat::empty_subquery;
 use crate::compat::resources::wrapping_take::take;
 use crate::planning::build::{Build, as_exprs, column_of};
@@ -30,8 +30,8 @@ pub(super) fn computed_once(expr: Expr) -> Result<Transformed<Expr>> {
         })
     };
     Ok(Transformed::yes(match expr {
-        Expr::ScalarSubquery(it) if is_closed(&it.subquery) => value(it.subquery),
-        Expr::Exists(it) if is_closed(&it.subquery.subquery) => {
+        Expr::ScalarSubquery(it) if can_stay(&it.subquery) => value(it.subquery),
+        Expr::Exists(it) if can_stay(&it.subquery.subquery) => {
             let first =
                 LogicalPlanBuilder::from(it.subquery.subquery).limit(0, Some(1))?.build()?;
             let found = value(Arc::new(first.project(vec![lit(true)])?));

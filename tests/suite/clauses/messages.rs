@@ -56,7 +56,7 @@ fn types_have_their_sql_names_and_quoted_text_stays() {
             "SELECT CAST('Int64 Some(A { b: 1 })' AS INT)",
             "'Int64 Some(A { b: 1 })' to value of INT",
         ),
-        ("SELECT INTERVAL n DAY FROM t", "got: \"n\""),
+        ("SELECT INTERVAL n DAY FROM t", "got: \"t.n\""),
         ("SELECT n FROM t WHERE rank() OVER () = 1", "QUALIFY"),
     ] {
         let message = refusal(&database, sql);

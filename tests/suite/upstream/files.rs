@@ -295,3 +295,14 @@ fn arrow_lengths() {
     }
     assert_eq!(both.theirs(count), Some((777 + (0x7f << 16)).to_string()));
 }
+
+#[test]
+fn inlined_projections() {
+    let both = Both::new();
+    both.ours("COPY (SELECT value AS n FROM range(500)) TO '@/n.parquet'");
+    let filter_as_read = "SET datafusion.execution.parquet.pushdown_filters = true";
+    both.ours(filter_as_read);
+    both.theirs(filter_as_read);
+    let drawn = "SELECT n, random() AS r FROM '@/n.parquet'";
+    both.assert_repaired(&format!("SELECT max(r) < 0.5 FROM ({drawn}) WHERE r < 0.5"), "true");
+}

@@ -2,8 +2,8 @@
 
 mod endless_limits;
 mod false_keys;
+mod fences;
 mod merged_comparisons;
-mod order;
 pub(crate) mod required_rules;
 mod simplifier;
 mod sort_under_projection;
@@ -40,7 +40,7 @@ pub(crate) fn install(context: &SessionContext) {
     let mut physical = state.physical_optimizers().to_vec();
     // By then the sides of joins are settled, and no sort has been added or dropped.
     let position = physical.iter().position(|rule| rule.name() == "join_selection");
-    physical.insert(position.map_or(0, |it| it + 1), Arc::new(order::PlaceFences));
+    physical.insert(position.map_or(0, |it| it + 1), Arc::new(fences::PlaceFences));
     let session_id = state.session_id().to_owned();
     *context.state_ref().write() = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session_id)

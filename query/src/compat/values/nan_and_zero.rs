@@ -63,6 +63,7 @@ pub(crate) fn canonical(expr: Expr, columns: &DFSchema) -> Result<Transformed<Ex
         _ if as_call::<Canonical>(&expr).is_some() || !has_floats(&expr, columns) => {
             Transformed::no(expr)
         }
+        Expr::Cast(ref cast) if cast.expr.get_type(columns)?.is_integer() => Transformed::no(expr),
         Expr::Literal(value, metadata) => {
             Transformed::yes(Expr::Literal(canonical_scalar(&value)?, metadata))
         }

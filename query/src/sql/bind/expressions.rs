@@ -131,6 +131,12 @@ impl Walk<'_, '_> {
             }
             ast::Expr::Function(call) => {
                 self.aggregates += usize::from(self.is_aggregate(call));
+                // Its name is then what DataFusion complains of, whatever its arguments were.
+                if let ast::FunctionArguments::List(list) = &mut call.args
+                    && !self.is_function(&call.name)
+                {
+                    list.args.clear();
+                }
                 return Ok(());
             }
             _ => return Ok(()),
@@ -153,6 +159,16 @@ impl Walk<'_, '_> {
         call.over.is_some()
             || name
                 .is_some_and(|name| functions.get_aggregate_meta(&self.binder.name(name)).is_some())
+    }
+
+    fn is_function(&self, name: &ast::ObjectName) -> bool {
+        let Some(name) = name.0.last().and_then(|part| part.as_ident()) else { return true };
+        let (name, known) = (self.binder.name(name), self.binder.context.context_provider());
+        known.get_function_meta(&name).is_some()
+            || known.get_aggregate_meta(&name).is_some()
+            || known.get_window_meta(&name).is_some()
+            || known.get_higher_order_meta(&name).is_some()
+            || matches!(&*name, "unnest" | "unnest_outer" | "make_map")
     }
 
     /// In `t.s[1].x`, `t.s` is a name to resolve, and `x` is not.

@@ -47,7 +47,7 @@ impl Binder<'_> {
         let plan = match limit {
             None => plan,
             Some(LimitClause::LimitOffset { limit, offset, limit_by }) => {
-                refuse_clauses("LIMIT", &[(!limit_by.is_empty(), "BY")])?;
+                refuse_clauses("a query", &[(!limit_by.is_empty(), "LIMIT BY")])?;
                 self.limit(plan, offset.map(|offset| offset.value), limit)?
             }
             Some(LimitClause::OffsetCommaLimit { offset, limit }) => {

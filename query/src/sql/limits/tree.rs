@@ -1,5 +1,6 @@
 //! Counts, during a walk of the syntax tree, what planning would make of it.
 
+use std::collections::HashSet;
 use std::ptr;
 
 use datafusion::common::{Result, plan_err};
@@ -129,16 +130,18 @@ const MOST_REPETITIONS: usize = 1 << 10;
 #[derive(Default)]
 pub(crate) struct Repetition(Vec<OpenExpression>);
 
+/// The operands that are repeated, if it is not every one, and how often.
+type Repeats = (Option<HashSet<*const Expr>>, usize);
+
 struct OpenExpression {
     times: usize,
-    /// The operand that is repeated, if it is not every one, and how often.
-    repeats: (Option<*const Expr>, usize),
+    repeats: Repeats,
 }
 
 impl Repetition {
     pub fn enter(&mut self, expr: &Expr) -> Result<()> {
-        let times = self.0.last().map_or(1, |&OpenExpression { times, repeats }| match repeats {
-            (Some(operand), _) if !ptr::eq(operand, expr) => times,
+        let times = self.0.last().map_or(1, |OpenExpression { times, repeats }| match repeats {
+            (Some(operands), _) if !operands.contains(&ptr::from_ref(expr)) => *times,
             (_, factor) => times * factor,
         });
         if times > MOST_REPETITIONS {
@@ -155,16 +158,16 @@ impl Repetition {
     }
 }
 
-fn repeats(expr: &Expr) -> (Option<*const Expr>, usize) {
+fn repeats(expr: &Expr) -> Repeats {
     let is_null = |expr: &&Expr| matches!(expr, Expr::Value(it) if it.value == Value::Null);
     match expr {
-        // The first result is asked once for its type, and once more whether it can be NULL.
+        // To learn whether it can be NULL, its first result and its conditions are asked again.
         Expr::Case { conditions, else_result, .. } => {
             let results = conditions.iter().map(|when| &when.result);
-            match results.chain(else_result.as_deref()).find(|result| !is_null(result)) {
-                Some(first) if !is_case(first) => (Some(first), 2),
-                _ => (None, 1),
-            }
+            let first = results.chain(else_result.as_deref()).find(|result| !is_null(result));
+            let conditions = conditions.iter().map(|when| &when.condition);
+            let repeated = conditions.chain(first.filter(|first| !is_case(first)));
+            (Some(repeated.map(ptr::from_ref).collect()), 2)
         }
         Expr::AnyOp { right, .. } | Expr::AllOp { right, .. }
             if !matches!(**right, Expr::Subquery(_)) =>

@@ -1,7 +1,8 @@
 //! DataFusion drops or moves a sort by what operators claim of their rows. A [`Fence`] stops a claim
-//! that is false.
+//! that is false, or a filter that must sink no further.
 
 mod grouping_set_order;
+mod inlined_projections;
 mod join_order;
 mod sort_below_offset;
 
@@ -30,6 +31,7 @@ pub(super) struct PlaceFences;
 
 impl PhysicalOptimizerRule for PlaceFences {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let (plan, _) = inlined_projections::fence(plan)?;
         let plan = sort_below_offset::fence(plan, false)?.data;
         plan.transform_up(|it| join_order::fence(it)?.transform_data(grouping_set_order::fence))
             .data()
@@ -60,11 +62,20 @@ fn has_equivalences(plan: &Plan) -> bool {
     !plan.equivalence_properties().eq_group().is_empty()
 }
 
-/// It passes its input on, and claims no order, constant or partitioning.
+/// It passes its input on.
 #[derive(Debug)]
 struct Fence {
     input: Plan,
+    stops: Stops,
     properties: Arc<PlanProperties>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stops {
+    /// Of order, constants and partitioning, on their way up.
+    Claims,
+    /// And projections, on their way down.
+    Filters,
 }
 
 impl Fence {
@@ -73,13 +84,20 @@ impl Fence {
         let properties = PlanProperties::clone(input.properties())
             .with_eq_properties(EquivalenceProperties::new(input.schema()))
             .with_partitioning(Partitioning::UnknownPartitioning(partitions));
-        Arc::new(Self { input, properties: Arc::new(properties) })
+        Arc::new(Self { input, stops: Stops::Claims, properties: Arc::new(properties) })
+    }
+
+    fn against_filters(input: Plan) -> Plan {
+        Arc::new(Self { properties: input.properties().clone(), stops: Stops::Filters, input })
     }
 }
 
 impl DisplayAs for Fence {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("FenceExec: nothing is assumed of the order of these rows")
+        f.write_str(match self.stops {
+            Stops::Claims => "FenceExec: nothing is assumed of the order of these rows",
+            Stops::Filters => "FenceExec: no filter is pushed below this",
+        })
     }
 }
 
@@ -97,7 +115,14 @@ impl ExecutionPlan for Fence {
     }
 
     fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> Result<Plan> {
-        Ok(Self::above(inputs.swap_remove(0)))
+        Ok(match self.stops {
+            Stops::Claims => Self::above(inputs.swap_remove(0)),
+            Stops::Filters => Self::against_filters(inputs.swap_remove(0)),
+        })
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![self.stops == Stops::Filters]
     }
 
     fn execute(
@@ -137,7 +162,10 @@ impl ExecutionPlan for Fence {
         filters: Vec<PhysicalExprRef>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
-        FilterDescription::from_children(filters, &self.children())
+        match self.stops {
+            Stops::Claims => FilterDescription::from_children(filters, &self.children()),
+            Stops::Filters => Ok(FilterDescription::all_unsupported(&filters, &self.children())),
+        }
     }
 
     fn handle_child_pushdown_result(
