@@ -99,11 +99,15 @@ impl dialect::Dialect for Dialect {
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         use Token::*;
         let precedence = match &parser.peek_token_ref().token {
-            Tilde | TildeAsterisk | ExclamationMarkTilde | ExclamationMarkTildeAsterisk => {
-                Precedence::PgOther
-            }
-            DoubleTilde | DoubleTildeAsterisk => Precedence::PgOther,
-            ExclamationMarkDoubleTilde | ExclamationMarkDoubleTildeAsterisk => Precedence::PgOther,
+            // Below `||`, so that a pattern can be put together without brackets.
+            Tilde
+            | TildeAsterisk
+            | ExclamationMarkTilde
+            | ExclamationMarkTildeAsterisk
+            | DoubleTilde
+            | DoubleTildeAsterisk
+            | ExclamationMarkDoubleTilde
+            | ExclamationMarkDoubleTildeAsterisk => Precedence::Like,
             _ if is_word(parser.peek_token_ref(), "isnull") => Precedence::Is,
             _ => return PostgreSqlDialect {}.get_next_precedence(parser),
         };

@@ -6,6 +6,7 @@ use core_db::{Column, Table};
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 
 use super::columns::{self, refuse_unusable_columns};
 use super::fit::Fit;
@@ -15,29 +16,27 @@ use crate::engine::OrFail;
 use crate::tables::Names;
 
 impl Draft<'_> {
-    pub(super) async fn create_table(&mut self, mut statement: ast::Statement) -> Result<()> {
-        let mut declared = None;
-        if let ast::Statement::CreateTable(table) = &mut statement {
-            if let Some(constraint) = table.constraints.first() {
-                return columns::refuse_constraint(constraint);
-            }
-            let has_options = table.table_options != ast::CreateTableOptions::None;
-            let clauses = [
-                (has_options, "options"),
-                (table.or_replace && table.if_not_exists, "both OR REPLACE and IF NOT EXISTS"),
-            ];
-            refuse_clauses("CREATE TABLE", &clauses)?;
-            if table.if_not_exists
-                && self.snapshot.get(&self.state.table_name(&table.name)?).is_some()
-            {
-                return Ok(());
-            }
-            if !table.columns.is_empty() {
-                // The rows are fitted to declared columns as by INSERT, not by DataFusion's casts.
-                let columns = columns::declared(&self.state, std::mem::take(&mut table.columns));
-                declared = Some((columns.await?, table.query.take()));
-            }
+    pub(super) async fn create_table(&mut self, mut table: ast::CreateTable) -> Result<()> {
+        if let Some(constraint) = table.constraints.first() {
+            return columns::refuse_constraint(constraint);
         }
+        let has_options = table.table_options != ast::CreateTableOptions::None;
+        let clauses = [
+            (has_options, "options"),
+            (table.or_replace && table.if_not_exists, "both OR REPLACE and IF NOT EXISTS"),
+        ];
+        refuse_clauses("CREATE TABLE", &clauses)?;
+        if table.if_not_exists && self.snapshot.get(&self.state.table_name(&table.name)?).is_some()
+        {
+            return Ok(());
+        }
+        let mut declared = None;
+        if !table.columns.is_empty() {
+            // The rows are fitted to declared columns as by INSERT, not by DataFusion's casts.
+            let columns = columns::declared(&self.state, std::mem::take(&mut table.columns));
+            declared = Some((columns.await?, table.query.take()));
+        }
+        let statement = ast::Statement::CreateTable(table);
         let command = match syntax::plan(&self.state, statement).await? {
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(command)) => command,
             other => return internal_err!("CREATE TABLE was planned as {other}"),
@@ -65,6 +64,15 @@ impl Draft<'_> {
         }
         self.snapshot.put_table(name, table);
         Ok(())
+    }
+
+    pub(super) async fn select_into(&mut self, mut query: Box<ast::Query>) -> Result<()> {
+        let target = match &mut *query.body {
+            ast::SetExpr::Select(select) => select.into.take(),
+            _ => None,
+        };
+        let Some(target) = target else { return internal_err!("{query} has no INTO") };
+        self.create_table(CreateTableBuilder::new(target.name).query(Some(query)).build()).await
     }
 
     /// Only a declaration makes a column NOT NULL, not the rows that a query happened to give.

@@ -63,9 +63,8 @@ impl Draft<'_> {
             ast::Statement::Delete(delete) => return self.delete(with, delete).await.map(Some),
             ast::Statement::Truncate(truncate) => return self.truncate(truncate).map(Some),
             ast::Statement::AlterTable(alter) => self.alter_table(alter).await,
-            ast::Statement::CreateTable(_) | ast::Statement::Query(_) => {
-                self.create_table(statement).await
-            }
+            ast::Statement::CreateTable(table) => self.create_table(table).await,
+            ast::Statement::Query(query) => self.select_into(query).await,
             ast::Statement::CreateView(view) => {
                 self.create_view(&view.name, source, view.if_not_exists, view.or_replace).await
             }

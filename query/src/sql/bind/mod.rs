@@ -84,6 +84,7 @@ fn query_of(statement: &mut Statement) -> Option<&mut Box<ast::Query>> {
     fn inner(statement: &mut ast::Statement) -> Option<&mut Box<ast::Query>> {
         match statement {
             ast::Statement::Query(query) => Some(query),
+            ast::Statement::CreateTable(table) => table.query.as_mut(),
             ast::Statement::CreateView(view) => Some(&mut view.query),
             ast::Statement::Explain { statement, .. } => inner(statement),
             // DataFusion gives VALUES the types and defaults of an external table's columns.
