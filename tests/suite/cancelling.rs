@@ -1,10 +1,11 @@
 //! Nothing goes on, and nothing stays, after a statement is cancelled or a database is closed.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gemmdb::Database;
 use gemmdb::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use gemmdb::arrow::buffer::Buffer;
 use gemmdb::frontend::Errand;
 
 use crate::support::query;
@@ -63,14 +64,15 @@ fn every_operator_stops() {
     }
 }
 
-/// Makes a table of edges whose memory is the caller's, and gives a way to tell whether that is held.
-fn lend_edges(database: &Database) -> Weak<Int64Array> {
-    let nodes = Arc::new(Int64Array::from_iter_values(0..100));
-    let column: ArrayRef = nodes.clone();
+/// Makes a table of edges whose memory is the caller's, and gives that memory.
+fn lend_edges(database: &Database) -> Buffer {
+    let nodes = Int64Array::from_iter_values(0..100);
+    let memory = nodes.values().inner().clone();
+    let column: ArrayRef = Arc::new(nodes);
     let edges = RecordBatch::try_from_iter([("src", column.clone()), ("dst", column)]).unwrap();
     query(database, "CREATE TABLE e (src BIGINT, dst BIGINT)");
     database.append("e", [edges]).unwrap();
-    Arc::downgrade(&nodes)
+    memory
 }
 
 #[test]
@@ -82,7 +84,7 @@ fn closing_frees_a_database_that_has_kept_a_graph() {
         "CREATE TABLE n AS SELECT value AS id, random_vector(4, value) AS x FROM range(100);
          SELECT dst, sum(relu(n.x)) FROM e JOIN n ON id = src GROUP BY dst",
     );
-    assert!(edges.strong_count() > 0 && !database.decisions().is_empty());
+    assert!(edges.strong_count() > 1 && !database.decisions().is_empty());
     drop(database);
-    assert!(eventually(|| edges.strong_count() == 0));
+    assert!(eventually(|| edges.strong_count() == 1));
 }

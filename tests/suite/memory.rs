@@ -183,7 +183,7 @@ fn the_default_limit_follows_rlimits() {
 #[test]
 #[cfg(target_os = "linux")]
 fn no_heavy_query_aborts_a_process_with_little_memory() {
-    let table = "CREATE VIEW t AS SELECT value AS id, value * 7 % 1000 AS k, one_hot(value + 1, 25000) AS v FROM range(1000)";
+    let table = "CREATE VIEW t AS SELECT value AS id, value * 7 % 1000 AS k, one_hot(value + 1, 25000) AS v FROM range(1600)";
     for (sql, finishes) in [
         (
             "SELECT sum(v[1]) FROM (SELECT v, row_number() OVER (ORDER BY k) AS n FROM t) WHERE n > 0",
@@ -197,7 +197,7 @@ fn no_heavy_query_aborts_a_process_with_little_memory() {
         ("SELECT zeros(value * 1000000) FROM range(99)", false),
         ("CREATE TABLE u AS FROM t", false),
     ] {
-        let output = capped("-d 200000").args(["-c", table, "-c", sql]).output().unwrap();
+        let output = capped("-d 300000").args(["-c", table, "-c", sql]).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(i32::from(!finishes)), "{sql}: {message}");
         assert!(finishes || message.contains("out of memory"), "{sql}: {message}");

@@ -85,11 +85,11 @@ fn large_limits() {
 
 #[test]
 fn nested_loop_spill() {
-    let sql = "SELECT count(*) FROM range(9000) a WHERE NOT EXISTS
+    let sql = "SELECT * FROM range(9000) a WHERE NOT EXISTS
         (SELECT 1 FROM (SELECT * FROM range(3) UNION ALL SELECT * FROM range(3, 6)) b WHERE a.value + b.value < 0)";
     let upstream = limited_to("10K");
     upstream.query("SET datafusion.optimizer.join_reordering = false").unwrap();
-    assert_ne!(upstream.query(sql).unwrap(), [["9000"]]);
+    assert_ne!(upstream.query(sql).unwrap().len(), 9000);
 }
 
 /// Has a second writer spill its batch just as the first is opening a file.

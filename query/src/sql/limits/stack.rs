@@ -6,8 +6,8 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 
 /// Enough for the shortest statement.
 const LEAST_BYTES: usize = 1 << 20;
-/// Enough for a level of any tree, in a build without optimisation.
-const BYTES_FOR_A_TOKEN: usize = 16 << 10;
+/// Enough for a level of any tree. Frames are far larger in a build without optimisation.
+const BYTES_FOR_A_TOKEN: usize = if cfg!(debug_assertions) { 64 << 10 } else { 16 << 10 };
 /// Enough for the deepest statement within the limits.
 const MOST_BYTES: usize = 32 << 20;
 
