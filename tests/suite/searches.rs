@@ -72,7 +72,7 @@ fn a_join_that_explodes_fits_in_64_mb() {
     // With less room than the product needs, the plain plan takes over.
     let sales = "(SELECT value % 100 AS p, value % 2 AS r, 1.0::DOUBLE AS qty FROM range(200000))";
     let revenue =
-        format!("SELECT sum(qty * v) FROM {sales} s JOIN ones ON j = p AND i = 0 GROUP BY r");
+        format!("SELECT sum(qty * v) FROM ones JOIN {sales} s ON j = p AND i = 0 GROUP BY r");
     assert!(query(&database, &format!("EXPLAIN {revenue}")).concat().contains("JoinProductExec"));
     assert_eq!(
         query(&database, &format!("SET compute.memory_limit = '4MB'; {revenue}")),

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Filter, Join, JoinType, LogicalPlan, Values
 
 use super::domain::Outer;
 use super::push_down::conditions_of;
-use super::{Unnester, has_subquery, can_stay, scalar, subquery_of};
+use super::{Unnester, can_stay, has_subquery, scalar, subquery_of};
 use crate::planning::build::{Build, named, one_row, union};
 use crate::planning::{any_expression, any_part};
 use crate::spool::Spool;

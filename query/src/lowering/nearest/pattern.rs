@@ -118,7 +118,11 @@ pub(in crate::lowering) fn recognise(plan: &LogicalPlan) -> Result<Recognition<L
         items: side(&items, vectors[0], item_key, of_items)?,
         queries: side(&queries.unwrap_or(Flat::bare(&one_row)), vectors[1], query_key, of_queries)?,
         function: function.clone(),
-        order: Order { descending: first.asc == is_negated, nulls_first: first.nulls_first, nan_is_least: is_negated },
+        order: Order {
+            descending: first.asc == is_negated,
+            nulls_first: first.nulls_first,
+            nan_is_least: is_negated,
+        },
         k,
         ties,
         partition: ranking.partition,
