@@ -60,7 +60,7 @@ def test_an_endless_result_streams_and_is_then_spent(db):
     assert pa.RecordBatchReader.from_stream(result).read_next_batch()["value"][0].as_py() == 0
     reader = pa.RecordBatchReader.from_stream(result)
     starts = [reader.read_next_batch()["value"][0].as_py() for _ in range(3)]
-    assert starts == [0, 8192, 16384]
+    assert 0 == starts[0] < starts[1] < starts[2]
     with pytest.raises(gemmdb.Error, match="read as a stream"):
         result.to_arrow()
 

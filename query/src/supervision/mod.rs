@@ -13,6 +13,7 @@ use compute_bridge::Cancel;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use self::handover::Consumer;
@@ -72,6 +73,11 @@ fn supervise_inputs(operator: Plan, terms: &Arc<Terms>) -> Result<(Plan, Widths)
     let inputs = operator.children().into_iter().map(|it| supervise_inputs(it.clone(), terms));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let widths = Widths::of(&operator, inputs.iter().map(|(_, widths)| widths))?;
+    // A filter alone fixes the size of its batches as it is planned.
+    let operator = match operator.downcast_ref::<FilterExec>() {
+        Some(filter) => Arc::new(filter.with_batch_size(terms.rows_of(widths.own))?),
+        None => operator,
+    };
     let supervise = |(position, (input, its_widths))| -> Plan {
         let consumer = Consumer::of(&operator, position, terms.rows_of(widths.per_input_row));
         Arc::new(Supervised::new(input, its_widths, consumer, terms.clone()))
