@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, SetExpr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{self, GenericDialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -137,6 +137,9 @@ impl dialect::Dialect for Dialect {
             parser.advance_token();
             return Some(Ok(Expr::IsNull(left())));
         }
+        if let Some(test) = quantified_set_operation(parser, &left) {
+            return Some(test);
+        }
         let combine = if parser.consume_token(&Token::Caret) {
             |left, right| Expr::BinaryOp { left, op: BinaryOperator::PGExp, right }
         // The parser would take all that follows, with any AND, for the right side of these two.
@@ -149,4 +152,38 @@ impl dialect::Dialect for Dialect {
         };
         Some(parser.parse_subexpr(precedence).map(|right| combine(left(), Box::new(right))))
     }
+}
+
+/// `= ANY ((SELECT …) UNION …)`, in which the parser would see a list and end it too early.
+fn quantified_set_operation(
+    parser: &mut Parser,
+    left: &dyn Fn() -> Box<Expr>,
+) -> Option<Result<Expr, ParserError>> {
+    let [operator, quantifier, outer, inner] = parser.peek_tokens_ref();
+    let compare_op = match operator.token {
+        Token::Eq | Token::DoubleEq => BinaryOperator::Eq,
+        Token::Neq => BinaryOperator::NotEq,
+        Token::Lt => BinaryOperator::Lt,
+        Token::LtEq => BinaryOperator::LtEq,
+        Token::Gt => BinaryOperator::Gt,
+        Token::GtEq => BinaryOperator::GtEq,
+        _ => return None,
+    };
+    let word = ["all", "any", "some"].into_iter().find(|word| is_word(quantifier, word))?;
+    if outer.token != Token::LParen || inner.token != Token::LParen {
+        return None;
+    }
+    let query = parser.maybe_parse(|parser| {
+        (0..3).for_each(|_| parser.advance_token());
+        let query = parser.parse_query()?;
+        parser.expect_token(&Token::RParen)?;
+        match *query.body {
+            SetExpr::SetOperation { .. } => Ok(Box::new(Expr::Subquery(query))),
+            _ => parser.expected_ref("a set operation", parser.peek_token_ref()),
+        }
+    });
+    Some(query.transpose()?.map(|right| match word {
+        "all" => Expr::AllOp { left: left(), compare_op, right },
+        _ => Expr::AnyOp { left: left(), compare_op, right, is_some: word == "some" },
+    }))
 }

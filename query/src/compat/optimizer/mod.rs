@@ -4,6 +4,8 @@ mod endless_limits;
 mod false_keys;
 mod fences;
 mod merged_comparisons;
+mod null_safe_keys;
+mod pinned_conditions;
 pub(crate) mod required_rules;
 mod simplifier;
 mod sort_under_projection;
@@ -14,6 +16,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::prelude::SessionContext;
 
@@ -23,11 +26,17 @@ pub(crate) use self::simplifier::{drops_digits, simplify};
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 pub(crate) fn install(context: &SessionContext) {
-    let state = context.state();
+    let mut state = context.state();
     let repaired = |rule: &Rule| -> Rule {
         let prepare = match rule.name() {
             "simplify_expressions" => return Arc::new(simplifier::Simplify),
-            "push_down_filter" => merged_comparisons::put_literals_last,
+            "push_down_filter" => {
+                let prepare = merged_comparisons::put_literals_last;
+                let rule = Arc::new(Prepared { prepare, rule: rule.clone() });
+                return Arc::new(pinned_conditions::PushDownFilter(rule));
+            }
+            "extract_equijoin_predicate" => null_safe_keys::as_condition,
+            "eliminate_cross_join" => null_safe_keys::all_as_conditions,
             "eliminate_duplicated_expr" | "replace_distinct_aggregate" => {
                 false_keys::forget_if_seen
             }
@@ -36,11 +45,14 @@ pub(crate) fn install(context: &SessionContext) {
         };
         Arc::new(Prepared { prepare, rule: rule.clone() })
     };
-    let logical = state.optimizers().iter().map(repaired).collect();
+    let keys_again: Rule = Arc::new(ExtractEquijoinPredicate::new());
+    let logical = state.optimizers().iter().chain([&keys_again]).map(repaired).collect();
     let mut physical = state.physical_optimizers().to_vec();
     // By then the sides of joins are settled, and no sort has been added or dropped.
     let position = physical.iter().position(|rule| rule.name() == "join_selection");
     physical.insert(position.map_or(0, |it| it + 1), Arc::new(fences::PlaceFences));
+    // The two planners may disagree on whether a CASE can be NULL, which harms no aggregate.
+    state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
     let session_id = state.session_id().to_owned();
     *context.state_ref().write() = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session_id)

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, plan_err};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::utils::find_aggregate_exprs;
-use datafusion::logical_expr::{Expr, GroupingSet, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 
 use super::Binder;
@@ -160,7 +160,13 @@ impl Binder<'_> {
                 vec![Expr::GroupingSet(GroupingSet::GroupingSets(sets.iter().map(forms).collect()))]
             }
         };
-        let plan = plan.aggregate(group_by, aggregates)?;
+        let mut plan = plan.aggregate(group_by, aggregates)?;
+        if sets.len() > 1 {
+            // The analyser may drop this column, so nothing above may read it.
+            let mut columns = plan.columns();
+            columns.retain(|column| column.name != Aggregate::INTERNAL_GROUPING_ID);
+            plan = plan.keep(&columns)?;
+        }
         let ungrouped = |column: &Column| {
             plan_err!("the column {column} must appear in GROUP BY or be used in an aggregate")
         };
