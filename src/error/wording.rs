@@ -26,7 +26,14 @@ const NOISE: [&str; 15] = [
 ];
 
 /// What to say instead, where DataFusion's words hold all of these.
-const ADVICE: [(&[&str], &str); 5] = [
+const ADVICE: [(&[&str], &str); 9] = [
+    (&["Array overflow on abs"], "overflow: the result of abs is out of range for its type"),
+    (&["Overflow in AvgAccumulator"], "overflow: the average is out of range for its decimal type"),
+    (&["INTERVAL expression cannot be"], "in a frame, write an interval as INTERVAL '40 days'"),
+    (
+        &["Fail to merge schema field"],
+        "the files give one column different types; read them one by one, with UNION ALL",
+    ),
     (
         &["logical expression WindowFunction"],
         "a window function can stand only in a select list, QUALIFY or ORDER BY",

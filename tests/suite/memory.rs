@@ -72,6 +72,7 @@ fn what_cannot_spill_fails_and_is_named() {
         ("SELECT matrix_agg(1, 1, 1.0, 5000, 5000) FROM t GROUP BY id % 100", "matrix_agg"),
         ("SELECT covar_matrix(zeros(16000) + id) FROM t", "covar_matrix"),
         ("SELECT repeat('ab', 100000000)", "repeat"),
+        ("SELECT replace(repeat('a', 10000), 'a', repeat('b', 10000))", "replace"),
         ("SELECT lpad('a', 100000 * id) FROM t WHERE id < 99", "lpad"),
         ("SELECT array_repeat(v, 100000) FROM t", "array_repeat"),
         ("SELECT array_resize([1], 100000000, 0)", "array_resize"),
@@ -196,6 +197,10 @@ fn no_heavy_query_aborts_a_process_with_little_memory() {
         ("SELECT a.v, b.v FROM t a, t b", false),
         ("SELECT zeros(value * 1000000) FROM range(99)", false),
         ("CREATE TABLE u AS FROM t", false),
+        ("SELECT count(*) FROM t WHERE id = ANY((SELECT range(90000)) || [-1])", true),
+        ("SELECT sum((SELECT range(30000))[id + 1]) FROM t", true),
+        ("SELECT l[x + 1] FROM (SELECT range(20000) AS l), unnest(l) u(x)", false),
+        ("SELECT covar_matrix(zeros(16000) + id) IS NULL FROM t GROUP BY id % 2", false),
     ] {
         let output = capped("-d 300000").args(["-c", table, "-c", sql]).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);

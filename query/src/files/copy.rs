@@ -16,7 +16,7 @@ use futures::TryStreamExt;
 
 use super::{fault, json_lines, text};
 use crate::Outcome;
-use crate::compat::files::url_of;
+use crate::compat::files::{partitioned_copy, url_of};
 use crate::sql::bind;
 
 pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) -> Result<Outcome> {
@@ -36,6 +36,7 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
         && !copy.output_url.contains("://")
         && copy.partition_by.is_empty();
     let Some(name) = path.file_name().filter(|_| is_one_file) else {
+        partitioned_copy::guard(&mut copy)?;
         copy.output_url = url_of(&copy.output_url)?;
         return Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await;
     };

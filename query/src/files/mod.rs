@@ -34,7 +34,9 @@ pub use self::json_writer::json_lines;
 pub(crate) use self::load::prepare_load;
 pub(crate) use self::settings::FileSettings;
 use self::text_table::{TextFile, TextTable};
-use crate::compat::files::{guarded_opening, locate, locations_for, refuse_damage};
+use crate::compat::files::{
+    csv_column_order, guarded_opening, locate, locations_for, refuse_damage, sources,
+};
 
 /// The table for `FROM 'name'`, if that names files. DataFusion reads patterns and binary formats.
 pub(crate) async fn open(
@@ -58,22 +60,27 @@ pub(crate) async fn open(
 
 async fn listing(state: &SessionState, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
     let Ok(url) = locate(name) else { return Ok(None) };
-    let config = match ListingTableConfig::new(url.clone()).infer_options(state).await {
-        Ok(config) => config,
-        Err(_) if !Path::new(name).is_file() => return Ok(None),
-        Err(_) => {
-            let known = "a file must end in .parquet, .arrow, .csv, .tsv or .jsonl, \
+    let urls = sources(state, url).await;
+    let urls = urls.map_err(|cause| fault(Path::new(name), cause.find_root().message()))?;
+    let config =
+        match ListingTableConfig::new_with_multi_paths(urls.clone()).infer_options(state).await {
+            Ok(config) => config,
+            Err(_) if !Path::new(name).is_file() => return Ok(None),
+            Err(_) => {
+                let known = "a file must end in .parquet, .arrow, .csv, .tsv or .jsonl, \
                 or be read with read_mtx, read_edgelist or read_npy";
-            return Err(fault(Path::new(name), known));
-        }
-    };
+                return Err(fault(Path::new(name), known));
+            }
+        };
     let table = async {
         if let Some(options) = &config.options {
-            refuse_damage(state, &url, &options.format.get_ext()).await?;
+            for url in &urls {
+                refuse_damage(state, url, &options.format.get_ext()).await?;
+            }
         }
-        ListingTable::try_new(
-            config.infer_partitions_from_path(state).await?.infer_schema(state).await?,
-        )
+        let config = config.infer_partitions_from_path(state).await?.infer_schema(state).await?;
+        let table = ListingTable::try_new(config)?;
+        csv_column_order::check(state, &table).await.map(|()| table)
     };
     let table = guarded_opening("it", table).await;
     let table = table.map_err(|cause| fault(Path::new(name), cause.find_root().message()))?;
@@ -97,7 +104,11 @@ pub(crate) async fn open_external(
                 command.locations.extend(locations_for(state, &location).await?);
             }
         }
-        factory.create(state, &command).await
+        let table = factory.create(state, &command).await?;
+        if let Some(files) = table.downcast_ref::<ListingTable>() {
+            csv_column_order::check(state, files).await?;
+        }
+        Ok(table)
     };
     guarded_opening(&locations, table).await
 }

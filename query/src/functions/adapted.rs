@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 };
 
 /// How a function differs from the usual one.
-pub(crate) trait Adaptation: Debug + Eq + Hash + Send + Sync + 'static {
+pub(crate) trait Adaptation: Debug + Eq + Hash + Send + Sized + Sync + 'static {
     /// Whether [`Self::argument_type`] changes any.
     const CONVERTS_ARGUMENTS: bool = false;
 
@@ -26,6 +26,11 @@ pub(crate) trait Adaptation: Debug + Eq + Hash + Send + Sync + 'static {
     }
 
     fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue>;
+
+    /// Whether `function` has this adaptation already.
+    fn is_around(function: &ScalarUDF) -> bool {
+        function.inner().is::<Adapted<Self>>()
+    }
 }
 
 pub(crate) fn adapted<A: Adaptation>(usual: Arc<ScalarUDF>, adaptation: A) -> ScalarUDF {

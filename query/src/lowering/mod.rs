@@ -23,9 +23,11 @@ mod products;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use core_db::least_bytes;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Extension, LogicalPlan, UserDefinedLogicalNode};
@@ -46,6 +48,7 @@ use crate::compat::optimizer::{repair_limits, required_rules};
 use crate::compat::resources::watch_windows;
 use crate::compat::values;
 use crate::graphs::GraphFunction;
+use crate::memory::check_room;
 use crate::settings::Settings;
 use crate::spool::With;
 
@@ -146,6 +149,12 @@ impl LoweringPlanner {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let cancel = Settings::kernels(session.config_options()).cancel;
+        // The planner makes a NULL of each type, which for a matrix has all its cells.
+        plan.apply(|node| {
+            let widest = node.schema().fields().iter().map(|it| least_bytes(it.data_type())).max();
+            check_room("one value", widest.unwrap_or(0).saturating_mul(2))?;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         let plan = watch_windows(values::repair(plan)?, &cancel)?;
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(self.clone())]);
         planner.create_physical_plan(&plan, session).await

@@ -13,6 +13,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::{TypeCoercion, coerce_union_schema};
 
+use crate::compat::values::unify_columns;
+
 /// The column that `expr` becomes in the output of a node.
 pub(crate) fn column_of(expr: &Expr) -> Column {
     let (relation, name) = expr.qualified_name();
@@ -132,6 +134,7 @@ pub(crate) fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
         let inputs = inputs.into_iter().map(|input| input.rename(&positions));
         return union(inputs.collect::<Result<_>>()?)?.rename(&names);
     }
+    let inputs = unify_columns(inputs)?;
     let mut union = Union::try_new_with_loose_types(inputs.into_iter().map(Arc::new).collect())?;
     let common = coerce_union_schema(&union.inputs)?;
     let fields = union.schema.fields().iter().zip(common.fields());

@@ -78,6 +78,7 @@ impl dialect::Dialect for Dialect {
 
     enable! {
         supports_lambda_functions supports_notnull_operator supports_numeric_literal_underscores
+        supports_order_by_all
     }
 
     fn is_delimited_identifier_start(&self, letter: char) -> bool {

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use super::{narrowing, syntax};
 use crate::compat::optimizer::simplify;
+use crate::compat::values::keep_digits;
 use crate::compat::values::repair_expr;
 use crate::sql::Dialect;
 
@@ -54,7 +55,7 @@ fn parse(text: &str) -> Result<ast::Expr> {
 /// `value` as it is meant for `column`: the word DEFAULT is its default, and a number for a DECIMAL
 /// keeps the digits that a DOUBLE would lose.
 pub(super) fn meant_for(value: ast::Expr, column: &Column) -> Result<ast::Expr> {
-    let value = match &value {
+    let mut value = match &value {
         ast::Expr::Identifier(word)
             if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") =>
         {
@@ -62,12 +63,10 @@ pub(super) fn meant_for(value: ast::Expr, column: &Column) -> Result<ast::Expr> 
         }
         _ => value,
     };
-    let is_plain_number = |text: &String| {
-        text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| b"0123456789.".contains(&byte))
-    };
-    let digits =
-        column.field.data_type().is_decimal().then(|| value.to_string()).filter(is_plain_number);
-    Ok(digits.map_or(value, |digits| ast::Expr::value(ast::Value::SingleQuotedString(digits))))
+    if column.field.data_type().is_decimal() {
+        keep_digits(&mut value);
+    }
+    Ok(value)
 }
 
 /// The default of `column`, ready to be evaluated for each row.

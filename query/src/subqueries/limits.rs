@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 };
 
 use super::Unnester;
+use crate::functions::ensure;
 use crate::planning::build::{Build, named};
 
 impl Unnester<'_> {
@@ -27,7 +28,9 @@ impl Unnester<'_> {
             _ => {
                 let count = |expr: Option<Box<Expr>>, absent: i64| {
                     expr.map_or(lit(absent), |it| {
-                        coalesce(vec![cast(*it, DataType::Int64), lit(absent)])
+                        let count = coalesce(vec![cast(*it, DataType::Int64), lit(absent)]);
+                        let message = "LIMIT and OFFSET cannot be negative".into();
+                        ensure(count.clone(), count.gt_eq(lit(0_i64)), message)
                     })
                 };
                 let position = cast(position(), DataType::Int64) - count(limit.skip, 0);
@@ -46,7 +49,10 @@ impl Unnester<'_> {
     ) -> Result<LogicalPlan> {
         let columns = plan.columns();
         let (input, order) = match plan {
-            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
+            // Grouping sets have a column that only the projection above them may see.
+            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_)
+                if !matches!(plan.inputs()[0], LogicalPlan::Aggregate(_)) =>
+            {
                 return plan
                     .map_children(|it| {
                         self.below_projections(it, number, kept).map(Transformed::yes)

@@ -92,11 +92,8 @@ impl Domain<'_, '_> {
             | LogicalPlan::Sort(_)
             | LogicalPlan::Window(_)
             | LogicalPlan::Unnest(_) => return self.row_by_row(plan),
-            LogicalPlan::Extension(it) => {
-                return plan_err!(
-                    "the input of a {} cannot refer to an outer query",
-                    it.node.name()
-                );
+            LogicalPlan::Extension(_) => {
+                return plan_err!("the input of a graph function cannot refer to an outer query");
             }
             other => return internal_err!("{} stands in a subquery", other.display()),
         };

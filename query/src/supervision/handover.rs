@@ -13,7 +13,7 @@ use futures::{Stream, StreamExt};
 
 use super::{Plan, Terms};
 use crate::compat::resources::window_memory::{self, Backlog};
-use crate::compat::resources::{nested_loop_spill, sliced_batches, wrapping_take};
+use crate::compat::resources::{long_unnest, nested_loop_spill, sliced_batches, wrapping_take};
 use crate::engine::OrFail;
 
 /// Then other tasks get a turn, and a window, which calls itself for each batch, unwinds its stack.
@@ -25,13 +25,21 @@ pub(super) struct Consumer {
     batch_rows: usize,
     reserves_buffers: bool,
     is_window: bool,
+    /// The column that it unnests.
+    list: Option<usize>,
     /// In all the batches of a partition.
     most_rows: usize,
 }
 
 impl Consumer {
     pub fn user(batch_rows: usize) -> Self {
-        Self { batch_rows, reserves_buffers: false, is_window: false, most_rows: usize::MAX }
+        Self {
+            batch_rows,
+            reserves_buffers: false,
+            is_window: false,
+            list: None,
+            most_rows: usize::MAX,
+        }
     }
 
     pub fn of(operator: &Plan, input: usize, batch_rows: usize) -> Self {
@@ -39,6 +47,7 @@ impl Consumer {
             batch_rows,
             reserves_buffers: sliced_batches::reserves_buffers(operator, input),
             is_window: window_memory::is_window(operator),
+            list: long_unnest::list_of(operator),
             most_rows: wrapping_take::most_rows(operator, input),
         }
     }
@@ -97,6 +106,9 @@ impl Handover {
         }
         if let Some(backlog) = &self.filled {
             backlog.add(&batch)?;
+        }
+        if let Some(list) = self.consumer.list {
+            drop(self.terms.memory.reserve("unnest", long_unnest::copied_bytes(&batch, list))?);
         }
         if self.consumer.reserves_buffers { sliced_batches::trim(batch) } else { Ok(batch) }
     }

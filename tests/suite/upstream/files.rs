@@ -306,3 +306,77 @@ fn inlined_projections() {
     let drawn = "SELECT n, random() AS r FROM '@/n.parquet'";
     both.assert_repaired(&format!("SELECT max(r) < 0.5 FROM ({drawn}) WHERE r < 0.5"), "true");
 }
+
+#[test]
+fn subfolders() {
+    let both = Both::new();
+    let names = ["a", "deep/b", "deep/er/c", "_temporary/d", ".e"];
+    for (x, name) in names.iter().enumerate() {
+        both.write(&format!("sub/{name}.parquet"), &format!("SELECT {} AS x", 1 << x));
+    }
+    fs::write(both.path("sub/_SUCCESS"), "").unwrap();
+    for (source, sum) in
+        [("", "7"), ("*.parquet", "1"), ("d*/*.parquet", "2"), ("deep/**/*.parquet", "6")]
+    {
+        both.assert_repaired(&format!("SELECT sum(x) FROM '@/sub/{source}'"), sum);
+    }
+    both.ours("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '@/sub/'");
+    assert_eq!(both.ours("SELECT sum(x) FROM t"), "7");
+
+    both.write("hive/m=1/a.parquet", "SELECT 5 AS x");
+    fs::write(both.path("hive/_SUCCESS"), "").unwrap();
+    for source in ["", "*.parquet", "*/*.parquet", "m=*/*.parquet"] {
+        assert_eq!(both.ours(&format!("FROM '@/hive/{source}'")), "5 1", "{source}");
+    }
+}
+
+#[test]
+fn csv_column_order() {
+    let both = Both::new();
+    fs::write(both.path("a.csv"), "x,y\n1,20\n").unwrap();
+    fs::write(both.path("b.csv"), "y,x\n20,1\n").unwrap();
+    let sql = "SELECT sum(x) FROM '@/*.csv'";
+    assert_eq!(both.theirs(sql).unwrap(), "21");
+    assert!(refusal(&both.ours, &both.spelled(sql)).contains("in different places"));
+}
+
+#[test]
+fn partitioned_copy() {
+    let both = Both::new();
+    let copy = |key: &str, folder: &str| {
+        format!(
+            "COPY (SELECT 1 AS x, {key} AS k) TO '@/{folder}/' STORED AS PARQUET PARTITIONED BY (k)"
+        )
+    };
+    both.ours(&copy("'a'", "once"));
+    for (sql, cause) in
+        [(copy("'a'", "once"), "is not empty"), (copy("NULL::TEXT", "null"), "holds a NULL")]
+    {
+        assert!(refusal(&both.ours, &both.spelled(&sql)).contains(cause), "{sql}");
+        assert!(both.theirs(&sql).is_some(), "{sql}");
+    }
+}
+
+#[test]
+fn interval_months() {
+    let both = Both::new();
+    both.write("t.parquet", "SELECT 1 AS x, arrow_cast('2 days', 'Interval(DayTime)') AS i");
+    assert!(refusal(&both.ours, &both.spelled("FROM '@/t.parquet'")).contains("INTERVAL column i"));
+    assert_eq!(both.ours("SELECT x FROM '@/t.parquet'"), "1");
+
+    // A value is its months, days and milliseconds.
+    both.ours("COPY (SELECT arrow_cast('77 days', 'Interval(DayTime)')) TO '@/t.parquet' OPTIONS (compression uncompressed)");
+    let mut bytes = fs::read(both.path("t.parquet")).unwrap();
+    let value = bytes.windows(12).position(|it| it == [0, 0, 0, 0, 77, 0, 0, 0, 0, 0, 0, 0]);
+    bytes[value.unwrap()] = 1;
+    fs::write(both.path("t.parquet"), bytes).unwrap();
+    assert_eq!(both.theirs("SELECT * FROM '@/t.parquet'").unwrap(), "77 days");
+}
+
+#[test]
+fn a_time_finer_than_its_column_skips_no_rows() {
+    let both = Both::new();
+    both.write("t.parquet", "SELECT CAST('2024-01-01' AS TIMESTAMP(3)) AS t");
+    let sql = "SELECT count(*) FROM '@/t.parquet' WHERE t < TIMESTAMP '2024-01-01 00:00:00.0005'";
+    both.assert_repaired(sql, "1");
+}

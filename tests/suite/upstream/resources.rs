@@ -149,3 +149,17 @@ fn wrapping_take() {
     let last = take(&long_column(), &UInt32Array::from(vec![4096]), None).unwrap();
     assert!(!last.as_fixed_size_list().values().as_boolean().value(0));
 }
+
+#[test]
+fn constant_lists() {
+    // The result alone has 8 MB, and is not reserved.
+    let sql = "SELECT sum(cardinality(array_append((SELECT range(1000)), value))) FROM range(1000)";
+    assert_eq!(limited_to("1M").query(sql).unwrap(), [["1001000"]]);
+}
+
+#[test]
+fn long_unnest() {
+    let sql =
+        "SELECT count(l[x + 1]) FROM (SELECT l, unnest(l) AS x FROM (SELECT range(1000) AS l))";
+    assert_eq!(limited_to("1M").query(sql).unwrap(), [["1000"]]);
+}

@@ -27,7 +27,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::nan_bounds::{SureReaders, sure_footer};
 use super::pruning_through_casts::HideReorderings;
 use super::reader_panics::guarded_future;
-use super::{name_of, stale_listings};
+use super::{interval_months, name_of, stale_listings};
 
 #[derive(Debug)]
 pub(super) struct Factory;
@@ -87,6 +87,7 @@ impl FileFormat for Parquet {
         session: &dyn Session,
         scan: FileScanConfig,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        interval_months::refuse(&*scan.projected_schema()?)?;
         let plan = self.0.create_physical_plan(session, scan).await?;
         let parts = plan.downcast_ref::<DataSourceExec>().and_then(|plan| {
             let (scan, source) = plan.downcast_to_file_source::<ParquetSource>()?;

@@ -4,14 +4,18 @@ mod aggregate_filter;
 mod aggregates_from_statistics;
 mod arrow_column_order;
 mod arrow_lengths;
+pub(crate) mod csv_column_order;
 mod empty_files;
 mod file_statistics;
+mod interval_months;
 mod nan_bounds;
 mod partition_spelling;
+pub(crate) mod partitioned_copy;
 mod paths_as_patterns;
 mod pruning_through_casts;
 mod reader_panics;
 mod stale_listings;
+mod subfolders;
 
 use std::sync::Arc;
 
@@ -25,6 +29,7 @@ use futures::TryStreamExt;
 pub(crate) use self::paths_as_patterns::{locate, locations_for, url_of};
 pub(crate) use self::pruning_through_casts::keeps_order;
 pub(crate) use self::reader_panics::{guarded, guarded_opening, guarded_scan};
+pub(crate) use self::subfolders::sources;
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     let mut state = context.state();

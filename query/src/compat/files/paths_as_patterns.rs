@@ -8,9 +8,10 @@ use std::path::{Path, is_separator};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
+use datafusion::object_store::ObjectMeta;
 use url::Url;
 
-use super::files_at;
+use super::{files_at, sources};
 
 /// The one file or folder that `location` spells, in a form that DataFusion takes for no pattern.
 pub(crate) fn url_of(location: &str) -> Result<String> {
@@ -41,20 +42,29 @@ pub(crate) fn locate(location: &str) -> Result<ListingTableUrl> {
 
 /// What an external table must be given, in place of `location`, to read the files of [`locate`].
 pub(crate) async fn locations_for(state: &SessionState, location: &str) -> Result<Vec<String>> {
-    let url = locate(location)?;
+    let url = match &sources(state, locate(location)?).await?[..] {
+        [only] => only.clone(),
+        files => return Ok(files.iter().map(|it| it.to_string()).collect()),
+    };
     if ListingTableUrl::parse(location).is_ok_and(|parsed| parsed == url) {
         return Ok(vec![location.into()]);
+    }
+    // An external table knows its files by their extension, and can add to its folder.
+    if url.is_collection() && Path::new(location).is_dir() {
+        return Ok(vec![url_of(location)?]);
     }
     if url.get_glob().is_none() {
         return Ok(vec![url.to_string()]);
     }
     // No text gives DataFusion a pattern within a folder that itself looks like one.
-    let files = files_at(state, &url).await?.into_iter().map(|file| {
-        let mut own = url.get_url().clone();
-        if let Ok(mut segments) = own.path_segments_mut() {
-            segments.clear().extend(file.location.parts());
-        }
-        own.into()
-    });
-    Ok(files.collect())
+    Ok(files_at(state, &url).await?.iter().map(|file| url_in(&url, file)).collect())
+}
+
+/// The address of a `file` that was found at `url`.
+pub(super) fn url_in(url: &ListingTableUrl, file: &ObjectMeta) -> String {
+    let mut own = url.get_url().clone();
+    if let Ok(mut segments) = own.path_segments_mut() {
+        segments.clear().extend(file.location.parts());
+    }
+    own.into()
 }

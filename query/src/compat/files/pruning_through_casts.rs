@@ -54,8 +54,10 @@ impl Adapter {
     fn reorders(&self, expr: &Arc<dyn PhysicalExpr>) -> Result<bool> {
         if expr.is::<CastExpr>() || expr.is::<TryCastExpr>() {
             let from = expr.children()[0].data_type(&self.file)?;
-            // Nested values have no bounds.
-            return Ok(!from.is_nested() && !keeps_order(&from, &expr.data_type(&self.file)?));
+            let to = expr.data_type(&self.file)?;
+            // Pruning would round a time to the column's unit. Nested values have no bounds.
+            let changes_unit = from.is_temporal() && from != to;
+            return Ok(changes_unit || !from.is_nested() && !keeps_order(&from, &to));
         }
         Ok(expr.is::<NegativeExpr>() && expr.data_type(&self.file)?.is_floating())
     }

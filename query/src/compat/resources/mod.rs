@@ -3,8 +3,10 @@
 mod busy_joins;
 mod busy_windows;
 mod centroids;
+pub(crate) mod constant_lists;
 mod joined_vectors;
 mod large_limits;
+pub(crate) mod long_unnest;
 pub(crate) mod nested_loop_spill;
 mod repartition_spill;
 mod size_arguments;

@@ -30,7 +30,8 @@ const DAY_NANOSECONDS: f64 = 86_400e9;
 /// The number of bytes or list items in the results for a batch, and the bytes that each takes.
 type Estimate = fn(&[ArrayRef]) -> Result<(f64, f64)>;
 
-const FUNCTIONS: [(&str, Estimate); 7] = [
+const FUNCTIONS: [(&str, Estimate); 8] = [
+    ("replace", replaced),
     ("repeat", |arguments| Ok((total(&arguments[1])? * mean_length(&arguments[0])?, 1.0))),
     ("lpad", padding),
     ("rpad", padding),
@@ -51,6 +52,20 @@ pub(super) fn install(context: &SessionContext) -> Result<()> {
 
 fn padding(arguments: &[ArrayRef]) -> Result<(f64, f64)> {
     Ok((total(&arguments[1])?, 1.0))
+}
+
+fn replaced(arguments: &[ArrayRef]) -> Result<(f64, f64)> {
+    let texts = |at: usize| cast(&arguments[at], &DataType::Utf8View);
+    // Counting the matches pays only if each adds much.
+    if mean_bytes(&arguments[2]) <= 32.0 {
+        return Ok((0.0, 1.0));
+    }
+    let texts = [texts(0)?, texts(1)?, texts(2)?];
+    let [texts, olds, news] = texts.each_ref().map(|it| it.as_string_view());
+    let added = |((text, old), new): ((Option<&str>, Option<&str>), Option<&str>)| {
+        Some(text?.matches(old.filter(|it| !it.is_empty())?).count() as f64 * new?.len() as f64)
+    };
+    Ok((texts.iter().zip(olds).zip(news).filter_map(added).sum(), 1.0))
 }
 
 fn resized(arguments: &[ArrayRef]) -> Result<(f64, f64)> {

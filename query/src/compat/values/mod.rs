@@ -3,18 +3,25 @@
 //! The optimiser and the lowering rules see plain operators and DataFusion's own aggregates. What
 //! must stand in for those is put in afterwards, by [`repair`], and for as long as constants are folded.
 
+mod decimals_and_floats;
 mod distinct_xor;
+mod endless_frames;
 mod far_dates;
 mod float_extremes;
+mod interval_order;
 mod lag_defaults;
+mod lost_results;
 mod nan_and_zero;
+mod nulls_in_lists;
 mod overflow;
 mod repeated_sort_keys;
 mod rounded_decimals;
 mod sliding_frames;
+mod time_arithmetic;
 mod unknown_bounds;
 mod unsigned_counts;
 mod wrapping_sums;
+mod zoneless_times;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -28,15 +35,38 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::SessionContext;
 
+pub(crate) use self::decimals_and_floats::{keep_digits, unify, unify_columns};
 pub(crate) use self::nan_and_zero::canonical;
+pub(crate) use self::nulls_in_lists::spell_any;
 pub(crate) use self::rounded_decimals::FixRoundedTypes;
+use super::resources::constant_lists;
 use super::rewrite_named;
-use crate::planning::visible_columns;
+use crate::planning::{any_part, visible_columns};
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
+    zoneless_times::install(context)?;
     far_dates::install(context)?;
     lag_defaults::install(context)?;
     unsigned_counts::install(context)
+}
+
+/// Repairs an expression that has just been bound, before anything relies on its type.
+pub(crate) fn repair_bound(expr: Expr, columns: &DFSchema) -> Result<Expr> {
+    let has_decimals = columns.fields().iter().any(|it| it.data_type().is_decimal())
+        || any_part(&expr, |part| match part {
+            Expr::Cast(it) => it.field.data_type().is_decimal(),
+            Expr::TryCast(it) => it.field.data_type().is_decimal(),
+            other => other.as_literal().is_some_and(|it| it.data_type().is_decimal()),
+        });
+    let repair = |mut part| {
+        if has_decimals {
+            decimals_and_floats::reconcile(&mut part, columns);
+        }
+        time_arithmetic::repair(&mut part, columns);
+        nulls_in_lists::sort_last(&mut part);
+        Ok(Transformed::yes(part))
+    };
+    expr.transform_up(repair).data()
 }
 
 /// Readies an optimised plan for execution. Lowered nodes call [`repair_expr`] themselves.
@@ -58,7 +88,7 @@ pub(crate) fn repair(plan: LogicalPlan) -> Result<LogicalPlan> {
             }
             other => nan_and_zero::canonicalise_keys(other)?,
         }
-        Ok(Transformed::yes(plan))
+        interval_order::with_own_keys(plan).map(Transformed::yes)
     };
     plan.transform_up_with_subqueries(repair_node).data()
 }
@@ -81,6 +111,7 @@ pub(crate) fn repair_expr(expr: Expr, columns: &DFSchema) -> Result<Transformed<
             }
             Expr::WindowFunction(call) => {
                 let WindowFunction { fun, params } = &mut **call;
+                endless_frames::shorten(&mut params.window_frame);
                 repeated_sort_keys::remove(&mut params.order_by);
                 let order = params.order_by.iter_mut().map(|key| &mut key.expr);
                 order.chain(&mut params.partition_by).try_for_each(|it| repair_key(it, columns))?;
@@ -88,6 +119,10 @@ pub(crate) fn repair_expr(expr: Expr, columns: &DFSchema) -> Result<Transformed<
                     repair_aggregate(aggregate, &mut params.args, params.distinct, columns)?;
                     *aggregate = Arc::new(sliding_frames::repair(aggregate.clone()));
                 }
+            }
+            Expr::ScalarFunction(_) => {
+                part = repair_operator(part, columns)?.data;
+                constant_lists::repair(&mut part, columns);
             }
             _ => return repair_operator(part, columns),
         }
@@ -98,7 +133,9 @@ pub(crate) fn repair_expr(expr: Expr, columns: &DFSchema) -> Result<Transformed<
 /// Repairs the outermost operator or function of `expr`.
 pub(super) fn repair_operator(expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
     overflow::check(expr, columns)?
-        .transform_data(|expr| nan_and_zero::canonicalise_operands(expr, columns))
+        .transform_data(|expr| nan_and_zero::canonicalise_operands(expr, columns))?
+        .transform_data(|expr| nulls_in_lists::compare_last(expr, columns))?
+        .transform_data(|expr| Ok(lost_results::repair(expr)))
 }
 
 /// Undoes [`repair_operator`].
@@ -119,10 +156,14 @@ fn repair_aggregate(
     columns: &DFSchema,
 ) -> Result<()> {
     let Some(value) = arguments.first_mut() else { return Ok(()) };
+    let input = value.get_type(columns)?;
+    if let Some(extreme) = interval_order::extreme(aggregate, &input) {
+        *aggregate = Arc::new(extreme);
+        return Ok(());
+    }
     if is_distinct || nan_and_zero::compares_values(aggregate) {
         *value = canonical(take(value), columns)?.data;
     }
-    let input = value.get_type(columns)?;
     let repaired = wrapping_sums::repair(aggregate, &input, is_distinct)
         .or_else(|| float_extremes::repair(aggregate, &input))
         .or_else(|| distinct_xor::repair(aggregate, is_distinct));

@@ -1,6 +1,6 @@
 //! Arrow orders floats by their bits: -0 is below 0, and a NaN with the sign bit, which x86 makes of
 //! `inf - inf`, is below every number. To SQL the zeros are equal, and all NaNs are one value above
-//! infinity. So floats are put in a canonical form wherever they are compared.
+//! infinity. So floats are put in a canonical form wherever they are compared, as are intervals.
 //!
 //! <https://github.com/apache/datafusion/issues/25186>
 
@@ -13,7 +13,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::{
     ArrowNativeTypeOp, ArrowPrimitiveType, DataType, FieldRef, Float16Type, Float32Type,
-    Float64Type,
+    Float64Type, IntervalMonthDayNanoType,
 };
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -24,6 +24,7 @@ use datafusion::logical_expr::{
     ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::interval_order::{self, INTERVAL, carried};
 use crate::functions::as_call;
 use crate::tables::StoredTable;
 
@@ -60,7 +61,7 @@ pub(super) fn compares_values(aggregate: &AggregateUDF) -> bool {
 /// `expr`, with its floats in canonical form.
 pub(crate) fn canonical(expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(match expr {
-        _ if as_call::<Canonical>(&expr).is_some() || !has_floats(&expr, columns) => {
+        _ if as_call::<Canonical>(&expr).is_some() || !has_forms(&expr, columns) => {
             Transformed::no(expr)
         }
         Expr::Cast(ref cast) if cast.expr.get_type(columns)?.is_integer() => Transformed::no(expr),
@@ -97,11 +98,18 @@ pub(super) fn canonicalise_operands(
             op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
             right,
             ..
-        }) => has_floats(right, columns),
-        Expr::InList(list) => has_floats(&list.expr, columns),
-        Expr::Between(between) => has_floats(&between.low, columns),
-        Expr::ScalarFunction(call) => COMPARING_FUNCTIONS.contains(&call.name()),
-        Expr::Case(case) if case.expr.as_ref().is_some_and(|it| has_floats(it, columns)) => {
+        }) => has_forms(right, columns),
+        Expr::InList(list) => has_forms(&list.expr, columns),
+        Expr::Between(between) => has_forms(&between.low, columns),
+        Expr::ScalarFunction(call) if COMPARING_FUNCTIONS.contains(&call.name()) => {
+            let is_interval = |it: &Expr| it.get_type(columns).is_ok_and(|it| it == INTERVAL);
+            if call.args.iter().all(is_interval) {
+                call.func = interval_order::choice(call.func.clone());
+                return Ok(Transformed::yes(expr));
+            }
+            true
+        }
+        Expr::Case(case) if case.expr.as_ref().is_some_and(|it| has_forms(it, columns)) => {
             let candidates = case.when_then_expr.iter_mut().map(|(candidate, _)| candidate);
             for operand in candidates.chain(&mut case.expr) {
                 **operand = canonical(take(&mut **operand), columns)?.data;
@@ -173,19 +181,20 @@ fn is_number(expr: &Expr) -> bool {
     }
 }
 
-fn has_floats(expr: &Expr, columns: &DFSchema) -> bool {
-    expr.get_type(columns).is_ok_and(|data_type| holds_floats(&data_type))
+/// Whether equal values of `expr` can differ in their bits.
+fn has_forms(expr: &Expr, columns: &DFSchema) -> bool {
+    expr.get_type(columns).is_ok_and(|data_type| holds_forms(&data_type))
 }
 
-fn holds_floats(data_type: &DataType) -> bool {
+fn holds_forms(data_type: &DataType) -> bool {
     use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Struct};
     match data_type {
         List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
-            holds_floats(item.data_type())
+            holds_forms(item.data_type())
         }
-        Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
-        Dictionary(_, values) => holds_floats(values),
-        other => other.is_floating(),
+        Struct(fields) => fields.iter().any(|field| holds_forms(field.data_type())),
+        Dictionary(_, values) => holds_forms(values),
+        other => other.is_floating() || *other == INTERVAL,
     }
 }
 
@@ -243,6 +252,9 @@ fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
     if is_canonical(values) {
         return Ok(values.clone());
     }
+    if let Some(intervals) = values.as_primitive_opt::<IntervalMonthDayNanoType>() {
+        return Ok(Arc::new(intervals.unary::<_, IntervalMonthDayNanoType>(carried)));
+    }
     Ok(with_floats!(values, rewrite, {
         // A slice of a list still holds the items of all other rows.
         let whole = values.to_data();
@@ -269,7 +281,8 @@ fn is_canonical(values: &dyn Array) -> bool {
         values,
         all_are,
         match values.data_type() {
-            other if !holds_floats(other) => true,
+            other if !holds_forms(other) => true,
+            DataType::Interval(_) => false,
             DataType::List(_) => is_canonical(&items(values.as_list::<i32>())),
             DataType::LargeList(_) => is_canonical(&items(values.as_list::<i64>())),
             _ =>

@@ -33,7 +33,10 @@ impl Accumulators for WithoutSubtraction {
         match usual.create_sliding_accumulator(call.clone()) {
             // Lists and matrices would be too large to keep for each row of a frame.
             own if call.return_type().is_nested() => return own,
-            Ok(own) if own.supports_retract_batch() && !rounds => return Ok(own),
+            // `bit_xor` would give 0 for a frame that has lost its last value.
+            Ok(own) if own.supports_retract_batch() && !rounds && name != "bit_xor" => {
+                return Ok(own);
+            }
             _ => {}
         }
         let aggregate = AggregateExprBuilder::new(usual.clone(), call.exprs.to_vec())

@@ -11,9 +11,11 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, plan_err};
 use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::sql::sqlparser::ast::DataType::{Dec, Decimal, Numeric};
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, VisitMut, VisitorMut};
 
 use super::Binder;
+use crate::compat::values::{keep_digits, repair_bound, spell_any};
 use crate::planning::any_part;
 use crate::planning::build::holds;
 use crate::statements::syntax;
@@ -28,7 +30,7 @@ impl Binder<'_> {
         }
         let Walk { parts, fields, .. } = walk;
         let schema = DFSchema::from_unqualified_fields(fields.into(), HashMap::new())?;
-        let expr = self.context.sql_to_expr(syntax, &schema)?;
+        let expr = repair_bound(self.context.sql_to_expr(syntax, &schema)?, &schema)?;
         if parts.is_empty() {
             return Ok(expr);
         }
@@ -113,10 +115,16 @@ struct Walk<'a, 'b> {
 
 impl Walk<'_, '_> {
     fn enter(&mut self, syntax: &mut ast::Expr) -> Result<()> {
+        spell_any(syntax);
         let identifiers = match syntax {
             _ if super::subqueries::is_bound_here(syntax) => {
+                self.refuse_lambda_parameters(syntax)?;
                 let bound = self.binder.subquery_or_row(replace(syntax, syntax::null()))?;
                 return self.stand_in(bound).map(|column| *syntax = column);
+            }
+            ast::Expr::Cast { expr, data_type: Decimal(_) | Numeric(_) | Dec(_), .. } => {
+                keep_digits(expr);
+                return Ok(());
             }
             ast::Expr::Identifier(name) => std::slice::from_ref(name),
             ast::Expr::CompoundIdentifier(parts) => parts,
@@ -151,6 +159,24 @@ impl Walk<'_, '_> {
             *syntax = self.stand_in(bound)?;
         }
         Ok(())
+    }
+
+    /// A subquery becomes a join, outside the lambda, where the name would mean a column.
+    fn refuse_lambda_parameters(&self, syntax: &ast::Expr) -> Result<()> {
+        if self.lambda_parameters.is_empty() {
+            return Ok(());
+        }
+        let used = ast::visit_expressions(syntax, |part| match part {
+            ast::Expr::Identifier(it) if self.lambda_parameters.contains(&self.binder.name(it)) => {
+                ControlFlow::Break(it.value.clone())
+            }
+            _ => ControlFlow::Continue(()),
+        });
+        used.break_value().map_or(Ok(()), |name| {
+            plan_err!(
+                "a subquery or a row cannot use the lambda's parameter {name}; unnest the list"
+            )
+        })
     }
 
     fn is_aggregate(&self, call: &ast::Function) -> bool {

@@ -1,5 +1,7 @@
 //! Joins, with the keys that USING and NATURAL merge.
 
+use std::sync::Arc;
+
 use datafusion::common::{Column, Result, plan_err};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
@@ -8,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, TableF
 use super::Binder;
 use super::scope::{Name, Relation, Scope, find};
 use super::subqueries::subquery;
+use crate::compat::values::unify;
 use crate::planning::build::{Build, holds, named, one_row};
 
 impl Binder<'_> {
@@ -65,10 +68,15 @@ impl Binder<'_> {
         let mut right = self.apart_from(&left, right)?;
 
         let keys = self.keys(&constraint, &left.names, &right.names)?;
-        let mut on: Vec<_> =
-            keys.iter().map(|(a, b)| Expr::Column(a.clone()).eq(Expr::Column(b.clone()))).collect();
+        let both = Arc::new(left.plan.schema().join(right.plan.schema())?);
+        let alike = |a: &Column, b: &Column| {
+            let [mut a, mut b] = [a, b].map(|it| Expr::Column(it.clone()));
+            unify(vec![&mut a, &mut b], &both);
+            [a, b]
+        };
+        let mut on: Vec<_> = keys.iter().map(|(a, b)| alike(a, b)).map(|[a, b]| a.eq(b)).collect();
         if let JoinConstraint::On(condition) = constraint {
-            let schema = left.plan.schema().join(right.plan.schema())?.into();
+            let schema = both.clone();
             let scope =
                 Scope { names: [&left.names[..], &right.names].concat(), schema, ..Scope::empty() };
             on.push(self.within([scope], |binder| binder.row_expr(condition, "ON"))?);
@@ -85,8 +93,7 @@ impl Binder<'_> {
                     let mut key = if kind == JoinType::Right { b.clone() } else { a.clone() };
                     if kind == JoinType::Full {
                         key.relation = Some(self.fresh("using").into());
-                        let either =
-                            coalesce(vec![Expr::Column(a.clone()), Expr::Column(b.clone())]);
+                        let either = coalesce(alike(a, b).into());
                         plan = plan.extend([named(either, &key)])?;
                     }
                     hide(&mut right.names, b);

@@ -91,7 +91,18 @@ impl Binder<'_> {
         }
         let name =
             if let ast::Expr::Identifier(name) = &syntax { Some(self.name(name)) } else { None };
+        // Only as a key of its own does an alias always win over a column.
+        let mut was_hiding = Vec::new();
+        for alias in &mut self.scope()?.aliases {
+            was_hiding.push(alias.hides_column);
+            alias.hides_column |= name.is_some();
+        }
         let expr = self.expr(syntax)?.unalias();
+        self.scope()?
+            .aliases
+            .iter_mut()
+            .zip(was_hiding)
+            .for_each(|(it, was)| it.hides_column = was);
         let item = items
             .iter()
             .position(|item| Some(&item.name.name) == name.as_ref() && item.expr == expr);

@@ -12,6 +12,7 @@ use super::Binder;
 use super::scope::{Relation, Scope};
 use super::select::Clauses;
 use crate::compat::bags;
+use crate::compat::values::{unify, unify_columns};
 use crate::planning::any_part;
 use crate::planning::build::{Build, union};
 use crate::statements::refuse_clauses;
@@ -104,10 +105,13 @@ impl Binder<'_> {
                 false => Ok(cell),
             }
         };
-        let rows = self.within([Scope::empty()], |binder| {
+        let mut rows: Vec<Vec<Expr>> = self.within([Scope::empty()], |binder| {
             let row = |row: Vec<_>| row.into_iter().map(|syntax| cell(binder, syntax)).collect();
             rows.into_iter().map(row).collect()
         })?;
+        for at in 0..rows.first().map_or(0, Vec::len) {
+            unify(rows.iter_mut().filter_map(|row| row.get_mut(at)).collect(), &no_columns);
+        }
         LogicalPlanBuilder::values(rows)?.build()
     }
 }
@@ -133,6 +137,11 @@ pub(super) fn combine(first: LogicalPlan, steps: Vec<Step>) -> Result<LogicalPla
         }
         let left = close(run, is_distinct)?;
         is_distinct = operator == SetOperator::Union && !keeps_repeats;
+        let mut sides = vec![left, right];
+        if !is_by_name {
+            sides = unify_columns(sides)?;
+        }
+        let (right, left) = (sides.remove(1), sides.remove(0));
         run = match (operator, is_by_name) {
             (SetOperator::Union, false) => vec![left, right],
             (SetOperator::Union, true) => {

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::Binder;
 use crate::planning::build::{Build, named};
+use crate::planning::{any_part, is_volatile_call};
 
 /// A column as a query may name it.
 #[derive(Clone)]
@@ -65,6 +66,8 @@ pub(super) struct Alias {
     pub is_written: bool,
     /// Whether it wins over a column of its name, outside aggregates and windows.
     pub hides_column: bool,
+    /// Whether the clause would compute it a second time.
+    pub is_copied: bool,
 }
 
 /// The names of one SELECT.
@@ -145,6 +148,11 @@ impl Binder<'_> {
             let aliases: Vec<_> = own.aliases.iter().filter(applies).collect();
             match &aliases[..] {
                 [] => {}
+                [it, ..] if it.is_copied && any_part(&it.expr, is_volatile_call) => {
+                    return plan_err!(
+                        "{name} would be drawn again here; filter on it in an outer query"
+                    );
+                }
                 [first, rest @ ..] if rest.iter().all(|other| other.expr == first.expr) => {
                     return Ok(first.expr.clone());
                 }

@@ -68,7 +68,7 @@ impl Binder<'_> {
         let mut plan = source.filter(filter)?;
         let mut items = self.items(clauses.items)?;
 
-        self.offer_aliases(&items, |_| false)?;
+        self.offer_aliases(&items, false, |_| false)?;
         let sets =
             clauses.group_by.map(|keys| self.grouping_sets(keys, &items)).transpose()?.flatten();
         let is_grouped = sets.is_some() || items.iter().any(|item| has_aggregate(&item.expr));
@@ -76,7 +76,8 @@ impl Binder<'_> {
             let mut keys = sets.iter().flatten().flatten();
             keys.any(|key| key.column_refs().iter().any(|column| column.name == name))
         };
-        self.offer_aliases(&items, |name| is_grouped && !is_key(name))?;
+        let hides_column = |name: &str| is_grouped && !is_key(name);
+        self.offer_aliases(&items, true, hides_column)?;
         let mut having = clauses.having.map(|condition| self.expr(condition)).transpose()?;
         having.iter().try_for_each(|condition| refuse_windows(condition, "HAVING"))?;
         let mut qualify = clauses.qualify.map(|condition| self.expr(condition)).transpose()?;
@@ -86,7 +87,7 @@ impl Binder<'_> {
         {
             return plan_err!("QUALIFY needs a window function, in itself or in the select list");
         }
-        self.offer_aliases(&items, |_| true)?;
+        self.offer_aliases(&items, false, hides_column)?;
         let mut ordering = self.ordering(clauses.distinct, clauses.order_by, &items)?;
 
         let lifted = take(&mut self.scope()?.lifted);
@@ -108,12 +109,18 @@ impl Binder<'_> {
         self.project_and_sort(plan, items, ordering)
     }
 
-    fn offer_aliases(&mut self, items: &[Item], hides_column: impl Fn(&str) -> bool) -> Result<()> {
+    fn offer_aliases(
+        &mut self,
+        items: &[Item],
+        is_copied: bool,
+        hides_column: impl Fn(&str) -> bool,
+    ) -> Result<()> {
         let alias = |Item { expr, name }: &Item| Alias {
             name: name.name.clone(),
             expr: expr.clone(),
             is_written: Item::of(expr.clone()).name.name != name.name,
             hides_column: hides_column(&name.name),
+            is_copied,
         };
         self.scope()?.aliases = items.iter().map(alias).collect();
         Ok(())

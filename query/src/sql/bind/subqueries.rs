@@ -1,20 +1,26 @@
 //! Subqueries in expressions, and comparisons of rows such as `(a, b) < (1, 2)`.
 
+use std::mem::take;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType::Float64;
 use datafusion::common::{Result, Spans, internal_err, plan_err};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::functions::core::expr_fn::r#struct;
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Subquery, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 
 use super::Binder;
+use crate::compat::values::unify;
 use crate::planning::build::{Build, as_exprs};
+use crate::planning::{any_part, is_volatile, is_volatile_call};
 use crate::sql::name_of;
 use crate::statements::syntax;
 use crate::subqueries::rows;
 
+/// A longer list after IN is joined.
+const MOST_ROWS_COMPARED: usize = 8;
 /// `"row value"(subquery, width, position)` is how a SET hands a value of a row to the binder.
 const ROW_VALUE: &str = "row value";
 
@@ -99,7 +105,12 @@ impl Binder<'_> {
         };
         Ok(match syntax {
             ast::Expr::Subquery(query) => {
-                Expr::ScalarSubquery(subquery(with_width(self.query(*query)?, 1)?))
+                let mut plan = with_width(self.query(*query)?, 1)?;
+                if is_volatile(&plan) {
+                    // Equal subqueries would be computed once.
+                    plan = plan.alias(&self.fresh("draw"))?;
+                }
+                Expr::ScalarSubquery(subquery(plan))
             }
             ast::Expr::Exists { subquery: query, negated } => {
                 Expr::Exists(Exists::new(subquery(self.query(*query)?), negated))
@@ -108,6 +119,13 @@ impl Binder<'_> {
                 let candidates = self.query(*query)?;
                 let (value, candidates) = self.against(*expr, candidates)?;
                 Expr::InSubquery(InSubquery::new(value, candidates, negated))
+            }
+            ast::Expr::InList { expr, list, negated } if list.len() <= MOST_ROWS_COMPARED => {
+                let mut found = lit(false);
+                for row in list {
+                    found = found.or(self.compare_rows(*expr.clone(), Operator::Eq, row)?);
+                }
+                if negated { !found } else { found }
             }
             ast::Expr::InList { expr, list, negated } => {
                 let candidates = self.values(list.into_iter().map(cells).collect())?;
@@ -125,18 +143,33 @@ impl Binder<'_> {
                 Expr::SetComparison(SetComparison::new(value, candidates, operator, quantifier))
             }
             ast::Expr::BinaryOp { left, op, right } => {
-                let (left, right) = (self.row(*left)?, self.row(*right)?);
-                if left.len() != right.len() {
-                    return plan_err!(
-                        "rows of {} and {} values cannot be compared",
-                        left.len(),
-                        right.len()
-                    );
-                }
-                rows::compare(&left, comparison(&op)?, &right)
+                self.compare_rows(*left, comparison(&op)?, *right)?
             }
             other => return internal_err!("{other} is no subquery"),
         })
+    }
+
+    fn compare_rows(
+        &mut self,
+        left: ast::Expr,
+        operator: Operator,
+        right: ast::Expr,
+    ) -> Result<Expr> {
+        let (mut left, mut right) = (self.row(left)?, self.row(right)?);
+        if left.len() != right.len() {
+            return plan_err!(
+                "rows of {} and {} values cannot be compared",
+                left.len(),
+                right.len()
+            );
+        }
+        if left.iter().chain(&right).any(|it| any_part(it, is_volatile_call)) {
+            return plan_err!("a row would draw random() twice; give it a name in a subquery");
+        }
+        for (a, b) in left.iter_mut().zip(&mut right) {
+            unify(vec![a, b], &self.scope()?.schema);
+        }
+        Ok(rows::compare(&left, operator, &right))
     }
 
     /// `value`, and the `candidates` to compare it with.
@@ -150,10 +183,21 @@ impl Binder<'_> {
             _ => self.row(value)?,
         };
         let candidates = with_width(candidates, value.len())?;
+        let mut items = as_exprs(&candidates.columns());
+        let own = self.scope()?.schema.clone();
+        for (value, item) in value.iter_mut().zip(&mut items) {
+            match (value.get_type(&own)?, item.get_type(candidates.schema())?) {
+                (a, b) if a.is_decimal() && b.is_floating() => *value = cast(take(value), Float64),
+                (a, b) if a.is_floating() && b.is_decimal() => *item = cast(take(item), Float64),
+                _ => {}
+            }
+        }
         if value.len() == 1 {
+            let is_cast = matches!(items[0], Expr::Cast(_));
+            let candidates = if is_cast { candidates.project(items)? } else { candidates };
             return Ok((Box::new(value.remove(0)), subquery(candidates)));
         }
-        let row = rows::pack(as_exprs(&candidates.columns()));
+        let row = rows::pack(items);
         Ok((Box::new(rows::pack(value)), subquery(candidates.project(vec![row])?)))
     }
 

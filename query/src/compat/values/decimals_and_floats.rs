@@ -1,0 +1,114 @@
+//! Where a decimal meets a float, DataFusion makes both a DECIMAL(30, 15). That rounds the float, and
+//! turns the literal 16.01 into 16.010000000000002. Here a literal keeps its digits, and beside any
+//! other float the decimal becomes a DOUBLE.
+//!
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/expr-common/src/type_coercion/binary.rs>
+
+use std::mem::take;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, cast, lit};
+use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value};
+
+use crate::planning::build::{Build, named};
+
+/// The functions that bring their arguments to one type.
+const UNIFYING: [&str; 6] = ["coalesce", "greatest", "least", "make_array", "nullif", "nvl"];
+/// With more, a wide decimal and the literal would have no common type.
+const MOST_PLACES: usize = 18;
+
+pub(super) fn reconcile(expr: &mut Expr, columns: &DFSchema) {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if op.supports_propagation() && !op.is_logic_operator() =>
+        {
+            unify(vec![left, right], columns)
+        }
+        Expr::Between(it) => unify(vec![&mut it.expr, &mut it.low, &mut it.high], columns),
+        Expr::InList(it) => unify(it.list.iter_mut().chain([&mut *it.expr]).collect(), columns),
+        Expr::ScalarFunction(call) if UNIFYING.contains(&call.name()) => {
+            unify(call.args.iter_mut().collect(), columns)
+        }
+        Expr::Case(case) => {
+            let (tests, results): (Vec<_>, Vec<_>) = case
+                .when_then_expr
+                .iter_mut()
+                .map(|(when, then)| (&mut **when, &mut **then))
+                .unzip();
+            unify(results.into_iter().chain(case.else_expr.as_deref_mut()).collect(), columns);
+            if let Some(operand) = case.expr.as_deref_mut() {
+                unify(tests.into_iter().chain([operand]).collect(), columns);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Gives `operands` types of one kind, if some are decimals and some floats.
+pub(crate) fn unify(operands: Vec<&mut Expr>, columns: &DFSchema) {
+    let (mut decimals, mut floats) = (Vec::new(), Vec::new());
+    for operand in operands {
+        match operand.get_type(columns) {
+            Ok(it) if it.is_decimal() => decimals.push(operand),
+            Ok(it) if it.is_floating() => floats.push(operand),
+            _ => {}
+        }
+    }
+    if decimals.is_empty() {
+        return;
+    }
+    match floats.iter().map(|it| as_decimal(it)).collect::<Option<Vec<_>>>() {
+        Some(exact) => floats.into_iter().zip(exact).for_each(|(float, exact)| *float = exact),
+        None => decimals.into_iter().for_each(|it| *it = cast(take(it), DataType::Float64)),
+    }
+}
+
+/// `inputs`, with DOUBLE for each column of decimals that holds floats in another of them.
+pub(crate) fn unify_columns(inputs: Vec<LogicalPlan>) -> Result<Vec<LogicalPlan>> {
+    let has = |input: &LogicalPlan, at: usize, is_kind: fn(&DataType) -> bool| {
+        input.schema().fields().get(at).is_some_and(|field| is_kind(field.data_type()))
+    };
+    let width = inputs.first().map_or(0, |it| it.schema().fields().len());
+    let has_floats = |at: &usize| inputs.iter().any(|it| has(it, *at, DataType::is_floating));
+    let floats: Vec<_> = (0..width).filter(has_floats).collect();
+    let convert = |input: LogicalPlan| {
+        let is_mixed = |at: usize| floats.contains(&at) && has(&input, at, DataType::is_decimal);
+        if !floats.iter().any(|&at| is_mixed(at)) {
+            return Ok(input);
+        }
+        let columns = input.columns().into_iter().enumerate();
+        let exprs = columns.map(|(at, column)| match is_mixed(at) {
+            true => named(cast(column.clone().into(), DataType::Float64), &column),
+            false => column.into(),
+        });
+        let exprs = exprs.collect();
+        input.project(exprs)
+    };
+    inputs.into_iter().map(convert).collect()
+}
+
+/// A literal as the shortest decimal that reads as the same DOUBLE, which is what was written.
+fn as_decimal(expr: &Expr) -> Option<Expr> {
+    let ScalarValue::Float64(Some(value)) = expr.as_literal()? else { return None };
+    let text = value.to_string();
+    let (whole, places) = text.split_once('.').unwrap_or((&text, ""));
+    let digits = whole.trim_start_matches('-').len() + places.len();
+    let unscaled = format!("{whole}{places}").parse().ok()?;
+    (places.len() <= MOST_PLACES && digits <= 38)
+        .then(|| lit(ScalarValue::Decimal128(Some(unscaled), digits as u8, places.len() as i8)))
+}
+
+/// Turns a number that is to become a decimal into text, so that it is never a DOUBLE on the way.
+pub(crate) fn keep_digits(number: &mut ast::Expr) {
+    let (sign, unsigned) = match &*number {
+        ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr } => ("-", &**expr),
+        other => ("", other),
+    };
+    if let ast::Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }) = unsigned
+        && digits.chars().all(|it| it.is_ascii_digit() || it == '.')
+        && digits.parse::<i64>().is_err()
+    {
+        *number = ast::Expr::value(Value::SingleQuotedString(format!("{sign}{digits}")));
+    }
+}
