@@ -199,6 +199,8 @@ fn no_heavy_query_aborts_a_process_with_little_memory() {
         ("CREATE TABLE u AS FROM t", false),
         ("SELECT count(*) FROM t WHERE id = ANY((SELECT range(90000)) || [-1])", true),
         ("SELECT sum((SELECT range(30000))[id + 1]) FROM t", true),
+        ("SELECT sum(l[id + 1]) FROM (SELECT array_agg(value) AS l FROM range(30000)), t", true),
+        ("SELECT (SELECT range(90000)) FROM t", false),
         ("SELECT l[x + 1] FROM (SELECT range(20000) AS l), unnest(l) u(x)", false),
         ("SELECT covar_matrix(zeros(16000) + id) IS NULL FROM t GROUP BY id % 2", false),
     ] {

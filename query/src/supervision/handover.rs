@@ -2,6 +2,8 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use core_db::row_bytes;
@@ -20,8 +22,9 @@ use crate::engine::OrFail;
 const MOST_BATCHES_IN_A_ROW: usize = 64;
 
 /// What an operator asks of the batches of one input.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Consumer {
+    side: Side,
     batch_rows: usize,
     reserves_buffers: bool,
     is_window: bool,
@@ -31,10 +34,20 @@ pub(super) struct Consumer {
     most_rows: usize,
 }
 
+/// A join copies a held row for each row that it streams, and only the data can tell how long its
+/// lists and texts are. The sides share the most bytes that a held row has had.
+#[derive(Debug, Clone)]
+enum Side {
+    Held(Arc<AtomicUsize>),
+    Streamed(Arc<AtomicUsize>),
+    Neither,
+}
+
 impl Consumer {
     pub fn user(batch_rows: usize) -> Self {
         Self {
             batch_rows,
+            side: Side::Neither,
             reserves_buffers: false,
             is_window: false,
             list: None,
@@ -42,8 +55,19 @@ impl Consumer {
         }
     }
 
-    pub fn of(operator: &Plan, input: usize, batch_rows: usize) -> Self {
+    pub fn of(
+        operator: &Plan,
+        input: usize,
+        batch_rows: usize,
+        held_row: &Arc<AtomicUsize>,
+    ) -> Self {
+        let side = match (sliced_batches::holds_left(operator), input) {
+            (true, 0) => Side::Held(held_row.clone()),
+            (true, _) => Side::Streamed(held_row.clone()),
+            (false, _) => Side::Neither,
+        };
         Self {
+            side,
             batch_rows,
             reserves_buffers: sliced_batches::reserves_buffers(operator, input),
             is_window: window_memory::is_window(operator),
@@ -93,7 +117,15 @@ impl Handover {
         let is_large = bytes > 2 * self.terms.batch_bytes;
         let piece_rows =
             if is_large { self.terms.rows_of(bytes / rows.max(1)) } else { usize::MAX };
-        Ok((batch, piece_rows.min(self.consumer.batch_rows)))
+        if let Side::Held(widest) = &self.consumer.side {
+            widest.fetch_max(bytes / rows.max(1), Relaxed);
+        }
+        let most_rows = self.consumer.batch_rows.min(self.terms.rows_of(self.held_row_bytes()));
+        Ok((batch, piece_rows.min(most_rows)))
+    }
+
+    fn held_row_bytes(&self) -> usize {
+        if let Side::Streamed(widest) = &self.consumer.side { widest.load(Relaxed) } else { 0 }
     }
 
     fn hand_on(&mut self, mut batch: RecordBatch, piece_rows: usize) -> Result<RecordBatch> {
@@ -106,6 +138,10 @@ impl Handover {
         }
         if let Some(backlog) = &self.filled {
             backlog.add(&batch)?;
+        }
+        if self.held_row_bytes() > self.terms.batch_bytes / self.terms.batch_rows {
+            // The join may keep the copies until it has a batch of them.
+            self.terms.memory.make_room("a join", self.terms.batch_bytes)?;
         }
         if let Some(list) = self.consumer.list {
             drop(self.terms.memory.reserve("unnest", long_unnest::copied_bytes(&batch, list))?);

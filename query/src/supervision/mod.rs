@@ -78,8 +78,10 @@ fn supervise_inputs(operator: Plan, terms: &Arc<Terms>) -> Result<(Plan, Widths)
         Some(filter) => Arc::new(filter.with_batch_size(terms.rows_of(widths.own))?),
         None => operator,
     };
+    let held_row = Arc::default();
     let supervise = |(position, (input, its_widths))| -> Plan {
-        let consumer = Consumer::of(&operator, position, terms.rows_of(widths.per_input_row));
+        let consumer =
+            Consumer::of(&operator, position, terms.rows_of(widths.per_input_row), &held_row);
         Arc::new(Supervised::new(input, its_widths, consumer, terms.clone()))
     };
     let inputs = inputs.into_iter().enumerate().map(supervise).collect();

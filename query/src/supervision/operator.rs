@@ -84,7 +84,7 @@ impl ExecutionPlan for Supervised {
         let backlog = Backlog::of(&self.operator, &self.terms.memory)?;
         let batches = self.operator.execute(partition, self.context(&given, backlog.clone()))?;
         let batches = guarded_scan(self.operator.as_ref(), batches);
-        Ok(Handover::stream(batches, backlog, self.consumer, &given, self.terms.clone()))
+        Ok(Handover::stream(batches, backlog, self.consumer.clone(), &given, self.terms.clone()))
     }
 
     fn name(&self) -> &str {

@@ -22,6 +22,7 @@ use datafusion::prelude::SessionContext;
 
 pub(crate) use self::endless_limits::NO_LIMIT;
 pub(crate) use self::simplifier::{drops_digits, simplify};
+use super::resources::constant_lists::KeepInPlace;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -35,6 +36,7 @@ pub(crate) fn install(context: &SessionContext) {
                 let rule = Arc::new(Prepared { prepare, rule: rule.clone() });
                 return Arc::new(pinned_conditions::PushDownFilter(rule));
             }
+            "common_sub_expression_eliminate" => return Arc::new(KeepInPlace(rule.clone())),
             "extract_equijoin_predicate" => null_safe_keys::as_condition,
             "eliminate_cross_join" => null_safe_keys::all_as_conditions,
             "eliminate_duplicated_expr" | "replace_distinct_aggregate" => {

@@ -1,4 +1,5 @@
-//! The list functions copy a constant list for each row of a batch, all at once.
+//! The list functions copy a constant list for each row of a batch, all at once. So does a
+//! projection that computes such a list ahead, as a common subexpression.
 //!
 //! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-nested/src/utils.rs>, `make_scalar_function`
 
@@ -7,13 +8,18 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat, filter, is_not_null};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
+};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{Column, InListExpr};
 
 use crate::functions::{Adaptation, adapted};
 use crate::memory::check_room;
+use crate::planning::any_node;
 
 const MOST_COPIED_BYTES: usize = 4 << 20;
 
@@ -26,6 +32,61 @@ pub(crate) fn repair(expr: &mut Expr, columns: &DFSchema) {
         && !InSlices::is_around(&call.func)
     {
         call.func = Arc::new(adapted(call.func.clone(), InSlices));
+    }
+}
+
+/// Has a constant column of a projection fail if its copies do not fit.
+pub(crate) fn guard_column(mut column: &mut Expr) {
+    while let Expr::Alias(alias) = column {
+        column = &mut alias.expr;
+    }
+    let is_constant = !column.any_column_refs();
+    if let (true, Expr::ScalarFunction(call)) = (is_constant, column) {
+        call.func = Arc::new(adapted(call.func.clone(), Copied));
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Copied;
+
+impl Adaptation for Copied {
+    fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let rows = call.number_rows;
+        let result = usual.invoke_with_args(call)?;
+        if let ColumnarValue::Scalar(value) = &result {
+            check_room("a value that is repeated in each row", value.size().saturating_mul(rows))?;
+        }
+        Ok(result)
+    }
+}
+
+/// DataFusion's rule for common subexpressions, for the plans where no subquery gives a list.
+#[derive(Debug)]
+pub(crate) struct KeepInPlace(pub Arc<dyn OptimizerRule + Send + Sync>);
+
+impl OptimizerRule for KeepInPlace {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let gives_list = |node: &LogicalPlan| {
+            matches!(node, LogicalPlan::Subquery(_))
+                && node
+                    .schema()
+                    .fields()
+                    .iter()
+                    .any(|it| matches!(it.data_type(), DataType::List(_)))
+        };
+        if any_node(&plan, gives_list) {
+            Ok(Transformed::no(plan))
+        } else {
+            self.0.rewrite(plan, config)
+        }
     }
 }
 
@@ -60,6 +121,8 @@ impl Adaptation for InSlices {
             let part =
                 usual.invoke_with_args(ScalarFunctionArgs { args, number_rows, ..call.clone() })?;
             let part = part.into_array(number_rows)?;
+            // A part may have the capacity of the copies, which this frees.
+            let part = concat(&[&part, &part.slice(0, 0)])?;
             bytes += part.get_buffer_memory_size();
             check_room(usual.name(), bytes)?;
             parts.push(part);

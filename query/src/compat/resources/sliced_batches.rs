@@ -32,12 +32,16 @@ use crate::lowering::exec::is_stored;
 /// Allocators and builders round a small buffer up by about this much.
 const SLACK_BYTES: usize = 1 << 10;
 
+/// Whether `operator` is a join that reads all of its left input first.
+pub(crate) fn holds_left(operator: &Plan) -> bool {
+    operator.is::<HashJoinExec>()
+        || operator.is::<NestedLoopJoinExec>()
+        || operator.is::<CrossJoinExec>()
+}
+
 /// Whether `operator` needs the batches of its `input` trimmed.
 pub(crate) fn reserves_buffers(operator: &Plan, input: usize) -> bool {
-    let holds_left = operator.is::<HashJoinExec>()
-        || operator.is::<NestedLoopJoinExec>()
-        || operator.is::<CrossJoinExec>();
-    (holds_left && input == 0)
+    (holds_left(operator) && input == 0)
         || operator.is::<SortExec>()
         || operator.is::<SortPreservingMergeExec>()
         || operator.is::<SortMergeJoinExec>()

@@ -83,6 +83,9 @@ pub(crate) fn repair(plan: LogicalPlan) -> Result<LogicalPlan> {
             LogicalPlan::Filter(filter) => {
                 filter.predicate = pruning.into_iter().fold(take(&mut filter.predicate), Expr::and);
             }
+            LogicalPlan::Projection(it) => {
+                it.expr.iter_mut().for_each(constant_lists::guard_column)
+            }
             LogicalPlan::Sort(sort) => {
                 sort.expr.iter_mut().try_for_each(|key| repair_key(&mut key.expr, &columns))?
             }
