@@ -11,6 +11,8 @@ DUCKDB_SPELLINGS = {
     "{double_literal}": "CAST('{}' AS DOUBLE)",
     # A sum of integers is a BIGINT.
     "{integer_sum}": "CAST({} AS BIGINT)",
+    # At 38 digits, DuckDB would drop places from a decimal that is combined with the sum.
+    "{decimal_sum}": "CAST({} AS DECIMAL(28, 8))",
     # A CAST to an integer truncates.
     "CAST({decimal} AS BIGINT)": "CAST(trunc({}) AS BIGINT)",
     "TRY_CAST({double} AS INT)": "TRY_CAST(trunc({}) AS INT)",

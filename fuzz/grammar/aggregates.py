@@ -20,8 +20,8 @@ def call(scope: Scope, type: Type, over: Node | None = None) -> Node:
         optional(" FILTER (WHERE {})", expressions.condition(local)) if dice.chance(0.15) else ""
     )
     node = sql(name + "({}{}){}{}", distinct, argument, where, over or "")
-    is_integer_sum = name == "sum" and type is Type.INTEGER
-    return sql("{integer_sum}" if is_integer_sum else "{}", node, sort=type)
+    sums = {Type.INTEGER: "{integer_sum}", Type.DECIMAL: "{decimal_sum}"}
+    return sql(sums.get(type, "{}") if name == "sum" else "{}", node, sort=type)
 
 
 def _function(scope: Scope, local: Scope, type: Type, may_sort: bool) -> tuple[str, Node | str]:

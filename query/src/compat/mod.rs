@@ -26,7 +26,7 @@ pub(crate) fn install(context: &SessionContext) -> Result<()> {
 }
 
 /// Rewrites each computed expression of the top node of `plan`. Its columns keep their names.
-fn rewrite_named(
+pub(crate) fn rewrite_named(
     plan: LogicalPlan,
     rewrite: impl Fn(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {

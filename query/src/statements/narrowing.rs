@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     Cast, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarUDF, TryCast,
 };
 
+use crate::compat::rewrite_named;
 use crate::files::is_text_file;
 use crate::functions::{CheckedCast, Parameter, as_call};
 use crate::spool;
@@ -113,7 +114,7 @@ pub(super) fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Resul
             }
             other => other.transform_up(mark),
         }),
-        other => other.map_expressions(|expr| expr.transform_up(mark)),
+        other => rewrite_named(other, |expr| expr.transform_up(mark)),
     })?;
     spool::inlined(state.analyzer().execute_and_check(
         marked.data,

@@ -50,6 +50,9 @@ pub(crate) fn install(context: &SessionContext) {
     let keys_again: Rule = Arc::new(ExtractEquijoinPredicate::new());
     let logical = state.optimizers().iter().chain([&keys_again]).map(repaired).collect();
     let mut physical = state.physical_optimizers().to_vec();
+    for rule in physical.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(fences::repeated_names::FilterPushdown(rule.clone()));
+    }
     // By then the sides of joins are settled, and no sort has been added or dropped.
     let position = physical.iter().position(|rule| rule.name() == "join_selection");
     physical.insert(position.map_or(0, |it| it + 1), Arc::new(fences::PlaceFences));

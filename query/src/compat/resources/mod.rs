@@ -37,6 +37,7 @@ pub(crate) fn repair_operators(plan: Plan, batch_bytes: usize, cancel: &Cancel) 
     let repair = |operator| {
         large_limits::repair(operator, batch_bytes)?
             .transform_data(|operator| busy_joins::repair(operator, cancel))?
+            .transform_data(super::values::unfinished_peers::repair)?
             .transform_data(joined_vectors::repair)
     };
     plan.transform_up(repair).data()

@@ -18,6 +18,7 @@ mod repeated_sort_keys;
 mod rounded_decimals;
 mod sliding_frames;
 mod time_arithmetic;
+pub(crate) mod unfinished_peers;
 mod unknown_bounds;
 mod unsigned_counts;
 mod wrapping_sums;

@@ -11,7 +11,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::{Fence, Plan};
+use super::{Fence, Plan, Stops};
 
 /// The most column references that one in a filter may turn into.
 const MOST_GROWTH: usize = 1 << 10;
@@ -32,7 +32,8 @@ pub(super) fn fence(plan: Plan) -> Result<(Plan, usize)> {
     if !is_too_deep && !exprs().any(is_volatile) {
         return Ok((plan, own * below));
     }
-    let fenced = plan.map_children(|input| Ok(Transformed::yes(Fence::against_filters(input))));
+    let fenced =
+        plan.map_children(|input| Ok(Transformed::yes(Fence::against(Stops::Filters, input))));
     Ok((fenced?.data, own))
 }
 

@@ -4,6 +4,7 @@
 mod grouping_set_order;
 mod inlined_projections;
 mod join_order;
+pub(super) mod repeated_names;
 mod sort_below_offset;
 
 use std::fmt;
@@ -76,6 +77,8 @@ enum Stops {
     Claims,
     /// And projections, on their way down.
     Filters,
+    /// The same, until the rule that placed it has run.
+    FiltersForNow,
 }
 
 impl Fence {
@@ -87,8 +90,8 @@ impl Fence {
         Arc::new(Self { input, stops: Stops::Claims, properties: Arc::new(properties) })
     }
 
-    fn against_filters(input: Plan) -> Plan {
-        Arc::new(Self { properties: input.properties().clone(), stops: Stops::Filters, input })
+    fn against(stops: Stops, input: Plan) -> Plan {
+        Arc::new(Self { properties: input.properties().clone(), stops, input })
     }
 }
 
@@ -96,7 +99,7 @@ impl DisplayAs for Fence {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.stops {
             Stops::Claims => "FenceExec: nothing is assumed of the order of these rows",
-            Stops::Filters => "FenceExec: no filter is pushed below this",
+            _ => "FenceExec: no filter is pushed below this",
         })
     }
 }
@@ -117,12 +120,12 @@ impl ExecutionPlan for Fence {
     fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> Result<Plan> {
         Ok(match self.stops {
             Stops::Claims => Self::above(inputs.swap_remove(0)),
-            Stops::Filters => Self::against_filters(inputs.swap_remove(0)),
+            stops => Self::against(stops, inputs.swap_remove(0)),
         })
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![self.stops == Stops::Filters]
+        vec![self.stops != Stops::Claims]
     }
 
     fn execute(
@@ -164,7 +167,7 @@ impl ExecutionPlan for Fence {
     ) -> Result<FilterDescription> {
         match self.stops {
             Stops::Claims => FilterDescription::from_children(filters, &self.children()),
-            Stops::Filters => Ok(FilterDescription::all_unsupported(&filters, &self.children())),
+            _ => Ok(FilterDescription::all_unsupported(&filters, &self.children())),
         }
     }
 
