@@ -38,6 +38,11 @@ pub(crate) trait Accumulators: Send + Sync + 'static {
     fn state(&self, usual: &AggregateUDF, call: StateFieldsArgs<'_>) -> Result<Vec<FieldRef>> {
         usual.state_fields(call)
     }
+
+    /// If so, its input needs no order.
+    fn sorts_its_result(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) fn wrapped(aggregate: Arc<AggregateUDF>, wrap: impl Accumulators) -> AggregateUDF {
@@ -97,6 +102,7 @@ impl AggregateUDFImpl for Wrapped {
 
     fn reverse_expr(&self) -> ReversedUDAF {
         match self.aggregate.reverse_udf() {
+            _ if self.wrap.sorts_its_result() => ReversedUDAF::NotSupported,
             ReversedUDAF::Reversed(aggregate) => {
                 ReversedUDAF::Reversed(Arc::new(Self { aggregate, wrap: self.wrap.clone() }.into()))
             }
@@ -141,7 +147,10 @@ impl AggregateUDFImpl for Wrapped {
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        self.aggregate.order_sensitivity()
+        match self.wrap.sorts_its_result() {
+            true => AggregateOrderSensitivity::Insensitive,
+            false => self.aggregate.order_sensitivity(),
+        }
     }
 
     fn supports_null_handling_clause(&self) -> bool {

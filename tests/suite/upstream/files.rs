@@ -380,3 +380,27 @@ fn a_time_finer_than_its_column_skips_no_rows() {
     let sql = "SELECT count(*) FROM '@/t.parquet' WHERE t < TIMESTAMP '2024-01-01 00:00:00.0005'";
     both.assert_repaired(sql, "1");
 }
+
+#[test]
+fn join_filter() {
+    let both = Both::new();
+    both.write("a.parquet", "SELECT value AS k FROM range(9)");
+    both.write("b.parquet", "SELECT value AS k FROM range(9)");
+    let table = "CREATE TABLE t AS SELECT value AS k FROM range(9)";
+    let sql = "SELECT * FROM t JOIN '@/*.parquet' p ON t.k = p.k";
+    both.ours(table);
+    both.theirs(table).unwrap();
+    assert!(!both.ours(&format!("EXPLAIN {sql}")).contains("DynamicFilter"));
+
+    // One partition alone never ends.
+    let Upstream { context, runtime } = &both.theirs;
+    both.theirs("SET datafusion.optimizer.join_reordering = false").unwrap();
+    both.theirs("SET datafusion.optimizer.hash_join_single_partition_threshold_rows = 0").unwrap();
+    both.theirs("SET datafusion.optimizer.hash_join_single_partition_threshold = 0").unwrap();
+    runtime.block_on(async {
+        let rows = context.sql(&both.spelled(sql)).await.unwrap();
+        let mut partitions = rows.execute_stream_partitioned().await.unwrap();
+        let first = futures::StreamExt::next(&mut partitions[0]);
+        assert!(tokio::time::timeout(std::time::Duration::from_millis(500), first).await.is_err());
+    });
+}

@@ -8,6 +8,7 @@ pub(crate) mod csv_column_order;
 mod empty_files;
 mod file_statistics;
 mod interval_months;
+mod join_filter;
 mod nan_bounds;
 mod partition_spelling;
 pub(crate) mod partitioned_copy;
@@ -35,6 +36,7 @@ pub(crate) fn install(context: &SessionContext) -> Result<()> {
     let mut state = context.state();
     stale_listings::install(state.runtime_env());
     aggregate_filter::install(state.config_mut().options_mut());
+    join_filter::install(state.config_mut().options_mut());
     state.register_file_format(Arc::new(file_statistics::Factory), true)?;
 
     let rules = state.physical_optimizers().iter().cloned();

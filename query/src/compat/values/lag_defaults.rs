@@ -1,5 +1,5 @@
 //! `lag` and `lead` cast their default to the type of their value, whatever that loses, and take only
-//! a constant for it.
+//! a constant for it. With IGNORE NULLS, they even give it for an offset of 0.
 //!
 //! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-window/src/lead_lag.rs>
 
@@ -50,6 +50,9 @@ impl ExprPlanner for DefaultsByRow {
             Ok(reads_rows || part.is_volatile_node())
         };
         let function = raw.func_def.name();
+        if NAMES.contains(&function) && raw.args.get(1) == Some(&lit(0_i64)) {
+            raw.null_treatment = None;
+        }
         match &raw.args[..] {
             _ if !NAMES.contains(&function) => return Ok(PlannerResult::Original(raw)),
             [_, offset, ..] if offset.exists(varies)? => {
@@ -84,6 +87,7 @@ fn common_type(value: &DataType, default: &DataType) -> Option<DataType> {
             Some(DataType::Float64)
         }
         _ if default.is_string() && !value.is_string() => Some(value.clone()),
+        (a, b) | (b, a) if a.is_decimal() && b.is_floating() => Some(DataType::Float64),
         _ => type_union_resolution(&[value.clone(), default.clone()]),
     }
 }

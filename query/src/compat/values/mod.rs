@@ -15,6 +15,7 @@ mod nan_and_zero;
 mod nulls_in_lists;
 mod overflow;
 mod repeated_sort_keys;
+mod reversed_distinct;
 mod rounded_decimals;
 mod sliding_frames;
 mod time_arithmetic;
@@ -102,6 +103,7 @@ pub(crate) fn repair_expr(expr: Expr, columns: &DFSchema) -> Result<Transformed<
     expr.transform_up(|mut part| {
         match &mut part {
             Expr::AggregateFunction(call) => {
+                reversed_distinct::repair(call);
                 let params = &mut call.params;
                 repeated_sort_keys::remove(&mut params.order_by);
                 params.order_by.iter_mut().try_for_each(|it| repair_key(&mut it.expr, columns))?;
