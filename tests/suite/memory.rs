@@ -35,6 +35,7 @@ fn sorts_and_groupings_over_vectors_spill() {
         "SELECT k, v FROM t ORDER BY k LIMIT 100000",
         "SELECT k, CAST(v AS DOUBLE[]) AS v FROM t ORDER BY k",
         "SELECT k, sum(v) AS v FROM t GROUP BY k ORDER BY k",
+        "SELECT DISTINCT k, v FROM t ORDER BY k",
         "SELECT k, sum(v) OVER (PARTITION BY k ORDER BY id ROWS 1 PRECEDING) AS v FROM t ORDER BY k",
     ] {
         assert!(spills(&database, sorted), "{sorted}");

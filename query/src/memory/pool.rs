@@ -80,13 +80,38 @@ impl Ledger {
 }
 
 impl HostMemory {
+    /// For a consumer that takes `times` the memory that it reserves.
+    pub fn try_grow_times(
+        &self,
+        reservation: &MemoryReservation,
+        bytes: usize,
+        times: usize,
+    ) -> Result<()> {
+        let (ledger, charged) = (&self.ledger, charge(reservation, bytes.saturating_mul(times)));
+        if ledger.unmeasured.fetch_add(charged, Relaxed).saturating_add(charged)
+            >= MEASURING_STEP_BYTES
+        {
+            ledger.unmeasured.store(0, Relaxed);
+            self.measure();
+        }
+        let is_granted =
+            || ledger.add(reservation, charged, self.most_for(reservation, bytes, times));
+        if is_granted() {
+            return Ok(());
+        }
+        self.reclaim();
+        self.measure();
+        if is_granted() { Ok(()) } else { Err(self.refusal(reservation.consumer(), charged)) }
+    }
+
     /// The most that may be in use in all, once `reservation` has grown by `bytes`.
     ///
     /// One that can spill grows only while it is smaller than what stays free, as do the queues of a
     /// switch with dynamic thresholds. So a newcomer always finds room, and together they leave a
     /// third of the limit to those that cannot spill.
-    fn most_for(&self, reservation: &MemoryReservation, bytes: usize) -> usize {
-        let (limit, size) = (self.limit(), reservation.size().saturating_add(bytes));
+    fn most_for(&self, reservation: &MemoryReservation, bytes: usize, times: usize) -> usize {
+        let (limit, size) =
+            (self.limit(), reservation.size().saturating_add(bytes).saturating_mul(times));
         let is_essential = reservation.size() == 0 || size <= LEAST_BATCHES * self.batch_bytes(1);
         if is_essential || !reservation.consumer().can_spill() {
             return limit;
@@ -128,20 +153,7 @@ impl MemoryPool for HostMemory {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let (ledger, charged) = (&self.ledger, charge(reservation, bytes));
-        if ledger.unmeasured.fetch_add(charged, Relaxed).saturating_add(charged)
-            >= MEASURING_STEP_BYTES
-        {
-            ledger.unmeasured.store(0, Relaxed);
-            self.measure();
-        }
-        let is_granted = || ledger.add(reservation, charged, self.most_for(reservation, bytes));
-        if is_granted() {
-            return Ok(());
-        }
-        self.reclaim();
-        self.measure();
-        if is_granted() { Ok(()) } else { Err(self.refusal(reservation.consumer(), charged)) }
+        self.try_grow_times(reservation, bytes, 1)
     }
 
     fn reserved(&self) -> usize {

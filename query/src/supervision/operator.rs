@@ -18,8 +18,8 @@ use super::handover::{Consumer, Handover};
 use super::widths::Widths;
 use super::{Plan, Terms};
 use crate::compat::files::guarded_scan;
-use crate::compat::resources::sliced_batches;
 use crate::compat::resources::window_memory::Backlog;
+use crate::compat::resources::{list_keys, sliced_batches};
 
 #[derive(Debug, Clone)]
 pub(super) struct Supervised {
@@ -40,7 +40,9 @@ impl Supervised {
 
     /// The consumer's context, or one that differs from it where this operator needs that.
     fn context(&self, given: &Arc<TaskContext>, backlog: Option<Arc<Backlog>>) -> Arc<TaskContext> {
-        let runtime = sliced_batches::runtime_for(&self.operator, given.runtime_env());
+        let runtime =
+            list_keys::runtime_for(&self.operator, given.runtime_env(), &self.terms.memory);
+        let runtime = sliced_batches::runtime_for(&self.operator, runtime);
         let is_resized = given.session_config().batch_size() != self.batch_rows;
         if !is_resized && backlog.is_none() && Arc::ptr_eq(&runtime, &given.runtime_env()) {
             return given.clone();

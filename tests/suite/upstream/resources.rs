@@ -163,3 +163,13 @@ fn long_unnest() {
         "SELECT count(l[x + 1]) FROM (SELECT l, unnest(l) AS x FROM (SELECT range(1000) AS l))";
     assert_eq!(limited_to("1M").query(sql).unwrap(), [["1000"]]);
 }
+
+#[test]
+fn list_keys() {
+    // The keys have 2 MB, and decoding them takes 16 MB more.
+    let sql = "SELECT DISTINCT array_append(array_repeat(1::TINYINT, 1000), (value % 100)::TINYINT), value FROM range(1000)";
+    let upstream = limited_to("12M");
+    upstream.query("SET datafusion.execution.target_partitions = 1").unwrap();
+    let plan = upstream.query(&format!("EXPLAIN ANALYZE {sql}")).unwrap().concat().concat();
+    assert!(plan.contains("spill_count=0"), "{plan}");
+}

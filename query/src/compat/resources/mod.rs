@@ -6,6 +6,7 @@ mod centroids;
 pub(crate) mod constant_lists;
 mod joined_vectors;
 mod large_limits;
+pub(crate) mod list_keys;
 pub(crate) mod long_unnest;
 pub(crate) mod nested_loop_spill;
 mod repartition_spill;
