@@ -404,3 +404,18 @@ fn join_filter() {
         assert!(tokio::time::timeout(std::time::Duration::from_millis(500), first).await.is_err());
     });
 }
+
+#[test]
+fn union_constants() {
+    let both = Both::new();
+    both.write("t.parquet", "SELECT 7::INT AS k");
+    let table = "CREATE TABLE u AS SELECT 7::SMALLINT AS k";
+    both.ours(table);
+    both.theirs(table).unwrap();
+    let sql = "SELECT max(k + 0::INT) AS k, 1 AS part FROM '@/t.parquet'
+        UNION ALL SELECT k, 2 FROM u ORDER BY k DESC NULLS FIRST, part LIMIT 1";
+    // Which part sets the threshold is a race, so only the plan shows the fault each time.
+    assert!((0..20).all(|_| both.ours(sql) == "7 1"));
+    let plan = both.theirs(&format!("EXPLAIN {sql}")).unwrap();
+    assert!(plan.contains("expr=[k@0 DESC], preserve_partitioning=[true]"), "{plan}");
+}

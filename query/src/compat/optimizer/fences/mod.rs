@@ -6,6 +6,7 @@ mod inlined_projections;
 mod join_order;
 pub(super) mod repeated_names;
 mod sort_below_offset;
+mod union_constants;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,8 +35,12 @@ impl PhysicalOptimizerRule for PlaceFences {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let (plan, _) = inlined_projections::fence(plan)?;
         let plan = sort_below_offset::fence(plan, false)?.data;
-        plan.transform_up(|it| join_order::fence(it)?.transform_data(grouping_set_order::fence))
-            .data()
+        plan.transform_up(|it| {
+            join_order::fence(it)?
+                .transform_data(grouping_set_order::fence)?
+                .transform_data(union_constants::fence)
+        })
+        .data()
     }
 
     fn name(&self) -> &str {
