@@ -134,7 +134,7 @@ pub(crate) fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
         let inputs = inputs.into_iter().map(|input| input.rename(&positions));
         return union(inputs.collect::<Result<_>>()?)?.rename(&names);
     }
-    let inputs = unify_columns(inputs)?;
+    let inputs = unify_columns(inputs, false)?;
     let mut union = Union::try_new_with_loose_types(inputs.into_iter().map(Arc::new).collect())?;
     let common = coerce_union_schema(&union.inputs)?;
     let fields = union.schema.fields().iter().zip(common.fields());

@@ -4,16 +4,18 @@
 //!
 //! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/expr-common/src/type_coercion/binary.rs>
 
+use std::collections::HashSet;
 use std::mem::take;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::utils::{base_type, coerced_type_with_base_type_only};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value};
 
 use crate::planning::build::{Build, named};
 
-/// The functions that bring their arguments to one type.
+/// The functions that bring their arguments to one type, beside those on lists.
 const UNIFYING: [&str; 6] = ["coalesce", "greatest", "least", "make_array", "nullif", "nvl"];
 /// With more, a wide decimal and the literal would have no common type.
 const MOST_PLACES: usize = 18;
@@ -27,7 +29,9 @@ pub(super) fn reconcile(expr: &mut Expr, columns: &DFSchema) {
         }
         Expr::Between(it) => unify(vec![&mut it.expr, &mut it.low, &mut it.high], columns),
         Expr::InList(it) => unify(it.list.iter_mut().chain([&mut *it.expr]).collect(), columns),
-        Expr::ScalarFunction(call) if UNIFYING.contains(&call.name()) => {
+        Expr::ScalarFunction(call)
+            if UNIFYING.contains(&call.name()) || call.name().starts_with("array_") =>
+        {
             unify(call.args.iter_mut().collect(), columns)
         }
         Expr::Case(case) => {
@@ -50,31 +54,39 @@ pub(crate) fn unify(operands: Vec<&mut Expr>, columns: &DFSchema) {
     let (mut decimals, mut floats) = (Vec::new(), Vec::new());
     for operand in operands {
         match operand.get_type(columns) {
-            Ok(it) if it.is_decimal() => decimals.push(operand),
-            Ok(it) if it.is_floating() => floats.push(operand),
+            Ok(it) if base_type(&it).is_decimal() => decimals.push((operand, it)),
+            Ok(it) if base_type(&it).is_floating() => floats.push(operand),
             _ => {}
         }
     }
     if decimals.is_empty() {
         return;
     }
-    match floats.iter().map(|it| as_decimal(it)).collect::<Option<Vec<_>>>() {
+    // The list functions take no two kinds of decimal.
+    let has_lists = decimals.iter().any(|(_, it)| it.is_nested());
+    match floats.iter().map(|it| as_decimal(it).filter(|_| !has_lists)).collect::<Option<Vec<_>>>()
+    {
         Some(exact) => floats.into_iter().zip(exact).for_each(|(float, exact)| *float = exact),
-        None => decimals.into_iter().for_each(|it| *it = cast(take(it), DataType::Float64)),
+        None => decimals.into_iter().for_each(|(it, own)| {
+            *it = cast(take(it), coerced_type_with_base_type_only(&own, &DataType::Float64, None))
+        }),
     }
 }
 
 /// `inputs`, with DOUBLE for each column of decimals that holds floats in another of them.
-pub(crate) fn unify_columns(inputs: Vec<LogicalPlan>) -> Result<Vec<LogicalPlan>> {
-    let has = |input: &LogicalPlan, at: usize, is_kind: fn(&DataType) -> bool| {
-        input.schema().fields().get(at).is_some_and(|field| is_kind(field.data_type()))
+pub(crate) fn unify_columns(inputs: Vec<LogicalPlan>, by_name: bool) -> Result<Vec<LogicalPlan>> {
+    let key = |at: usize, field: &Field| {
+        if by_name { (0, field.name().clone()) } else { (at, String::new()) }
     };
-    let width = inputs.first().map_or(0, |it| it.schema().fields().len());
-    let has_floats = |at: &usize| inputs.iter().any(|it| has(it, *at, DataType::is_floating));
-    let floats: Vec<_> = (0..width).filter(has_floats).collect();
+    let fields = inputs.iter().flat_map(|it| it.schema().fields().iter().enumerate());
+    let floats: HashSet<_> =
+        fields.filter(|(_, it)| it.data_type().is_floating()).map(|(at, it)| key(at, it)).collect();
     let convert = |input: LogicalPlan| {
-        let is_mixed = |at: usize| floats.contains(&at) && has(&input, at, DataType::is_decimal);
-        if !floats.iter().any(|&at| is_mixed(at)) {
+        let is_mixed = |at: usize| {
+            let field = input.schema().field(at);
+            field.data_type().is_decimal() && floats.contains(&key(at, field))
+        };
+        if !(0..input.schema().fields().len()).any(is_mixed) {
             return Ok(input);
         }
         let columns = input.columns().into_iter().enumerate();

@@ -137,10 +137,7 @@ pub(super) fn combine(first: LogicalPlan, steps: Vec<Step>) -> Result<LogicalPla
         }
         let left = close(run, is_distinct)?;
         is_distinct = operator == SetOperator::Union && !keeps_repeats;
-        let mut sides = vec![left, right];
-        if !is_by_name {
-            sides = unify_columns(sides)?;
-        }
+        let mut sides = unify_columns(vec![left, right], is_by_name)?;
         let (right, left) = (sides.remove(1), sides.remove(0));
         run = match (operator, is_by_name) {
             (SetOperator::Union, false) => vec![left, right],
