@@ -51,6 +51,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         .with_expr_planners(expr_planners)
         .with_optimizer_rules(optimizers)
         .with_type_planner(Arc::new(TensorTypeNames))
+        .with_physical_optimizer_rule(Arc::new(files::UseTextSinks))
         .with_physical_optimizer_rule(Arc::new(Supervise(engine.memory.clone())))
         .with_query_planner(Arc::new(LoweringPlanner(engine.clone())));
     *builder.analyzer() = Some(analyzer);

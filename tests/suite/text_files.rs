@@ -2,7 +2,7 @@
 
 use gemmdb::Database;
 
-use crate::support::{query, refusal, try_query};
+use crate::support::{files_in, query, refusal, try_query};
 
 /// The rows of `sql`, in which `FILE` holds `contents`, joined by `|`; or its error.
 fn run(name: &str, contents: impl AsRef<[u8]>, sql: &str) -> String {
@@ -213,4 +213,24 @@ fn a_parquet_file_with_large_row_groups_loads_in_order() {
     query(&database, "SET datafusion.execution.target_partitions = 1");
     let ids: Vec<_> = (0..400).map(|id| format!("{id} {id}")).collect();
     assert_eq!(query(&database, "SELECT id, substr(s, 100001) FROM t"), ids);
+}
+
+#[test]
+fn copy_keeps_nan_and_rows_of_nulls_whatever_its_options() {
+    let (database, folder) = (Database::in_memory().unwrap(), tempfile::tempdir().unwrap());
+    query(
+        &database,
+        "CREATE TABLE t (s TEXT, x DOUBLE) AS VALUES (NULL, NULL), ('a', 'NaN'), (' ', NULL),
+         ('b\n,\n\"', '-inf'), (NULL, NULL), ('c', 1.5), (NULL, NULL)",
+    );
+    let rows = query(&database, "SELECT * FROM t");
+    let targets = ["t.csv", "t.tsv", "t.csv.gz", "t.jsonl", "t.jsonl.gz"];
+    for path in targets.map(|name| folder.path().join(name).display().to_string()) {
+        query(&database, &format!("COPY t TO '{path}'"));
+        assert_eq!(query(&database, &format!("SELECT * FROM '{path}'")), rows, "{path}");
+    }
+    let parts = folder.path().join("parts");
+    let copy = "COPY (SELECT 1 AS k, x FROM t WHERE s = 'a') TO";
+    query(&database, &format!("{copy} '{}' STORED AS JSON PARTITIONED BY (k)", parts.display()));
+    assert_eq!(Vec::from_iter(files_in(&parts).into_values()), [b"{\"x\":\"NaN\"}\n"]);
 }

@@ -1,7 +1,5 @@
 //! `COPY … TO`, for the formats and the columns that DataFusion cannot write.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,9 +10,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::parser::{CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::Value;
-use futures::TryStreamExt;
 
-use super::{fault, json_lines, text};
+use super::{fault, text};
 use crate::Outcome;
 use crate::compat::files::{partitioned_copy, url_of};
 use crate::sql::bind;
@@ -26,8 +23,7 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
     else {
         return internal_err!("COPY was planned as something else");
     };
-    let format = copy.file_type.get_ext();
-    if format == "csv" {
+    if copy.file_type.get_ext() == "csv" {
         copy.input = Arc::new(with_lists_as_text(Arc::unwrap_or_clone(copy.input))?);
     }
     let is_one_file = path.extension().is_some()
@@ -47,21 +43,8 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
     std::fs::create_dir_all(folder).map_err(failure)?;
     let drafts = tempfile::tempdir_in(folder).map_err(failure)?;
     let draft = drafts.path().join(name);
-    let outcome = if format == "json" && copy.options.is_empty() {
-        let mut batches =
-            DataFrame::new(state, Arc::unwrap_or_clone(copy.input)).execute_stream().await?;
-        let mut file = File::create(&draft).map_err(failure)?;
-        let mut count = 0;
-        // DataFusion's writer would turn NaN and the infinities into null.
-        while let Some(batch) = batches.try_next().await? {
-            file.write_all(&json_lines(&batch)?).map_err(failure)?;
-            count += batch.num_rows();
-        }
-        Outcome::written(count)?
-    } else {
-        copy.output_url = url_of(&draft.to_string_lossy())?;
-        Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await?
-    };
+    copy.output_url = url_of(&draft.to_string_lossy())?;
+    let outcome = Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await?;
     std::fs::rename(&draft, &path).map_err(failure).map(|()| outcome)
 }
 

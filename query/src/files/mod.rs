@@ -14,6 +14,7 @@ mod paged_parquet;
 mod settings;
 mod stream;
 mod text;
+mod text_sink;
 mod text_table;
 
 use std::collections::HashSet;
@@ -33,6 +34,7 @@ use self::function::{FileTable, Reader};
 pub use self::json_writer::json_lines;
 pub(crate) use self::load::prepare_load;
 pub(crate) use self::settings::FileSettings;
+pub(crate) use self::text_sink::UseTextSinks;
 use self::text_table::{TextFile, TextTable};
 use crate::compat::files::{
     csv_column_order, guarded_opening, locate, locations_for, refuse_damage, sources,

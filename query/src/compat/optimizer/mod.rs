@@ -22,30 +22,40 @@ use datafusion::prelude::SessionContext;
 
 pub(crate) use self::endless_limits::NO_LIMIT;
 pub(crate) use self::simplifier::{drops_digits, simplify};
-use super::resources::constant_lists::KeepInPlace;
+use super::resources::constant_lists;
+use super::syntax::inlined_filters;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+pub(super) type Rewritten = Result<Transformed<LogicalPlan>>;
+/// Decides whether a rule is applied to a plan, and in what form it sees it.
+type Guard = fn(LogicalPlan, &dyn Fn(LogicalPlan) -> Rewritten) -> Rewritten;
 
 pub(crate) fn install(context: &SessionContext) {
     let mut state = context.state();
     let repaired = |rule: &Rule| -> Rule {
-        let prepare = match rule.name() {
+        let guards: &[Guard] = match rule.name() {
             "simplify_expressions" => return Arc::new(simplifier::Simplify),
-            "push_down_filter" => {
-                let prepare = merged_comparisons::put_literals_last;
-                let rule = Arc::new(Prepared { prepare, rule: rule.clone() });
-                return Arc::new(pinned_conditions::PushDownFilter(rule));
+            "push_down_filter" => &[
+                inlined_filters::bound_growth,
+                |plan, rule| rule(merged_comparisons::put_literals_last(plan)?),
+                pinned_conditions::keep_pinned,
+            ],
+            "common_sub_expression_eliminate" => &[constant_lists::keep_in_place],
+            "extract_equijoin_predicate" => {
+                &[|plan, rule| rule(null_safe_keys::as_condition(plan)?)]
             }
-            "common_sub_expression_eliminate" => return Arc::new(KeepInPlace(rule.clone())),
-            "extract_equijoin_predicate" => null_safe_keys::as_condition,
-            "eliminate_cross_join" => null_safe_keys::all_as_conditions,
+            "eliminate_cross_join" => {
+                &[|plan, rule| rule(null_safe_keys::all_as_conditions(plan)?)]
+            }
             "eliminate_duplicated_expr" | "replace_distinct_aggregate" => {
-                false_keys::forget_if_seen
+                &[|plan, rule| rule(false_keys::forget_if_seen(plan)?)]
             }
-            "eliminate_join" | "optimize_projections" => false_keys::forget,
-            _ => return rule.clone(),
+            "eliminate_join" | "optimize_projections" => {
+                &[|plan, rule| rule(false_keys::forget(plan)?)]
+            }
+            _ => &[],
         };
-        Arc::new(Prepared { prepare, rule: rule.clone() })
+        guards.iter().fold(rule.clone(), |rule, &guard| Arc::new(Guarded { guard, rule }))
     };
     let keys_again: Rule = Arc::new(ExtractEquijoinPredicate::new());
     let logical = state.optimizers().iter().chain([&keys_again]).map(repaired).collect();
@@ -74,12 +84,12 @@ pub(crate) fn repair_limits(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// One of DataFusion's rules, which is shown only plans that it gets right.
 #[derive(Debug)]
-struct Prepared {
-    prepare: fn(LogicalPlan) -> Result<LogicalPlan>,
+struct Guarded {
+    guard: Guard,
     rule: Rule,
 }
 
-impl OptimizerRule for Prepared {
+impl OptimizerRule for Guarded {
     fn name(&self) -> &str {
         self.rule.name()
     }
@@ -88,11 +98,7 @@ impl OptimizerRule for Prepared {
         self.rule.apply_order()
     }
 
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        self.rule.rewrite((self.prepare)(plan)?, config)
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
+        (self.guard)(plan, &|plan| self.rule.rewrite(plan, config))
     }
 }

@@ -5,52 +5,33 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::Rule;
+use super::Rewritten;
 use crate::planning::{any_part, is_volatile_call};
 
-/// DataFusion's rule, for the conditions that may move.
-#[derive(Debug)]
-pub(super) struct PushDownFilter(pub Rule);
-
-impl OptimizerRule for PushDownFilter {
-    fn name(&self) -> &str {
-        self.0.name()
+/// Applies DataFusion's `rule` to the conditions that may move.
+pub(super) fn keep_pinned(plan: LogicalPlan, rule: &dyn Fn(LogicalPlan) -> Rewritten) -> Rewritten {
+    let (mut conditions, mut input) = (Vec::new(), &plan);
+    while let LogicalPlan::Filter(filter) = input {
+        conditions.splice(0..0, split_conjunction(&filter.predicate));
+        input = &filter.input;
     }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let (mut conditions, mut input) = (Vec::new(), &plan);
-        while let LogicalPlan::Filter(filter) = input {
-            conditions.splice(0..0, split_conjunction(&filter.predicate));
-            input = &filter.input;
-        }
-        let has_total = matches!(input, LogicalPlan::Aggregate(it)
+    let has_total = matches!(input, LogicalPlan::Aggregate(it)
             if matches!(it.group_expr[..], [] | [Expr::GroupingSet(_)]));
-        let (pinned, free): (Vec<_>, Vec<_>) =
-            conditions.into_iter().partition(|it| has_total || any_part(it, is_volatile_call));
-        if pinned.is_empty() {
-            return self.0.rewrite(plan, config);
-        }
-        // The free ones are a filter of their own, which is visited next.
-        let mut filtered = input.clone();
-        for conditions in [free, pinned] {
-            if let Some(all) = conjunction(conditions.into_iter().cloned()) {
-                filtered = LogicalPlan::Filter(Filter::try_new(all, Arc::new(filtered))?);
-            }
-        }
-        Ok(Transformed::yes(filtered))
+    let (pinned, free): (Vec<_>, Vec<_>) =
+        conditions.into_iter().partition(|it| has_total || any_part(it, is_volatile_call));
+    if pinned.is_empty() {
+        return rule(plan);
     }
+    // The free ones are a filter of their own, which is visited next.
+    let mut filtered = input.clone();
+    for conditions in [free, pinned] {
+        if let Some(all) = conjunction(conditions.into_iter().cloned()) {
+            filtered = LogicalPlan::Filter(Filter::try_new(all, Arc::new(filtered))?);
+        }
+    }
+    Ok(Transformed::yes(filtered))
 }

@@ -13,10 +13,10 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
 };
-use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{Column, InListExpr};
 
+use crate::compat::optimizer::Rewritten;
 use crate::functions::{Adaptation, adapted};
 use crate::memory::check_room;
 use crate::planning::any_node;
@@ -60,34 +60,16 @@ impl Adaptation for Copied {
     }
 }
 
-/// DataFusion's rule for common subexpressions, for the plans where no subquery gives a list.
-#[derive(Debug)]
-pub(crate) struct KeepInPlace(pub Arc<dyn OptimizerRule + Send + Sync>);
-
-impl OptimizerRule for KeepInPlace {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let gives_list = |node: &LogicalPlan| {
-            matches!(node, LogicalPlan::Subquery(_))
-                && node
-                    .schema()
-                    .fields()
-                    .iter()
-                    .any(|it| matches!(it.data_type(), DataType::List(_)))
-        };
-        if any_node(&plan, gives_list) {
-            Ok(Transformed::no(plan))
-        } else {
-            self.0.rewrite(plan, config)
-        }
-    }
+/// Applies the `rule` for common subexpressions to the plans where no subquery gives a list.
+pub(in crate::compat) fn keep_in_place(
+    plan: LogicalPlan,
+    rule: &dyn Fn(LogicalPlan) -> Rewritten,
+) -> Rewritten {
+    let gives_list = |node: &LogicalPlan| {
+        matches!(node, LogicalPlan::Subquery(_))
+            && node.schema().fields().iter().any(|it| matches!(it.data_type(), DataType::List(_)))
+    };
+    if any_node(&plan, gives_list) { Ok(Transformed::no(plan)) } else { rule(plan) }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

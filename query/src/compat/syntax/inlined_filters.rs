@@ -3,60 +3,32 @@
 //!
 //! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/optimizer/src/push_down_filter.rs>, `rewrite_projection`
 
-use std::sync::Arc;
-
+use datafusion::common::HashMap;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{HashMap, Result};
-use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::prelude::SessionContext;
+
+use crate::compat::optimizer::Rewritten;
 
 /// The most nodes that copies of expressions may add to a filter in one step.
 const MOST_COPIED_NODES: usize = 256;
 
-pub(super) fn install(context: &SessionContext) {
-    let state = context.state();
-    let bounded = state.optimizers().iter().map(|rule| match rule.name() {
-        "push_down_filter" => Arc::new(Bounded(rule.clone())),
-        _ => rule.clone(),
-    });
-    let (rules, session_id) = (bounded.collect(), state.session_id().to_owned());
-    let builder = SessionStateBuilder::new_from_existing(state).with_session_id(session_id);
-    *context.state_ref().write() = builder.with_optimizer_rules(rules).build();
-}
-
-/// The rule that pushes filters down, except where one would grow too much.
-#[derive(Debug)]
-struct Bounded(Arc<dyn OptimizerRule + Send + Sync>);
-
-impl OptimizerRule for Bounded {
-    fn name(&self) -> &str {
-        self.0.name()
+/// Applies the `rule` that pushes filters down, except where one would grow too much.
+pub(in crate::compat) fn bound_growth(
+    plan: LogicalPlan,
+    rule: &dyn Fn(LogicalPlan) -> Rewritten,
+) -> Rewritten {
+    let (mut conditions, mut below) = (Vec::new(), &plan);
+    while let LogicalPlan::Filter(filter) = below {
+        conditions.push(&filter.predicate);
+        below = &filter.input;
     }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let (mut conditions, mut below) = (Vec::new(), &plan);
-        while let LogicalPlan::Filter(filter) = below {
-            conditions.push(&filter.predicate);
-            below = &filter.input;
+    match below {
+        LogicalPlan::Projection(projection)
+            if copied_nodes(&conditions, projection) > MOST_COPIED_NODES =>
+        {
+            Ok(Transformed::no(plan))
         }
-        match below {
-            LogicalPlan::Projection(projection)
-                if copied_nodes(&conditions, projection) > MOST_COPIED_NODES =>
-            {
-                Ok(Transformed::no(plan))
-            }
-            _ => self.0.rewrite(plan, config),
-        }
+        _ => rule(plan),
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod backtracking;
 mod call_chains;
-mod inlined_filters;
+pub(super) mod inlined_filters;
 mod materialized_ctes;
 mod named_windows;
 mod nested_aliases;
@@ -33,7 +33,6 @@ use crate::sql::rewrite_expressions;
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     context.add_analyzer_rule(Arc::new(RepairExpressions));
-    inlined_filters::install(context);
     context.state_ref().write().register_expr_planner(Arc::new(ordered_any_value::OrderedAnyValue))
 }
 

@@ -86,11 +86,6 @@ impl Row {
     pub fn bytes(&self) -> usize {
         self.record.as_slice().len() + self.len()
     }
-
-    /// `""` alone is how a NULL is written in a file of one column.
-    fn is_blank(&self) -> bool {
-        self.filled_len() == 0 && !(self.len() == 1 && self.record.as_slice().is_empty())
-    }
 }
 
 pub(super) struct Rows {
@@ -115,13 +110,16 @@ impl Rows {
     /// Reads the next row into `row`, or says that there is none.
     pub fn advance(&mut self, row: &mut Row) -> Result<bool> {
         loop {
+            let before = self.reader.position().clone();
             let read = self.reader.read_record(&mut row.record);
             let position = self.reader.position();
             let text = row.record.as_slice();
+            let inner_breaks = text.bytes().filter(|&byte| byte == b'\n').count() as u64;
+            // Besides its cells, its separators and line breaks, a row can only have had quotes.
+            let breaks = position.line() - before.line() - inner_breaks;
+            let has_quotes = position.byte() - before.byte() - breaks >= row.bytes() as u64;
             row.line = match self.line_end {
-                b'\n' => {
-                    position.line() - 1 - text.bytes().filter(|&byte| byte == b'\n').count() as u64
-                }
+                b'\n' => position.line() - 1 - inner_breaks,
                 _ => position.record(),
             };
             match read {
@@ -136,7 +134,8 @@ impl Rows {
                     let line = row.line + u64::from(self.line_end == b'\n');
                     return Err(fault_at(&self.path, line, "a quote is never closed"));
                 }
-                Ok(_) if row.is_blank() => {}
+                // Spreadsheets never quote the cells of an empty row, but COPY does for one of NULLs.
+                Ok(_) if row.filled_len() == 0 && !(has_quotes && self.line_end == b'\n') => {}
                 Ok(_) => return Ok(true),
             }
         }
