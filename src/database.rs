@@ -169,7 +169,11 @@ impl Database {
         self.session.engine().bridge()
     }
 
-    fn compute<O: Op>(&self, op: &O, placement: Placement) -> Result<Product<O::Element>> {
+    fn compute<O: Op<Output: Element>>(
+        &self,
+        op: &O,
+        placement: Placement,
+    ) -> Result<Product<O::Output>> {
         let (values, decision) = self.bridge().run_until(op, placement, self.session.cancel())?;
         Ok(Product { values, decision })
     }

@@ -57,13 +57,13 @@ pub async fn append(
 
 /// Some work that a person waits for, and may interrupt.
 #[derive(Debug, Clone)]
-pub struct Errand {
+pub struct InterruptibleTask {
     cancel: Cancel,
     executor: Arc<Executor>,
 }
 
-impl Errand {
-    /// An errand, and the handle to do it with, which shares the transaction of `database`.
+impl InterruptibleTask {
+    /// A task, and the handle to do it with, which shares the transaction of `database`.
     pub fn on(database: &Database) -> (Self, Database) {
         let cancel = Cancel::default();
         let executor = database.executor.clone();

@@ -15,69 +15,39 @@
 //! # Ok::<(), compute_bridge::Error>(())
 //! ```
 
-mod activation;
-pub mod analytics;
+mod backend;
 mod bridge;
-mod budgets;
-mod calibration;
-mod capabilities;
-mod chain;
-mod choice;
-mod decision;
-mod distance;
-mod element;
-mod error;
-mod execution;
-mod experience;
-pub mod gcn;
-mod gemm;
-mod gpu;
-pub mod graph;
-mod host_memory;
-mod machine;
-mod matrix;
-mod op;
-mod options;
-mod pace;
-mod pair_products;
-mod placement;
-mod search;
-mod spgemm;
-mod spmm;
-mod steps;
+mod ops;
+mod program;
+mod scheduler;
+mod tensor;
 pub mod tuning;
 
-pub use activation::Activation;
-pub use bridge::{Bridge, DeviceStatus};
-pub use budgets::{Budget, Targets};
-pub use calibration::{Calibration, Crossover};
-pub use capabilities::Capability;
-pub use chain::Link;
-pub use decision::{Decision, Device, Phases};
-pub use distance::{Metric, norm};
-pub use element::{Dtype, Element};
-pub use error::{Error, Result};
-pub use gemm::Gemm;
-pub use gpu::Adapter;
-pub use host_memory::HostBuffer;
-pub use matrix::{Matrix, Owner};
-pub use op::{Kernel, Op};
-pub use options::{BridgeOptions, Fault, MemoryAccount, Reservation};
-pub use pace::{Cancel, Pace};
-pub use pair_products::PairProducts;
-pub use placement::Placement;
 pub use platform::{Reading, Sensor};
-pub use search::{Labels, Neighbour, Order, Part, Search, Selection, Shelf, Ties};
-pub use spgemm::{Pattern, Spgemm};
-pub use spmm::{Csr, Reduce, Spmm};
-pub use steps::steps;
+
+pub use self::backend::{
+    Adapter, Budget, Cancel, Device, HostBuffer, MemoryAccount, Phases, Reservation, Targets,
+    Throttle,
+};
+pub use self::backend::{DriverLayer, GpuOptions};
+pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus};
+pub use self::ops::{
+    Activation, Bfs, Cdlp, FlatIndex, Gemm, Kernel, Labels, Lcc, Neighbour, Network, Op, Order,
+    PageRank, Part, Pattern, REGISTRY, Reduce, Registration, Sddmm, Search, Selection, Spgemm,
+    Spmm, Sssp, Ties, UNREACHED, Wcc, gcn,
+};
+pub use self::program::Link;
+pub use self::scheduler::{Capability, Decision, Estimator, Placement};
+pub use self::tensor::{
+    Csr, Dtype, Element, Error, FloatType, Matrix, Metric, Owner, Result, Scalar, graph, norm,
+    steps,
+};
+pub use self::tuning::{Calibration, Crossover};
 
 /// The text of every WGSL file.
 pub fn shaders() -> Vec<&'static str> {
-    use analytics::{Bfs, PageRank, Sssp, Wcc};
-    let products = [Gemm::<f32>::SHADERS, Spmm::<f32>::SHADERS, PairProducts::<f32>::SHADERS];
-    let graphs = [PageRank::SHADERS, Bfs::SHADERS, Sssp::SHADERS, Wcc::SHADERS];
-    let others =
-        [Activation::<f32>::SHADERS, Search::<f32>::SHADERS, gcn::Training::<f32>::SHADERS];
-    [&products[..], &graphs, &others, &[tuning::SHADERS, &[gpu::RECEIPT_WGSL]]].concat().concat()
+    let of_operations = REGISTRY.iter().flat_map(|op| op.shaders());
+    of_operations
+        .chain([tuning::CEILINGS_WGSL, backend::POISON_WGSL, backend::RECEIPT_WGSL])
+        .collect()
 }

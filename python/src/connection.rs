@@ -2,15 +2,15 @@ use std::path::PathBuf;
 
 use arrow_array::RecordBatchReader;
 use gemmdb::datafusion::common::ScalarValue;
-use gemmdb::frontend::{self, Errand};
+use gemmdb::frontend::{self, InterruptibleTask};
 use gemmdb::{Database, Value};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::capsules::{array_of, stream_of, unreadable};
-use crate::errands::{Birthplace, errors, exception, wait};
 use crate::products::{Operand, Product};
 use crate::rows::{Cursor, Rows};
+use crate::tasks::{ForkGuard, errors, exception, wait};
 
 /// An Arrow array of one value, and whether it was a plain Python value; or some that need no Arrow.
 #[derive(FromPyObject)]
@@ -40,18 +40,18 @@ fn value_of(parameter: Option<Parameter<'_>>) -> PyResult<Value> {
 #[pyclass(frozen, module = "gemmdb._native")]
 pub struct Connection {
     database: Mutex<Option<Database>>,
-    birthplace: Birthplace,
+    birthplace: ForkGuard,
 }
 
 impl Connection {
     fn over(database: Database) -> Self {
-        Self { database: Mutex::new(Some(database)), birthplace: Birthplace::here() }
+        Self { database: Mutex::new(Some(database)), birthplace: ForkGuard::here() }
     }
 
-    fn errand(&self) -> PyResult<(Errand, Database)> {
+    fn task(&self) -> PyResult<(InterruptibleTask, Database)> {
         self.birthplace.check()?;
-        let errand = self.database.lock().as_ref().map(Errand::on);
-        errand.ok_or_else(|| errors::Error::new_err("the database is closed"))
+        let task = self.database.lock().as_ref().map(InterruptibleTask::on);
+        task.ok_or_else(|| errors::Error::new_err("the database is closed"))
     }
 
     fn run<T: Send + 'static>(
@@ -59,8 +59,8 @@ impl Connection {
         py: Python<'_>,
         work: impl AsyncFnOnce(Database) -> gemmdb::Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        let (errand, database) = self.errand()?;
-        py.detach(|| wait(&errand, "", async move || work(database).await))
+        let (task, database) = self.task()?;
+        py.detach(|| wait(&task, "", async move || work(database).await))
     }
 }
 
@@ -73,7 +73,7 @@ impl Connection {
     }
 
     fn duplicate(&self) -> PyResult<Self> {
-        Ok(Self::over(self.errand()?.1.clone()))
+        Ok(Self::over(self.task()?.1.clone()))
     }
 
     fn close(&self, py: Python<'_>) {
@@ -92,12 +92,12 @@ impl Connection {
         parameters: Vec<Option<Parameter<'_>>>,
     ) -> PyResult<Rows> {
         let parameters = parameters.into_iter().map(value_of).collect::<PyResult<Vec<_>>>()?;
-        let (errand, database) = self.errand()?;
+        let (task, database) = self.task()?;
         let text = sql.to_owned();
-        let later = errand.clone();
+        let later = task.clone();
         let start =
             async move || Cursor::start(database.sql(&text, &parameters).await?, later).await;
-        py.detach(|| wait(&errand, sql, start)).map(Rows::new)
+        py.detach(|| wait(&task, sql, start)).map(Rows::new)
     }
 
     fn append(&self, py: Python<'_>, name: String, rows: &Bound<'_, PyAny>) -> PyResult<usize> {

@@ -4,9 +4,9 @@
 mod capsules;
 mod connection;
 mod ending;
-mod errands;
 mod products;
 mod rows;
+mod tasks;
 
 use pyo3::prelude::*;
 

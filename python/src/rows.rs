@@ -9,14 +9,14 @@ use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchIterator};
 use futures::TryStreamExt;
 use gemmdb::arrow::datatypes::{Field, Schema, SchemaRef};
 use gemmdb::arrow::error::ArrowError;
-use gemmdb::frontend::{Errand, Preview, printable};
+use gemmdb::frontend::{InterruptibleTask, Preview, printable};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::capsules::unreadable;
 use crate::ending;
-use crate::errands::{Birthplace, errors, wait_unless};
+use crate::tasks::{ForkGuard, errors, wait_unless};
 
 const COMPUTED_AT_ONCE_BYTES: usize = 64 << 20;
 
@@ -28,16 +28,16 @@ pub struct Cursor {
 
 enum Rest {
     Nothing,
-    /// The errand keeps the database's threads, so a finished result has none.
-    Waiting(gemmdb::Rows, Errand),
+    /// The task keeps the database's threads, so a finished result has none.
+    Waiting(gemmdb::Rows, InterruptibleTask),
     /// Why it can no longer be had.
     Lost(String),
 }
 
 impl Cursor {
-    pub async fn start(rows: gemmdb::Rows, errand: Errand) -> gemmdb::Result<Self> {
+    pub async fn start(rows: gemmdb::Rows, task: InterruptibleTask) -> gemmdb::Result<Self> {
         let schema = with_distinct_names(&rows.schema());
-        let (fetched, rest) = fetch(rows, errand, COMPUTED_AT_ONCE_BYTES).await?;
+        let (fetched, rest) = fetch(rows, task, COMPUTED_AT_ONCE_BYTES).await?;
         Ok(Self { schema, fetched, rest })
     }
 
@@ -48,11 +48,11 @@ impl Cursor {
                 self.rest = Rest::Lost(reason.clone());
                 Err(errors::Error::new_err(format!("run the query again: {reason}")))
             }
-            Rest::Waiting(rows, errand) => {
+            Rest::Waiting(rows, task) => {
                 self.rest =
                     Rest::Lost("an earlier attempt to read its result did not finish".into());
-                let work = fetch(rows, errand.clone(), bytes);
-                let (more, rest) = wait_unless(is_unwanted, &errand, "", async move || work.await)?;
+                let work = fetch(rows, task.clone(), bytes);
+                let (more, rest) = wait_unless(is_unwanted, &task, "", async move || work.await)?;
                 self.fetched.extend(more);
                 self.rest = rest;
                 Ok(())
@@ -76,7 +76,7 @@ impl Cursor {
 
 async fn fetch(
     mut rows: gemmdb::Rows,
-    errand: Errand,
+    task: InterruptibleTask,
     bytes: usize,
 ) -> gemmdb::Result<(Vec<RecordBatch>, Rest)> {
     let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0);
@@ -86,7 +86,7 @@ async fn fetch(
         held += batch.num_rows() + batch.columns().iter().map(size).sum::<usize>();
         batches.push(batch);
     }
-    Ok((batches, Rest::Waiting(rows, errand)))
+    Ok((batches, Rest::Waiting(rows, task)))
 }
 
 /// `SELECT q.id, c.id` gives `id` and `id_1`, since a dict or a frame would lose one of them.
@@ -109,7 +109,7 @@ fn with_distinct_names(schema: &Schema) -> SchemaRef {
 struct Shared {
     /// Never locked together with the interpreter, which its holder may need.
     cursor: Mutex<Cursor>,
-    birthplace: Birthplace,
+    birthplace: ForkGuard,
 }
 
 impl Shared {
@@ -126,7 +126,7 @@ pub struct Rows(Arc<Shared>);
 
 impl Rows {
     pub fn new(cursor: Cursor) -> Self {
-        Self(Arc::new(Shared { cursor: Mutex::new(cursor), birthplace: Birthplace::here() }))
+        Self(Arc::new(Shared { cursor: Mutex::new(cursor), birthplace: ForkGuard::here() }))
     }
 
     fn schema(&self, py: Python<'_>) -> SchemaRef {

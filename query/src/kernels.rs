@@ -17,7 +17,7 @@ pub(crate) struct Kernels {
 }
 
 impl Kernels {
-    pub fn run<O: Op>(&self, engine: &Engine, op: &O) -> Result<HostBuffer<O::Element>> {
+    pub fn run<O: Op>(&self, engine: &Engine, op: &O) -> Result<HostBuffer<O::Output>> {
         let (values, decision) =
             engine.bridge.run_until(op, self.placement, &self.cancel).or_fail()?;
         self.note([decision]);
@@ -45,9 +45,9 @@ impl Kernels {
 
 /// Whoever waits for a statement holds this. Dropping it stops the statement's kernels.
 #[derive(Debug, Default)]
-pub(crate) struct Interest(pub Cancel);
+pub(crate) struct CancelOnDrop(pub Cancel);
 
-impl Drop for Interest {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.set();
     }

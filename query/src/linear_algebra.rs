@@ -1,16 +1,17 @@
 //! Ties the solvers to the bridge's threads and products, and to Arrow.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use algebra::{Context, Dense, Operand, Products};
-use compute_bridge::{Element, Gemm, Matrix};
+use compute_bridge::{Element, Gemm, Matrix, Scalar};
 use datafusion::arrow::array::{ArrayRef, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, exec_datafusion_err, internal_err};
 
 use crate::engine::{Engine, OrFail};
 use crate::kernels::Kernels;
-use crate::tensor::{Shape, TensorType, build_column, with_real};
+use crate::tensor::{Shape, TensorType, build_column};
 
 /// One thread is sooner done with fewer values than this.
 const PARALLEL_VALUES: usize = 1 << 15;
@@ -90,7 +91,7 @@ fn tensors_of(data_type: &DataType, rows: &[Option<Vec<Dense>>], index: usize) -
         Shape::Matrix(..) => Shape::Matrix(dense.shape().0, dense.shape().1),
     };
     let shapes = rows.iter().map(|row| Ok(row.as_ref().map(|results| shape(&results[index]))));
-    with_real!(tensor.dtype, T => build_column::<T>(tensor, shapes, |row, out| {
+    with_float!(tensor.dtype, T => build_column::<T>(tensor, shapes, |row, out| {
         let values = rows[row].iter().flat_map(|results| results[index].values());
         out.iter_mut().zip(values).for_each(|(slot, &value)| *slot = T::rounded(value).canonical());
         Ok(())

@@ -8,7 +8,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::memory::MemoryStream;
 use datafusion::prelude::DataFrame;
 
-use crate::kernels::Interest;
+use crate::kernels::CancelOnDrop;
 use crate::lowering::execute_query;
 
 /// What a statement gave. Dropping it stops whatever it is still computing.
@@ -17,7 +17,7 @@ pub struct Outcome {
     pub rows: SendableRecordBatchStream,
     /// Whether the statement was run for its rows.
     pub is_query: bool,
-    pub(crate) interest: Interest,
+    pub(crate) interest: CancelOnDrop,
 }
 
 impl Outcome {
@@ -32,7 +32,7 @@ impl Outcome {
         Ok(Self {
             rows: Box::pin(MemoryStream::try_new(batches, schema, None)?),
             is_query: false,
-            interest: Interest::default(),
+            interest: CancelOnDrop::default(),
         })
     }
 
@@ -65,7 +65,7 @@ impl Outcome {
             Ok(Self {
                 rows: execute_query(frame).await?,
                 is_query: true,
-                interest: Interest::default(),
+                interest: CancelOnDrop::default(),
             })
         }
     }

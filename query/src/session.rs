@@ -19,13 +19,13 @@ use parking_lot::Mutex;
 
 use crate::engine::OrFail;
 use crate::files::{self, FileSettings};
-use crate::kernels::Interest;
+use crate::kernels::CancelOnDrop;
 use crate::memory::WriteAllowance;
 use crate::settings::{Settings, default_of};
 use crate::sql::bind;
 use crate::statements::{
-    Bindings, Command, Draft, Parsed, PreparedStatements, analyze, blame, describe, is_write,
-    refuse_unusable_columns, with_own_tables_only,
+    Bindings, Command, Parsed, PreparedStatements, WriteContext, analyze, attach_diagnostic,
+    describe, is_write, refuse_unusable_columns, with_own_tables_only,
 };
 use crate::tables::{Names, Registered, Scope, check_free};
 use crate::transaction::{Transaction, Write};
@@ -131,13 +131,14 @@ impl Session {
             let Some(mut parsed) = script.next_statement(&self.shared.context)? else {
                 return Outcome::nothing();
             };
-            let interest = Interest(self.cancel.child());
+            let interest = CancelOnDrop(self.cancel.child());
             parsed.bindings.cancel = interest.0.clone();
             let outcome = self.run(parsed).await?;
             let statement = script.latest();
             let schema = outcome.rows.schema();
-            let rows =
-                stack.read(outcome.rows).map_err(move |cause| blame(cause, &statement, None));
+            let rows = stack
+                .read(outcome.rows)
+                .map_err(move |cause| attach_diagnostic(cause, &statement, None));
             Ok(Outcome {
                 interest,
                 rows: Box::pin(RecordBatchStreamAdapter::new(schema, rows)),
@@ -147,7 +148,7 @@ impl Session {
         stack
             .drive(run)
             .await
-            .map_err(|cause| blame(cause, &script.latest(), Some(&self.scope_so_far())))
+            .map_err(|cause| attach_diagnostic(cause, &script.latest(), Some(&self.scope_so_far())))
     }
 
     /// Adds `batches` to a stored table as one write, matching columns by name. Returns the row count.
@@ -325,10 +326,10 @@ impl Session {
         write: &'a mut Write<'_>,
         store: &'a Store,
         bindings: &Bindings,
-    ) -> Result<Draft<'a>> {
+    ) -> Result<WriteContext<'a>> {
         let (scope, state) = self.scope(&write.snapshot, bindings)?;
         let is_in_transaction = write.is_in_transaction();
-        Ok(Draft { store, snapshot: &mut write.snapshot, scope, state, is_in_transaction })
+        Ok(WriteContext { store, snapshot: &mut write.snapshot, scope, state, is_in_transaction })
     }
 }
 

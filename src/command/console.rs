@@ -11,7 +11,7 @@ use super::arguments::Format;
 use super::output::{Style, print_warnings};
 use super::progress::StatementBar;
 use super::{Failure, Result};
-use crate::frontend::Errand;
+use crate::frontend::InterruptibleTask;
 use crate::{Database, Error};
 
 /// Set by Ctrl-C, once the shell has taken that over.
@@ -48,7 +48,7 @@ impl Console {
     }
 
     fn run_sql(&self, sql: String) -> Result<()> {
-        let (errand, database) = Errand::on(&self.database);
+        let (task, database) = InterruptibleTask::on(&self.database);
         let mut watcher = StatementBar::new(&self.database);
         let bar = watcher.bar();
         let style = self.style;
@@ -74,7 +74,7 @@ impl Console {
             run.await.map_err(|failure| with_excerpt(failure, &sql))
         };
         IS_INTERRUPTED.store(false, Ordering::Relaxed);
-        errand.run(work, || {
+        task.run(work, || {
             watcher.tick();
             IS_INTERRUPTED.load(Ordering::Relaxed)
         })?

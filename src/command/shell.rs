@@ -11,7 +11,7 @@ use rustyline::{Behavior, CompletionType, Config, Editor};
 use super::console::{Console, IS_INTERRUPTED};
 use super::editor::{SqlHelper, is_farewell};
 use super::{Result, is_closed_pipe, report};
-use crate::frontend::Errand;
+use crate::frontend::InterruptibleTask;
 
 const ROWS_SHOWN: usize = 40;
 const HISTORY_ENTRIES: usize = 10_000;
@@ -24,7 +24,7 @@ pub fn converse(console: &mut Console) -> Result<()> {
         .completion_type(CompletionType::List)
         .behavior(Behavior::PreferTerm);
     let mut editor = Editor::<_, DefaultHistory>::with_config(config.build())?;
-    editor.set_helper(Some(SqlHelper(Errand::on(&console.database).1)));
+    editor.set_helper(Some(SqlHelper(InterruptibleTask::on(&console.database).1)));
     // The shell works without a history, as it must where there is no home to keep one in.
     let history = history_file();
     let _ = history.as_ref().map(|file| editor.load_history(file));

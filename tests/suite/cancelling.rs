@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gemmdb::Database;
 use gemmdb::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use gemmdb::arrow::buffer::Buffer;
-use gemmdb::frontend::Errand;
+use gemmdb::frontend::InterruptibleTask;
 
 use crate::support::query;
 
@@ -23,7 +23,7 @@ fn eventually(condition: impl Fn() -> bool) -> bool {
 
 /// Interrupts `sql` as Ctrl-C does, and says whether all its work then ended.
 fn stops(database: &Database, sql: &'static str) -> bool {
-    let (errand, handle) = Errand::on(database);
+    let (errand, handle) = InterruptibleTask::on(database);
     let token = Arc::new(());
     let working = Arc::downgrade(&token);
     let work = async move || {

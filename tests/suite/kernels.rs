@@ -1,6 +1,9 @@
 //! What SQL makes of the bridge: limits, faults, kept operands and repeatable bits.
 
-use compute_bridge::{BridgeOptions, Fault};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use compute_bridge::{BridgeOptions, DriverLayer, Estimator, GpuOptions};
 use futures::TryStreamExt;
 use gemmdb::{Database, Device};
 use query::{Engine, Session};
@@ -24,7 +27,7 @@ async fn run(session: &Session, sql: &str) -> gemmdb::Result<Vec<String>> {
 #[tokio::test]
 async fn a_product_larger_than_a_binding_is_split() {
     let Some(session) =
-        gpu_session(BridgeOptions { max_binding_bytes: Some(1024), ..Default::default() })
+        gpu_session(GpuOptions { max_binding_bytes: Some(1024), ..Default::default() }.into())
     else {
         return;
     };
@@ -35,16 +38,43 @@ async fn a_product_larger_than_a_binding_is_split() {
     assert_eq!(run(&session, "SELECT device FROM system.decisions").await.unwrap(), ["gpu"]);
 }
 
+/// A GPU that `auto` prefers, until it is lost.
+#[derive(Debug, Default)]
+struct FastButFrail {
+    is_lost: AtomicBool,
+}
+
+impl Estimator for FastButFrail {
+    fn seconds(&self, _: &str, device: Device) -> f64 {
+        if device == Device::Gpu { 1.0 } else { 1000.0 }
+    }
+}
+
+impl DriverLayer for FastButFrail {
+    fn waiting(&self) {
+        // wgpu reports a driver's reset by a panic.
+        if self.is_lost.load(Relaxed) {
+            std::panic::resume_unwind(Box::new("Error in Device::poll"));
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_lost_device_gives_the_cpus_answer_on_auto_and_an_error_on_gpu() {
-    let Some(session) = gpu_session(BridgeOptions { auto_prefers_gpu: true, ..Default::default() })
-    else {
+    let gpu = Arc::<FastButFrail>::default();
+    let options = BridgeOptions {
+        gpu: GpuOptions { layer: Some(gpu.clone()), ..Default::default() },
+        estimator: Some(gpu.clone()),
+        trusts_software: true,
+        ..Default::default()
+    };
+    let Some(session) = gpu_session(options) else {
         return;
     };
     run(&session, "CREATE TABLE t AS SELECT [[2, 3]] AS a, [[4], [5]] AS b").await.unwrap();
     let product = "SELECT gemm(a, b) FROM t";
     assert_eq!(run(&session, product).await.unwrap(), ["[[23.0]]"]);
-    session.engine().bridge().inject(Fault::DeviceLoss).unwrap();
+    gpu.is_lost.store(true, Relaxed);
     assert_eq!(run(&session, product).await.unwrap(), ["[[23.0]]"]);
     let decisions =
         run(&session, "SELECT device, reason LIKE '%lost%' FROM system.decisions ORDER BY id")

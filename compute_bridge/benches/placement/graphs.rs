@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use compute_bridge::analytics::{Bfs, Network, PageRank, Sssp, Wcc};
 use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
-use compute_bridge::{Bridge, Csr, Matrix, Owner, PairProducts, Placement};
+use compute_bridge::{Bfs, Network, PageRank, Sssp, Wcc};
+use compute_bridge::{Bridge, Csr, Matrix, Owner, Placement, Sddmm};
 
 use crate::Result;
 use crate::workloads::{Run, Timed, scrambled, timed};
@@ -84,7 +84,7 @@ impl Timed for GraphWorkload {
             "sssp" => timed(Sssp::new(network?, source)?, bridge, placement),
             "wcc" => timed(Wcc(network?), bridge, placement),
             "sddmm" => {
-                timed(PairProducts::new([x, x], [&self.ends[0], &self.ends[1]])?, bridge, placement)
+                timed(Sddmm::new([x, x], [&self.ends[0], &self.ends[1]])?, bridge, placement)
             }
             _ => {
                 let graph = self.csr.as_ref().ok_or("there is no graph")?;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compute_bridge::{
-    Activation, Bridge, Csr, Decision, Dtype, Element, Gemm, HostBuffer, Matrix, Metric, Op, Order,
-    Owner, Part, Placement, Reduce, Search, Selection, Shelf, Spmm,
+    Activation, Bridge, Csr, Decision, Dtype, Element, FlatIndex, Gemm, HostBuffer, Matrix, Metric,
+    Op, Order, Owner, Part, Placement, Reduce, Scalar, Search, Selection, Spmm,
 };
 use rayon::prelude::*;
 
@@ -63,7 +63,7 @@ pub trait Timed {
 
 struct Bytes<T>(HostBuffer<T>);
 
-impl<T: Element> AsRef<[u8]> for Bytes<T> {
+impl<T: Scalar> AsRef<[u8]> for Bytes<T> {
     fn as_ref(&self) -> &[u8] {
         bytemuck::cast_slice(&self.0)
     }
@@ -82,7 +82,7 @@ pub struct Workload<T> {
     sparse: (Vec<u32>, Vec<u32>),
     csr: Option<Csr<T>>,
     /// The items and the queries.
-    shelves: Option<(Shelf<T>, Shelf<f64>)>,
+    indexes: Option<(FlatIndex<T>, FlatIndex<f64>)>,
     owner: Owner,
 }
 
@@ -117,7 +117,7 @@ impl<T: Element> Workload<T> {
         let value = |position| T::rounded(f64::from(scrambled(position)) / f64::from(u32::MAX));
         let dense = lens.map(|len| (0..len).into_par_iter().map(value).collect());
         let mut workload =
-            Self { shape, dense, sparse, csr: None, shelves: None, owner: Arc::new(()) };
+            Self { shape, dense, sparse, csr: None, indexes: None, owner: Arc::new(()) };
         workload.reload().map(|()| workload)
     }
 }
@@ -134,8 +134,10 @@ impl<T: Element> Timed for Workload<T> {
                 self.dense[1].iter().rev().map(|value| value.widened()).collect();
             let items = Part { values: Box::new(self.dense[0].clone()), rows, nulls: Vec::new() };
             let probes = Part { values: Box::new(probes), rows: queries, nulls: Vec::new() };
-            self.shelves =
-                Some((Shelf::new(96, vec![items])?.lasting(), Shelf::new(96, vec![probes])?));
+            self.indexes = Some((
+                FlatIndex::new(96, vec![items])?.lasting(),
+                FlatIndex::new(96, vec![probes])?,
+            ));
         }
         Ok(())
     }
@@ -157,8 +159,8 @@ impl<T: Element> Timed for Workload<T> {
                 placement,
             ),
             Shape::Search { .. } => {
-                let (shelf, queries) = self.shelves.as_ref().ok_or("the vectors are not loaded")?;
-                let items = [Selection { shelf, rows: None }];
+                let (index, queries) = self.indexes.as_ref().ok_or("the vectors are not loaded")?;
+                let items = [Selection { index, rows: None }];
                 timed(
                     Search::new(Metric::Cosine, Order::default(), 10, queries, &items)?,
                     bridge,

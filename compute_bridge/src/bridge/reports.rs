@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use super::Bridge;
-use crate::budgets::Monitor;
-use crate::{Adapter, Budget, Capability, Decision, Device, Targets};
+use crate::backend::{Adapter, Budget, Device, Monitor, Targets};
+use crate::scheduler::{Capability, Decision};
 
 /// One row of `system.devices`.
 #[derive(Debug, Clone)]
@@ -25,18 +25,17 @@ pub struct DeviceStatus {
 impl Bridge {
     /// The latest decisions, oldest first.
     pub fn decisions(&self) -> Vec<Decision> {
-        self.0.decisions.lock().iter().cloned().collect()
+        self.0.log.decisions()
     }
 
     /// What has gone wrong with the GPU since the last call, though no operation failed for it.
     pub fn take_warnings(&self) -> Vec<String> {
-        let (warnings, taken) = &mut *self.0.warnings.lock();
-        warnings[std::mem::replace(taken, warnings.len())..].to_vec()
+        self.0.log.take_warnings()
     }
 
     /// Every measured point of every curve.
     pub fn capabilities(&self) -> Vec<Capability> {
-        self.0.experience().capabilities.list()
+        self.0.executor.costs().capabilities.list()
     }
 
     /// The CPU, and every adapter.
@@ -48,18 +47,21 @@ impl Bridge {
         };
         let driver = format!("rayon, {} threads", self.threads());
         let cpu = Adapter { name: platform::cpu_name(), driver, is_software: false, has_f64: true };
-        let open = self.0.gpu_if_open();
-        let adapters = self.0.candidates().iter().map(|candidate| {
+        let open = self.0.gpus.if_open();
+        let adapters = self.0.gpus.candidates().iter().map(|candidate| {
             let gpu =
                 open.as_ref().filter(|gpu| gpu.adapter == candidate.adapter && gpu.check().is_ok());
             status(Device::Gpu, candidate.adapter.clone(), gpu.map(|gpu| &gpu.monitor))
         });
-        [status(Device::Cpu, cpu, Some(self.0.cpu_monitor()))].into_iter().chain(adapters).collect()
+        [status(Device::Cpu, cpu, Some(self.0.executor.cpu.monitor()))]
+            .into_iter()
+            .chain(adapters)
+            .collect()
     }
 
     /// The GPU's memory, and each device's power and heat. It does not open the GPU.
     pub fn budgets(&self) -> Vec<Budget> {
-        let mut budgets = self.0.cpu_monitor().budgets(Device::Cpu).to_vec();
+        let mut budgets = self.0.executor.cpu.monitor().budgets(Device::Cpu).to_vec();
         let Targets { watts, headroom_celsius } = self.targets();
         let row = |name, limit, status: &str| Budget {
             name,
@@ -69,7 +71,7 @@ impl Bridge {
             peak: None,
             status: status.into(),
         };
-        match self.0.gpu_if_open() {
+        match self.0.gpus.if_open() {
             Some(gpu) => {
                 budgets.extend(gpu.monitor.budgets(Device::Gpu));
                 budgets.push(Budget::of_memory(

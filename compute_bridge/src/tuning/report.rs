@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{Roofline, Timing};
-use crate::{Adapter, Dtype};
+use crate::backend::Adapter;
+use crate::tensor::Dtype;
 
 /// The outcome of trying every built-in kernel.
 #[derive(Debug, Serialize)]

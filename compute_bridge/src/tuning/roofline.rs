@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::gpu::{Dispatch, Job, MOST_TURNS, Shader};
-use crate::op::Work;
-use crate::{Dtype, Element, Result};
+use crate::backend::{Dispatch, Job, MOST_TURNS, Shader};
+use crate::ops::Work;
+use crate::tensor::{Dtype, Element, Result};
 
-pub(super) const CEILINGS_WGSL: &str = include_str!("ceilings.wgsl");
+pub(crate) const CEILINGS_WGSL: &str = include_str!("ceilings.wgsl");
 
 const THREADS: usize = 256;
 /// Far more than any cache holds.

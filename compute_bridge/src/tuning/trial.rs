@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::{Contest, Mismatch, Refusal, Roofline, Verdict};
-use crate::calibration::{Sample, User, signed_value};
-use crate::chain::{Outline, Stage, Stages};
-use crate::execution::Call;
-use crate::gpu::{Gpu, OutsideShader};
-use crate::machine::Machine;
-use crate::{Element, Error, Result};
+use crate::backend::{Gpu, Job, OutsideShader, RawBuffer};
+use crate::ops::{Outline, Sample, SampleData, Stage, signed_value};
+use crate::program::Single;
+use crate::scheduler::Executor;
+use crate::tensor::{Dtype, Element, Error, Result};
 
 /// Kernels take turns, so that a change of clock favours none.
 const FEWEST_TURNS: usize = 4;
@@ -35,7 +35,8 @@ impl Contender<'_> {
 }
 
 pub(super) struct Judge<'a> {
-    pub machine: &'a Machine,
+    pub executor: &'a Executor,
+    pub dtype: Dtype,
     pub gpu: &'a Gpu,
     /// Those that have been right so far, and are not hopeless.
     pub contenders: Vec<Contender<'a>>,
@@ -43,88 +44,79 @@ pub(super) struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// Refuses the contenders that get any of `samples` wrong.
+    pub fn try_all(&mut self, samples: &[&dyn Sample]) -> Result<()> {
+        samples.iter().try_for_each(|&sample| self.try_on(sample, None).map(drop))
+    }
+
     /// Refuses the contenders that get `sample` wrong. With a roofline it times the others, beside
     /// the usual kernel, unless the call is too large for one block.
-    pub fn try_on<T: Element>(
+    pub fn try_on(
         &mut self,
-        sample: Sample,
+        sample: &dyn Sample,
         roofline: Option<&Roofline>,
     ) -> Result<Option<(Contest, Outline)>> {
-        let on_cpu =
-            |value| sample.with_values::<T, _>(self.machine, value, Reference(self.machine));
-        let expected = on_cpu(signed_value)?;
-        let mut tolerances = on_cpu(|at| signed_value(at).abs())?;
-        let share = sample.terms().map(|terms| (terms + 1) as f64 * T::epsilon().widened());
-        tolerances
-            .iter_mut()
-            .for_each(|magnitude| *magnitude = share.map_or(0.0, |share| share * *magnitude));
-        sample.with::<T, _>(
-            self.machine,
-            Trial { judge: self, sample, expected, tolerances, roofline },
-        )
+        let (executor, dtype) = (self.executor, self.dtype);
+        let on_cpu = |value| {
+            let mut data = SampleData::new(&executor.cpu, dtype)?;
+            data.value = value;
+            sample.with(&data, |stage| {
+                let program = Single(stage);
+                let call = executor.call(&program)?;
+                let mut out = call.allocate()?;
+                call.on_cpu(&mut out).map(|_| out)
+            })
+        };
+        let (expected, magnitudes) = (on_cpu(signed_value)?, on_cpu(|at| signed_value(at).abs())?);
+        let trial = Trial { judge: self, sample, expected, magnitudes, roofline };
+        sample.with(&SampleData::new(&executor.cpu, dtype)?, |stage| trial.hold(stage))
     }
 
     /// The kernel's time, or `None` if it cannot take this call. A checked run starts from poisoned
     /// buffers, and an unchecked one leaves its result on the device.
-    fn run<T: Element>(
+    fn run(
         &self,
         contender: Contender<'_>,
-        stage: &dyn Stage<T>,
-        out: &mut [T],
+        stage: &dyn Stage,
+        out: &mut [u8],
         is_checked: bool,
     ) -> Result<Option<Duration>> {
-        self.gpu.run(&*self.machine.copying_pool()?, &self.machine.closing, |job| {
-            let (limits, mut has_run) = (job.limits(), false);
+        self.gpu.run(&*self.executor.cpu.copying_pool()?, &self.executor.closing, |job| {
+            let limits = job.limits();
             job.poisons_scratch = is_checked;
-            let phases = job.stage(stage.is_one_block(&limits), !is_checked, out, |job, out| {
-                has_run = match (contender, stage.bindings()) {
-                    (Contender::BuiltIn(name), _) if stage.check(name, &limits).is_ok() => {
-                        stage.run_on_gpu(name, job, out).map(|()| true)?
-                    }
-                    (Contender::Outside(shader), Some(operands)) => {
-                        shader.run(job, &operands, out)?
-                    }
-                    _ => false,
-                };
-                Ok(())
-            })?;
-            Ok(has_run.then_some(phases.kernel))
+            let phases = match (contender, stage.template_bindings()) {
+                (Contender::BuiltIn(name), _) if stage.check(name, &limits).is_ok() => {
+                    Some(stage.on_gpu(name, job, !is_checked, out)?)
+                }
+                (Contender::Outside(shader), Some(operands)) if shader.fits(&operands, &limits) => {
+                    let out = bytemuck::cast_slice_mut::<_, f32>(out);
+                    let run = |job: &mut Job<'_>, out: &mut _| shader.run(job, &operands, out);
+                    Some(job.stage(stage.fits_one_block(&limits), !is_checked, out, run)?)
+                }
+                _ => None,
+            };
+            Ok(phases.map(|phases| phases.kernel))
         })
-    }
-}
-
-struct Reference<'a>(&'a Machine);
-
-impl User for Reference<'_> {
-    type Output = Vec<f64>;
-
-    fn take<T: Element>(self, stages: &dyn Stages<T>) -> Result<Vec<f64>> {
-        let call = Call::new(self.0, stages, &self.0.closing)?;
-        let mut out = self.0.host_pool.take(call.output_len())?;
-        call.on_cpu(&mut out)?;
-        Ok(self.0.pool()?.install(|| out.par_iter().map(|value| value.widened()).collect()))
     }
 }
 
 struct Trial<'a, 'judge> {
     judge: &'a mut Judge<'judge>,
-    sample: Sample,
-    expected: Vec<f64>,
-    tolerances: Vec<f64>,
+    sample: &'a dyn Sample,
+    expected: RawBuffer,
+    /// The result for the operands' absolute values, which bounds the rounding of each sum.
+    magnitudes: RawBuffer,
     roofline: Option<&'a Roofline>,
 }
 
-impl User for Trial<'_, '_> {
-    type Output = Option<(Contest, Outline)>;
-
-    fn take<T: Element>(mut self, stages: &dyn Stages<T>) -> Result<Self::Output> {
-        let stage = stages.stage(0, &[])?;
+impl Trial<'_, '_> {
+    fn hold(mut self, stage: &dyn Stage) -> Result<Option<(Contest, Outline)>> {
         let limits = self.judge.gpu.limits();
-        if self.roofline.is_some() && !stage.is_one_block(&limits) {
+        if self.roofline.is_some() && !stage.fits_one_block(&limits) {
             return Ok(None);
         }
         let (outline, usual) = (stage.outline(), stage.usual_kernel(&limits));
-        let mut out = self.judge.machine.host_pool.take(outline.output_len)?;
+        let mut out = self.judge.executor.cpu.memory.take_raw(outline.output_bytes())?;
         let mut field = self.judge.contenders.clone();
         let is_known = |name| field.iter().any(|known| known.name() == name);
         let is_refused = |name| self.judge.refusals.iter().any(|refusal| refusal.kernel == name);
@@ -133,7 +125,7 @@ impl User for Trial<'_, '_> {
         }
         let mut correct = Vec::new();
         for contender in field {
-            if self.passes(contender, &*stage, &mut out)? {
+            if self.passes(contender, stage, &mut out)? {
                 correct.push((contender, Duration::MAX));
             }
         }
@@ -151,7 +143,7 @@ impl User for Trial<'_, '_> {
             {
                 *time = self
                     .judge
-                    .run(*contender, &*stage, &mut out, false)?
+                    .run(*contender, stage, &mut out, false)?
                     .map_or(*time, |new| new.min(*time));
                 best = best.min(*time);
             }
@@ -167,7 +159,7 @@ impl User for Trial<'_, '_> {
             if contender.name() == usual { time.mul_f64(CLEAR_LEAD) } else { time }
         });
         let place = |&(contender, time): &(Contender<'_>, _)| {
-            roofline.place(contender.name(), T::DTYPE, outline.work, time)
+            roofline.place(contender.name(), outline.dtype, outline.work, time)
         };
         let shape = outline.shape.clone();
         let timings = correct.iter().map(place).collect();
@@ -175,7 +167,7 @@ impl User for Trial<'_, '_> {
             Contest {
                 op: outline.op,
                 family: outline.work.family,
-                dtype: T::DTYPE,
+                dtype: outline.dtype,
                 shape,
                 usual,
                 timings,
@@ -183,34 +175,21 @@ impl User for Trial<'_, '_> {
             outline,
         )))
     }
-}
 
-impl Trial<'_, '_> {
-    /// Whether it ran, and was right.
-    fn passes<T: Element>(
+    /// Whether `contender` ran, and was right.
+    fn passes(
         &mut self,
         contender: Contender<'_>,
-        stage: &dyn Stage<T>,
-        out: &mut [T],
+        stage: &dyn Stage,
+        out: &mut [u8],
     ) -> Result<bool> {
-        out.fill(T::nan());
+        // As a float of any width, these bytes are NaN.
+        out.fill(u8::MAX);
         let verdict = match self.judge.run(contender, stage, out, true) {
             Ok(None) => return Ok(false),
-            Ok(Some(_)) => match self
-                .judge
-                .machine
-                .pool()?
-                .install(|| first_wrong(out, &self.expected, &self.tolerances))
-            {
+            Ok(Some(_)) => match self.compare(stage.outline(), out)? {
                 None => return Ok(true),
-                Some(at) => Verdict::from(Mismatch {
-                    shape: stage.outline().shape,
-                    row: at / self.sample.columns(),
-                    column: at % self.sample.columns(),
-                    expected: self.expected[at],
-                    found: out[at].widened(),
-                    tolerance: self.tolerances[at],
-                }),
+                Some(verdict) => verdict,
             },
             Err(Error::Gpu(message)) => match contender {
                 Contender::Outside(_) => Verdict::Wrong { message, first_wrong: None },
@@ -221,17 +200,54 @@ impl Trial<'_, '_> {
             Err(other) => return Err(other),
         };
         self.judge.contenders.retain(|known| known.name() != contender.name());
-        self.judge.refusals.push(Refusal { kernel: contender.name(), dtype: T::DTYPE, verdict });
+        self.judge.refusals.push(Refusal {
+            kernel: contender.name(),
+            dtype: self.judge.dtype,
+            verdict,
+        });
         Ok(false)
     }
-}
 
-/// A search's result is not numbers, and must have the very same bits.
-fn first_wrong<T: Element>(found: &[T], expected: &[f64], tolerances: &[f64]) -> Option<usize> {
-    let is_right = |found: f64, expected: f64, tolerance: f64| {
-        (found - expected).abs() <= tolerance || found.to_bits() == expected.to_bits()
-    };
-    (found, expected, tolerances).into_par_iter().position_first(
-        |(found, &expected, &tolerance)| !is_right(found.widened(), expected, tolerance),
-    )
+    /// What is wrong with `found`, if anything. Whole numbers must be exact.
+    fn compare(&self, outline: Outline, found: &[u8]) -> Result<Option<Verdict>> {
+        let Ok(float) = outline.output_dtype.as_float() else {
+            let message = format!("the result for {} is not the CPU's", outline.shape);
+            return Ok(
+                (*found != *self.expected).then_some(Verdict::Wrong { message, first_wrong: None })
+            );
+        };
+        let pool = self.judge.executor.cpu.pool()?;
+        let mismatch =
+            crate::with_float!(float, T => self.first_mismatch::<T>(&pool, outline.shape, found));
+        Ok(mismatch.map(Verdict::from))
+    }
+
+    fn first_mismatch<T: Element>(
+        &self,
+        pool: &ThreadPool,
+        shape: String,
+        found: &[u8],
+    ) -> Option<Mismatch> {
+        let [found, expected, magnitudes] =
+            [found, &self.expected, &self.magnitudes].map(bytemuck::cast_slice::<_, T>);
+        let share =
+            self.sample.terms().map_or(0.0, |terms| (terms + 1) as f64 * T::epsilon().widened());
+        let at = |at: usize| {
+            [found[at].widened(), expected[at].widened(), share * magnitudes[at].widened()]
+        };
+        let is_right = |[found, expected, tolerance]: [f64; 3]| {
+            (found - expected).abs() <= tolerance || found.to_bits() == expected.to_bits()
+        };
+        let first =
+            pool.install(|| (0..found.len()).into_par_iter().find_first(|&it| !is_right(at(it))))?;
+        let ([found, expected, tolerance], columns) = (at(first), self.sample.columns());
+        Some(Mismatch {
+            shape,
+            row: first / columns,
+            column: first % columns,
+            expected,
+            found,
+            tolerance,
+        })
+    }
 }

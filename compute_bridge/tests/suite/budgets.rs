@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use compute_bridge::{
-    Bridge, BridgeOptions, Cancel, Csr, Decision, Device, Error, Gemm, Matrix, Owner, Placement,
-    Reading, Reduce, Sensor, Spmm,
+    Bridge, BridgeOptions, Cancel, Csr, Decision, Device, Error, Gemm, GpuOptions, Matrix, Owner,
+    Placement, Reading, Reduce, Sensor, Spmm,
 };
 
+use crate::faults::preferring_gpu;
 use crate::support::{budget, eventually, gpu_bridge};
 
 #[derive(Debug, Default)]
@@ -44,12 +45,12 @@ impl Sensor for Script {
 
 fn scripted_gpu() -> Option<(Bridge, Arc<Script>)> {
     let script = Arc::new(Script::default());
-    let options = BridgeOptions {
-        gpu_sensor: Some(script.clone()),
-        auto_prefers_gpu: true,
+    let gpu = GpuOptions {
+        sensor: Some(script.clone()),
         max_binding_bytes: Some(1 << 14),
         ..Default::default()
     };
+    let options = BridgeOptions { gpu, ..preferring_gpu() };
     Some((gpu_bridge(options)?, script))
 }
 
@@ -177,7 +178,7 @@ fn a_graph_of_many_times_the_budget_streams_through() {
 #[test]
 fn a_cancelled_operation_stops_between_chunks_and_the_next_is_right() {
     let Some(bridge) =
-        gpu_bridge(BridgeOptions { max_binding_bytes: Some(1 << 12), ..Default::default() })
+        gpu_bridge(GpuOptions { max_binding_bytes: Some(1 << 12), ..Default::default() })
     else {
         return;
     };

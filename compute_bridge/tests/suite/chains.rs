@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use compute_bridge::{
-    Bridge, BridgeOptions, Cancel, Csr, Device, Fault, Link, Matrix, Owner, Placement, Reduce, Spmm,
+    Bridge, BridgeOptions, Cancel, Csr, Device, Link, Matrix, Owner, Placement, Reduce, Spmm,
 };
 
+use crate::faults::{Fault, FaultyDriver, preferring_gpu};
 use crate::support::gpu_bridge;
 
 /// Two layers over a ring of 300 nodes, in small whole numbers, so that every device is exact.
@@ -44,8 +45,7 @@ fn two_layers(
 
 #[test]
 fn only_the_last_result_of_a_chain_comes_back() {
-    let Some(bridge) = gpu_bridge(BridgeOptions { auto_prefers_gpu: true, ..Default::default() })
-    else {
+    let Some((bridge, driver)) = FaultyDriver::open(preferring_gpu()) else {
         return;
     };
     let on_gpu = |bytes: [usize; 4]| bytes.map(|bytes| (Device::Gpu, bytes)).to_vec();
@@ -66,7 +66,7 @@ fn only_the_last_result_of_a_chain_comes_back() {
         two_layers(&bridge, Reduce::Sum, Placement::Gpu),
         (sums.clone(), on_gpu([9600, 4800, 4800, 4800]))
     );
-    bridge.inject(Fault::DeviceLoss).unwrap();
+    driver.inject(Fault::DeviceLoss);
     assert_eq!(
         two_layers(&bridge, Reduce::Sum, Placement::Auto),
         (sums, vec![(Device::Cpu, 0); 4])

@@ -1,27 +1,34 @@
-//! Every kernel of every operation, in both precisions, against a plain reference.
+//! Every kernel of every operation, in each of its types, against a plain reference.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Debug;
 use std::path::Path;
 
 use compute_bridge::{
-    Activation, Bridge, BridgeOptions, Device, Element, Error, Gemm, Op, Search, Spmm,
+    Bridge, BridgeOptions, Device, Dtype, Element, Error, GpuOptions, Op, REGISTRY,
 };
-use num_traits::Float;
 
 use crate::cases::{Expected, activation_cases, gemm_cases, spmm_cases};
+use crate::graph_cases::{check_algorithms, check_products};
 use crate::searches::{SearchCase, found, search_cases};
 use crate::support::{budget, gpu_bridge};
 
 /// Runs the kernels of one device, and remembers which of them ran.
-struct Table<'a> {
+pub struct Table<'a> {
     bridge: &'a Bridge,
     device: Device,
-    ran: BTreeSet<&'static str>,
+    ran: HashSet<(&'static str, Dtype)>,
+    /// Those whose tiles do not fit this adapter's workgroup memory in one type.
+    too_large: HashSet<(&'static str, Dtype)>,
 }
 
 impl<'a> Table<'a> {
-    fn check<O: Op>(&mut self, op: &O, expected: &[Expected], case: impl Debug) {
+    pub fn check<O: Op<Output: Element>>(
+        &mut self,
+        op: &O,
+        expected: &[Expected],
+        case: impl Debug,
+    ) {
         assert_eq!(op.output_len(), expected.len());
         self.judge(op, case, |out, label| {
             for (position, (actual, expected)) in out.iter().zip(expected).enumerate() {
@@ -33,50 +40,78 @@ impl<'a> Table<'a> {
         });
     }
 
+    pub fn check_exactly<O: Op>(&mut self, op: &O, expected: &[O::Output], case: impl Debug) {
+        self.judge(op, case, |out, label| assert!(out == expected, "{label}"));
+    }
+
     fn check_search<T: Element>(&mut self, case: SearchCase) {
         case.with::<T>(|op, expected| {
             self.judge(op, case, |out, label| assert_eq!(found(op, out), expected, "{label}"))
         });
     }
 
-    fn judge<O: Op>(&mut self, op: &O, case: impl Debug, judge: impl Fn(&[O::Element], &str)) {
+    fn judge<O: Op>(&mut self, op: &O, case: impl Debug, judge: impl Fn(&[O::Output], &str)) {
+        // A value that a kernel fails to write stays huge, with either sign.
+        let filled = |byte| {
+            let mut values = vec![bytemuck::Zeroable::zeroed(); op.output_len()];
+            bytemuck::cast_slice_mut::<O::Output, u8>(&mut values).fill(byte);
+            values
+        };
         for &kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
-            let label = format!("{} in {} on {case:?}", kernel.name, O::Element::DTYPE);
-            let mut out = vec![O::Element::max_value(); op.output_len()];
+            let label = format!("{} in {} on {case:?}", kernel.name, O::DTYPE);
+            let mut out = filled(0x7e);
             let decision = match self.bridge.run_kernel(op, kernel, &mut out) {
                 Err(Error::Invalid(lack))
                     if ["workgroup memory", "no f64", "no matrix units"]
                         .iter()
                         .any(|what| lack.contains(what)) =>
                 {
+                    if lack.contains("workgroup memory") && O::DTYPE == Dtype::F64 {
+                        self.too_large.insert((kernel.name, O::DTYPE));
+                    }
                     continue;
                 }
                 outcome => outcome.unwrap_or_else(|cause| panic!("{label}: {cause}")),
             };
             assert_eq!((decision.device, decision.kernel), (self.device, kernel.name));
             judge(&out, &label);
-            let mut again = vec![O::Element::min_value(); op.output_len()];
+            let mut again = filled(0xfe);
             self.bridge.run_kernel(op, kernel, &mut again).unwrap();
             assert!(
                 bytemuck::cast_slice::<_, u8>(&out) == bytemuck::cast_slice::<_, u8>(&again),
                 "{label}: the bits vary"
             );
-            self.ran.insert(kernel.name);
+            self.ran.insert((kernel.name, O::DTYPE));
         }
     }
 
-    fn assert_all_ran<O: Op>(&self) {
-        for kernel in O::KERNELS.iter().filter(|kernel| kernel.device() == self.device) {
-            if kernel.name.ends_with("matrix_units") && !has_matrix_units(self.bridge) {
-                eprintln!("skipping {}: this adapter is not known to have them", kernel.name);
-                continue;
+    /// Fails for any kernel of any registered operation that no case has reached in one of its types.
+    fn assert_all_ran(&self) {
+        let lacks_f64 = self.device == Device::Gpu && !self.bridge.open_gpu().unwrap().has_f64;
+        for op in REGISTRY {
+            let dtypes = op.dtypes.iter().filter(|&&dtype| !(lacks_f64 && dtype == Dtype::F64));
+            for (kernel, &dtype) in
+                dtypes.flat_map(|it| op.kernels(self.device).into_iter().zip(std::iter::repeat(it)))
+            {
+                if kernel.ends_with("matrix_units")
+                    && !(dtype == Dtype::F32 && has_matrix_units(self.bridge))
+                {
+                    eprintln!(
+                        "skipping {kernel} in {dtype}: this adapter is not known to have them"
+                    );
+                    continue;
+                }
+                let is_excused = self.too_large.contains(&(kernel, dtype));
+                assert!(
+                    is_excused || self.ran.contains(&(kernel, dtype)),
+                    "{kernel} ran no case in {dtype}"
+                );
             }
-            assert!(self.ran.contains(kernel.name), "{} ran no case", kernel.name);
         }
     }
 
     fn run(bridge: &'a Bridge, device: Device, longest_row: usize) {
-        let mut table = Self { bridge, device, ran: BTreeSet::new() };
+        let mut table = Self { bridge, device, ran: HashSet::new(), too_large: HashSet::new() };
         for case in gemm_cases() {
             case.with::<f32>(|op, expected| table.check(op, expected, case));
             case.with::<f64>(|op, expected| table.check(op, expected, case));
@@ -91,10 +126,10 @@ impl<'a> Table<'a> {
             table.check_search::<f32>(case);
             table.check_search::<f64>(case);
         }
-        table.assert_all_ran::<Search<'_, f32>>();
-        table.assert_all_ran::<Activation<'_, f32>>();
-        table.assert_all_ran::<Gemm<'_, f32>>();
-        table.assert_all_ran::<Spmm<'_, f32>>();
+        check_algorithms(&mut table, if longest_row == usize::MAX { 3000 } else { 60 });
+        check_products::<f32>(&mut table);
+        check_products::<f64>(&mut table);
+        table.assert_all_ran();
     }
 }
 
@@ -121,7 +156,7 @@ fn gpu_kernels_conform() {
 
 #[test]
 fn gpu_kernels_conform_with_runtime_checks_and_tiny_limits() {
-    let options = BridgeOptions {
+    let options = GpuOptions {
         max_binding_bytes: Some(4096),
         max_workgroups: Some(3),
         checked_shaders: true,

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use compute_bridge::analytics::{Bfs, Network, Sssp, Wcc, whole_numbers};
+use compute_bridge::{Bfs, GpuOptions, Network, Sssp, Wcc};
 use compute_bridge::{
-    Bridge, BridgeOptions, Csr, Device, Error, Fault, Gemm, Matrix, Metric, Op, Order,
-    PairProducts, Part, Placement, Reduce, Search, Selection, Shelf, Spmm,
+    Bridge, BridgeOptions, Csr, Device, Error, FlatIndex, Gemm, Matrix, Metric, Op, Order, Part,
+    Placement, Reduce, Sddmm, Search, Selection, Spmm,
 };
 
 use crate::analytics::run;
+use crate::faults::{Fault, FaultyDriver};
 use crate::support::{Random, gpu_bridge};
 
 fn product<'a>(a: &'a [f32], b: &'a [f32], depth: usize) -> Gemm<'a, f32> {
@@ -16,13 +17,13 @@ fn product<'a>(a: &'a [f32], b: &'a [f32], depth: usize) -> Gemm<'a, f32> {
     Gemm::new(a, Matrix::new(b, depth, b.len() / depth).unwrap()).unwrap()
 }
 
-fn shelf<T: compute_bridge::Element>(values: Vec<T>, width: usize) -> Shelf<T> {
+fn index<T: compute_bridge::Element>(values: Vec<T>, width: usize) -> FlatIndex<T> {
     let part = Part { rows: values.len() / width, values: Box::new(values), nulls: Vec::new() };
-    Shelf::new(width, vec![part]).unwrap()
+    FlatIndex::new(width, vec![part]).unwrap()
 }
 
 /// Drops each submission of `op` in turn, which must be an error. Gives their number.
-fn submissions_of<O: Op>(bridge: &Bridge, op: &O) -> usize {
+fn submissions_of<O: Op>(bridge: &Bridge, driver: &FaultyDriver, op: &O) -> usize {
     let bits = || {
         let (values, decision) = bridge.run(op, Placement::Gpu)?;
         assert_eq!(decision.device, Device::Gpu);
@@ -30,7 +31,7 @@ fn submissions_of<O: Op>(bridge: &Bridge, op: &O) -> usize {
     };
     let right = bits().unwrap();
     let is_spared = |&after: &usize| {
-        bridge.inject(Fault::DroppedSubmission { after }).unwrap();
+        driver.inject(Fault::DroppedSubmission { after });
         let outcome = bits();
         match &outcome {
             Ok(found) => assert!(*found == right, "submission {after} was missed"),
@@ -52,9 +53,9 @@ fn every_call_survives_a_reset_of_the_driver() {
         &|bridge| assert!(matches!(bridge.run(&op, Placement::Gpu), Err(Error::Gpu(_)))),
         &|_| {},
     ];
-    let Some(bridge) = gpu_bridge(BridgeOptions::default()) else { return };
+    let Some((bridge, driver)) = FaultyDriver::open(BridgeOptions::default()) else { return };
     for (round, first_call) in first_calls.into_iter().enumerate() {
-        bridge.inject(Fault::DriverReset).unwrap();
+        driver.inject(Fault::DriverReset);
         first_call(&bridge);
         if round < 2 {
             let failure = bridge.run(&op, Placement::Gpu).unwrap_err().to_string();
@@ -68,18 +69,18 @@ fn every_call_survives_a_reset_of_the_driver() {
 
 #[test]
 fn dropped_work_is_never_taken_for_an_answer() {
-    let options = BridgeOptions { checked_shaders: true, ..Default::default() };
-    let Some(bridge) = gpu_bridge(options) else { return };
+    let options = GpuOptions { checked_shaders: true, ..Default::default() };
+    let Some((bridge, driver)) = FaultyDriver::open(options) else { return };
     // Two uploads, the kernel and the download: the receipts add none.
-    assert_eq!(submissions_of(&bridge, &product(&[2.0, 3.0], &[4.0, 5.0], 2)), 4);
+    assert_eq!(submissions_of(&bridge, &driver, &product(&[2.0, 3.0], &[4.0, 5.0], 2)), 4);
     let path = Network::new(3, &[0, 1], &[1, 2], None, true).unwrap();
-    assert!(submissions_of(&bridge, &Wcc(&path)) > 4);
+    assert!(submissions_of(&bridge, &driver, &Wcc(&path)) > 4);
 
     // This upload has more steps than one copy of the receipts can vouch for.
     bridge.set_vram_budget(Some(64 << 10));
     let ones = vec![1.0; 50_000];
     for after in [1, 40] {
-        bridge.inject(Fault::DroppedSubmission { after }).unwrap();
+        driver.inject(Fault::DroppedSubmission { after });
         assert!(bridge.run(&product(&ones, &ones, ones.len()), Placement::Gpu).is_err());
     }
     assert_eq!(run(&(bridge, Device::Gpu), product(&ones, &ones, ones.len())), [50_000.0]);
@@ -87,8 +88,10 @@ fn dropped_work_is_never_taken_for_an_answer() {
 
 #[test]
 fn long_work_is_cut_into_submissions_and_keeps_its_bits() {
-    let hurried = BridgeOptions { longest_submission: Some(Duration::ZERO), ..Default::default() };
-    let Some((whole, cut)) = gpu_bridge(BridgeOptions::default()).zip(gpu_bridge(hurried)) else {
+    let hurried = GpuOptions { longest_submission: Some(Duration::ZERO), ..Default::default() };
+    let Some((whole, (cut, driver))) =
+        gpu_bridge(BridgeOptions::default()).zip(FaultyDriver::open(hurried))
+    else {
         return;
     };
     let [whole, cut] = [whole, cut].map(|bridge| (bridge, Device::Gpu));
@@ -100,14 +103,14 @@ fn long_work_is_cut_into_submissions_and_keeps_its_bits() {
     let spmm = Spmm::new(&csr, Matrix::new(&values, 4, 400).unwrap(), Reduce::Sum).unwrap();
     assert_eq!(run(&cut, spmm), run(&whole, spmm));
 
-    let (items, query) = (shelf(values.clone(), 8), shelf(vec![1.0; 8], 8));
-    let items = [Selection { shelf: &items, rows: None }];
+    let (items, query) = (index(values.clone(), 8), index(vec![1.0; 8], 8));
+    let items = [Selection { index: &items, rows: None }];
     let search = Search::new(Metric::Cosine, Order::default(), 3, &query, &items).unwrap();
     let positions = |on| Vec::from_iter(search.neighbours(&run(on, search)).map(|it| it.position));
     assert_eq!(positions(&cut), positions(&whole));
 
     // Its 16 tiles go one by one.
-    cut.0.inject(Fault::DroppedSubmission { after: 16 }).unwrap();
+    driver.inject(Fault::DroppedSubmission { after: 16 });
     assert!(cut.0.run(&gemm, Placement::Gpu).is_err());
 }
 
@@ -123,15 +126,15 @@ fn a_hub_loses_none_of_its_edges() {
     let network = Network::new(nodes, &sources, &targets, Some(&weights), false).unwrap();
 
     let levels = run(&gpu, Bfs::new(&network, 0).unwrap());
-    assert!(whole_numbers(&levels)[1..nodes - 1].iter().all(|&level| level == 1));
-    assert_eq!(whole_numbers(&levels)[nodes - 1], 2);
+    assert!(levels[1..nodes - 1].iter().all(|&level| level == 1));
+    assert_eq!(levels[nodes - 1], 2);
     let distances = run(&gpu, Sssp::new(&network, 0).unwrap());
     assert_eq!(distances[nodes - 2..], [f64::from(last), f64::from(last + 1)]);
 
     let star =
         Network::new(nodes, &sources[spokes as usize..], &targets[spokes as usize..], None, false);
     let components = run(&gpu, Wcc(&star.unwrap()));
-    assert!(whole_numbers(&components)[1..].iter().all(|&component| component == 1));
+    assert!(components[1..].iter().all(|&component| component == 1));
 }
 
 #[test]
@@ -150,19 +153,21 @@ fn vectors_too_long_for_an_emulations_loops_stay_off_it() {
     let device = if bridge.open_gpu().unwrap().is_software { Device::Cpu } else { Device::Gpu };
     let ones = vec![1.0f32; 600_001];
     let row = Matrix::new(&ones, 1, ones.len()).unwrap();
-    let op = PairProducts::new([row; 2], [&[0], &[0]]).unwrap();
+    let op = Sddmm::new([row; 2], [&[0], &[0]]).unwrap();
     let (products, decision) = bridge.run(&op, Placement::Gpu).unwrap();
     assert_eq!((&*products, decision.device), (&[600_001.0][..], device));
 }
 
 #[test]
 fn a_device_that_loses_nan_gets_only_work_without_it() {
-    let Some(bridge) = gpu_bridge(BridgeOptions { loses_nan: true, ..Default::default() }) else {
+    let Some(bridge) =
+        gpu_bridge(FaultyDriver::damaging(|value| if value.is_nan() { 0.0 } else { value }))
+    else {
         return;
     };
     assert!(bridge.take_warnings()[0].contains("mishandles NaN"));
     let (values, decision) = bridge.run(&product(&[f32::NAN], &[1.0], 1), Placement::Gpu).unwrap();
     assert!(values[0].is_nan() && decision.reason.contains("mishandles NaN"), "{decision}");
     let edge = Network::new(2, &[0], &[1], None, false).unwrap();
-    assert_eq!(whole_numbers(&run(&(bridge, Device::Gpu), Wcc(&edge))), [0, 0]);
+    assert_eq!(run(&(bridge, Device::Gpu), Wcc(&edge)), [0, 0]);
 }

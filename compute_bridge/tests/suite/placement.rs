@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use compute_bridge::{
-    Bridge, BridgeOptions, Csr, Device, Error, Fault, Gemm, Matrix, Owner, Placement, Reduce, Spmm,
+    Bridge, BridgeOptions, Csr, Device, Error, Gemm, GpuOptions, Matrix, Owner, Placement, Reduce,
+    Spmm,
 };
 use rayon::prelude::*;
 
+use crate::faults::{Fault, FaultyDriver, preferring_gpu};
 use crate::support::{Random, gpu_bridge};
 
 fn twenty_three() -> Gemm<'static, f32> {
@@ -27,12 +29,11 @@ fn small_work_stays_on_the_cpu() {
 
 #[test]
 fn a_lost_device_falls_back_on_auto_and_fails_on_gpu() {
-    let Some(bridge) = gpu_bridge(BridgeOptions { auto_prefers_gpu: true, ..Default::default() })
-    else {
+    let Some((bridge, driver)) = FaultyDriver::open(preferring_gpu()) else {
         return;
     };
     assert_eq!(bridge.run(&twenty_three(), Placement::Auto).unwrap().1.device, Device::Gpu);
-    bridge.inject(Fault::DeviceLoss).unwrap();
+    driver.inject(Fault::DeviceLoss);
     for _ in 0..2 {
         let (product, decision) = bridge.run(&twenty_three(), Placement::Auto).unwrap();
         assert_eq!((&*product, decision.device), (&[23.0][..], Device::Cpu));
@@ -48,18 +49,17 @@ fn a_lost_device_falls_back_on_auto_and_fails_on_gpu() {
 
 #[test]
 fn running_out_of_memory_falls_back_on_auto_and_leaves_the_gpu_usable() {
-    let Some(bridge) = gpu_bridge(BridgeOptions { auto_prefers_gpu: true, ..Default::default() })
-    else {
+    let Some((bridge, driver)) = FaultyDriver::open(preferring_gpu()) else {
         return;
     };
-    bridge.inject(Fault::OutOfMemory).unwrap();
+    driver.inject(Fault::OutOfMemory);
     let (product, decision) = bridge.run(&twenty_three(), Placement::Auto).unwrap();
     assert_eq!((&*product, decision.device), (&[23.0][..], Device::Cpu));
     assert!(
         decision.reason.contains("Out of Memory")
             && bridge.take_warnings()[0].contains("Out of Memory")
     );
-    bridge.inject(Fault::OutOfMemory).unwrap();
+    driver.inject(Fault::OutOfMemory);
     assert!(matches!(bridge.run(&twenty_three(), Placement::Gpu), Err(Error::Gpu(_))));
     let (product, decision) = bridge.run(&twenty_three(), Placement::Gpu).unwrap();
     assert_eq!((&*product, decision.device), (&[23.0][..], Device::Gpu));
@@ -68,11 +68,7 @@ fn running_out_of_memory_falls_back_on_auto_and_leaves_the_gpu_usable() {
 #[test]
 fn a_driver_that_fails_the_known_answer_is_never_used() {
     let Some(_) = gpu_bridge(BridgeOptions::default()) else { return };
-    let bridge = Bridge::new(BridgeOptions {
-        auto_prefers_gpu: true,
-        corrupts_results: true,
-        ..Default::default()
-    });
+    let bridge = Bridge::new(FaultyDriver::damaging(|value| value + 1.0));
     let (product, decision) = bridge.run(&twenty_three(), Placement::Auto).unwrap();
     assert_eq!((&*product, decision.device), (&[23.0][..], Device::Cpu));
     assert!(
@@ -148,8 +144,7 @@ fn a_mean_that_is_a_whole_number_is_exact_on_the_gpu() {
 
 #[test]
 fn work_that_the_gpu_cannot_take_runs_on_the_cpu_and_says_why() {
-    let Some(bridge) =
-        gpu_bridge(BridgeOptions { max_binding_bytes: Some(64), ..Default::default() })
+    let Some(bridge) = gpu_bridge(GpuOptions { max_binding_bytes: Some(64), ..Default::default() })
     else {
         return;
     };

@@ -1,8 +1,8 @@
 //! Searches whose answers are known from sorting every pair.
 
 use compute_bridge::{
-    Bridge, BridgeOptions, Device, Element, Labels, Metric, Order, Part, Placement, Search,
-    Selection, Shelf,
+    Bridge, Device, Element, FlatIndex, GpuOptions, Labels, Metric, Order, Part, Placement, Search,
+    Selection,
 };
 
 use crate::support::{Random, gpu_bridge};
@@ -12,7 +12,7 @@ pub const METRICS: [Metric; 4] = [Metric::L2, Metric::L1, Metric::Cosine, Metric
 /// A query, a position, and the bits of their distance.
 pub type Found = (usize, usize, Option<u64>);
 
-pub fn found<T: Element>(search: &Search<'_, T>, result: &[T]) -> Vec<Found> {
+pub fn found<T: Element>(search: &Search<'_, T>, result: &[u64]) -> Vec<Found> {
     search
         .neighbours(result)
         .map(|one| (one.query, one.position, one.distance.map(f64::to_bits)))
@@ -44,7 +44,7 @@ pub fn search_cases() -> Vec<SearchCase> {
     (0..12).map(case).collect()
 }
 
-fn shelf<T: Element>(vectors: &[Option<Vec<T>>], width: usize) -> Shelf<T> {
+fn index<T: Element>(vectors: &[Option<Vec<T>>], width: usize) -> FlatIndex<T> {
     let part = |vectors: &[Option<Vec<T>>]| Part {
         values: Box::new(Vec::from_iter(
             vectors.iter().flat_map(|vector| vector.clone().unwrap_or(vec![T::one(); width])),
@@ -52,7 +52,7 @@ fn shelf<T: Element>(vectors: &[Option<Vec<T>>], width: usize) -> Shelf<T> {
         rows: vectors.len(),
         nulls: (0..vectors.len()).filter(|&row| vectors[row].is_none()).collect(),
     };
-    Shelf::new(width, vectors.chunks(250).map(part).collect()).unwrap().lasting()
+    FlatIndex::new(width, vectors.chunks(250).map(part).collect()).unwrap().lasting()
 }
 
 impl SearchCase {
@@ -122,12 +122,12 @@ impl SearchCase {
             );
         }
 
-        let front = shelf(front, width);
-        let back = shelf(back, width);
-        let queries = shelf(&queries, width);
+        let front = index(front, width);
+        let back = index(back, width);
+        let queries = index(&queries, width);
         let items = [
-            Selection { shelf: &front, rows: is_awkward.then_some(&rows) },
-            Selection { shelf: &back, rows: None },
+            Selection { index: &front, rows: is_awkward.then_some(&rows) },
+            Selection { index: &back, rows: None },
         ];
         let search = Search::new(metric, order, k, &queries, &items).unwrap();
         let labels = is_awkward.then_some(Labels { queries: &query_labels, items: &item_labels });
@@ -155,14 +155,14 @@ fn distances_neither_overflow_nor_underflow_on_the_way() {
 #[test]
 fn rows_that_all_tie_are_ranked_and_stay_on_the_device() {
     let Some(bridge) =
-        gpu_bridge(BridgeOptions { max_binding_bytes: Some(32 << 10), ..Default::default() })
+        gpu_bridge(GpuOptions { max_binding_bytes: Some(32 << 10), ..Default::default() })
     else {
         return;
     };
-    let items = shelf(&vec![Some(vec![1.0f32]); 4000], 1);
-    let queries = shelf(&vec![Some(vec![3.0]); 5], 1);
+    let items = index(&vec![Some(vec![1.0f32]); 4000], 1);
+    let queries = index(&vec![Some(vec![3.0]); 5], 1);
     let (items, by_remainder) =
-        ([Selection { shelf: &items, rows: None }], |a: usize, b: usize| {
+        ([Selection { index: &items, rows: None }], |a: usize, b: usize| {
             ((a + 1) % 1999).cmp(&((b + 1) % 1999))
         });
     let search = Search::new(Metric::L2, Order::default(), 2, &queries, &items)

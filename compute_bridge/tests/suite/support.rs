@@ -1,8 +1,8 @@
 use compute_bridge::{Bridge, BridgeOptions, Budget, Device, Element};
 
 /// A bridge with an open GPU, or `None` where there is none and none is required.
-pub fn gpu_bridge(options: BridgeOptions) -> Option<Bridge> {
-    let bridge = Bridge::new(options);
+pub fn gpu_bridge(options: impl Into<BridgeOptions>) -> Option<Bridge> {
+    let bridge = Bridge::new(options.into());
     match bridge.open_gpu() {
         Ok(_) => Some(bridge),
         Err(cause) if std::env::var_os("GEMMDB_REQUIRE_GPU").is_some_and(|value| value == "1") => {

@@ -1,5 +1,6 @@
 //! `matrix_agg(i, j, v, rows, cols)`: a matrix from triples.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use compute_bridge::Reduce;
@@ -14,7 +15,7 @@ use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatil
 use super::totals::{OneTotal, Totals, state_fields};
 use crate::Engine;
 use crate::manual::Entry;
-use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_names, with_real};
+use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_names};
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "matrix_agg(i, j, v, rows, cols)",
@@ -85,7 +86,7 @@ impl AggregateUDFImpl for MatrixAgg {
             call.expr_fields.iter().map(|field| field.data_type().clone()).collect();
         let result = self.result_type(&types)?;
         let memory = self.engine.memory.reserve(NAME, 0)?;
-        with_real!(result.dtype, T => {
+        with_float!(result.dtype, T => {
             let sum = OneTotal(Totals::<T>::new(NAME, Reduce::Sum, result));
             Ok(Box::new(Scatter { sum, memory }))
         })

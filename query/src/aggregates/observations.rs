@@ -153,7 +153,7 @@ impl Accumulator for Observations {
                 Summary::Fit(fit) => fit.state(context),
             })?);
         }
-        let open = TensorType { dtype: compute_bridge::Dtype::F64, shape: Shape::Vector(None) };
+        let open = TensorType { dtype: compute_bridge::FloatType::F64, shape: Shape::Vector(None) };
         let list = dense_column(open, Shape::Vector(values.len()), 1, values.into(), None)?;
         Ok(vec![ScalarValue::try_from_array(&list, 0)?])
     }

@@ -1,5 +1,6 @@
 //! `sum`, `avg`, `vec_min` and `vec_max`, element by element.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use compute_bridge::Reduce;
@@ -18,7 +19,7 @@ use datafusion::logical_expr::{
 use super::sliding::Sliding;
 use super::totals::{OneTotal, Totals, state_fields};
 use crate::manual::Entry;
-use crate::tensor::{Real, TensorType, sql_name, sql_names, with_real};
+use crate::tensor::{Real, TensorType, sql_name, sql_names};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
@@ -150,14 +151,14 @@ impl AggregateUDFImpl for ReduceTensors {
     }
 
     fn accumulator(&self, call: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
-        with_real!(self.result_of(&call)?.dtype, T => Ok(Box::new(OneTotal(self.totals::<T>(&call)?))))
+        with_float!(self.result_of(&call)?.dtype, T => Ok(Box::new(OneTotal(self.totals::<T>(&call)?))))
     }
 
     fn create_sliding_accumulator(
         &self,
         call: AccumulatorArgs<'_>,
     ) -> Result<Box<dyn Accumulator>> {
-        with_real!(self.result_of(&call)?.dtype, T => Ok(Box::new(Sliding::new(self.totals::<T>(&call)?))))
+        with_float!(self.result_of(&call)?.dtype, T => Ok(Box::new(Sliding::new(self.totals::<T>(&call)?))))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs<'_>) -> bool {
@@ -168,7 +169,7 @@ impl AggregateUDFImpl for ReduceTensors {
         &self,
         call: AccumulatorArgs<'_>,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        with_real!(self.result_of(&call)?.dtype, T => Ok(Box::new(self.totals::<T>(&call)?)))
+        with_float!(self.result_of(&call)?.dtype, T => Ok(Box::new(self.totals::<T>(&call)?)))
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {

@@ -1,5 +1,6 @@
 //! `stack(v ORDER BY …)`: a matrix from rows. DataFusion's `array_agg` collects and orders them.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
@@ -11,7 +12,7 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
 
 use crate::manual::Entry;
-use crate::tensor::{Shape, TensorType, Tensors, convert, sql_names, with_real, without_null_rows};
+use crate::tensor::{Shape, TensorType, Tensors, convert, sql_names, without_null_rows};
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "stack(v ORDER BY …)",
@@ -114,7 +115,7 @@ impl Accumulator for Stacking {
         let matrix =
             without_null_rows(&self.rows.evaluate()?.to_array()?.as_list::<i32>().value(0))?;
         // Reading the matrix is what finds ragged rows and NULL elements.
-        with_real!(self.result.dtype, T => Tensors::<T>::new(NAME, &matrix)?.get(0).map(drop))?;
+        with_float!(self.result.dtype, T => Tensors::<T>::new(NAME, &matrix)?.get(0).map(drop))?;
         ScalarValue::try_from_array(&convert(&matrix, &self.result.data_type())?, 0)
     }
 

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use compute_bridge::Dtype;
+use compute_bridge::FloatType;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, not_impl_err, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -123,7 +123,7 @@ impl AggregateUDFImpl for Statistic {
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
         use Shape::{Matrix, Scalar, Vector};
-        let double = |shape| TensorType { dtype: Dtype::F64, shape };
+        let double = |shape| TensorType { dtype: FloatType::F64, shape };
         let shapes: Option<Vec<_>> =
             types.iter().map(|argument| Some(TensorType::of(argument)?.shape)).collect();
         let shape = match (self.kind, &shapes.unwrap_or_default()[..]) {

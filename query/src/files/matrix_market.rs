@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use compute_bridge::Element;
+use compute_bridge::Scalar;
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;

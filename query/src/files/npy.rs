@@ -1,5 +1,6 @@
 //! `read_npy(path)`: a row `id, v` for each index of the first axis of a NumPy array.
 
+use compute_bridge::with_float;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 
 use super::{Reader, fault};
-use crate::tensor::{Real, Shape, TensorType, dense_column, quoted, with_real};
+use crate::tensor::{Real, Shape, TensorType, dense_column, quoted};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy refuses longer headers too.
@@ -212,7 +213,7 @@ impl Reader for Npy {
         );
         if let Some(tensor_type) = self.header.tensor_type() {
             let values = cast(&v, &tensor_type.element_type())?;
-            v = with_real!(tensor_type.dtype, T => {
+            v = with_float!(tensor_type.dtype, T => {
                 let values = values.as_primitive::<<T as Real>::Arrow>().values().clone();
                 dense_column(tensor_type, *shape, rows, values, None)?
             });

@@ -1,6 +1,6 @@
 //! Functions that make a vector or matrix from integers.
 
-use compute_bridge::Dtype;
+use compute_bridge::FloatType;
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::{Result, exec_err};
 
@@ -32,7 +32,8 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         name: "zeros",
         parameters: &[("n", Accepts::Size)],
         returns: |call| {
-            TensorType { dtype: Dtype::F64, shape: Shape::Vector(call.size) }.checked_data_type()
+            TensorType { dtype: FloatType::F64, shape: Shape::Vector(call.size) }
+                .checked_data_type()
         },
         compute: zeros,
     },
@@ -40,7 +41,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         name: "eye",
         parameters: &[("n", Accepts::Size)],
         returns: |call| {
-            TensorType { dtype: Dtype::F64, shape: Shape::Matrix(call.size, call.size) }
+            TensorType { dtype: FloatType::F64, shape: Shape::Matrix(call.size, call.size) }
                 .checked_data_type()
         },
         compute: eye,
@@ -49,7 +50,8 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         name: "one_hot",
         parameters: &[("position", Accepts::Integer), ("n", Accepts::Size)],
         returns: |call| {
-            TensorType { dtype: Dtype::F64, shape: Shape::Vector(call.size) }.checked_data_type()
+            TensorType { dtype: FloatType::F64, shape: Shape::Vector(call.size) }
+                .checked_data_type()
         },
         compute: one_hot,
     },
@@ -57,7 +59,8 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         name: "random_vector",
         parameters: &[("n", Accepts::Size), ("seed", Accepts::Integer)],
         returns: |call| {
-            TensorType { dtype: Dtype::F32, shape: Shape::Vector(call.size) }.checked_data_type()
+            TensorType { dtype: FloatType::F32, shape: Shape::Vector(call.size) }
+                .checked_data_type()
         },
         compute: random_vector,
     },

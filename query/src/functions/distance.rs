@@ -1,5 +1,6 @@
 //! `l2_distance`, `l1_distance`, `cosine_distance` and `inner_product`.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use compute_bridge::Metric;
@@ -13,7 +14,7 @@ use datafusion::logical_expr::{
 
 use super::for_rows;
 use crate::manual::Entry;
-use crate::tensor::{Real, Shape, TensorType, Tensors, sql_names, with_real};
+use crate::tensor::{Real, Shape, TensorType, Tensors, sql_names};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
@@ -128,7 +129,7 @@ impl ScalarUDFImpl for Distance {
             [a, b].map(|argument| TensorType::widest(TensorType::of(&argument.data_type())));
         for_rows(
             &call,
-            |rows| with_real!(a_dtype, A => with_real!(b_dtype, B => self.compute::<A, B>(a, b, rows))),
+            |rows| with_float!(a_dtype, A => with_float!(b_dtype, B => self.compute::<A, B>(a, b, rows))),
         )
     }
 }

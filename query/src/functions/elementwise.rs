@@ -1,5 +1,6 @@
 //! `+ - * /` between vectors, matrices and scalars.
 
+use compute_bridge::with_float;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err, internal_err, plan_err};
@@ -8,9 +9,7 @@ use datafusion::logical_expr::{
 };
 
 use super::{as_call, for_rows};
-use crate::tensor::{
-    Real, Shape, Tensor, TensorType, Tensors, build_column, convert, sql_name, with_real,
-};
+use crate::tensor::{Real, Shape, Tensor, TensorType, Tensors, build_column, convert, sql_name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Arithmetic {
@@ -194,7 +193,7 @@ impl ScalarUDFImpl for Elementwise {
         let result = self.result_type(&left.data_type(), &right.data_type())?;
         for_rows(
             &call,
-            |rows| with_real!(result.dtype, T => self.compute::<T>(left, right, rows, result)),
+            |rows| with_float!(result.dtype, T => self.compute::<T>(left, right, rows, result)),
         )
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::manual::Entry;
-use compute_bridge::Element;
+use compute_bridge::Scalar;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};

@@ -1,5 +1,6 @@
 //! Functions of one vector or matrix.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -11,7 +12,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use super::simple::{Accepts, Call, Definition, Planned};
 use crate::manual::Entry;
-use crate::tensor::{Real, Shape, Tensor, TensorType, build_column, with_real};
+use crate::tensor::{Real, Shape, Tensor, TensorType, build_column};
 
 pub(crate) const RELU: &str = "relu";
 pub(super) const TRANSPOSE: &str = "transpose";
@@ -19,7 +20,7 @@ pub(super) const TRANSPOSE: &str = "transpose";
 /// A definition's `compute`, from a function that is generic over the input's precision.
 macro_rules! in_input_precision {
     ($function:ident) => {
-        |call| with_real!(call.input_type()?.dtype, T => $function::<T>(call))
+        |call| with_float!(call.input_type()?.dtype, T => $function::<T>(call))
     };
 }
 

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use compute_bridge::HostBuffer;
-use compute_bridge::analytics::{
-    Bfs, Cdlp, Lcc, Network, PageRank, Sssp, UNREACHED, Wcc, whole_numbers,
-};
+use compute_bridge::{Bfs, Cdlp, Lcc, Network, PageRank, Sssp, UNREACHED, Wcc};
 use datafusion::arrow::array::{
     Array, ArrayRef, Float64Array, Int64Array, RecordBatch, UInt32Array,
 };
@@ -77,9 +75,7 @@ impl Graph {
         let numbers = |values: HostBuffer<f64>, nulls| {
             Arc::new(Float64Array::new(shared_buffer(values), nulls))
         };
-        let ids_of = |nodes: HostBuffer<f32>| {
-            take(&self.ids, &UInt32Array::from(whole_numbers(&nodes).to_vec()))
-        };
+        let ids_of = |nodes: HostBuffer<u32>| take(&self.ids, &UInt32Array::from(nodes.to_vec()));
         let column: ArrayRef = match arguments.function {
             Function::PageRank => {
                 let is_counted =
@@ -104,9 +100,7 @@ impl Graph {
                 let levels =
                     kernels.run(engine, &call.check(Bfs::new(network, self.source(call)?))?)?;
                 Arc::new(Int64Array::from_iter(
-                    whole_numbers(&levels)
-                        .iter()
-                        .map(|&level| (level != UNREACHED).then_some(i64::from(level))),
+                    levels.iter().map(|&level| (level != UNREACHED).then_some(i64::from(level))),
                 ))
             }
             Function::Sssp => {

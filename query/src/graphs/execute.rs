@@ -1,5 +1,6 @@
 //! Runs a graph function: evaluates its arguments, finds its graph kept or builds it, and computes.
 
+use compute_bridge::with_float;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ use crate::lowering::cache::CacheKey;
 use crate::lowering::exec::{Body, Compiler, Inputs, LoweredExec, whole};
 use crate::lowering::formula::Formula;
 use crate::settings::Settings;
-use crate::tensor::{Real, TensorType, with_real};
+use crate::tensor::{Real, TensorType};
 
 /// Its codes, and its entries in both directions while they are sorted.
 const BUILDING_BYTES_PER_EDGE: usize = 64;
@@ -114,7 +115,7 @@ impl Recipe {
         if self.function.takes_vectors() {
             let last =
                 self.schema.fields().last().and_then(|field| TensorType::of(field.data_type()));
-            return with_real!(TensorType::widest(last), T => self.with_vectors::<T>(call, inputs, context).await);
+            return with_float!(TensorType::widest(last), T => self.with_vectors::<T>(call, inputs, context).await);
         }
         let (reading, builder) = (analytics::Reading::of(&call.arguments)?, call.clone());
         let build = move |tables: &[RecordBatch], _: &MemoryReservation| {

@@ -151,7 +151,7 @@ pub(super) fn predict<T: Real>(
     let (mut best, mut weights) = (Vec::new(), Vec::new());
     let shapes = (0..graph.x.rows).map(|_| Ok(Some(Shape::Vector(classes))));
     let scores = build_column::<T>(
-        TensorType { dtype: T::DTYPE, shape: Shape::Vector(None) },
+        TensorType { dtype: T::FLOAT_TYPE, shape: Shape::Vector(None) },
         shapes,
         |row, out| {
             weights.clear();

@@ -30,7 +30,7 @@ impl<T: Real> Model<T> {
         let shapes =
             units.iter().map(|&(layer, _)| Ok(Some(Shape::Vector([features, hidden][layer]))));
         let weights = build_column::<T>(
-            TensorType { dtype: T::DTYPE, shape: Shape::Vector(None) },
+            TensorType { dtype: T::FLOAT_TYPE, shape: Shape::Vector(None) },
             shapes,
             |row, out| {
                 let (layer, unit) = units[row];

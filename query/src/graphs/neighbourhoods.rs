@@ -156,7 +156,7 @@ impl<T: Real> Neighbourhoods<T> {
             &Vec::from_iter((0..hops).map(hop)),
         )?;
         let result = TensorType::of(call.schema.field(1).data_type())
-            .unwrap_or(TensorType { dtype: T::DTYPE, shape: Shape::Vector(None) });
+            .unwrap_or(TensorType { dtype: T::FLOAT_TYPE, shape: Shape::Vector(None) });
         Ok(vec![
             self.nodes.column(0).clone(),
             dense_column(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use compute_bridge::Dtype;
+use compute_bridge::FloatType;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{
@@ -226,7 +226,8 @@ fn result_columns(
     // As in `w * x`, integer weights take the vectors' precision.
     let inputs =
         [type_of(1, 1), type_of(0, 2).filter(|weight| !weight.is_integer()), type_of(2, 3)];
-    let dtype: Dtype = TensorType::widest(inputs.into_iter().flatten().filter_map(TensorType::of));
+    let dtype: FloatType =
+        TensorType::widest(inputs.into_iter().flatten().filter_map(TensorType::of));
     let (open, own) = (TensorType { dtype, shape: Shape::Vector(None) }, |relation, column| {
         type_of(relation, column).cloned().unwrap_or(DataType::Null)
     });

@@ -1,4 +1,4 @@
-use compute_bridge::Dtype;
+use compute_bridge::FloatType;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::planner::TypePlanner;
@@ -34,13 +34,15 @@ impl TypePlanner for TensorTypeNames {
 fn named_type(name: &str, arguments: &[String]) -> Result<Option<DataType>> {
     let size = |text: &String| text.parse().ok().filter(|&size: &usize| size > 0);
     let precision = |text: &String| match text.to_ascii_uppercase().as_str() {
-        "FLOAT" | "REAL" => Some(Dtype::F32),
-        "DOUBLE" => Some(Dtype::F64),
+        "FLOAT" | "REAL" => Some(FloatType::F32),
+        "DOUBLE" => Some(FloatType::F64),
         _ => None,
     };
     let (dtype, shape) = match (name, arguments) {
-        ("VECTOR", [len]) => (Some(Dtype::F32), Shape::Vector(size(len))),
-        ("MATRIX", [rows, columns]) => (Some(Dtype::F64), Shape::Matrix(size(rows), size(columns))),
+        ("VECTOR", [len]) => (Some(FloatType::F32), Shape::Vector(size(len))),
+        ("MATRIX", [rows, columns]) => {
+            (Some(FloatType::F64), Shape::Matrix(size(rows), size(columns)))
+        }
         ("MATRIX", [rows, columns, element]) => {
             (precision(element), Shape::Matrix(size(rows), size(columns)))
         }

@@ -8,11 +8,11 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{self, AlterColumnOperation, AlterTableOperation};
 
 use super::fit::Fit;
-use super::{Draft, columns, defaults};
+use super::{WriteContext, columns, defaults};
 use crate::engine::OrFail;
 use crate::tables::Names;
 
-impl Draft<'_> {
+impl WriteContext<'_> {
     pub(super) async fn alter_table(&mut self, alter: ast::AlterTable) -> Result<()> {
         let mut name = self.state.table_name(&alter.name)?;
         if alter.if_exists && self.snapshot.get(&name).is_none() {

@@ -11,11 +11,11 @@ use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuil
 use super::columns::{self, refuse_unusable_columns};
 use super::fit::Fit;
 use super::load::{load, plan_rows};
-use super::{Draft, refuse_clauses, syntax};
+use super::{WriteContext, refuse_clauses, syntax};
 use crate::engine::OrFail;
 use crate::tables::Names;
 
-impl Draft<'_> {
+impl WriteContext<'_> {
     pub(super) async fn create_table(&mut self, mut table: ast::CreateTable) -> Result<()> {
         if let Some(constraint) = table.constraints.first() {
             return columns::refuse_constraint(constraint);

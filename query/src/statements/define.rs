@@ -6,10 +6,10 @@ use core_db::{Entry, Name, View};
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{self, ObjectType};
 
-use super::{Draft, refuse_clauses};
+use super::{WriteContext, refuse_clauses};
 use crate::tables::{Names, has_namespace, is_built_in, is_external_table};
 
-impl Draft<'_> {
+impl WriteContext<'_> {
     /// Stores `source`, which defines a view or an external table, if it can be planned.
     pub(super) async fn create_view(
         &mut self,

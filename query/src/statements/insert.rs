@@ -9,14 +9,14 @@ use datafusion::sql::sqlparser::ast;
 
 use super::fit::Fit;
 use super::load::{load, plan_rows};
-use super::{Draft, columns, narrowing, refuse_clauses, syntax};
+use super::{WriteContext, columns, narrowing, refuse_clauses, syntax};
 use crate::engine::OrFail;
 use crate::tables::{Names, is_external_table};
 
 /// In a field's metadata, it says that nobody chose the precision, as for a Python list.
 const OF_LITERALS: &str = "gemmdb.literals";
 
-impl Draft<'_> {
+impl WriteContext<'_> {
     pub(super) async fn insert(
         &mut self,
         with: Option<ast::With>,

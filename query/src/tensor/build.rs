@@ -137,7 +137,7 @@ fn scalar_value<T: Real>(shape: Shape, values: Vec<T>) -> Result<ScalarValue> {
         return exec_err!("{} values do not fill the shape {shape}", values.len());
     }
     let column = dense_column(
-        TensorType { dtype: T::DTYPE, shape: shape.known() },
+        TensorType { dtype: T::FLOAT_TYPE, shape: shape.known() },
         shape,
         1,
         values.into(),

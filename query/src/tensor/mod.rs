@@ -16,5 +16,5 @@ pub(crate) use pack::Packed;
 pub(crate) use text::quoted;
 pub use types::Real;
 pub use types::sql_name;
-pub(crate) use types::{Shape, TensorType, sql_names, with_real};
+pub(crate) use types::{Shape, TensorType, sql_names};
 pub(crate) use view::{Tensor, Tensors, without_null_rows};

@@ -1,5 +1,6 @@
 //! The text form of vectors and matrices: `[1, 2.5]` and `[[1, 2], [3, 4]]`.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -10,7 +11,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{Result, exec_datafusion_err};
 
-use super::{Real, Shape, TensorType, sql_name, with_real};
+use super::{Real, Shape, TensorType, sql_name};
 
 /// Enough of a bad value to find it again.
 const QUOTED_CHARS: usize = 40;
@@ -26,7 +27,7 @@ pub(super) fn print(lists: &ArrayRef) -> Result<ArrayRef> {
 
 /// Reads each string as a list, or a list of lists, with the rank and precision of `target`.
 pub(super) fn parse(texts: &ArrayRef, target: TensorType) -> Result<ArrayRef> {
-    with_real!(target.dtype, T => parse_as::<T>(texts, target))
+    with_float!(target.dtype, T => parse_as::<T>(texts, target))
 }
 
 fn parse_as<T: Real>(texts: &ArrayRef, target: TensorType) -> Result<ArrayRef> {

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use compute_bridge::{Dtype, Element};
+use compute_bridge::{Element, FloatType, with_float};
 use datafusion::arrow::datatypes::{
     ArrowNativeType, ArrowPrimitiveType, DataType, Float32Type, Float64Type,
 };
@@ -22,20 +22,6 @@ impl Real for f32 {
 impl Real for f64 {
     type Arrow = Float64Type;
 }
-
-/// Evaluates an expression with `T` as the Rust type of a [`Dtype`].
-macro_rules! with_real {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        if $dtype == compute_bridge::Dtype::F32 {
-            type $T = f32;
-            $body
-        } else {
-            type $T = f64;
-            $body
-        }
-    };
-}
-pub(crate) use with_real;
 
 /// The sizes of one value. In a type, `N` is `Option<usize>`, and `None` may differ from row to row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -139,7 +125,7 @@ impl fmt::Display for Shape {
 /// The type of a scalar, vector or matrix, as arithmetic sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct TensorType {
-    pub dtype: Dtype,
+    pub dtype: FloatType,
     pub shape: Shape<Option<usize>>,
 }
 
@@ -148,10 +134,10 @@ impl TensorType {
     pub fn of(data_type: &DataType) -> Option<Self> {
         let (inner, size) = match data_type {
             DataType::Float16 | DataType::Float32 => {
-                return Some(Self { dtype: Dtype::F32, shape: Shape::Scalar });
+                return Some(Self { dtype: FloatType::F32, shape: Shape::Scalar });
             }
             scalar if scalar.is_numeric() || scalar.is_null() => {
-                return Some(Self { dtype: Dtype::F64, shape: Shape::Scalar });
+                return Some(Self { dtype: FloatType::F64, shape: Shape::Scalar });
             }
             list => list_parts(list)?,
         };
@@ -170,16 +156,12 @@ impl TensorType {
     }
 
     /// The precision of arithmetic on all of `operands`: one DOUBLE makes it DOUBLE.
-    pub fn widest(operands: impl IntoIterator<Item = Self>) -> Dtype {
-        if operands.into_iter().all(|operand| operand.dtype == Dtype::F32) {
-            Dtype::F32
-        } else {
-            Dtype::F64
-        }
+    pub fn widest(operands: impl IntoIterator<Item = Self>) -> FloatType {
+        operands.into_iter().map(|operand| operand.dtype).max().unwrap_or(FloatType::F32)
     }
 
     pub fn element_type(self) -> DataType {
-        with_real!(self.dtype, T => <T as Real>::Arrow::DATA_TYPE)
+        with_float!(self.dtype, T => <T as Real>::Arrow::DATA_TYPE)
     }
 
     /// A size of 0 is left open, because much of Arrow divides by a fixed list's size.

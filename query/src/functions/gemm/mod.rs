@@ -2,6 +2,7 @@
 
 mod batch;
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use datafusion::arrow::array::new_null_array;
@@ -18,7 +19,7 @@ use super::{SimpleFunction, as_call, for_rows};
 use crate::Engine;
 use crate::manual::Entry;
 use crate::settings::Settings;
-use crate::tensor::{Shape, TensorType, sql_name, with_real};
+use crate::tensor::{Shape, TensorType, sql_name};
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "gemm(a, b [, c])",
@@ -151,7 +152,7 @@ impl ScalarUDFImpl for GemmFunction {
         let kernels = Settings::kernels(&call.config_options);
         for_rows(&call, |rows| match self.result_type(&types)? {
             Some(result) if rows > 0 => {
-                with_real!(result.dtype, T => Batch::<T>::new(self, &call.args, &kernels)?.multiply(rows, result))
+                with_float!(result.dtype, T => Batch::<T>::new(self, &call.args, &kernels)?.multiply(rows, result))
             }
             _ => Ok(new_null_array(call.return_type(), rows)),
         })

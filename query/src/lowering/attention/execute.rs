@@ -1,9 +1,10 @@
 //! Runs attention. Ragged vectors and NULL elements are left to the plain plan.
 
+use compute_bridge::with_float;
 use std::sync::Arc;
 
 use compute_bridge::graph::{Grouped, Joined, Keys, NO_CODE, join};
-use compute_bridge::{Csr, Dtype, Matrix, PairProducts, Reduce, Spmm};
+use compute_bridge::{Csr, FloatType, Matrix, Reduce, Sddmm, Spmm};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type, SchemaRef};
@@ -26,9 +27,7 @@ use crate::lowering::fallback::Fallback;
 use crate::lowering::formula::{Chosen, Formula};
 use crate::lowering::keys::KeyColumns;
 use crate::settings::Settings;
-use crate::tensor::{
-    Packed, Real, Shape, TensorType, Tensors, dense_column, shared_buffer, with_real,
-};
+use crate::tensor::{Packed, Real, Shape, TensorType, Tensors, dense_column, shared_buffer};
 
 const NAME: &str = "attention";
 /// Its rows in three tables while they are sorted, its score and its weight.
@@ -129,7 +128,7 @@ impl Recipe {
             vectors.iter().filter_map(|column| TensorType::of(column.data_type())),
         );
         let products =
-            with_real!(dtype, T => self.products::<T>(vectors, &triples, kernels, memory))?;
+            with_float!(dtype, T => self.products::<T>(vectors, &triples, kernels, memory))?;
         let scores = triples.evaluate(&self.score, Some(&products))?;
         let scores = scores
             .as_primitive_opt::<Float64Type>()
@@ -180,7 +179,7 @@ impl Recipe {
         let shape = TensorType::of(self.schema.field(columns.len()).data_type())
             .map_or(Shape::Vector(None), |result| result.shape);
         columns.push(dense_column(
-            TensorType { dtype: Dtype::F64, shape },
+            TensorType { dtype: FloatType::F64, shape },
             Shape::Vector(width),
             csr.rows(),
             shared_buffer(sums),
@@ -254,7 +253,7 @@ impl Recipe {
         });
         let rows = [1, 2].map(|table| &triples.rows[table].values()[..]);
         let products = kernels
-            .run(&self.engine, &PairProducts::new([a.or_fail()?, b.or_fail()?], rows).or_fail()?)?;
+            .run(&self.engine, &Sddmm::new([a.or_fail()?, b.or_fail()?], rows).or_fail()?)?;
         let has_both =
             |pair: usize| (0..2).all(|end| vectors[end].is_valid(rows[end][pair] as usize));
         let nulls = vectors

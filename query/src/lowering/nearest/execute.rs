@@ -1,5 +1,6 @@
 //! Runs a search: over a stored column at once, and over any other input a share at a time.
 
+use compute_bridge::with_float;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ use crate::lowering::exec::{Body, Inputs, is_stored, large_batches, whole};
 use crate::lowering::formula::Chosen;
 use crate::lowering::keys::KeyColumns;
 use crate::settings::Settings;
-use crate::tensor::{Real, TensorType, Tensors, with_real};
+use crate::tensor::{Real, TensorType, Tensors};
 
 /// Of an input that is not stored. A memory limit makes it less.
 const SHARE_BYTES: usize = 128 << 20;
@@ -105,7 +106,7 @@ impl Recipe {
         queries: &Chosen,
         kernels: &Kernels,
     ) -> Result<RecordBatch> {
-        let mut found = with_real!(self.dtype, T => self.search::<T>(batches, queries, kernels))?;
+        let mut found = with_float!(self.dtype, T => self.search::<T>(batches, queries, kernels))?;
         if found.is_empty() {
             return Ok(so_far);
         }
@@ -132,7 +133,7 @@ impl Recipe {
         let k = self.k.clamp(1, items.len());
         let mut found = Vec::new();
         let query_dtype = TensorType::widest(TensorType::of(vectors.data_type()));
-        let runs = with_real!(query_dtype, Q => {
+        let runs = with_float!(query_dtype, Q => {
             Tensors::<Q>::new(self.function.name, &vectors)?.runs_of_one_length()
         });
         let most_pairs = self.engine.memory.share(MOST_PAIRS * BYTES_PER_PAIR) / BYTES_PER_PAIR;
@@ -141,7 +142,7 @@ impl Recipe {
             let Vectors { shelves, misfits } = items.vectors::<T>(width, &memory)?;
             let selections: Vec<_> = shelves
                 .iter()
-                .map(|(shelf, rows)| Selection { shelf, rows: rows.as_deref() })
+                .map(|(shelf, rows)| Selection { index: shelf, rows: rows.as_deref() })
                 .collect();
             for step in
                 steps(run.len(), (most_pairs / k).min(MOST_QUERY_VALUES / width.max(1)).max(1))

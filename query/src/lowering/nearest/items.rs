@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use compute_bridge::Shelf;
+use compute_bridge::FlatIndex;
 use core_db::Chunk;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::interleave;
@@ -40,7 +40,7 @@ pub(super) struct Items<'a> {
 }
 
 /// A shelf, and the rows of it that are items, unless all are.
-type Selected<T> = (Arc<Shelf<T>>, Option<Vec<u32>>);
+type Selected<T> = (Arc<FlatIndex<T>>, Option<Vec<u32>>);
 
 /// The items' vectors of one length.
 pub(super) struct Vectors<T> {
@@ -152,7 +152,7 @@ impl<'a> Items<'a> {
             (shelf, start + stored[*batch].1.start + first, chosen)
         });
         let located: Vec<_> = located.collect();
-        let selection = |run: &[(&Arc<Shelf<T>>, usize, &Chosen)]| {
+        let selection = |run: &[(&Arc<FlatIndex<T>>, usize, &Chosen)]| {
             let shelf = run[0].0.clone();
             let count = run.iter().map(|(.., chosen)| chosen.len()).sum::<usize>();
             let list = || {

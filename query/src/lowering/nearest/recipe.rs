@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use compute_bridge::{Dtype, Order};
+use compute_bridge::{FloatType, Order};
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::{SortOptions, prep_null_mask_filter};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -32,7 +32,7 @@ pub(super) struct Recipe {
     pub partition: SortKeys,
     pub ranking: SortKeys,
     /// Of the items' vectors.
-    pub dtype: Dtype,
+    pub dtype: FloatType,
     /// If those are a stored column: where in it each batch of the input lies.
     pub stored: Option<Vec<ChunkRows>>,
     /// Without the row number.

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use compute_bridge::{Part, Shelf};
+use compute_bridge::{FlatIndex, Part};
 use core_db::Chunk;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -22,7 +22,7 @@ const MOST_SMALL_SHELVES: usize = 8;
 const SMALL_SHELF_BYTES: usize = 256 << 20;
 
 /// The shelf of a chunk, and the row of it at which the chunk starts.
-pub(super) type Location<T> = (Arc<Shelf<T>>, usize);
+pub(super) type Location<T> = (Arc<FlatIndex<T>>, usize);
 
 struct Kept {
     shelf: Arc<dyn Any + Send + Sync>,
@@ -142,9 +142,9 @@ pub(super) fn shelf_of<T: Real>(
     width: usize,
     parts: Vec<Part<T>>,
     memory: &MemoryReservation,
-) -> Result<Shelf<T>> {
+) -> Result<FlatIndex<T>> {
     memory.try_grow(parts.iter().map(|part| part.rows * size_of::<T>()).sum())?;
-    engine.bridge.shelve(width, parts).or_fail()
+    engine.bridge.build_index(width, parts).or_fail()
 }
 
 impl std::fmt::Debug for ShelfCache {

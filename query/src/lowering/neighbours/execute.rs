@@ -1,5 +1,6 @@
 //! Runs a neighbourhood aggregation: prepares its operands, or finds them kept, and multiplies.
 
+use compute_bridge::with_float;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::engine::blocking;
 use crate::kernels::Kernels;
 use crate::lowering::exec::{Body, Inputs, LoweredExec, Whole, whole};
 use crate::settings::Settings;
-use crate::tensor::{Real, TensorType, with_real};
+use crate::tensor::{Real, TensorType};
 
 /// All that depends on the inputs alone. No aggregate's result is part of it.
 #[derive(Debug)]
@@ -179,7 +180,7 @@ impl Ready {
         }
         let mut values = None;
         if let Some(result) = TensorType::of(self.recipe.schema.field(column).data_type()) {
-            with_real!(result.dtype, T => {
+            with_float!(result.dtype, T => {
                 if let Some(chain) = self.chain::<T>(column, layers.len()) {
                     return chain.run(engine, kernels, result);
                 }
@@ -222,7 +223,7 @@ impl Ready {
     fn nulls_of_chain(&self, column: usize) -> Option<Option<NullBuffer>> {
         let result = TensorType::of(self.recipe.schema.field(column).data_type())?;
         let layers = self.recipe.outputs[column].layers.len();
-        with_real!(result.dtype, T => self.chain::<T>(column, layers).map(|chain| chain.nulls))
+        with_float!(result.dtype, T => self.chain::<T>(column, layers).map(|chain| chain.nulls))
     }
 }
 

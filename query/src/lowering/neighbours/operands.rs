@@ -1,10 +1,11 @@
 //! The CSR and the dense matrix whose product is one aggregate.
 
+use compute_bridge::with_float;
 use std::any::Any;
 use std::sync::Arc;
 
 use compute_bridge::graph::NO_NODE;
-use compute_bridge::{Csr, Dtype, Owner};
+use compute_bridge::{Csr, FloatType, Owner};
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::common::Result;
@@ -19,7 +20,7 @@ use super::sides::Sides;
 use crate::engine::{Engine, OrFail};
 use crate::lowering::exec::Compiler;
 use crate::lowering::formula::{CHUNK_ROWS, Formula};
-use crate::tensor::{Real, Shape, Tensors, with_real};
+use crate::tensor::{Real, Shape, Tensors};
 
 const READER: &str = "neighbourhood aggregation";
 /// In place of a row of the dense matrix: the term is NULL or filtered out, and aggregates skip it.
@@ -30,7 +31,7 @@ pub(super) struct OperandRecipe {
     feature: Formula,
     weight: Option<Formula>,
     filter: Option<Formula>,
-    dtype: Dtype,
+    dtype: FloatType,
 }
 
 pub(super) struct Operands<T: Real> {
@@ -53,7 +54,7 @@ pub(super) struct Dense<T: Real> {
 impl OperandRecipe {
     pub fn new(
         term: &Term<'_>,
-        dtype: Dtype,
+        dtype: FloatType,
         sides: &Sides,
         compiler: &Compiler<'_>,
     ) -> Result<Self> {
@@ -78,7 +79,7 @@ impl OperandRecipe {
         node_parts: &[RecordBatch],
         memory: &MemoryReservation,
     ) -> Result<Option<Box<dyn Any + Send + Sync>>> {
-        with_real!(self.dtype, T => self.build_as::<T>(engine, graph, node_parts, memory))
+        with_float!(self.dtype, T => self.build_as::<T>(engine, graph, node_parts, memory))
     }
 
     fn build_as<T: Real>(
@@ -130,7 +131,7 @@ impl OperandRecipe {
             }
         };
         let row_of_node: Vec<_> = (0..rows).map(row).chain([SKIPPED]).collect();
-        with_real!(self.dtype, T => {
+        with_float!(self.dtype, T => {
             let build = || self.entries::<T>(graph, &row_of_node, rows, memory);
             Ok(Box::new(engine.in_parallel(build)?))
         })

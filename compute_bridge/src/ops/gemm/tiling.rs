@@ -1,0 +1,45 @@
+//! The shapes in which `tiled.wgsl` is used.
+
+use crate::backend::Shader;
+use crate::tensor::Dtype;
+
+pub(crate) const TILED_WGSL: &str = include_str!("tiled.wgsl");
+
+/// A workgroup computes `tile` sums, and each of its threads `blocks` blocks of 4 × 4.
+#[derive(Debug, Clone, Copy)]
+pub struct Tiling {
+    pub(crate) tile: (usize, usize),
+    blocks: (usize, usize),
+    /// How far along k one stage reaches.
+    pub(super) depth: usize,
+}
+
+impl Tiling {
+    pub(crate) const LARGE: Self = Self::new((128, 128), (2, 2), 8);
+    pub(super) const HALF: Self = Self::new((128, 64), (2, 2), 4);
+    pub(crate) const SMALL: Self = Self::new((64, 64), (2, 1), 8);
+    pub(crate) const TALL: Self = Self::new((128, 16), (1, 1), 8);
+    pub(crate) const WIDE: Self = Self::new((16, 128), (1, 1), 8);
+
+    const fn new(tile: (usize, usize), blocks: (usize, usize), depth: usize) -> Self {
+        Self { tile, blocks, depth }
+    }
+
+    /// Two stages, each with a padded tile of A and of B.
+    pub(crate) fn stage_bytes(self, dtype: Dtype) -> usize {
+        2 * self.depth * (self.tile.0 + 4 + self.tile.1 + 4) * dtype.bytes()
+    }
+
+    pub(crate) fn shader(self, dtype: Dtype, files: &'static [&'static str]) -> Shader {
+        Shader::new(dtype, files)
+            .number("TILE_M", self.tile.0)
+            .number("TILE_N", self.tile.1)
+            .number("TILE_K", self.depth)
+            .number("BLOCKS_M", self.blocks.0)
+            .number("BLOCKS_N", self.blocks.1)
+    }
+
+    pub(crate) fn workgroups(self, m: usize, n: usize) -> usize {
+        m.div_ceil(self.tile.0) * n.div_ceil(self.tile.1)
+    }
+}

@@ -1,0 +1,61 @@
+//! The operations. Each is a folder, and a line of [`REGISTRY`].
+
+mod activation;
+mod bfs;
+mod cdlp;
+pub mod gcn;
+mod gemm;
+mod lcc;
+mod network;
+mod op;
+mod pagerank;
+mod registration;
+mod sample;
+mod sddmm;
+mod search;
+mod spgemm;
+mod spmm;
+mod sssp;
+mod stage;
+mod wcc;
+
+pub use self::activation::Activation;
+pub use self::bfs::{Bfs, UNREACHED};
+pub use self::cdlp::Cdlp;
+pub use self::gemm::Gemm;
+pub(crate) use self::gemm::GemmShape;
+pub use self::lcc::Lcc;
+pub use self::network::Network;
+pub(crate) use self::op::Work;
+pub use self::op::{Kernel, Op};
+pub use self::pagerank::PageRank;
+pub use self::registration::Registration;
+pub(crate) use self::registration::{Family, Template};
+pub(crate) use self::sample::{Sample, SampleData, signed_value};
+pub use self::sddmm::Sddmm;
+pub(crate) use self::search::is_one_task;
+pub use self::search::{FlatIndex, Labels, Neighbour, Order, Part, Search, Selection, Ties};
+pub use self::spgemm::{Pattern, Spgemm};
+pub use self::spmm::{Reduce, Spmm};
+pub use self::sssp::Sssp;
+pub(crate) use self::stage::{Outline, Stage};
+pub use self::wcc::Wcc;
+
+/// Every operation. Calibration, the tuner and the conformance tests all go through this list.
+///
+/// Activation comes first: its operand has no owner, so its samples also measure the copies.
+pub static REGISTRY: &[Registration] = &[
+    activation::REGISTRATION,
+    gemm::REGISTRATION,
+    spmm::REGISTRATION,
+    spgemm::REGISTRATION,
+    sddmm::REGISTRATION,
+    search::REGISTRATION,
+    pagerank::REGISTRATION,
+    bfs::REGISTRATION,
+    sssp::REGISTRATION,
+    wcc::REGISTRATION,
+    cdlp::REGISTRATION,
+    lcc::REGISTRATION,
+    gcn::REGISTRATION,
+];

@@ -1,0 +1,188 @@
+//! Vectors that are ready to be searched.
+
+use std::ops::{Deref, Range};
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+
+use super::bounds::can_screen;
+use crate::tensor::{Element, Error, Metric, Owner, Result, norm, steps};
+
+const VALUES_PER_TASK: usize = 1 << 16;
+/// Negative norms mark the rows that only exact arithmetic can rank.
+const UNSCREENABLE: f64 = -1.0;
+const NULL: f64 = -2.0;
+
+/// Some consecutive vectors, such as one segment of a column.
+pub struct Part<T> {
+    /// The vectors, end to end. A NULL has its room, with any values.
+    pub values: Box<dyn Deref<Target = [T]> + Send + Sync>,
+    /// How many there are.
+    pub rows: usize,
+    /// Which of them are NULL.
+    pub nulls: Vec<usize>,
+}
+
+pub(crate) fn is_one_task<T>(parts: &[Part<T>]) -> bool {
+    parts.iter().map(|part| part.values.len()).sum::<usize>() <= VALUES_PER_TASK
+}
+
+/// Vectors of one length, with their norms. On the GPU its parts lie together, so that one dispatch
+/// reads them all.
+pub struct FlatIndex<T> {
+    pub(super) width: usize,
+    parts: Vec<Part<T>>,
+    /// The first row of each part, and then the number of rows.
+    starts: Vec<usize>,
+    pub(super) norms: Vec<T>,
+    reciprocal_norms: OnceLock<Vec<T>>,
+    /// In order, the rows whose norm is not positive.
+    pub(super) special: Vec<u32>,
+    /// For the values and for the norms.
+    pub(super) owners: [Option<Owner>; 2],
+}
+
+impl<T: Element> FlatIndex<T> {
+    /// Reads every vector once, on the current rayon pool.
+    pub fn new(width: usize, parts: Vec<Part<T>>) -> Result<Self> {
+        let mut starts = vec![0];
+        for Part { values, rows, nulls } in &parts {
+            if rows.checked_mul(width) != Some(values.len()) || nulls.iter().any(|row| row >= rows)
+            {
+                return Err(Error::Invalid(format!(
+                    "{} values do not fill [{rows}, {width}]",
+                    values.len()
+                )));
+            }
+            starts.push(starts[starts.len() - 1] + rows);
+        }
+        let rows = starts[parts.len()];
+        if u32::try_from(rows).is_err() {
+            return Err(Error::TooLarge(format!("{rows} vectors are too many for one index")));
+        }
+        let mut index = Self {
+            width,
+            parts,
+            starts,
+            norms: Vec::new(),
+            reciprocal_norms: OnceLock::new(),
+            special: Vec::new(),
+            owners: [None, None],
+        };
+        let norm_of = |row| match norm(index.vector(row)) {
+            norm if can_screen::<T>(norm, width) => T::rounded(norm),
+            _ => T::rounded(UNSCREENABLE),
+        };
+        let mut norms: Vec<T> = match is_one_task(&index.parts) {
+            true => (0..rows).map(norm_of).collect(),
+            false => (0..rows).into_par_iter().map(norm_of).collect(),
+        };
+        for (part, start) in index.parts.iter().zip(&index.starts) {
+            part.nulls.iter().for_each(|row| norms[start + row] = T::rounded(NULL));
+        }
+        index.special =
+            (0..).zip(&norms).filter(|(_, norm)| **norm <= T::zero()).map(|(row, _)| row).collect();
+        Ok(Self { norms, ..index })
+    }
+
+    /// Lets its copy stay on the GPU until it is dropped.
+    pub fn lasting(self) -> Self {
+        Self { owners: [(); 2].map(|()| Some(Arc::new(()) as Owner)), ..self }
+    }
+
+    /// The number of vectors.
+    pub fn rows(&self) -> usize {
+        self.norms.len()
+    }
+
+    /// For the cosine, the positive ones are inverted: Vulkan need divide f64 only as exactly as f32.
+    pub(super) fn norms_for_gpu(&self, metric: Metric) -> &[T] {
+        let invert = |&norm: &T| if norm > T::zero() { norm.recip() } else { norm };
+        match metric {
+            Metric::Cosine => {
+                self.reciprocal_norms.get_or_init(|| self.norms.iter().map(invert).collect())
+            }
+            _ => &self.norms,
+        }
+    }
+
+    #[inline]
+    pub(super) fn vector(&self, row: usize) -> &[T] {
+        let part = self.starts.partition_point(|&start| start <= row) - 1;
+        &self.parts[part].values[(row - self.starts[part]) * self.width..][..self.width]
+    }
+
+    pub(super) fn unless_null(&self, row: usize) -> Option<&[T]> {
+        (self.norms[row].widened() != NULL).then(|| self.vector(row))
+    }
+
+    /// The values of `rows`, part by part.
+    pub(super) fn slices(&self, rows: &Range<usize>) -> Vec<&[T]> {
+        let within = |start: usize, part: &Part<T>, row: usize| {
+            row.saturating_sub(start).min(part.rows) * self.width
+        };
+        let parts = self.parts.iter().zip(&self.starts);
+        parts
+            .map(|(part, &start)| {
+                &part.values[within(start, part, rows.start)..within(start, part, rows.end)]
+            })
+            .collect()
+    }
+}
+
+/// The rows of an index that are searched. A place counts those rows alone.
+#[derive(Clone, Copy)]
+pub struct Selection<'a, T> {
+    /// The vectors.
+    pub index: &'a FlatIndex<T>,
+    /// In rising order. `None` for all.
+    pub rows: Option<&'a [u32]>,
+}
+
+impl<'a, T: Element> Selection<'a, T> {
+    pub(super) fn len(&self) -> usize {
+        self.rows.map_or(self.index.rows(), <[u32]>::len)
+    }
+
+    pub(super) fn is_valid(&self) -> bool {
+        let rows = self.rows.unwrap_or_default();
+        rows.is_sorted_by(|a, b| a < b)
+            && rows.last().is_none_or(|&last| (last as usize) < self.index.rows())
+    }
+
+    #[inline]
+    pub(super) fn row_at(&self, place: usize) -> usize {
+        self.rows.map_or(place, |rows| rows[place] as usize)
+    }
+
+    pub(super) fn place_of(&self, row: u32) -> Option<usize> {
+        self.rows.map_or(Some(row as usize), |rows| rows.binary_search(&row).ok())
+    }
+
+    /// Those of its index's blocks of `most_rows` that hold a selected row.
+    pub(super) fn blocks(
+        self,
+        start: usize,
+        most_rows: usize,
+    ) -> impl Iterator<Item = Block<'a, T>> {
+        let before = move |end: usize| {
+            self.rows.map_or(end, |rows| rows.partition_point(|&row| (row as usize) < end))
+        };
+        let block = move |rows: Range<usize>| Block {
+            selection: self,
+            start,
+            places: before(rows.start)..before(rows.end),
+            rows,
+        };
+        steps(self.index.rows(), most_rows).map(block).filter(|block| !block.places.is_empty())
+    }
+}
+
+/// As much of an index as a device takes at once.
+pub(crate) struct Block<'a, T> {
+    pub selection: Selection<'a, T>,
+    /// The position, in the whole search, of the selection's first place.
+    pub start: usize,
+    pub rows: Range<usize>,
+    pub places: Range<usize>,
+}

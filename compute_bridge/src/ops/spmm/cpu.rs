@@ -1,0 +1,138 @@
+//! Sparse products on the CPU: vectorised along the width, and shared out by entries.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::{Reduce, Spmm};
+use crate::backend::Throttle;
+use crate::tensor::Element;
+
+/// Less than this many values gathered is not worth handing to another thread.
+const TASK_VALUES: usize = 1 << 17;
+/// A longer row is halved, whatever the number of threads, so that its bits never vary.
+const LONGEST_RUN: usize = 4096;
+/// How many entries ahead the dense rows are fetched, and how much of each.
+const PREFETCH_DISTANCE: usize = 8;
+const PREFETCH_BYTES: usize = 512;
+
+pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, throttle: &Throttle<'_>, out: &mut [T]) {
+    if !out.is_empty() {
+        reduce_rows(op, throttle, 0..op.csr.rows(), out);
+    }
+}
+
+/// Turns each row's sum into its mean.
+pub(super) fn divide_by_counts<T: Element>(op: &Spmm<'_, T>, sums: &mut [T]) {
+    let width = op.width().max(1);
+    let rows = sums.par_chunks_mut(width).zip(op.csr.offsets.par_windows(2));
+    rows.with_min_len(TASK_VALUES.div_ceil(width)).for_each(|(row, entries)| {
+        let count = T::rounded(f64::from((entries[1] - entries[0]).max(1)));
+        row.iter_mut().for_each(|value| *value = (*value / count).canonical());
+    });
+}
+
+fn reduce_rows<T: Element>(
+    op: &Spmm<'_, T>,
+    throttle: &Throttle<'_>,
+    rows: Range<usize>,
+    out: &mut [T],
+) {
+    let (csr, width) = (op.csr, op.width());
+    let entries = csr.entries(&rows);
+    if rows.len() > 1 && (entries.len() + rows.len()).saturating_mul(width.max(16)) > TASK_VALUES {
+        let (front, back) = csr.halve(&rows);
+        let (front_out, back_out) = out.split_at_mut(front.len() * width);
+        rayon::join(
+            || reduce_rows(op, throttle, front, front_out),
+            || reduce_rows(op, throttle, back, back_out),
+        );
+        return;
+    }
+    throttle.chunk(|| {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                    let entries = csr.entries_of(row);
+                    match entries.len() {
+                        0 => out.fill(T::zero()),
+                        1..=LONGEST_RUN => reduce_run(op, entries.clone(), out),
+                        _ => reduce_hub(op, entries.clone(), out),
+                    }
+                    out.iter_mut().for_each(|value| *value = value.canonical());
+                }
+            },
+        )
+    });
+}
+
+/// Compiles the inlined `work` for each level of SIMD, and runs the best that this CPU has.
+fn vectorised(work: impl FnOnce()) {
+    pulp::Arch::new().dispatch(work);
+}
+
+fn reduce_hub<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]) {
+    if entries.len() <= LONGEST_RUN {
+        return vectorised(
+            #[inline(always)]
+            || reduce_run(op, entries, out),
+        );
+    }
+    let middle = entries.start.midpoint(entries.end);
+    let mut back = vec![T::zero(); out.len()];
+    rayon::join(
+        || reduce_hub(op, entries.start..middle, out),
+        || reduce_hub(op, middle..entries.end, &mut back),
+    );
+    for (value, other) in out.iter_mut().zip(back) {
+        *value = op.reduce.combine(*value, other);
+    }
+}
+
+#[inline(always)]
+fn reduce_run<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]) {
+    // A constant in each arm gives each reduction a loop without branches.
+    match op.reduce {
+        Reduce::Sum | Reduce::Mean => fold(op, Reduce::Sum, entries, out),
+        Reduce::Min => fold(op, Reduce::Min, entries, out),
+        Reduce::Max => fold(op, Reduce::Max, entries, out),
+    }
+}
+
+#[inline(always)]
+fn fold<T: Element>(op: &Spmm<'_, T>, reduce: Reduce, entries: Range<usize>, out: &mut [T]) {
+    let columns = &op.csr.columns[..];
+    let x = op.x.values;
+    let width = out.len();
+    let weights = op.csr.weights.as_deref();
+    let weight = |entry: usize| weights.map_or(T::one(), |weights| weights[entry]);
+    if let [only] = out {
+        *only = entries.fold(reduce.identity(), |total, entry| {
+            reduce.combine(total, weight(entry) * x[columns[entry] as usize])
+        });
+        return;
+    }
+    let prefetched = width.min(PREFETCH_BYTES / size_of::<T>());
+    out.fill(reduce.identity());
+    for entry in entries {
+        if let Some(&ahead) = columns.get(entry + PREFETCH_DISTANCE) {
+            platform::prefetch(&x[ahead as usize * width..][..prefetched]);
+        }
+        let weight = weight(entry);
+        let row = &x[columns[entry] as usize * width..][..width];
+        // Whole blocks of a fixed length become vector instructions with no loop around them.
+        let (blocks, rest) = row.as_chunks::<16>();
+        let (total_blocks, total_rest) = out.as_chunks_mut::<16>();
+        for (totals, block) in total_blocks.iter_mut().zip(blocks) {
+            let (mut combined, block) = (*totals, *block);
+            for lane in 0..16 {
+                combined[lane] = reduce.combine(combined[lane], weight * block[lane]);
+            }
+            *totals = combined;
+        }
+        for (total, &value) in total_rest.iter_mut().zip(rest) {
+            *total = reduce.combine(*total, weight * value);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Sparse × dense products: each output row reduces the dense rows that a sparse row names.
+
+mod cpu;
+mod gpu;
+mod registration;
+
+use self::gpu::Teams;
+pub(crate) use self::gpu::dispatches;
+pub(super) use self::registration::REGISTRATION;
+use super::op::{Kernel, Op, Work};
+use crate::backend::{Bindings, Job, Limits, Throttle};
+use crate::tensor::{Csr, Element, Error, Input, Matrix, PIECE, Result};
+
+/// How the weighted rows that meet in one output row are combined, element by element.
+///
+/// A NaN among them gives NaN. An output row that has none is zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum Reduce {
+    /// Their sum: the ordinary matrix product.
+    Sum,
+    /// Their sum divided by their number.
+    Mean,
+    /// The least.
+    Min,
+    /// The greatest.
+    Max,
+}
+
+impl Reduce {
+    /// The value that changes nothing when combined with another.
+    #[doc(hidden)]
+    pub fn identity<T: Element>(self) -> T {
+        match self {
+            Self::Sum | Self::Mean => T::zero(),
+            Self::Min => T::infinity(),
+            Self::Max => T::neg_infinity(),
+        }
+    }
+
+    /// Combines two values. A mean is a sum until it is divided.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn combine<T: Element>(self, kept: T, next: T) -> T {
+        match self {
+            Self::Sum | Self::Mean => kept + next,
+            Self::Min if (next < kept) | next.is_nan() => next,
+            Self::Max if (next > kept) | next.is_nan() => next,
+            Self::Min | Self::Max => kept,
+        }
+    }
+}
+
+/// A sparse matrix times a dense one, under any [`Reduce`]. The result is row-major.
+#[derive(Debug, Clone, Copy)]
+pub struct Spmm<'a, T> {
+    csr: &'a Csr<T>,
+    x: Matrix<'a, T>,
+    reduce: Reduce,
+}
+
+impl<'a, T: Element> Spmm<'a, T> {
+    /// `csr` · `x`, where `x` is one row-major matrix.
+    pub fn new(csr: &'a Csr<T>, x: Matrix<'a, T>, reduce: Reduce) -> Result<Self> {
+        if x.count != 1 || x.transposed {
+            return Err(Error::Invalid(
+                "the dense side of a sparse product must be one row-major matrix".into(),
+            ));
+        }
+        if csr.column_count != x.rows {
+            return Err(Error::Invalid(format!(
+                "cannot multiply shapes [{}, {}] and [{}, {}]",
+                csr.rows(),
+                csr.column_count,
+                x.rows,
+                x.columns
+            )));
+        }
+        if csr.rows().checked_mul(x.columns).is_none() {
+            return Err(Error::TooLarge(format!(
+                "a result of [{}, {}] is too large",
+                csr.rows(),
+                x.columns
+            )));
+        }
+        Ok(Self { csr, x, reduce })
+    }
+
+    fn width(&self) -> usize {
+        self.x.columns
+    }
+}
+
+impl<T: Element> Op for Spmm<'_, T> {
+    type Output = T;
+    type Variant = Teams;
+
+    const NAME: &'static str = "spmm";
+    const KERNELS: &'static [Kernel<Teams>] = &[
+        Kernel { name: "spmm_rayon", variant: None },
+        gpu::THREAD,
+        gpu::OCTET,
+        gpu::SUBGROUP,
+        gpu::WORKGROUP,
+        gpu::HALF_PACKS,
+        gpu::BLOCKED,
+    ];
+    const SHADERS: &'static [&'static str] = &[gpu::REDUCE_WGSL];
+
+    fn shape(&self) -> String {
+        let (rows, entries, sources) = (self.csr.rows(), self.csr.columns.len(), self.x.rows);
+        format!("[{rows}, {sources}] with {entries} entries · [{sources}, {}]", self.width())
+    }
+
+    fn output_len(&self) -> usize {
+        self.csr.rows() * self.width()
+    }
+
+    fn work(&self) -> Work {
+        let (entries, width) = (self.csr.columns.len() as f64, self.width() as f64);
+        let row_bytes = width * size_of::<T>() as f64;
+        // A row shorter than a cache line costs as much to fetch as a whole one.
+        let family = match row_bytes {
+            ..=32.0 if entries >= 64.0 * self.csr.rows() as f64 => "narrow, long rows",
+            ..=32.0 => "narrow",
+            _ if self.csr.longest_row > PIECE => "skewed",
+            _ => "even",
+        };
+        Work {
+            family,
+            flops: 2.0 * entries * width,
+            bytes: entries * (row_bytes + 8.0) + self.csr.rows() as f64 * row_bytes,
+        }
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        let x = Input { parts: self.x.parts.iter().map(Input::of).collect(), ..Input::of(&self.x) };
+        [x].into_iter().chain(self.csr.inputs()).collect()
+    }
+
+    fn bindings(&self) -> Option<Bindings<'_>> {
+        let Csr { offsets, columns, weights, owner, .. } = self.csr;
+        let lists = [offsets, columns, bytemuck::cast_slice(weights.as_ref()?)];
+        let inputs = lists.map(|words| (words, Some(owner))).into_iter();
+        let inputs = inputs.chain([(bytemuck::cast_slice(self.x.values), self.x.owner)]).collect();
+        Some(Bindings { sizes: vec![self.csr.rows(), self.width()], inputs })
+    }
+
+    fn best_gpu_kernel(&self, _: &Limits) -> Kernel<Teams> {
+        gpu::best_kernel(self.csr, self.width())
+    }
+
+    fn gpu_obstacle(&self, _: Teams, limits: &Limits) -> Option<String> {
+        gpu::obstacle(self, limits)
+    }
+
+    fn is_one_block(&self, limits: &Limits) -> bool {
+        gpu::is_one_block(self, limits)
+    }
+
+    fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [T]) {
+        cpu::multiply(self, throttle, out);
+    }
+
+    fn run_on_gpu(&self, teams: Teams, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
+        gpu::multiply(self, teams, job, out)
+    }
+
+    /// A GPU's division is not correctly rounded, and its compiler cancels any repair: the mean of
+    /// seven 3s would be 2.9999998.
+    fn finishes_on_host(&self) -> bool {
+        self.reduce == Reduce::Mean
+    }
+
+    fn finish(&self, out: &mut [T]) {
+        cpu::divide_by_counts(self, out);
+    }
+}

@@ -1,0 +1,141 @@
+//! Chooses a device for each call, runs it there, and learns from its time.
+
+mod call;
+mod capabilities;
+mod choice;
+mod cost_model;
+mod decision;
+mod executor;
+mod gpu_selector;
+mod log;
+mod placement;
+mod self_test;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub(crate) use self::call::{Call, StagePlan};
+pub use self::capabilities::Capability;
+pub(crate) use self::capabilities::Subject;
+pub(crate) use self::choice::{Choice, LAZY_SECONDS};
+pub use self::cost_model::Estimator;
+pub(crate) use self::cost_model::WorkKind;
+use self::cost_model::device_of;
+pub use self::decision::Decision;
+pub(crate) use self::executor::{CostOptions, Executor};
+use self::gpu_selector::GpuSelector;
+use self::log::Log;
+pub use self::placement::Placement;
+use crate::backend::GpuOptions;
+use crate::backend::Phases;
+use crate::ops::Outline;
+use crate::tensor::{Error, Result};
+
+/// Opens the GPU, and measures it on these kinds of work.
+pub(crate) type CalibrateLazily = fn(&Scheduler, &[WorkKind]);
+
+pub(crate) struct Scheduler {
+    pub executor: Arc<Executor>,
+    pub gpus: GpuSelector,
+    pub log: Arc<Log>,
+    calibrate_lazily: CalibrateLazily,
+    /// Runs `calibrate_lazily` while the CPU goes on with the work.
+    helper: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Scheduler {
+    pub fn new(executor: Executor, options: GpuOptions, calibrate_lazily: CalibrateLazily) -> Self {
+        let (executor, log) = (Arc::new(executor), Arc::<Log>::default());
+        let gpus = GpuSelector::new(executor.clone(), log.clone(), options);
+        Self { executor, gpus, log, calibrate_lazily, helper: Mutex::default() }
+    }
+
+    /// Runs `call`, which its caller made at `started`, where `placement` says.
+    pub fn run(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        placement: Placement,
+        out: &mut [u8],
+        started: Instant,
+    ) -> Result<Vec<Decision>> {
+        let choice = match placement {
+            Placement::Auto => self.choose(call)?,
+            Placement::Cpu => Choice::cpu("the device is set to cpu"),
+            Placement::Gpu => {
+                let gpu = self.gpus.get()?;
+                let on_gpu = |plans| Choice {
+                    gpu: Some((gpu.clone(), plans)),
+                    reason: "the device is set to gpu".into(),
+                };
+                call.route(Some(&gpu)).map_or_else(Choice::cpu, on_gpu)
+            }
+        };
+        match self.execute(call, choice, out, started) {
+            Err(failure @ Error::Gpu(_)) if placement == Placement::Auto => {
+                self.log.warn(format!("{failure}; the CPU has taken over"));
+                self.executor.costs().repeats.of(call.summary.shapes).gpu_failure =
+                    Some(failure.to_string());
+                self.execute(call, Choice::cpu(failure), out, started)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Runs `call` as `choice` says, learns from it, and logs a decision for each stage.
+    pub fn execute(
+        &self,
+        call: &Call<'_>,
+        choice: Choice,
+        out: &mut [u8],
+        started: Instant,
+    ) -> Result<Vec<Decision>> {
+        let (gpu, plans) = choice.gpu.unzip();
+        let plans = plans.as_deref();
+        let monitor = gpu.as_ref().map_or_else(|| self.executor.cpu.monitor(), |gpu| &gpu.monitor);
+        let predicted = self.executor.costs().prediction(&call.summary, plans);
+        monitor.watch();
+        let meter = monitor.joules();
+        let phases = match &gpu {
+            Some(gpu) => call.on_gpu(gpu, out),
+            None => call.on_cpu(out),
+        }?;
+        let joules = meter.zip(monitor.joules()).map(|(before, after)| (after - before).max(0.0));
+        self.executor.costs().learn(&call.summary, plans, &phases);
+
+        // The first stage is charged with all that was not a later one's.
+        let mut times: Vec<_> = phases.iter().map(Phases::total).collect();
+        let total = started.elapsed();
+        times[0] = total.saturating_sub(times[1..].iter().sum());
+        let decision = |(index, outline): (usize, &Outline)| {
+            let mut decision = Decision {
+                id: 0,
+                op: outline.op,
+                shape: outline.shape.clone(),
+                dtype: outline.dtype,
+                device: device_of(plans),
+                kernel: plans.map_or(outline.cpu_kernel, |plans| plans[index].kernel),
+                reason: choice.reason.clone(),
+                predicted: predicted
+                    .as_ref()
+                    .and_then(|stages| Duration::try_from_secs_f64(stages[index]).ok()),
+                actual: times[index],
+                phases: phases[index],
+                joules: joules.map(|joules| joules * times[index].div_duration_f64(total)),
+            };
+            self.log.record(&mut decision);
+            decision
+        };
+        Ok(call.summary.outlines.iter().enumerate().map(decision).collect())
+    }
+
+    /// Stops measuring in the background, and saves what has been learned.
+    pub fn close(&self) {
+        self.executor.closing.set();
+        let helper = self.helper.lock().take();
+        let _ = helper.map(JoinHandle::join);
+        self.executor.save_costs();
+    }
+}

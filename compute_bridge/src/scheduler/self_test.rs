@@ -1,0 +1,94 @@
+//! The first things that a device runs: whether it computes rightly, and roughly how fast.
+
+use std::time::{Duration, Instant};
+
+use super::call::Call;
+use super::executor::Executor;
+use crate::backend::{Cancel, Gpu};
+use crate::ops::{Activation, Gemm, GemmShape, Op, Reduce, Sample, SampleData, Spmm};
+use crate::program::Single;
+use crate::tensor::{Csr, Dtype, Element, Matrix, Result};
+
+pub(crate) struct SelfTest<'a> {
+    pub(super) executor: &'a Executor,
+    pub(super) gpu: &'a Gpu,
+}
+
+impl SelfTest<'_> {
+    /// An error completes a sentence about the adapter.
+    pub fn check_known_answers(&self) -> Result<(), String> {
+        // Each answer needs nearly every bit of its type, so a driver that narrows gets it wrong.
+        let mut is_right = self.multiplies([4097.0f32, 3.0], [2049.0, 5.0], 8_394_768.0);
+        if self.gpu.adapter.has_f64 && matches!(is_right, Ok(true)) {
+            is_right = self.multiplies(
+                [134_217_729.0f64, 3.0],
+                [33_554_433.0, 5.0],
+                4_503_599_795_142_672.0,
+            );
+        }
+        match is_right {
+            Ok(true) => Ok(()),
+            Ok(false) => {
+                Err("gave a wrong answer to a known product, so its driver is not trusted".into())
+            }
+            Err(cause) => Err(format!("could not compute a known product: {cause}")),
+        }
+    }
+
+    fn multiplies<T: Element>(&self, a: [T; 2], b: [T; 2], answer: T) -> Result<bool> {
+        self.gives(Gemm::new(Matrix::new(&a, 1, 2)?, Matrix::new(&b, 2, 1)?)?, &[answer])
+    }
+
+    /// Whether NaN and the infinities survive arithmetic, and the shaders' tests for them.
+    pub fn keeps_nan(&self) -> Result<bool> {
+        let (nan, inf) = (f32::NAN, f32::INFINITY);
+        let rows = [nan, 1.0, 1.0, nan, -inf, 1.0, inf, inf];
+        let (x, pairs) = (Matrix::new(&rows, 8, 1)?, Vec::from_iter(0..8));
+        let pairs = Csr::new([0, 2, 4, 6, 8], pairs, None, 8)?;
+        let positive_parts = [nan, 1.0, 1.0, nan, 0.0, 1.0, inf, inf];
+        Ok(self.multiplies_nan::<f32>()?
+            && (!self.gpu.adapter.has_f64 || self.multiplies_nan::<f64>()?)
+            && self.gives(Spmm::new(&pairs, x, Reduce::Max)?, &[nan, nan, 1.0, inf])?
+            && self.gives(Activation::new(x, None, true)?, &positive_parts)?)
+    }
+
+    fn multiplies_nan<T: Element>(&self) -> Result<bool> {
+        let (nan, inf, zero, one) = (T::nan(), T::infinity(), T::zero(), T::one());
+        let cases = [
+            ([nan, one], [zero, one], nan),
+            ([inf, one], [zero, one], nan),
+            ([inf, inf], [one, -one], nan),
+            ([inf, one], [-one, one], -inf),
+            ([T::max_value(); 2], [one, one], inf),
+        ];
+        let [a, b] = [cases.map(|case| case.0), cases.map(|case| case.1)];
+        let a = Matrix::batch(a.as_flattened(), cases.len(), 1, 2)?;
+        let b = Matrix::batch(b.as_flattened(), cases.len(), 2, 1)?;
+        self.gives(Gemm::new(a, b)?, &cases.map(|case| case.2))
+    }
+
+    fn gives<T: Element>(&self, op: impl Op<Output = T>, answer: &[T]) -> Result<bool> {
+        let mut out = vec![T::zero(); answer.len()];
+        let program = Single(&op);
+        let cancel = Cancel::default();
+        Call::new(self.executor, &program, &cancel)?
+            .on_gpu(self.gpu, bytemuck::cast_slice_mut(&mut out))?;
+        let is_right =
+            |(found, right): (&T, &T)| found == right || (found.is_nan() && right.is_nan());
+        Ok(out.iter().zip(answer).all(is_right))
+    }
+
+    /// The later of two runs, copies included, by which adapters are ranked.
+    pub fn time_a_typical_product(&self) -> Result<Duration> {
+        let side = if self.gpu.adapter.is_software { 64 } else { 1536 };
+        let data = SampleData::new(&self.executor.cpu, Dtype::F32)?;
+        <dyn Sample>::with(&GemmShape::square(side), &data, |stage| {
+            let program = Single(stage);
+            let call = self.executor.call(&program)?;
+            let mut out = call.allocate()?;
+            call.on_gpu(self.gpu, &mut out)?;
+            let started = Instant::now();
+            call.on_gpu(self.gpu, &mut out).map(|_| started.elapsed())
+        })
+    }
+}

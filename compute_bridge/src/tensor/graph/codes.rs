@@ -1,0 +1,82 @@
+//! Numbers the distinct keys of a column.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rayon::prelude::*;
+
+use super::sort::sorted;
+use super::{Key, Keys, check_limit};
+use crate::tensor::error::Result;
+
+/// The code of a NULL.
+pub const NO_CODE: u32 = u32::MAX;
+
+/// Integer keys index a table if it needs no more than this many slots for each row.
+const MOST_SLOTS_PER_ROW: u64 = 4;
+const ROWS_PER_TASK: usize = 1 << 14;
+
+/// Codes count from 0 in the order of keys.
+#[derive(Debug, Default)]
+pub struct Codes {
+    /// The code of each row.
+    pub of_row: Vec<u32>,
+    /// The first row of each code.
+    pub first_rows: Vec<u32>,
+}
+
+impl Codes {
+    /// Runs on the current rayon pool.
+    pub fn new<K: Key>(keys: Keys<impl Fn(usize) -> Option<K> + Sync>) -> Result<Self> {
+        check_limit(keys.len)?;
+        let integer = |row| (keys.at)(row)?.as_integer();
+        let widest = |a: (i64, i64), b: (i64, i64)| (a.0.min(b.0), a.1.max(b.1));
+        Ok(match rows(keys.len).filter_map(integer).map(|key| (key, key)).reduce_with(widest) {
+            Some((lowest, highest))
+                if highest.abs_diff(lowest) / MOST_SLOTS_PER_ROW < keys.len as u64 =>
+            {
+                let slot = |row| Some(integer(row)?.abs_diff(lowest) as usize);
+                Self::by_table(keys.len, highest.abs_diff(lowest) as usize + 1, slot)
+            }
+            _ => Self::by_sorting(&keys),
+        })
+    }
+
+    fn by_table(len: usize, slots: usize, slot: impl Fn(usize) -> Option<usize> + Sync) -> Self {
+        let firsts: Vec<_> = rows(slots).map(|_| AtomicU32::new(NO_CODE)).collect();
+        rows(len).for_each(|row| {
+            // Looking first spares most writes, and with them the fight over cache lines.
+            if let Some(first) =
+                slot(row).map(|slot| &firsts[slot]).filter(|first| first.load(Relaxed) > row as u32)
+            {
+                first.fetch_min(row as u32, Relaxed);
+            }
+        });
+        let mut first_rows = Vec::new();
+        let code = |first: AtomicU32| {
+            let code = first_rows.len() as u32;
+            first_rows.extend(Some(first.into_inner()).filter(|&first| first != NO_CODE));
+            code
+        };
+        let codes: Vec<u32> = firsts.into_iter().map(code).collect();
+        Self {
+            of_row: rows(len).map(|row| slot(row).map_or(NO_CODE, |slot| codes[slot])).collect(),
+            first_rows,
+        }
+    }
+
+    fn by_sorting<K: Key>(keys: &Keys<impl Fn(usize) -> Option<K> + Sync>) -> Self {
+        let mut codes = Self { of_row: vec![NO_CODE; keys.len], first_rows: Vec::new() };
+        let order = sorted(keys.len, |row| ((keys.at)(row), row as u32));
+        for run in order.chunk_by(|a, b| a.0 == b.0).filter(|run| run[0].0.is_some()) {
+            run.iter()
+                .for_each(|&(_, row)| codes.of_row[row as usize] = codes.first_rows.len() as u32);
+            codes.first_rows.push(run[0].1);
+        }
+        codes
+    }
+}
+
+fn rows(len: usize) -> impl IndexedParallelIterator<Item = usize> {
+    (0..len).into_par_iter().with_min_len(ROWS_PER_TASK)
+}

@@ -1,0 +1,21 @@
+//! Element types, dense and sparse matrices, and the integer keys that they are built from.
+
+mod csr;
+mod distance;
+mod element;
+mod error;
+pub mod graph;
+mod input;
+mod matrix;
+mod schedule;
+mod steps;
+
+pub use self::csr::Csr;
+pub(crate) use self::distance::lane_sum;
+pub use self::distance::{Metric, norm};
+pub use self::element::{Dtype, Element, FloatType, Scalar};
+pub use self::error::{Error, Result};
+pub(crate) use self::input::Input;
+pub use self::matrix::{Matrix, Owner};
+pub(crate) use self::schedule::{PIECE, Task};
+pub use self::steps::steps;

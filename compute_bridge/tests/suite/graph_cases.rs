@@ -1,0 +1,249 @@
+//! The conformance table's cases on graphs, and what the definitions give for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
+use compute_bridge::{
+    Bfs, Cancel, Cdlp, Csr, Element, Lcc, Matrix, Network, PageRank, Pattern, Sddmm, Spgemm, Sssp,
+    UNREACHED, Wcc,
+};
+
+use crate::cases::Expected;
+use crate::conformance::Table;
+use crate::support::Random;
+
+/// The lightest of the edges between each pair.
+type Edges = BTreeMap<(usize, usize), f64>;
+
+/// Relaxes every edge until nothing changes.
+fn fixed_point(mut values: Vec<f64>, edges: &Edges, offer: impl Fn(f64, f64) -> f64) -> Vec<f64> {
+    loop {
+        let before = values.clone();
+        for (&(from, to), &weight) in edges.iter().chain(edges.iter().rev()) {
+            values[to] = values[to].min(offer(values[from], weight));
+        }
+        if values == before {
+            return values;
+        }
+    }
+}
+
+/// A dense part with a hub, where BFS pulls; a long tail, where the host takes over; and strays.
+pub fn lollipop(nodes: usize) -> (Vec<u32>, Vec<u32>, Vec<f64>) {
+    let (random, head, tail_len) = (&mut Random(3), nodes / 2, nodes / 30);
+    let within_head: Vec<_> = (0..6 * head)
+        .map(|edge| (random.below(head), if edge < nodes / 5 { 1 } else { random.below(head) }))
+        .collect();
+    let tail = (head..head + tail_len).map(|node| (node - 1, node));
+    let strays = (0..nodes / 4).map(|_| {
+        (
+            head + tail_len + random.below(head - tail_len),
+            head + tail_len + random.below(head - tail_len),
+        )
+    });
+    let (sources, targets): (Vec<_>, Vec<_>) = within_head
+        .into_iter()
+        .chain(tail)
+        .chain(strays)
+        .map(|(from, to)| (from as u32, to as u32))
+        .unzip();
+    let weights = random
+        .values::<f64>(sources.len())
+        .into_iter()
+        .map(|weight| weight.max(-0.1).abs() * f64::from(weight > -0.9))
+        .collect();
+    (sources, targets, weights)
+}
+
+fn within(tolerance: f64, values: &[f64]) -> Vec<Expected> {
+    values.iter().map(|&value| Expected { value, tolerance }).collect()
+}
+
+pub fn check_algorithms(table: &mut Table<'_>, nodes: usize) {
+    let (sources, targets, weights) = lollipop(nodes);
+    let edges_of = |undirected: bool| {
+        let mut edges = Edges::new();
+        for ((&from, &to), &weight) in sources.iter().zip(&targets).zip(&weights) {
+            for pair in [(from as usize, to as usize)]
+                .into_iter()
+                .chain(undirected.then_some((to as usize, from as usize)))
+            {
+                edges.entry(pair).and_modify(|known| *known = known.min(weight)).or_insert(weight);
+            }
+        }
+        edges
+    };
+    for undirected in [false, true] {
+        let edges = edges_of(undirected);
+        let source = sources[0] as usize;
+        let start = || {
+            Vec::from_iter((0..nodes).map(|node| if node == source { 0.0 } else { f64::INFINITY }))
+        };
+        let distances = fixed_point(start(), &edges, |from, weight| from + weight);
+        let hops = fixed_point(start(), &edges, |from, _| from + 1.0);
+        let components = fixed_point(
+            (0..nodes).map(|node| node as f64).collect(),
+            &edges_of(true),
+            |from, _| from,
+        );
+        assert!(
+            hops.iter().any(|&level| level.is_finite() && level as usize >= nodes / 30)
+                && hops.contains(&f64::INFINITY)
+        );
+
+        let mut degrees = vec![0.0; nodes];
+        edges.keys().for_each(|&(from, _)| degrees[from] += 1.0);
+        let iterate = |ranks: &Vec<f64>| {
+            let dangling: f64 =
+                (0..nodes).filter(|&node| degrees[node] == 0.0).map(|node| ranks[node]).sum();
+            let mut next = vec![(0.2 + 0.8 * dangling) / nodes as f64; nodes];
+            edges.keys().for_each(|&(from, to)| next[to] += 0.8 * ranks[from] / degrees[from]);
+            Some(next)
+        };
+        let ranks: Vec<_> = std::iter::successors(Some(vec![1.0 / nodes as f64; nodes]), iterate)
+            .take(30)
+            .collect();
+        let change = |step: usize| {
+            ranks[step].iter().zip(&ranks[step - 1]).map(|(a, b)| (a - b).abs()).sum::<f64>()
+        };
+        let settled = (1..).find(|&step| change(step) < 0.01).unwrap();
+
+        let [plain, weighted] = [None, Some(&weights[..])]
+            .map(|weights| Network::new(nodes, &sources, &targets, weights, undirected).unwrap());
+        let case = (nodes, undirected);
+        let whole = |&value: &f64| if value.is_finite() { value as u32 } else { UNREACHED };
+        let [levels, components] =
+            [&hops, &components].map(|it| Vec::from_iter(it.iter().map(whole)));
+        table.check_exactly(&Bfs::new(&plain, source).unwrap(), &levels, case);
+        table.check_exactly(&Wcc(&plain), &components, case);
+        table.check_exactly(&Sssp::new(&weighted, source).unwrap(), &distances, case);
+        table.check_exactly(&Sssp::new(&plain, source).unwrap(), &hops, case);
+        for (iterations, tolerance, step) in [(0, 0.0, 0), (3, 0.0, 3), (1000, 0.01, settled)] {
+            let close = |&value: &f64| Expected { value, tolerance: 1e-12 * value };
+            let op = PageRank::new(&plain, 0.8, iterations, tolerance).unwrap();
+            table.check(&op, &Vec::from_iter(ranks[step].iter().map(close)), (case, iterations));
+        }
+
+        let mut ends = vec![Vec::new(); nodes];
+        for &(from, to) in edges.keys() {
+            ends[from].push(to);
+            ends[to].push(from);
+        }
+        let labels =
+            (0..2).fold(Vec::from_iter(0..nodes as u32), |labels, _| voted(&labels, &ends));
+        table.check_exactly(&Cdlp { network: &plain, iterations: 2 }, &labels, case);
+        let coefficients =
+            Vec::from_iter((0..nodes).map(|node| clustering(node, &ends[node], &edges)));
+        table.check_exactly(&Lcc(&plain), &coefficients, case);
+    }
+}
+
+/// Each node's commonest label among `ends`, or the smallest of several.
+fn voted(labels: &[u32], ends: &[Vec<usize>]) -> Vec<u32> {
+    let winner = |(&own, ends): (&u32, &Vec<usize>)| {
+        let mut votes = BTreeMap::<u32, usize>::new();
+        ends.iter().for_each(|&end| *votes.entry(labels[end]).or_default() += 1);
+        votes.into_iter().rev().max_by_key(|&(_, count)| count).map_or(own, |(label, _)| label)
+    };
+    labels.iter().zip(ends).map(winner).collect()
+}
+
+fn clustering(node: usize, ends: &[usize], edges: &Edges) -> f64 {
+    let others = BTreeSet::from_iter(ends.iter().copied().filter(|&end| end != node));
+    let leaving = |&from: &usize| edges.range((from, 0)..(from + 1, 0));
+    let links =
+        others.iter().flat_map(leaving).filter(|((from, to), _)| from != to && others.contains(to));
+    links.count() as f64 / (others.len() * others.len().saturating_sub(1)).max(1) as f64
+}
+
+const NODES: usize = 9;
+const LAYERS: Layers = Layers { features: 3, hidden: 2, classes: 2 };
+
+/// The product of row-major matrices, of which `b` has `columns`.
+fn times(a: &[f64], b: &[f64], columns: usize) -> Vec<f64> {
+    let cell =
+        |row: &[f64], column| row.iter().zip(b.chunks(columns)).map(|(a, b)| a * b[column]).sum();
+    a.chunks(b.len() / columns)
+        .flat_map(|row| (0..columns).map(move |column: usize| cell(row, column)))
+        .collect()
+}
+
+/// The mean cross-entropy of a GCN with the dense `graph`.
+fn loss(graph: &[f64], x: &[f64], labels: &[u32], mut parameters: &[f64]) -> f64 {
+    let [w1, b1, w2, b2] = LAYERS.lens().map(|len| parameters.split_off(..len).unwrap());
+    let layer = |x: &[f64], weights, bias: &[f64]| {
+        let sums = times(graph, &times(x, weights, bias.len()), bias.len());
+        Vec::from_iter(sums.iter().zip(bias.iter().cycle()).map(|(sum, bias)| sum + bias))
+    };
+    let hidden = Vec::from_iter(layer(x, w1, b1).iter().map(|value| value.max(0.0)));
+    let entropy = |(scores, &label): (&[f64], &u32)| {
+        scores.iter().map(|score| score.exp()).sum::<f64>().ln() - scores[label as usize]
+    };
+    layer(&hidden, w2, b2).chunks(LAYERS.classes).zip(labels).map(entropy).sum::<f64>()
+        / NODES as f64
+}
+
+/// The sampled product, the sparse product and one step of training, all on one small graph.
+pub fn check_products<T: Element>(table: &mut Table<'_>) {
+    let random = &mut Random(5);
+    let [from, to] = [(); 2].map(|()| Vec::from_iter((0..25).map(|_| random.below(NODES) as u32)));
+    let [weights, x, start] = [25, NODES * LAYERS.features, LAYERS.lens().iter().sum()]
+        .map(|len| random.values::<T>(len));
+    let [wide_x, wide_start] =
+        [&x, &start].map(|it| Vec::from_iter(it.iter().map(|it| it.widened())));
+    let mut dense = vec![0.0; NODES * NODES];
+    for ((&from, &to), weight) in from.iter().zip(&to).zip(&weights) {
+        dense[to as usize * NODES + from as usize] += weight.widened();
+    }
+    let graph = [[&to, &from], [&from, &to]].map(|[rows, columns]| {
+        Csr::from_entries((NODES, NODES), rows, columns, |at| Some(weights[at])).unwrap()
+    });
+    let features = Matrix::new(&x, NODES, LAYERS.features).unwrap();
+    let rounding = 100.0 * T::epsilon().widened();
+
+    let rows = Vec::from_iter(wide_x.chunks(LAYERS.features));
+    let product = |(&a, &b): (&u32, &u32)| times(rows[a as usize], rows[b as usize], 1)[0];
+    let products = Vec::from_iter(from.iter().zip(&to).map(product));
+    table.check(
+        &Sddmm::new([features; 2], [&from, &to]).unwrap(),
+        &within(1e-14, &products),
+        T::DTYPE,
+    );
+
+    let pattern = || Pattern::of(&graph[0], &graph[0], &Cancel::default(), |_| Ok(())).unwrap();
+    let (square, [rows, columns]) = (times(&dense, &dense, NODES), pattern().into_cells());
+    let cells = Vec::from_iter(
+        rows.iter().zip(columns).map(|(&i, j)| square[i as usize * NODES + j as usize]),
+    );
+    assert_eq!(cells.len(), square.iter().filter(|&&cell| cell != 0.0).count());
+    table.check(
+        &Spgemm::new(&graph[0], &graph[0], &pattern()).unwrap(),
+        &within(rounding, &cells),
+        T::DTYPE,
+    );
+
+    let labels = Vec::from_iter((0..NODES as u32).map(|node| node % 2));
+    let stepped = |at: usize| {
+        let [after, before] = [1e-6, -1e-6].map(|step| {
+            let mut moved = wide_start.clone();
+            moved[at] += step;
+            loss(&dense, &wide_x, &labels, &moved)
+        });
+        wide_start[at] - (after - before) / 2e-6
+    };
+    let examples = Examples { graph: graph.each_ref(), features, labels: &labels };
+    let schedule = Schedule {
+        epochs: 1,
+        learning_rate: 1.0,
+        dropout: 0.0,
+        weight_decay: 0.0,
+        optimizer: Optimizer::Sgd,
+        seed: 0,
+    };
+    let training = Training::new(examples, LAYERS, &start, schedule, &|_, _| {}).unwrap();
+    table.check(
+        &training,
+        &within(rounding + 1e-8, &Vec::from_iter((0..start.len()).map(stepped))),
+        T::DTYPE,
+    );
+}
