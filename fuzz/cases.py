@@ -19,6 +19,8 @@ class Case:
     def script(self) -> list[str]:
         """What to paste into gemmdb's shell."""
         lines = [*self.dataset.for_gemmdb(), self.statement.node.render({})]
+        if self.dataset.has_parameters:
+            lines.insert(0, "-- Its numbers were given as parameters")
         if self.statement.target:
             lines.append(f"SELECT * FROM {self.statement.target}")
         return lines

@@ -63,6 +63,8 @@ class Table:
 class Dataset:
     tables: tuple[Table, ...]
     settings: tuple[str, ...] = ()
+    has_parameters: bool = False
+    """Whether gemmdb is given the numbers of its statements as parameters."""
 
     def for_duckdb(self) -> Iterator[str]:
         for table in self.tables:
@@ -94,7 +96,7 @@ def random_dataset(random: Random) -> Dataset:
         f"SET datafusion.execution.target_partitions = {random.choice((1, 1, 2, 3, 4))}",
         f"SET datafusion.execution.batch_size = {random.choice((2, 3, 7, 8192, 8192))}",
     )
-    return Dataset(tables, settings)
+    return Dataset(tables, settings, has_parameters=random.random() < 0.3)
 
 
 def _table(random: Random, name: str, length: int, extremes: float, is_parquet: bool) -> Table:

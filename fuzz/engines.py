@@ -1,5 +1,7 @@
 """gemmdb and DuckDB behind one interface."""
 
+import ast
+import contextlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -12,6 +14,7 @@ from .dataset import Dataset
 from .outcomes import Cause, Failure, Outcome, Rows
 
 OPTIMISER_OFF = ("SET datafusion.optimizer.max_passes = 0", "SET compute.lowering = false")
+_NUMBER = re.compile("«(.*?)»")
 
 # gemmdb has one class for all errors of SQL, so their words must tell them apart.
 _GEMMDB_CAUSES = {
@@ -67,7 +70,10 @@ class Engine(ABC):
 
 
 class Gemmdb(Engine):
+    spellings = dict.fromkeys(("{integer_literal}", "{double_literal}"), "«{}»")
+
     def open(self, dataset: Dataset) -> Iterable[str]:
+        self._has_parameters = dataset.has_parameters and self.is_optimised
         # One of the two is on disk, to cover both kinds of storage.
         self._database = gemmdb.connect("database" if self.is_optimised else None)
         return (*dataset.for_gemmdb(), *(() if self.is_optimised else OPTIMISER_OFF))
@@ -76,7 +82,16 @@ class Gemmdb(Engine):
         self._database.close()
 
     def execute(self, sql: str) -> Rows:
-        return self._database.sql(sql).fetchall()
+        if not self._has_parameters:
+            return self._database.sql(_NUMBER.sub(r"\1", sql)).fetchall()
+        numbers = list(dict.fromkeys(_NUMBER.findall(sql)))
+        sql = _NUMBER.sub(lambda it: f"${numbers.index(it[1]) + 1}", sql)
+        values = [ast.literal_eval(it) for it in numbers]
+        if sql.startswith(("SELECT", "WITH", "(")):
+            # The answer then comes from a plan that was kept for other values.
+            with contextlib.suppress(gemmdb.Error):
+                self._database.sql(sql, [it // 2 + 1 for it in values]).fetchall()
+        return self._database.sql(sql, values).fetchall()
 
     def cause(self, error: Exception) -> Cause:
         # The lines from "line 1:" on quote the statement.

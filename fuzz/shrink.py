@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from .cases import Case
-from .dataset import Dataset, Table
+from .dataset import Table
 from .grammar.queries import Query
 from .grammar.statements import Statement
 from .tree import Node
@@ -87,13 +87,16 @@ def _smaller_datasets(case: Case) -> Iterator[Case]:
     tables, settings = case.dataset.tables, case.dataset.settings
     used = tuple(_narrowed(it, words) for it in tables if it.name in words)
     if used != tables:
-        yield replace(case, dataset=Dataset(used, settings))
+        yield replace(case, dataset=replace(case.dataset, tables=used))
     for at in range(len(settings)):
-        yield replace(case, dataset=Dataset(tables, settings[:at] + settings[at + 1 :]))
+        yield replace(
+            case, dataset=replace(case.dataset, settings=settings[:at] + settings[at + 1 :])
+        )
     for at, table in enumerate(tables):
         for smaller in _smaller_tables(table):
             yield replace(
-                case, dataset=Dataset((*tables[:at], smaller, *tables[at + 1 :]), settings)
+                case,
+                dataset=replace(case.dataset, tables=(*tables[:at], smaller, *tables[at + 1 :])),
             )
 
 

@@ -46,8 +46,5 @@ pub use self::tuning::{Calibration, Crossover};
 
 /// The text of every WGSL file.
 pub fn shaders() -> Vec<&'static str> {
-    let of_operations = REGISTRY.iter().flat_map(|op| op.shaders());
-    of_operations
-        .chain([tuning::CEILINGS_WGSL, backend::POISON_WGSL, backend::RECEIPT_WGSL])
-        .collect()
+    ops::kernel_shaders().chain([tuning::CEILINGS_WGSL, backend::POISON_WGSL]).collect()
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::disk::{Folder, Journal, RealDisk};
+use crate::disk::{Folder, Journal, RealDisk, SegmentFile};
 use crate::{Disk, Error, Result, Snapshot, Store};
 
 /// The current snapshot of a database. By default it is empty, and in memory.
@@ -80,6 +80,11 @@ impl Catalog {
 
     /// Lets others open the folder now, without waiting for the last reader to drop its rows.
     pub fn close(&self) {
-        self.journal.lock().take();
+        let journal = self.journal.lock().take();
+        if let Some(folder) = self.store.folder().filter(|_| journal.is_some()) {
+            // Then only results that are yet to be read refer to files.
+            *self.current.lock() = Snapshot::default();
+            SegmentFile::hold_open(folder);
+        }
     }
 }

@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::ArrayRef;
@@ -7,9 +8,14 @@ use crate::disk::{Extent, SegmentFile};
 use crate::layout::{addresses, float_addresses, value_bytes};
 use crate::{Bounds, Result};
 
+/// Names a chunk's values. No two chunks of a process share one, and segments that share a chunk see the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChunkId(u64);
+
 /// One column of one segment. In a file, it is mapped and verified when first read.
 #[derive(Debug)]
 pub struct Chunk {
+    id: ChunkId,
     bytes: usize,
     source: Source,
     /// The values, and where their floats lie.
@@ -41,7 +47,14 @@ impl Chunk {
     }
 
     fn new(bytes: usize, source: Source) -> Arc<Self> {
-        Arc::new(Self { bytes, source, loaded: OnceLock::new(), bounds: OnceLock::new() })
+        static CHUNKS: AtomicU64 = AtomicU64::new(0);
+        let id = ChunkId(CHUNKS.fetch_add(1, Ordering::Relaxed));
+        Arc::new(Self { id, bytes, source, loaded: OnceLock::new(), bounds: OnceLock::new() })
+    }
+
+    /// The name of these values.
+    pub fn id(&self) -> ChunkId {
+        self.id
     }
 
     /// The size of the values.
@@ -86,7 +99,7 @@ impl Chunk {
     }
 
     /// Whether `floats` is this chunk's own memory, and not a copy.
-    pub(crate) fn holds(&self, floats: &[u8]) -> bool {
+    pub fn holds(&self, floats: &[u8]) -> bool {
         let wanted = addresses(floats);
         matches!(self.loaded.get(), Some((_, Some(own))) if own.start <= wanted.start && wanted.end <= own.end)
     }

@@ -19,11 +19,13 @@ mod segment;
 mod snapshot;
 mod store;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use bounds::{Bounds, ZONE_ROWS};
 pub use catalog::Catalog;
 pub use check::{CheckReport, check};
-pub use chunk::Chunk;
+pub use chunk::{Chunk, ChunkId};
 pub use disk::{Disk, FORMAT_VERSION, Step};
 pub use error::{Error, Result};
 pub use layout::{least_bytes, row_bytes, value_bytes};

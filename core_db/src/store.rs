@@ -59,6 +59,10 @@ impl Store {
         self.folder.as_deref().map(Folder::path)
     }
 
+    pub(crate) fn folder(&self) -> Option<&Folder> {
+        self.folder.as_deref()
+    }
+
     pub(crate) fn is_in_memory(&self) -> bool {
         self.folder.is_none()
     }

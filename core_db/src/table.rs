@@ -59,6 +59,11 @@ impl Table {
         self.segments.iter().map(|segment| segment.rows()).sum()
     }
 
+    /// The size of all its values.
+    pub fn bytes(&self) -> usize {
+        self.segments.iter().map(|segment| segment.bytes()).sum()
+    }
+
     /// The next version, with `rows` at the end.
     pub fn with_rows(&self, store: &Store, rows: NewRows) -> Result<Self> {
         self.compacted(store, &[self.segments.clone(), rows.finish()?].concat())

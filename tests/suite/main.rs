@@ -4,6 +4,7 @@
 mod agreement;
 mod api;
 mod budgets;
+mod caches;
 mod cancelling;
 mod clauses;
 mod command_line;
@@ -13,6 +14,7 @@ mod damage;
 mod files;
 mod graphs;
 mod kernels;
+mod layers;
 mod manual;
 mod memory;
 mod mistakes;

@@ -164,9 +164,9 @@ fn scans_skip_by_bounds_and_keep_their_answers() {
         let plan =
             query(&database, &format!("EXPLAIN FORMAT INDENT SELECT * FROM t WHERE {filter}"))
                 .join("\n");
-        let scan = plan.lines().find(|line| line.contains("DataSourceExec"));
+        let scan = plan.lines().find(|line| line.contains("SegmentScanExec"));
         assert!(
-            scan.map_or(scanned == 0, |scan| scan.contains(&format!("Rows=Exact({scanned})"))),
+            scan.map_or(scanned == 0, |scan| scan.contains(&format!("xact({scanned}), Bytes"))),
             "{filter}: {plan}"
         );
     }

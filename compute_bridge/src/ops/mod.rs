@@ -59,3 +59,8 @@ pub static REGISTRY: &[Registration] = &[
     lcc::REGISTRATION,
     gcn::REGISTRATION,
 ];
+
+/// The WGSL that runs when an operation does.
+pub(crate) fn kernel_shaders() -> impl Iterator<Item = &'static str> {
+    REGISTRY.iter().flat_map(Registration::shaders).chain([crate::backend::RECEIPT_WGSL])
+}

@@ -65,6 +65,7 @@ impl GpuSelector {
     pub fn set_adapter(&self, name: Option<String>) {
         let _opening = self.opening.lock();
         self.settings.lock().adapter = name;
+        self.executor.costs().repeats = Default::default();
         let closed = self.gpu.lock().take();
         // This waits for the running job, so that two devices never hold memory at once.
         closed.into_iter().flatten().for_each(|gpu| gpu.set_budget(Some(0)));

@@ -75,6 +75,7 @@ macro_rules! with_float {
         }
     };
 }
+pub(crate) use with_float;
 
 /// A Rust type that has a [`Dtype`].
 pub trait Scalar: Pod + PartialEq + fmt::Debug + Send + Sync + sealed::Sealed {

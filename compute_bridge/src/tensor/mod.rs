@@ -13,6 +13,7 @@ mod steps;
 pub use self::csr::Csr;
 pub(crate) use self::distance::lane_sum;
 pub use self::distance::{Metric, norm};
+pub(crate) use self::element::with_float;
 pub use self::element::{Dtype, Element, FloatType, Scalar};
 pub use self::error::{Error, Result};
 pub(crate) use self::input::Input;

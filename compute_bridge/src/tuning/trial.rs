@@ -1,5 +1,6 @@
 //! One call, put to several kernels: each is compared with the CPU, and only then timed.
 
+use crate::tensor::with_float;
 use std::time::{Duration, Instant};
 
 use rayon::ThreadPool;
@@ -218,7 +219,7 @@ impl Trial<'_, '_> {
         };
         let pool = self.judge.executor.cpu.pool()?;
         let mismatch =
-            crate::with_float!(float, T => self.first_mismatch::<T>(&pool, outline.shape, found));
+            with_float!(float, T => self.first_mismatch::<T>(&pool, outline.shape, found));
         Ok(mismatch.map(Verdict::from))
     }
 

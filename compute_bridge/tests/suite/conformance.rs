@@ -18,7 +18,9 @@ pub struct Table<'a> {
     bridge: &'a Bridge,
     device: Device,
     ran: HashSet<(&'static str, Dtype)>,
-    /// Those whose tiles do not fit this adapter's workgroup memory in one type.
+    /// Whether its buffers were made tiny, which rules out a kernel that cannot split its work.
+    is_cramped: bool,
+    /// The kernels that do not fit those buffers, or in f64 the adapter's workgroup memory.
     too_large: HashSet<(&'static str, Dtype)>,
 }
 
@@ -61,6 +63,10 @@ impl<'a> Table<'a> {
             let label = format!("{} in {} on {case:?}", kernel.name, O::DTYPE);
             let mut out = filled(0x7e);
             let decision = match self.bridge.run_kernel(op, kernel, &mut out) {
+                Err(Error::Invalid(lack)) if self.is_cramped && lack.contains("GPU's buffers") => {
+                    self.too_large.insert((kernel.name, O::DTYPE));
+                    continue;
+                }
                 Err(Error::Invalid(lack))
                     if ["workgroup memory", "no f64", "no matrix units"]
                         .iter()
@@ -111,7 +117,13 @@ impl<'a> Table<'a> {
     }
 
     fn run(bridge: &'a Bridge, device: Device, longest_row: usize) {
-        let mut table = Self { bridge, device, ran: HashSet::new(), too_large: HashSet::new() };
+        let mut table = Self {
+            bridge,
+            device,
+            is_cramped: longest_row < usize::MAX,
+            ran: HashSet::new(),
+            too_large: HashSet::new(),
+        };
         for case in gemm_cases() {
             case.with::<f32>(|op, expected| table.check(op, expected, case));
             case.with::<f64>(|op, expected| table.check(op, expected, case));
@@ -126,7 +138,8 @@ impl<'a> Table<'a> {
             table.check_search::<f32>(case);
             table.check_search::<f64>(case);
         }
-        check_algorithms(&mut table, if longest_row == usize::MAX { 3000 } else { 60 });
+        let nodes = if table.is_cramped { 60 } else { 3000 };
+        check_algorithms(&mut table, nodes);
         check_products::<f32>(&mut table);
         check_products::<f64>(&mut table);
         table.assert_all_ran();

@@ -1,15 +1,16 @@
 //! The names in a database's folder, and the lock that makes it ours.
 
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 
 use super::head::Head;
 use super::reserve::Reserve;
-use super::{Disk, Step};
+use super::{Disk, SegmentFile, Step};
 use crate::{Error, Result};
 
 pub(super) const HEAD: &str = "HEAD";
@@ -28,6 +29,8 @@ pub(crate) struct Folder {
     /// `None` once the folder is closed, after which nothing in it is changed.
     lock: RwLock<Option<File>>,
     reserve: Mutex<Reserve>,
+    /// Each segment file that anything refers to, by its id.
+    pub(super) files: Mutex<HashMap<u64, Weak<SegmentFile>>>,
 }
 
 impl Folder {
@@ -49,7 +52,13 @@ impl Folder {
         // The working directory may change while the database is open.
         let path = std::path::absolute(path).map_err(Error::io("open", path))?;
         let reserve = Mutex::new(Reserve::in_folder(&path));
-        Ok(Arc::new(Self { path, disk, lock: RwLock::new(Some(lock)), reserve }))
+        Ok(Arc::new(Self {
+            path,
+            disk,
+            lock: RwLock::new(Some(lock)),
+            reserve,
+            files: Mutex::default(),
+        }))
     }
 
     /// False if a database can be made at `path`. Anything else there is an error, and is left alone.

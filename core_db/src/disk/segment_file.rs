@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arrow_array::ArrayRef;
 use arrow_buffer::Buffer;
@@ -40,7 +40,17 @@ pub(crate) struct SegmentFile {
 
 impl SegmentFile {
     pub(super) fn new(folder: Arc<Folder>, id: u64, bytes: usize, is_kept: bool) -> Arc<Self> {
-        Arc::new(Self { folder, id, bytes, is_kept: is_kept.into(), mapped: OnceLock::new() })
+        let file =
+            Arc::new(Self { folder, id, bytes, is_kept: is_kept.into(), mapped: OnceLock::new() });
+        file.folder.files.lock().insert(id, Arc::downgrade(&file));
+        file
+    }
+
+    /// Maps the files of `folder` that are still referred to. Whoever opens it next may remove them.
+    pub fn hold_open(folder: &Folder) {
+        let files = Vec::from_iter(folder.files.lock().values().filter_map(Weak::upgrade));
+        // A file that cannot be mapped is reported to whoever reads it.
+        files.iter().for_each(|file| drop(file.mapped()));
     }
 
     /// Writes and syncs a file of `columns`. The commit syncs its name.
@@ -119,6 +129,7 @@ impl SegmentFile {
 
 impl Drop for SegmentFile {
     fn drop(&mut self) {
+        self.folder.files.lock().remove(&self.id);
         // Windows does not remove a file that is mapped.
         self.mapped.take();
         if !*self.is_kept.get_mut() {

@@ -10,7 +10,8 @@ use datafusion::functions_nested::expr_fn::range;
 use datafusion::logical_expr::builder::unnest_with_options;
 use datafusion::logical_expr::{Expr, LogicalPlan, col, lit};
 
-use crate::planning::build::{Build, as_exprs, by_position, union};
+use super::values::union;
+use crate::exprs::build::{Build, as_exprs, by_position};
 
 pub(crate) fn intersect(
     left: LogicalPlan,

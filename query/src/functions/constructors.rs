@@ -4,9 +4,10 @@ use compute_bridge::FloatType;
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::{Result, exec_err};
 
+use super::manual::Entry;
 use super::simple::{Accepts, Call, Definition};
-use crate::manual::Entry;
-use crate::tensor::{Shape, TensorType, build_column};
+use crate::types::build_column;
+use crate::types::tensor::{Shape, TensorType};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {

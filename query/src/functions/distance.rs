@@ -1,9 +1,8 @@
 //! `l2_distance`, `l1_distance`, `cosine_distance` and `inner_product`.
 
-use compute_bridge::with_float;
 use std::sync::Arc;
 
-use compute_bridge::Metric;
+use compute_bridge::{Metric, with_float};
 use datafusion::arrow::array::{ArrayRef, Float64Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
@@ -12,9 +11,10 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::for_rows;
-use crate::manual::Entry;
-use crate::tensor::{Real, Shape, TensorType, Tensors, sql_names};
+use super::manual::Entry;
+use crate::exprs::for_rows;
+use crate::types::Tensors;
+use crate::types::tensor::{Real, Shape, TensorType, sql_names};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
@@ -131,5 +131,20 @@ impl ScalarUDFImpl for Distance {
             &call,
             |rows| with_float!(a_dtype, A => with_float!(b_dtype, B => self.compute::<A, B>(a, b, rows))),
         )
+    }
+}
+
+/// A spec names the function.
+impl serde::Serialize for Distance {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Distance {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        let known = Self::all().into_iter().find(|it| it.name == name);
+        known.ok_or_else(|| serde::de::Error::custom(format!("{name} is no distance")))
     }
 }

@@ -8,8 +8,9 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::{as_call, for_rows};
-use crate::tensor::{Real, Shape, Tensor, TensorType, Tensors, build_column, convert, sql_name};
+use crate::exprs::{as_call, for_rows};
+use crate::types::tensor::{Real, Shape, TensorType, sql_name};
+use crate::types::{Tensor, Tensors, build_column, convert};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Arithmetic {

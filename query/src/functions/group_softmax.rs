@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::manual::Entry;
 use compute_bridge::Scalar;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use datafusion::arrow::buffer::NullBuffer;
@@ -10,6 +9,8 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::common::Result;
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{PartitionEvaluator, Signature, Volatility, WindowUDFImpl};
+
+use super::manual::Entry;
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "group_softmax(score) OVER (PARTITION BY …)",

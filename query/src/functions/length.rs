@@ -11,8 +11,8 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::for_rows;
-use crate::manual::Entry;
+use super::manual::Entry;
+use crate::exprs::for_rows;
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "length(x)",

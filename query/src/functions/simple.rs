@@ -13,11 +13,11 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::for_rows;
-use crate::Engine;
-use crate::linear_algebra::Solvers;
-use crate::settings::Settings;
-use crate::tensor::{Real, Shape, TensorType, Tensors, convert, sql_name};
+use super::linear_algebra::Solvers;
+use crate::exprs::for_rows;
+use crate::runtime::{Engine, Settings};
+use crate::types::tensor::{Real, Shape, TensorType, sql_name};
+use crate::types::{Tensors, convert};
 
 /// What a function accepts in one place.
 #[derive(Debug, Clone, Copy, PartialEq)]

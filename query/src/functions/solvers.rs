@@ -4,10 +4,11 @@ use algebra::{Context, Dense};
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 
+use super::linear_algebra::{column_of, struct_of};
+use super::manual::Entry;
 use super::simple::{Accepts, Call, Definition, Planned};
-use crate::linear_algebra::{column_of, struct_of};
-use crate::manual::Entry;
-use crate::tensor::{Shape, Tensor, TensorType, Tensors};
+use crate::types::tensor::{Shape, TensorType};
+use crate::types::{Tensor, Tensors};
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {

@@ -1,8 +1,8 @@
 //! Functions of one vector or matrix.
 
-use compute_bridge::with_float;
 use std::sync::Arc;
 
+use compute_bridge::with_float;
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, Int64Builder, ListArray, ListBuilder, PrimitiveArray, StructArray,
 };
@@ -10,9 +10,10 @@ use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
+use super::manual::Entry;
 use super::simple::{Accepts, Call, Definition, Planned};
-use crate::manual::Entry;
-use crate::tensor::{Real, Shape, Tensor, TensorType, build_column};
+use crate::types::tensor::{Real, Shape, TensorType};
+use crate::types::{Tensor, build_column};
 
 pub(crate) const RELU: &str = "relu";
 pub(super) const TRANSPOSE: &str = "transpose";

@@ -10,9 +10,10 @@ use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::clauses::{is_word, refuse_misread_words};
+use super::clauses::refuse_misread_words;
 use super::limits::{PARSER_DEPTH, check_tokens};
 use crate::compat::syntax::{Backtracking, MaterializedCtes};
+use crate::exprs::syntax::is_word;
 
 /// The one statement that `tokens` hold.
 pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {

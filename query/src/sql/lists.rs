@@ -8,8 +8,8 @@ use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::rewrite_expressions;
-use crate::tensor::sql_name;
+use crate::exprs::rewrite_expressions;
+use crate::types::tensor::sql_name;
 
 /// It must run before types are coerced: after that, each conversion looks like a CAST.
 #[derive(Debug)]

@@ -5,20 +5,23 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::FunctionRegistry;
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
-use datafusion::sql::sqlparser::ast::{
-    self, Expr, Query, Select, TableFactor, VisitMut, VisitorMut,
-};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, Expr, Query, Select, TableFactor, VisitorMut};
 
 use super::clauses;
 use super::limits::{Expansion, Repetition};
 use crate::compat::syntax::{NamedWindows, NestedAliases, balance_set_operations};
-use crate::graphs::expand_table_names;
+use crate::exprs::syntax::visit;
 
-/// Readies a parsed statement for the binder, or refuses it.
-pub(crate) fn prepare(statement: &mut Statement, functions: &dyn FunctionRegistry) -> Result<()> {
+/// Readies a parsed statement for the binder, or refuses it. `expand` may rewrite each item of a FROM.
+pub(crate) fn prepare(
+    statement: &mut Statement,
+    functions: &dyn FunctionRegistry,
+    expand: fn(&mut TableFactor),
+) -> Result<()> {
     let mut pass = Pass {
         functions,
+        expand,
         into: None,
         windows: NamedWindows::default(),
         aliases: NestedAliases::default(),
@@ -37,24 +40,9 @@ pub(crate) fn prepare(statement: &mut Statement, functions: &dyn FunctionRegistr
     visit(explained, &mut pass).break_value().map_or(Ok(()), Err)
 }
 
-/// DataFusion's own statements lack a walk.
-pub(crate) fn visit<V: VisitorMut>(
-    statement: &mut Statement,
-    visitor: &mut V,
-) -> ControlFlow<V::Break> {
-    match statement {
-        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
-        Statement::Statement(statement) => statement.visit(visitor),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            query.visit(visitor)
-        }
-        Statement::CreateExternalTable(table) => table.columns.visit(visitor),
-        Statement::CopyTo(_) | Statement::Reset(_) => ControlFlow::Continue(()),
-    }
-}
-
 struct Pass<'a> {
     functions: &'a dyn FunctionRegistry,
+    expand: fn(&mut TableFactor),
     /// The one SELECT that may have INTO: the whole statement.
     into: Option<*const Select>,
     windows: NamedWindows,
@@ -107,7 +95,7 @@ impl VisitorMut for Pass<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> Flow {
-        expand_table_names(relation);
+        (self.expand)(relation);
         self.expansion.enter_relation(relation);
         flow(|| clauses::relation(relation))
     }

@@ -9,8 +9,8 @@ use datafusion::sql::sqlparser::ast::{self, AlterColumnOperation, AlterTableOper
 
 use super::fit::Fit;
 use super::{WriteContext, columns, defaults};
-use crate::engine::OrFail;
-use crate::tables::Names;
+use crate::planner::Names;
+use crate::types::OrFail;
 
 impl WriteContext<'_> {
     pub(super) async fn alter_table(&mut self, alter: ast::AlterTable) -> Result<()> {

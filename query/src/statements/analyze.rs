@@ -9,19 +9,17 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::DataFrame;
 
-use crate::settings::Settings;
+use crate::runtime::Execution;
 
 const MOST_DECISIONS: usize = 32;
 
-pub(crate) async fn analyze(mut state: SessionState, plan: LogicalPlan) -> Result<RecordBatch> {
+pub(crate) async fn analyze(state: SessionState, plan: LogicalPlan) -> Result<RecordBatch> {
     let schema = plan.schema().inner().clone();
-    let decisions = Arc::default();
-    Settings::change_kernels(&mut state, |kernels| {
-        kernels.decisions = Some(Arc::clone(&decisions))
-    });
+    let execution = Execution::of(state.config_options());
+    *execution.decisions.lock() = Some(Vec::new());
     let mut batches = DataFrame::new(state, plan).collect().await?;
 
-    let decisions = std::mem::take(&mut *decisions.lock());
+    let decisions = execution.decisions.lock().take().unwrap_or_default();
     let mut lines: Vec<_> =
         decisions.iter().take(MOST_DECISIONS).map(ToString::to_string).collect();
     if decisions.len() > MOST_DECISIONS {

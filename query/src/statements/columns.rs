@@ -10,9 +10,12 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{self, CharacterLength, ColumnOption};
 
+use super::defaults;
 use super::fit::Fit;
-use super::{defaults, syntax};
-use crate::tensor::TensorType;
+use crate::exprs::syntax;
+use crate::planner::bind;
+use crate::types::refuse_repeated_columns;
+use crate::types::tensor::TensorType;
 
 pub(super) fn unconstrained(field: &FieldRef) -> Column {
     // A file's dictionary is only its encoding, and its keys may be too narrow for more rows.
@@ -36,7 +39,7 @@ pub(super) async fn declared(
 ) -> Result<Vec<Column>> {
     let rules = definitions.iter_mut().map(take_rules).collect::<Result<Vec<_>>>()?;
     let table = CreateTableBuilder::new(syntax::quoted("columns").into()).columns(definitions);
-    let fields = match syntax::plan(state, table.build().into()).await? {
+    let fields = match bind::plan_syntax(state, table.build().into()).await? {
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) => {
             table.input.schema().fields().clone()
         }
@@ -82,16 +85,6 @@ fn take_rules(definition: &mut ast::ColumnDef) -> Result<(Option<String>, Option
 
 pub(super) fn refuse_constraint<T>(constraint: &dyn std::fmt::Display) -> Result<T> {
     plan_err!("{constraint} is not supported; a column can have NOT NULL and one DEFAULT")
-}
-
-pub(crate) fn refuse_repeated_columns(fields: &Fields) -> Result<()> {
-    let mut names = HashSet::new();
-    match fields.iter().find(|field| !names.insert(field.name())) {
-        Some(field) => {
-            plan_err!("two columns would be called {:?}; give one an alias", field.name())
-        }
-        None => Ok(()),
-    }
 }
 
 pub(super) fn position(columns: &[Column], name: &str) -> Result<usize> {

@@ -8,12 +8,13 @@ use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 
+use super::WriteContext;
 use super::columns::{self, refuse_unusable_columns};
 use super::fit::Fit;
 use super::load::{load, plan_rows};
-use super::{WriteContext, refuse_clauses, syntax};
-use crate::engine::OrFail;
-use crate::tables::Names;
+use crate::planner::{Names, bind};
+use crate::sql::refuse_clauses;
+use crate::types::OrFail;
 
 impl WriteContext<'_> {
     pub(super) async fn create_table(&mut self, mut table: ast::CreateTable) -> Result<()> {
@@ -37,7 +38,7 @@ impl WriteContext<'_> {
             declared = Some((columns.await?, table.query.take()));
         }
         let statement = ast::Statement::CreateTable(table);
-        let command = match syntax::plan(&self.state, statement).await? {
+        let command = match bind::plan_syntax(&self.state, statement).await? {
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(command)) => command,
             other => return internal_err!("CREATE TABLE was planned as {other}"),
         };

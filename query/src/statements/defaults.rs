@@ -12,10 +12,11 @@ use datafusion::physical_plan::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::{narrowing, syntax};
+use super::narrowing;
 use crate::compat::optimizer::simplify;
-use crate::compat::values::keep_digits;
-use crate::compat::values::repair_expr;
+use crate::compat::values::{keep_digits, repair_expr};
+use crate::exprs::syntax;
+use crate::planner::bind;
 use crate::sql::Dialect;
 
 /// Text that parses back to `default`.
@@ -76,7 +77,7 @@ pub(super) async fn plan(
 ) -> Result<Option<Arc<dyn PhysicalExpr>>> {
     let Some(text) = &column.default else { return Ok(None) };
     let query = syntax::select([meant_for(parse(text)?, column)?], Vec::new(), None)?;
-    let plan = syntax::plan(state, ast::Statement::Query(query)).await?;
+    let plan = bind::plan_syntax(state, ast::Statement::Query(query)).await?;
     let plan = narrowing::with_final_types(state, plan)?;
     narrowing::check(plan.schema().field(0).data_type(), &column.field, text, || {
         narrowing::column_was_chosen(&plan, 0)

@@ -6,8 +6,9 @@ use core_db::{Entry, Name, View};
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{self, ObjectType};
 
-use super::{WriteContext, refuse_clauses};
-use crate::tables::{Names, has_namespace, is_built_in, is_external_table};
+use super::WriteContext;
+use crate::planner::{Names, has_namespace, is_built_in, is_external_table};
+use crate::sql::refuse_clauses;
 
 impl WriteContext<'_> {
     /// Stores `source`, which defines a view or an external table, if it can be planned.

@@ -11,8 +11,8 @@ use datafusion::logical_expr::{LogicalPlan, col, lit};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast;
 
-use crate::tables::{Names, SYSTEM_SCHEMA};
-use crate::tensor::sql_name;
+use crate::planner::{Names, SYSTEM_SCHEMA};
+use crate::types::tensor::sql_name;
 
 /// A row for each column of the stored table called `name`, or else of `schema`.
 pub(crate) fn describe(

@@ -4,8 +4,8 @@ use datafusion::common::{DataFusionError, Diagnostic, Location, SchemaError, Spa
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 
-use super::script::Outline;
-use crate::tables::Scope;
+use crate::planner::Scope;
+use crate::sql::Outline;
 
 /// Comparing two names takes time for the product of their lengths.
 const LONGEST_SUGGESTED: usize = 200;

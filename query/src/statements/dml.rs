@@ -16,10 +16,12 @@ use futures::TryStreamExt;
 
 use super::fit::Fit;
 use super::load::{load, plan_rows};
-use super::{WriteContext, columns, defaults, refuse_clauses, syntax};
-use crate::engine::OrFail;
-use crate::sql::bind;
-use crate::tables::{Names, POSITION_COLUMN, StoredTable};
+use super::{WriteContext, columns, defaults};
+use crate::exprs::syntax;
+use crate::planner::{Names, bind};
+use crate::sources::{POSITION_COLUMN, StoredTable};
+use crate::sql::refuse_clauses;
+use crate::types::OrFail;
 
 const TARGET_FUNCTION: &str = "table to change";
 
@@ -56,7 +58,8 @@ impl WriteContext<'_> {
             return self.empty(name);
         }
 
-        let plan = syntax::plan(&state, ast::Statement::Query(search.select(Vec::new())?)).await?;
+        let plan =
+            bind::plan_syntax(&state, ast::Statement::Query(search.select(Vec::new())?)).await?;
         let mut found = DataFrame::new(state, plan).execute_stream().await?;
         let mut positions = Vec::new();
         while let Some(batch) = found.try_next().await? {

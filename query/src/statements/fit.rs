@@ -13,8 +13,7 @@ use datafusion::execution::SessionState;
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::defaults;
-use crate::memory::check_room;
-use crate::tensor::{convert, quoted};
+use crate::types::{check_room, convert, quoted};
 
 /// How batches with some of a table's columns become batches with all of them.
 pub(super) struct Fit {

@@ -9,9 +9,10 @@ use datafusion::sql::sqlparser::ast;
 
 use super::fit::Fit;
 use super::load::{load, plan_rows};
-use super::{WriteContext, columns, narrowing, refuse_clauses, syntax};
-use crate::engine::OrFail;
-use crate::tables::{Names, is_external_table};
+use super::{WriteContext, columns, narrowing};
+use crate::planner::{Names, bind, is_external_table};
+use crate::sql::refuse_clauses;
+use crate::types::OrFail;
 
 /// In a field's metadata, it says that nobody chose the precision, as for a Python list.
 const OF_LITERALS: &str = "gemmdb.literals";
@@ -110,7 +111,7 @@ impl WriteContext<'_> {
                 "an external table cannot be written in a transaction, which could not undo it"
             );
         }
-        let plan = syntax::plan(&self.state, insert.into()).await?;
+        let plan = bind::plan_syntax(&self.state, insert.into()).await?;
         let counts = DataFrame::new(self.state.clone(), plan).collect().await?;
         let counts =
             counts.iter().filter_map(|batch| batch.column(0).as_primitive_opt::<UInt64Type>());

@@ -15,10 +15,12 @@ use futures::future::try_join_all;
 use tokio::task::block_in_place;
 
 use super::fit::Fit;
-use super::{defaults, narrowing, syntax};
-use crate::engine::{OrFail, outcome_of};
-use crate::files;
-use crate::functions::{CheckedCast, as_call};
+use super::{defaults, narrowing};
+use crate::exprs::{CheckedCast, as_call, syntax};
+use crate::planner::bind;
+use crate::runtime::outcome_of;
+use crate::sources::files;
+use crate::types::OrFail;
 
 /// Plans `query` for the columns that `fit` is given, and refuses it if it would narrow a DOUBLE.
 pub(super) async fn plan_rows(
@@ -31,7 +33,7 @@ pub(super) async fn plan_rows(
     if let ast::SetExpr::Values(values) = query.body.as_mut() {
         convert_each_cell(state, fit, values)?;
     }
-    let plan = syntax::plan(state, ast::Statement::Query(query)).await?;
+    let plan = bind::plan_syntax(state, ast::Statement::Query(query)).await?;
     check_width(fit, plan.schema().fields().len())?;
     let typed = if fit.given().any(|column| narrowing::is_narrow(&column.field)) {
         &narrowing::with_final_types(state, plan.clone())?
@@ -91,7 +93,7 @@ async fn load_part(
 fn as_written(query: &ast::Query) -> Vec<String> {
     let text = |item: &ast::SelectItem| match item {
         ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } => {
-            Some(expr.to_string().replace("\"()", "").replace("\"$", "$"))
+            Some(expr.to_string())
         }
         _ => None,
     };

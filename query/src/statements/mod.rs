@@ -4,6 +4,7 @@
 mod alter;
 mod analyze;
 mod columns;
+mod copy;
 mod create;
 mod defaults;
 mod define;
@@ -14,17 +15,18 @@ mod fit;
 mod insert;
 mod load;
 mod narrowing;
+mod outcome;
 mod prepared;
-mod script;
-pub(crate) mod syntax;
+mod transaction;
 mod write_context;
 
 pub(crate) use self::analyze::analyze;
-pub(crate) use self::columns::{refuse_repeated_columns, refuse_unusable_columns};
+pub(crate) use self::columns::refuse_unusable_columns;
 pub(crate) use self::describe::{describe, with_own_tables_only};
 pub(crate) use self::diagnostics::attach_diagnostic;
+pub use self::outcome::Outcome;
 pub(crate) use self::prepared::PreparedStatements;
-pub use self::script::{Argument, Script};
-pub(crate) use self::script::{Bindings, Command, Parsed};
+pub(crate) use self::transaction::{Transaction, Write};
 pub(crate) use self::write_context::{WriteContext, is_write};
-pub(crate) use crate::sql::refuse_clauses;
+
+pub(crate) use self::copy::copy;

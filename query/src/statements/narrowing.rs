@@ -13,11 +13,10 @@ use datafusion::logical_expr::{
     Cast, Distinct, Expr, ExprSchemable, LogicalPlan, ScalarUDF, TryCast,
 };
 
-use crate::compat::rewrite_named;
-use crate::files::is_text_file;
-use crate::functions::{CheckedCast, Parameter, as_call};
-use crate::spool;
-use crate::tensor::sql_name;
+use crate::exprs::{CheckedCast, as_call, is_typed_placeholder, rewrite_named};
+use crate::planner::spool;
+use crate::sources::files::is_text_file;
+use crate::types::tensor::sql_name;
 
 /// Refuses to store `source` in `column` if that narrows a DOUBLE that `was_chosen`, or prints a list.
 pub(super) fn check(
@@ -201,7 +200,7 @@ pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
                 .is_none_or(|(input, index)| column_was_chosen(input, index)),
             Expr::ScalarSubquery(subquery) => column_was_chosen(&subquery.subquery, 0),
             other => {
-                as_call::<Parameter>(other).is_some_and(|(parameter, _)| parameter.is_typed)
+                is_typed_placeholder(other)
                     || as_call::<CheckedCast>(other).is_some()
                     || as_call::<ArrowCastFunc>(other).is_some()
             }

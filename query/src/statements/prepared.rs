@@ -1,7 +1,6 @@
 //! PREPARE, EXECUTE and DEALLOCATE.
 //!
-//! A statement is kept as text and planned at each EXECUTE, when its tables' versions and its
-//! parameters' types are known.
+//! A statement is kept as text. Each EXECUTE runs that with its arguments, and so can find its plan kept.
 
 use std::collections::HashMap;
 
@@ -9,13 +8,14 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
-use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
 
-use super::script::Argument;
-use super::{Command, Parsed, narrowing, syntax};
-use crate::tables::Names;
+use super::narrowing;
+use crate::exprs::syntax;
+use crate::planner::{Names, bind};
+use crate::runtime::Argument;
+use crate::sql::Source;
 
 #[derive(Debug, Default)]
 pub(crate) struct PreparedStatements(Mutex<HashMap<String, Prepared>>);
@@ -23,8 +23,7 @@ pub(crate) struct PreparedStatements(Mutex<HashMap<String, Prepared>>);
 #[derive(Debug, Clone)]
 struct Prepared {
     types: Vec<ast::DataType>,
-    /// The whole PREPARE statement.
-    source: String,
+    text: String,
 }
 
 impl PreparedStatements {
@@ -33,7 +32,7 @@ impl PreparedStatements {
         name: String,
         types: Vec<ast::DataType>,
         body: &ast::Statement,
-        source: &str,
+        text: &str,
     ) -> Result<()> {
         use ast::Statement::{Delete, Insert, Query, Update};
         if !matches!(body, Query(_) | Insert(_) | Update(_) | Delete(_)) {
@@ -43,7 +42,7 @@ impl PreparedStatements {
         if all.contains_key(&name) {
             return exec_err!("the prepared statement '{name}' already exists");
         }
-        all.insert(name, Prepared { types, source: source.into() });
+        all.insert(name, Prepared { types, text: text.into() });
         Ok(())
     }
 
@@ -57,9 +56,9 @@ impl PreparedStatements {
         state: SessionState,
         name: &ast::ObjectName,
         arguments: Vec<ast::Expr>,
-    ) -> Result<Parsed> {
+    ) -> Result<Source> {
         let name = state.table_name(name)?;
-        let Some(Prepared { types, source }) = self.0.lock().get(name.last()).cloned() else {
+        let Some(Prepared { types, text }) = self.0.lock().get(name.last()).cloned() else {
             return missing(name.last());
         };
         if !types.is_empty() && types.len() != arguments.len() {
@@ -81,14 +80,7 @@ impl PreparedStatements {
             None => value,
         };
         let arguments = arguments.into_iter().map(typed).collect();
-        let mut parsed =
-            Parsed::from_text(&source, evaluate(state.clone(), arguments).await?, &state)?;
-        if let Command::Sql(Statement::Statement(statement)) = &mut parsed.command
-            && let ast::Statement::Prepare { statement: body, .. } = &**statement
-        {
-            *statement = body.clone();
-        }
-        Ok(parsed)
+        Source::first_of(&text, evaluate(state, arguments).await?)
     }
 }
 
@@ -97,7 +89,7 @@ async fn evaluate(state: SessionState, arguments: Vec<ast::Expr>) -> Result<Vec<
         return Ok(Vec::new());
     }
     let query = ast::Statement::Query(syntax::select(arguments, Vec::new(), None)?);
-    let plan = syntax::plan(&state, query).await?;
+    let plan = bind::plan_syntax(&state, query).await?;
     let typed = narrowing::with_final_types(&state, plan.clone())?;
     match &DataFrame::new(state, plan).collect().await?[..] {
         [row] if row.num_rows() == 1 => {

@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
-use crate::tables::{Scope, check_free, is_reserved};
+use crate::planner::{Scope, check_free, is_reserved};
 
 /// Nobody sees `snapshot` until the statement has succeeded, so a failure needs no undoing.
 pub(crate) struct WriteContext<'a> {

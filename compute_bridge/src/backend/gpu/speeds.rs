@@ -52,7 +52,7 @@ impl Speeds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Dtype;
+    use crate::tensor::Dtype;
 
     #[test]
     fn portions_follow_the_measured_speed() {

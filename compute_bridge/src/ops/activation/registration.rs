@@ -1,6 +1,7 @@
 use super::Activation;
 use crate::ops::registration::{FLOATS, Family, Registration};
 use crate::ops::sample::{Sample, SampleData, SampleUser};
+use crate::tensor::with_float;
 use crate::tensor::{Matrix, Result};
 
 pub(crate) const REGISTRATION: Registration = Registration::of::<Activation<f32>>(
@@ -14,7 +15,7 @@ struct Rows(usize);
 
 impl Sample for Rows {
     fn lend(&self, data: &SampleData<'_>, user: &mut SampleUser<'_>) -> Result<()> {
-        crate::with_float!(data.dtype.as_float()?, T => {
+        with_float!(data.dtype.as_float()?, T => {
             let (x, bias) = (data.values::<T>(self.0 * WIDTH)?, data.values(WIDTH)?);
             user(&Activation::new(Matrix::new(&x, self.0, WIDTH)?, Some(&bias), true)?)
         })

@@ -1,6 +1,7 @@
 use super::{Examples, Layers, Optimizer, Schedule, Training};
 use crate::ops::registration::{FLOATS, Family, Registration};
 use crate::ops::sample::{Sample, SampleData, SampleUser};
+use crate::tensor::with_float;
 use crate::tensor::{Csr, Matrix, Result};
 
 pub(crate) const REGISTRATION: Registration = Registration::of::<Training<f32>>(
@@ -24,7 +25,7 @@ impl Sample for Nodes {
     fn lend(&self, data: &SampleData<'_>, user: &mut SampleUser<'_>) -> Result<()> {
         let nodes = self.0;
         let ((sources, targets), labels) = (data.edges(nodes), vec![1; nodes]);
-        crate::with_float!(data.dtype.as_float()?, T => {
+        with_float!(data.dtype.as_float()?, T => {
             let graph = || Csr::from_entries((nodes, nodes), &targets, &sources, |_| Some(0.1));
             let (graph, x) = (data.pool.install(graph)?, data.values::<T>(nodes * LAYERS.features)?);
             let features = Matrix::new(&x, nodes, LAYERS.features)?.owned_by(Some(&data.owner));

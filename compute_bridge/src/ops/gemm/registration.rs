@@ -1,6 +1,7 @@
 use super::Gemm;
 use crate::ops::registration::{FLOATS, Family, Registration, Template};
 use crate::ops::sample::{Sample, SampleData, SampleUser};
+use crate::tensor::with_float;
 use crate::tensor::{Matrix, Result};
 
 pub(crate) const REGISTRATION: Registration =
@@ -50,7 +51,7 @@ impl GemmShape {
 impl Sample for GemmShape {
     fn lend(&self, data: &SampleData<'_>, user: &mut SampleUser<'_>) -> Result<()> {
         let [count, m, k, n] = self.0;
-        crate::with_float!(data.dtype.as_float()?, T => {
+        with_float!(data.dtype.as_float()?, T => {
             let (a, b) = (data.values::<T>(count * m * k)?, data.values(count * k * n)?);
             let a = Matrix::batch(&a, count, m, k)?.owned_by(Some(&data.owner));
             user(&Gemm::new(a, Matrix::batch(&b, count, k, n)?.owned_by(Some(&data.owner)))?)

@@ -3,6 +3,7 @@ use super::flat_index::{FlatIndex, Part, Selection};
 use super::shortlist::Order;
 use crate::ops::registration::{FLOATS, Family, Registration};
 use crate::ops::sample::{Sample, SampleData, SampleUser};
+use crate::tensor::with_float;
 use crate::tensor::{Element, Metric, Result};
 
 pub(crate) const REGISTRATION: Registration =
@@ -38,7 +39,7 @@ impl Shape {
 impl Sample for Shape {
     fn lend(&self, data: &SampleData<'_>, user: &mut SampleUser<'_>) -> Result<()> {
         let Self { rows, width, queries, metric } = *self;
-        crate::with_float!(data.dtype.as_float()?, T => {
+        with_float!(data.dtype.as_float()?, T => {
             let probes = data.values::<T>(queries * width)?;
             let probes = Vec::from_iter(probes.iter().rev().map(|value| value.widened()));
             let probes = Part { values: Box::new(probes), rows: queries, nulls: Vec::new() };

@@ -1,6 +1,7 @@
 use super::{Reduce, Spmm};
 use crate::ops::registration::{FLOATS, Family, Registration, Template};
 use crate::ops::sample::{Sample, SampleData, SampleUser, scattered};
+use crate::tensor::with_float;
 use crate::tensor::{Csr, Matrix, Result};
 
 pub(crate) const REGISTRATION: Registration =
@@ -54,7 +55,7 @@ impl Sample for Shape {
             Vec::from_iter((0..=rows).map(|row| (row * degree + row.min(1) * hub) as u32));
         let entries = rows * degree + hub;
         let columns = Vec::from_iter((0..entries).map(|entry| scattered(entry) % rows as u32));
-        crate::with_float!(data.dtype.as_float()?, T => {
+        with_float!(data.dtype.as_float()?, T => {
             let csr = Csr::new(offsets, columns, Some(data.values::<T>(entries)?.to_vec()), rows)?;
             let x = data.values(rows * width)?;
             let x = Matrix::new(&x, rows, width)?.owned_by(Some(&data.owner));

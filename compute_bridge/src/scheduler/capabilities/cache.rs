@@ -1,5 +1,6 @@
 //! The capability matrix on disk: a line with a checksum, and JSON.
 
+use crate::ops::kernel_shaders;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn new(folder: &Path, threads: usize) -> Self {
-        let shaders = crate::shaders().concat();
+        let shaders = String::from_iter(kernel_shaders());
         let fingerprint = format!(
             "{}, {threads} threads, gemmdb {}{}, shaders {:08x}",
             platform::cpu_name(),

@@ -13,7 +13,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::name_of;
-use crate::engine::in_background;
+use crate::runtime::in_background;
 
 const MAGIC: [u8; 6] = *b"ARROW1";
 /// The footer's length, and the magic again.

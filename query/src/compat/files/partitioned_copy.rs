@@ -9,8 +9,8 @@ use datafusion::common::{Column, Result, plan_err};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::dml::CopyTo;
 
-use crate::functions::ensure;
-use crate::planning::build::{Build, named};
+use crate::exprs::build::{Build, named};
+use crate::exprs::ensure::ensure;
 
 pub(crate) fn guard(copy: &mut CopyTo) -> Result<()> {
     let folder = &copy.output_url;

@@ -8,7 +8,7 @@ use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Join, LogicalPlan, Operator, binary_expr};
 
-use crate::planning::any_node;
+use crate::exprs::any_node;
 
 /// Turns such keys back into a condition. The last rule of each pass makes keys of them again.
 pub(super) fn as_condition(mut plan: LogicalPlan) -> Result<LogicalPlan> {

@@ -10,7 +10,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 
 use super::Rewritten;
-use crate::planning::{any_part, is_volatile_call};
+use crate::exprs::any_part;
 
 /// Applies DataFusion's `rule` to the conditions that may move.
 pub(super) fn keep_pinned(plan: LogicalPlan, rule: &dyn Fn(LogicalPlan) -> Rewritten) -> Rewritten {
@@ -22,7 +22,7 @@ pub(super) fn keep_pinned(plan: LogicalPlan, rule: &dyn Fn(LogicalPlan) -> Rewri
     let has_total = matches!(input, LogicalPlan::Aggregate(it)
             if matches!(it.group_expr[..], [] | [Expr::GroupingSet(_)]));
     let (pinned, free): (Vec<_>, Vec<_>) =
-        conditions.into_iter().partition(|it| has_total || any_part(it, is_volatile_call));
+        conditions.into_iter().partition(|it| has_total || any_part(it, Expr::is_volatile_node));
     if pinned.is_empty() {
         return rule(plan);
     }

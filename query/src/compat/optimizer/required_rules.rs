@@ -9,8 +9,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Optimizer;
 
-const REQUIRED: [&str; 3] =
-    ["simplify_expressions", "replace_distinct_aggregate", "eliminate_limit"];
+const REQUIRED: [&str; 4] =
+    ["bind_parameters", "simplify_expressions", "replace_distinct_aggregate", "eliminate_limit"];
 
 /// Applies those rules to `plan`, if the optimiser has not.
 pub(crate) fn apply(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {

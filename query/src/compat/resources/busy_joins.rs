@@ -7,7 +7,6 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use compute_bridge::Cancel;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::tree_node::Transformed;
@@ -21,11 +20,11 @@ use datafusion::physical_plan::joins::{
 };
 
 use super::Plan;
-use crate::engine::OrFail;
+use crate::runtime::ExecutionSlot;
 
-pub(super) fn repair(operator: Plan, cancel: &Cancel) -> Result<Transformed<Plan>> {
+pub(super) fn repair(operator: Plan, slot: &ExecutionSlot) -> Result<Transformed<Plan>> {
     let watched = |filter: &JoinFilter| {
-        let condition = Watched { condition: filter.expression().clone(), cancel: cancel.clone() };
+        let condition = Watched { condition: filter.expression().clone(), slot: slot.clone() };
         let columns = filter.column_indices().to_vec();
         Some(JoinFilter::new(Arc::new(condition), columns, filter.schema().clone()))
     };
@@ -59,12 +58,12 @@ fn stand_in(join_type: JoinType) -> Option<JoinFilter> {
 #[derive(Debug)]
 struct Watched {
     condition: PhysicalExprRef,
-    cancel: Cancel,
+    slot: ExecutionSlot,
 }
 
 impl PhysicalExpr for Watched {
     fn evaluate(&self, pairs: &RecordBatch) -> Result<ColumnarValue> {
-        self.cancel.check().or_fail()?;
+        self.slot.check_cancelled()?;
         self.condition.evaluate(pairs)
     }
 
@@ -77,7 +76,7 @@ impl PhysicalExpr for Watched {
     }
 
     fn with_new_children(self: Arc<Self>, parts: Vec<PhysicalExprRef>) -> Result<PhysicalExprRef> {
-        Ok(Arc::new(Self { condition: parts[0].clone(), cancel: self.cancel.clone() }))
+        Ok(Arc::new(Self { condition: parts[0].clone(), slot: self.slot.clone() }))
     }
 
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

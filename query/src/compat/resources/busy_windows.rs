@@ -11,24 +11,28 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, Expr, LogicalPlan, WindowFunctionDefinition};
 
-use crate::aggregates::with_accumulators;
-use crate::engine::OrFail;
-use crate::memory::check_room;
+use crate::exprs::wrapped::with_accumulators;
+use crate::runtime::ExecutionSlot;
+use crate::types::{OrFail, check_room};
 
 /// A window that streams has handed its results on after about this many.
 const BATCH_ROWS: usize = 8192;
 
 /// `plan`, with an eye on the aggregates of its windows.
-pub(crate) fn watch_windows(plan: LogicalPlan, cancel: &Cancel) -> Result<LogicalPlan> {
+pub(crate) fn watch_windows(plan: LogicalPlan, slot: &ExecutionSlot) -> Result<LogicalPlan> {
     let watch = |mut expr: Expr| {
         if let Expr::WindowFunction(call) = &mut expr
             && let WindowFunctionDefinition::AggregateUDF(aggregate) = &mut call.fun
         {
-            let cancel = cancel.clone();
+            let slot = slot.clone();
             *aggregate = Arc::new(with_accumulators(aggregate.clone(), move |call, make| {
                 let is_open = !call.return_type().is_primitive();
                 let results = is_open.then(Results::default);
-                Ok(Box::new(Watched { accumulator: make(call)?, cancel: cancel.clone(), results }))
+                Ok(Box::new(Watched {
+                    accumulator: make(call)?,
+                    cancel: slot.get().cancel.clone(),
+                    results,
+                }))
             }));
             return Ok(Transformed::yes(expr));
         }

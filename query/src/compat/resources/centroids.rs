@@ -11,7 +11,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::prelude::SessionContext;
 
-use crate::aggregates::with_accumulators;
+use crate::exprs::wrapped::with_accumulators;
 
 const MOST_CENTROIDS: u32 = 1_000_000;
 /// Each with the position of the argument.

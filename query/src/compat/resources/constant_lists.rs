@@ -3,9 +3,10 @@
 //!
 //! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-nested/src/utils.rs>, `make_scalar_function`
 
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, ListArray, RecordBatch};
 use datafusion::arrow::compute::{concat, filter, is_not_null};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::Transformed;
@@ -15,11 +16,12 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{Column, InListExpr};
+use parking_lot::Mutex;
 
 use crate::compat::optimizer::Rewritten;
-use crate::functions::{Adaptation, adapted};
-use crate::memory::check_room;
-use crate::planning::any_node;
+use crate::exprs::adapted::adapted;
+use crate::exprs::{Adaptation, any_node};
+use crate::types::check_room;
 
 const MOST_COPIED_BYTES: usize = 4 << 20;
 
@@ -31,7 +33,7 @@ pub(crate) fn repair(expr: &mut Expr, columns: &DFSchema) {
         && call.args.iter().any(is_constant_list)
         && !InSlices::is_around(&call.func)
     {
-        call.func = Arc::new(adapted(call.func.clone(), InSlices));
+        call.func = Arc::new(adapted(call.func.clone(), InSlices::default()));
     }
 }
 
@@ -50,7 +52,7 @@ pub(crate) fn guard_column(mut column: &mut Expr) {
 struct Copied;
 
 impl Adaptation for Copied {
-    fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke(&self, usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let rows = call.number_rows;
         let result = usual.invoke_with_args(call)?;
         if let ColumnarValue::Scalar(value) = &result {
@@ -72,11 +74,26 @@ pub(in crate::compat) fn keep_in_place(
     if any_node(&plan, gives_list) { Ok(Transformed::no(plan)) } else { rule(plan) }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct InSlices;
+#[derive(Debug, Default)]
+struct InSlices {
+    /// The hash table of the list that was searched last, which the next batch is likely to search too.
+    last: Mutex<Option<(Weak<ListArray>, Arc<InListExpr>)>>,
+}
+
+impl PartialEq for InSlices {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for InSlices {}
+
+impl Hash for InSlices {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
 
 impl Adaptation for InSlices {
-    fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke(&self, usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         use ColumnarValue::{Array, Scalar};
         let constant_bytes =
             call.args.iter().map(|it| if let Scalar(it) = it { it.size() } else { 0 });
@@ -90,7 +107,7 @@ impl Adaptation for InSlices {
             && list.value_type() == *values.data_type()
             && *values.data_type() != DataType::Null
         {
-            return are_among(values, &list.value(0));
+            return self.are_among(values, list);
         }
         let (mut parts, mut bytes) = (Vec::new(), 0);
         for start in (0..call.number_rows).step_by(step) {
@@ -113,11 +130,22 @@ impl Adaptation for InSlices {
     }
 }
 
-/// By a hash table of the items.
-fn are_among(values: &ArrayRef, items: &ArrayRef) -> Result<ColumnarValue> {
-    let schema = Arc::new(Schema::new(vec![Field::new("value", values.data_type().clone(), true)]));
-    let items = filter(items, &is_not_null(items)?)?;
-    let test =
-        InListExpr::try_new_from_array(Arc::new(Column::new("value", 0)), items, false, &schema)?;
-    test.evaluate(&RecordBatch::try_new(schema, vec![values.clone()])?)
+impl InSlices {
+    /// Whether each of `values` is an item of the one row of `list`.
+    fn are_among(&self, values: &ArrayRef, list: &Arc<ListArray>) -> Result<ColumnarValue> {
+        let schema =
+            Arc::new(Schema::new(vec![Field::new("value", values.data_type().clone(), true)]));
+        let mut last = self.last.lock();
+        let test = match &*last {
+            Some((known, test)) if known.as_ptr() == Arc::as_ptr(list) => test.clone(),
+            _ => {
+                let (value, items) = (Arc::new(Column::new("value", 0)), list.value(0));
+                let items = filter(&items, &is_not_null(&items)?)?;
+                let test = Arc::new(InListExpr::try_new_from_array(value, items, false, &schema)?);
+                last.insert((Arc::downgrade(list), test)).1.clone()
+            }
+        };
+        drop(last);
+        test.evaluate(&RecordBatch::try_new(schema, vec![values.clone()])?)
+    }
 }

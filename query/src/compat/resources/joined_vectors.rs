@@ -22,7 +22,7 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::Plan;
-use crate::functions::CheckedCast;
+use crate::exprs::CheckedCast;
 
 /// A narrower vector is not worth its offset.
 const LEAST_BYTES: usize = 32;

@@ -12,7 +12,7 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::Plan;
-use crate::supervision::width;
+use crate::types::width::width;
 
 /// What a grouping allocates for each row of its limit.
 const GROUP_BYTES: usize = 512;

@@ -12,7 +12,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::Plan;
-use crate::memory::HostMemory;
+use crate::runtime::HostMemory;
 
 const NAME: &str = "list keys";
 const TIMES: usize = 4;

@@ -17,13 +17,13 @@ pub(crate) mod wrapping_take;
 
 use std::sync::Arc;
 
-use compute_bridge::Cancel;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TransformedResult, TreeNode};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 
 pub(crate) use self::busy_windows::watch_windows;
+use crate::runtime::ExecutionSlot;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -34,10 +34,14 @@ pub(crate) fn install(context: &SessionContext) -> Result<()> {
 }
 
 /// The repairs to a physical plan that is otherwise finished.
-pub(crate) fn repair_operators(plan: Plan, batch_bytes: usize, cancel: &Cancel) -> Result<Plan> {
+pub(crate) fn repair_operators(
+    plan: Plan,
+    batch_bytes: usize,
+    slot: &ExecutionSlot,
+) -> Result<Plan> {
     let repair = |operator| {
         large_limits::repair(operator, batch_bytes)?
-            .transform_data(|operator| busy_joins::repair(operator, cancel))?
+            .transform_data(|operator| busy_joins::repair(operator, slot))?
             .transform_data(super::values::unfinished_peers::repair)?
             .transform_data(joined_vectors::repair)
     };

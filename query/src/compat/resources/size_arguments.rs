@@ -18,8 +18,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::SessionContext;
 
-use crate::memory::HostMemory;
-use crate::settings::Settings;
+use crate::runtime::{HostMemory, Settings};
 
 /// A result is built in a buffer that doubles, and a constant one is copied by the planner.
 const COPIES: f64 = 3.0;
@@ -42,7 +41,7 @@ const FUNCTIONS: [(&str, Estimate); 8] = [
 ];
 
 pub(super) fn install(context: &SessionContext) -> Result<()> {
-    let memory = Settings::memory(context.state_ref().read().config_options())?;
+    let memory = Settings::engine(context.state_ref().read().config_options())?.memory.clone();
     for (name, estimate) in FUNCTIONS {
         let Ok(function) = context.udf(name) else { continue };
         context.register_udf(Reserving { function, estimate, memory: memory.clone() }.into());

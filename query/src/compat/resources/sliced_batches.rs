@@ -27,7 +27,10 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 
 use super::Plan;
-use crate::lowering::exec::is_stored;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::streaming::StreamingTableExec;
 
 /// Allocators and builders round a small buffer up by about this much.
 const SLACK_BYTES: usize = 1 << 10;
@@ -52,7 +55,16 @@ pub(crate) fn reserves_buffers(operator: &Plan, input: usize) -> bool {
 /// Its slices take no memory, and trimming them would make one thread copy all of a table's text.
 fn deals_out_a_table(repartition: &RepartitionExec) -> bool {
     matches!(repartition.partitioning(), Partitioning::RoundRobinBatch(_))
-        && is_stored(repartition.input())
+        && holds_its_rows(repartition.input())
+}
+
+/// Whether `plan` is a scan that neither reads files nor makes its rows up.
+fn holds_its_rows(plan: &Plan) -> bool {
+    let reads_files = plan
+        .downcast_ref::<DataSourceExec>()
+        .is_some_and(|it| it.data_source().is::<FileScanConfig>());
+    let streams = plan.is::<StreamingTableExec>() || plan.is::<LazyMemoryExec>();
+    plan.children().is_empty() && !reads_files && !streams
 }
 
 /// `shared`, unless what `operator` reserves is not worth counting.

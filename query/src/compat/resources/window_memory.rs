@@ -13,7 +13,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::Plan;
-use crate::memory::HostMemory;
+use crate::runtime::HostMemory;
 
 pub(crate) fn is_window(operator: &Plan) -> bool {
     operator.is::<WindowAggExec>() || operator.is::<BoundedWindowAggExec>()

@@ -11,7 +11,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
-use crate::sql::limits::DEEPEST_NESTING;
+use crate::exprs::syntax::DEEPEST_NESTING;
 
 const ATTEMPTS_FOR_A_TOKEN: usize = 256;
 

@@ -14,14 +14,12 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use crate::functions::Elementwise;
-
 /// All the operands of a fold are in memory at once.
 const STEPS_OF_A_FOLD: usize = 32;
 
 /// The left operand of an operator, with its last steps as one call if it is a long chain.
-pub(crate) fn shorten_chain(chain: Expr) -> Expr {
-    let lefts = std::iter::successors(as_step(&chain), |step| as_step(&step.args[0]));
+pub(crate) fn shorten_chain<F: ScalarUDFImpl>(chain: Expr) -> Expr {
+    let lefts = std::iter::successors(as_step::<F>(&chain), |step| as_step::<F>(&step.args[0]));
     if lefts.take(STEPS_OF_A_FOLD).count() < STEPS_OF_A_FOLD {
         return chain;
     }
@@ -38,10 +36,10 @@ pub(crate) fn shorten_chain(chain: Expr) -> Expr {
         .call(operands)
 }
 
-/// `expr`, if it is a call that an operator is planned as.
-fn as_step(expr: &Expr) -> Option<&ScalarFunction> {
+/// `expr`, if it is a call that an operator is planned as: one of DataFusion's, or an `F`.
+fn as_step<F: ScalarUDFImpl>(expr: &Expr) -> Option<&ScalarFunction> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    let is_operator = call.func.inner().is::<Elementwise>()
+    let is_operator = call.func.inner().is::<F>()
         || matches!(call.name(), "power" | "array_concat" | "array_append");
     (is_operator && call.args.len() == 2).then_some(call)
 }

@@ -9,7 +9,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{CteAsMaterialized, Query, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
-use crate::sql::{is_word, visit};
+use crate::exprs::syntax::{is_word, visit};
 
 /// The closing parenthesis of each CTE that was marked MATERIALIZED.
 pub(crate) struct MaterializedCtes(Vec<Span>);

@@ -29,7 +29,7 @@ pub(crate) use self::named_windows::NamedWindows;
 pub(crate) use self::nested_aliases::NestedAliases;
 pub(crate) use self::set_operation_chains::balance_set_operations;
 pub(crate) use self::shown_names::quote_shown_names;
-use crate::sql::rewrite_expressions;
+use crate::exprs::rewrite_expressions;
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     context.add_analyzer_rule(Arc::new(RepairExpressions));

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
     visit_expressions,
 };
 
-use crate::sql::normalized;
+use crate::exprs::syntax::normalized;
 
 type Windows = HashMap<String, WindowSpec>;
 

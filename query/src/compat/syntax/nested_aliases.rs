@@ -6,8 +6,7 @@
 use datafusion::execution::FunctionRegistry;
 use datafusion::sql::sqlparser::ast::Function;
 
-use crate::sql::name_of;
-use crate::statements::syntax::quoted;
+use crate::exprs::syntax::{name_of, quoted};
 
 /// The outer calls stay as they were written, because columns are named after them.
 const LEVELS_KEPT: usize = 3;

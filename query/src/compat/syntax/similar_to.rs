@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, binary_expr,
 };
 
-use crate::functions::for_rows;
+use crate::exprs::for_rows;
 
 pub(super) fn translate(expr: &Expr, columns: &DFSchema) -> Result<Option<Expr>> {
     let (like, is_similar) = match expr {

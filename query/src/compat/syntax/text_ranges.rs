@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits};
 
-use crate::tensor::sql_name;
+use crate::types::tensor::sql_name;
 
 pub(super) fn refuse(expr: &Expr, columns: &DFSchema) -> Result<()> {
     let Expr::WindowFunction(call) = expr else { return Ok(()) };

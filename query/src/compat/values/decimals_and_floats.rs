@@ -6,14 +6,16 @@
 
 use std::collections::HashSet;
 use std::mem::take;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::utils::{base_type, coerced_type_with_base_type_only};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Union, cast, lit};
+use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value};
 
-use crate::planning::build::{Build, named};
+use crate::exprs::build::{Build, by_position, named};
 
 /// The functions that bring their arguments to one type, beside those on lists.
 const UNIFYING: [&str; 6] = ["coalesce", "greatest", "least", "make_array", "nullif", "nvl"];
@@ -123,4 +125,26 @@ pub(crate) fn keep_digits(number: &mut ast::Expr) {
     {
         *number = ast::Expr::value(Value::SingleQuotedString(format!("{sign}{digits}")));
     }
+}
+
+/// UNION ALL by position, with the names of the first input and the types common to all.
+pub(crate) fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    if inputs.len() == 1 {
+        return Ok(inputs.remove(0));
+    }
+    // A union's columns have no table, so none may share a name.
+    let names = inputs[0].columns();
+    if names.iter().map(|column| &column.name).collect::<HashSet<_>>().len() < names.len() {
+        let positions = by_position(names.len());
+        let inputs = inputs.into_iter().map(|input| input.rename(&positions));
+        return union(inputs.collect::<Result<_>>()?)?.rename(&names);
+    }
+    let inputs = unify_columns(inputs, false)?;
+    let mut union = Union::try_new_with_loose_types(inputs.into_iter().map(Arc::new).collect())?;
+    let common = coerce_union_schema(&union.inputs)?;
+    let fields = union.schema.fields().iter().zip(common.fields());
+    let fields = fields.map(|(own, common)| common.as_ref().clone().with_name(own.name()));
+    let metadata = union.schema.metadata().clone();
+    union.schema = Arc::new(DFSchema::from_unqualified_fields(fields.collect(), metadata)?);
+    Ok(LogicalPlan::Union(union))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::AggregateUDF;
 
-use crate::aggregates::with_accumulators;
+use crate::exprs::wrapped::with_accumulators;
 
 /// The wrapper gives each group an accumulator of its own.
 pub(super) fn repair(aggregate: &Arc<AggregateUDF>, is_distinct: bool) -> Option<AggregateUDF> {

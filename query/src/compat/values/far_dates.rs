@@ -11,7 +11,8 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use datafusion::prelude::SessionContext;
 
-use crate::functions::{Adaptation, adapted};
+use crate::exprs::Adaptation;
+use crate::exprs::adapted::adapted;
 
 /// Dates and weekdays repeat every 400 years.
 const CYCLE_SECONDS: i64 = 146_097 * 86_400;
@@ -37,7 +38,7 @@ impl Adaptation for ByCycles {
         }
     }
 
-    fn invoke(usual: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke(&self, usual: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let time_type = call.args[1].data_type();
         // The rules of a time zone do not repeat.
         let cycle = match time_type {

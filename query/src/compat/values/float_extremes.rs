@@ -13,7 +13,8 @@ use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{AggregateUDF, GroupsAccumulator};
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
-use crate::aggregates::{Accumulators, wrapped};
+use crate::exprs::Accumulators;
+use crate::exprs::wrapped::wrapped;
 
 pub(super) fn repair(aggregate: &Arc<AggregateUDF>, input: &DataType) -> Option<AggregateUDF> {
     let is_max = aggregate.is_descending().filter(|_| input.is_floating())?;

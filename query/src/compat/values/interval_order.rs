@@ -17,9 +17,10 @@ use datafusion::logical_expr::{
     ScalarFunctionArgs, ScalarUDF,
 };
 
-use crate::aggregates::with_accumulators;
-use crate::functions::{Adaptation, adapted};
-use crate::planning::build::{Build, named};
+use crate::exprs::Adaptation;
+use crate::exprs::adapted::adapted;
+use crate::exprs::build::{Build, named};
+use crate::exprs::wrapped::with_accumulators;
 
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const DAY: i128 = 86_400_000_000_000;
@@ -86,7 +87,7 @@ pub(super) fn choice(usual: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
 struct Choice;
 
 impl Adaptation for Choice {
-    fn invoke(usual: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke(&self, usual: &ScalarUDF, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let given = ColumnarValue::values_to_arrays(&call.args)?;
         let given: Vec<&IntervalMonthDayNanoArray> =
             given.iter().filter_map(|it| it.as_primitive_opt()).collect();

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::binary::type_union_resolution;
-use datafusion::logical_expr::expr::NullTreatment;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::function::{
     ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs,
 };
@@ -23,7 +23,8 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::prelude::SessionContext;
 
 use super::window_call;
-use crate::tensor::sql_name;
+use crate::exprs::parameter_number;
+use crate::types::tensor::sql_name;
 
 const NAMES: [&str; 2] = ["lag", "lead"];
 
@@ -36,6 +37,17 @@ pub(super) fn install(context: &SessionContext) -> Result<()> {
     context.state_ref().write().register_expr_planner(Arc::new(DefaultsByRow))
 }
 
+/// An offset of 0 gives the row's own value, whether or not it is NULL.
+pub(super) fn respect_own_row(call: &mut WindowFunction) {
+    let is_zero =
+        |offset: &ScalarValue| offset.cast_to(&DataType::Int64).is_ok_and(|it| it == 0_i64.into());
+    if NAMES.contains(&call.fun.name())
+        && call.params.args.get(1).and_then(Expr::as_literal).is_some_and(is_zero)
+    {
+        call.params.null_treatment = None;
+    }
+}
+
 /// Plans a default that differs from row to row as a CASE around the call.
 #[derive(Debug)]
 struct DefaultsByRow;
@@ -44,15 +56,14 @@ impl ExprPlanner for DefaultsByRow {
     fn plan_window(&self, mut raw: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
         let varies = |part: &Expr| {
             use Expr::{AggregateFunction, Column, Exists, InSubquery, OuterReferenceColumn};
-            let reads_rows = matches!(part, Column(_) | OuterReferenceColumn(..))
+            // The binder shows a parameter as a column of its name.
+            let reads_rows = matches!(part, Column(it) if parameter_number(&it.name).is_none())
+                || matches!(part, OuterReferenceColumn(..))
                 || matches!(part, AggregateFunction(_) | Exists(_) | InSubquery(_))
                 || matches!(part, Expr::ScalarSubquery(_) | Expr::SetComparison(_));
             Ok(reads_rows || part.is_volatile_node())
         };
         let function = raw.func_def.name();
-        if NAMES.contains(&function) && raw.args.get(1) == Some(&lit(0_i64)) {
-            raw.null_treatment = None;
-        }
         match &raw.args[..] {
             _ if !NAMES.contains(&function) => return Ok(PlannerResult::Original(raw)),
             [_, offset, ..] if offset.exists(varies)? => {

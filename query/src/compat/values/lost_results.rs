@@ -12,7 +12,8 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
 
-use crate::functions::{Adaptation, adapted};
+use crate::exprs::Adaptation;
+use crate::exprs::adapted::adapted;
 
 const MOST_SECONDS: f64 = i64::MAX as f64 / 1e9;
 
@@ -32,7 +33,7 @@ pub(super) fn repair(mut expr: Expr) -> Transformed<Expr> {
 struct Checked;
 
 impl Adaptation for Checked {
-    fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke(&self, usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let given = ColumnarValue::values_to_arrays(&call.args)?;
         let floats = |values: &dyn Array| -> Result<Float64Array> {
             Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone())

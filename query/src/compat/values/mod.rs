@@ -37,13 +37,12 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::SessionContext;
 
-pub(crate) use self::decimals_and_floats::{keep_digits, unify, unify_columns};
+pub(crate) use self::decimals_and_floats::{keep_digits, unify, unify_columns, union};
 pub(crate) use self::nan_and_zero::canonical;
 pub(crate) use self::nulls_in_lists::spell_any;
 pub(crate) use self::rounded_decimals::FixRoundedTypes;
 use super::resources::constant_lists;
-use super::rewrite_named;
-use crate::planning::{any_part, visible_columns};
+use crate::exprs::{any_part, rewrite_named, visible_columns};
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     zoneless_times::install(context)?;
@@ -116,6 +115,7 @@ pub(crate) fn repair_expr(expr: Expr, columns: &DFSchema) -> Result<Transformed<
                 repair_aggregate(&mut call.func, &mut params.args, params.distinct, columns)?;
             }
             Expr::WindowFunction(call) => {
+                lag_defaults::respect_own_row(call);
                 let WindowFunction { fun, params } = &mut **call;
                 endless_frames::shorten(&mut params.window_frame);
                 repeated_sort_keys::remove(&mut params.order_by);
@@ -147,6 +147,12 @@ pub(super) fn repair_operator(expr: Expr, columns: &DFSchema) -> Result<Transfor
 /// Undoes [`repair_operator`].
 pub(super) fn plain_operator(expr: Expr) -> Expr {
     overflow::unchecked(nan_and_zero::uncanonical(expr))
+}
+
+/// What [`repair`] makes of a key of a sort.
+pub(crate) fn sort_key(key: Expr, columns: &DFSchema) -> Result<Expr> {
+    let mut key = repair_expr(key, columns)?.data;
+    repair_key(&mut key, columns).map(|()| key)
 }
 
 /// For a key by which rows are sorted.

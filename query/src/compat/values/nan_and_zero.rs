@@ -17,6 +17,8 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
@@ -25,8 +27,7 @@ use datafusion::logical_expr::{
 };
 
 use super::interval_order::{self, INTERVAL, carried};
-use crate::functions::as_call;
-use crate::tables::StoredTable;
+use crate::exprs::as_call;
 
 /// The functions that compare their arguments, or the items of those.
 const COMPARING_FUNCTIONS: [&str; 22] = [
@@ -158,7 +159,7 @@ pub(super) fn conditions_that_prune(plan: &LogicalPlan) -> Vec<Expr> {
             if is_number(right) && is_column(left))
     };
     match plan {
-        LogicalPlan::Filter(Filter { predicate, input, .. }) if matches!(&**input, LogicalPlan::TableScan(scan) if StoredTable::scanned_by(scan).is_none()) => {
+        LogicalPlan::Filter(Filter { predicate, input, .. }) if matches!(&**input, LogicalPlan::TableScan(scan) if source_as_provider(&scan.source).is_ok_and(|it| it.is::<ListingTable>())) => {
             split_conjunction(predicate).into_iter().filter(prunes).cloned().collect()
         }
         _ => Vec::new(),

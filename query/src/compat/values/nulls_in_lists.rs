@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
-use crate::statements::syntax;
+use crate::exprs::syntax;
 
 /// Spells ANY over a list as IN or by ALL, which are right.
 pub(crate) fn spell_any(expr: &mut ast::Expr) {

@@ -22,8 +22,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
-use crate::functions::as_call;
-use crate::tensor::sql_name;
+use crate::exprs::as_call;
+use crate::types::tensor::sql_name;
 
 /// `expr`, with a function in place of its operator if that could overflow.
 pub(super) fn check(expr: Expr, columns: &DFSchema) -> Result<Transformed<Expr>> {

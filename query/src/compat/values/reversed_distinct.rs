@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::expr::AggregateFunction;
 
-use crate::aggregates::{Accumulators, wrapped};
+use crate::exprs::Accumulators;
+use crate::exprs::wrapped::wrapped;
 
 pub(super) fn repair(call: &mut AggregateFunction) {
     let is_sorted_set = call.params.distinct && !call.params.order_by.is_empty();

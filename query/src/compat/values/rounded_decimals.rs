@@ -9,7 +9,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::sql::rewrite_expressions;
+use crate::exprs::rewrite_expressions;
 
 /// It runs before coercion.
 #[derive(Debug)]

@@ -13,7 +13,8 @@ use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 
-use crate::aggregates::{Accumulators, Made, Sliding, Summary, wrapped};
+use crate::exprs::wrapped::{Made, wrapped};
+use crate::exprs::{Accumulators, Sliding, Summary};
 
 pub(super) fn repair(aggregate: Arc<AggregateUDF>) -> AggregateUDF {
     wrapped(aggregate, WithoutSubtraction)

@@ -8,7 +8,8 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF};
 
-use crate::functions::{Adaptation, Identity, adapted};
+use crate::exprs::adapted::adapted;
+use crate::exprs::{Adaptation, Identity};
 
 /// The sort key `key`, in which each computed operand has a range of its type, and no function
 /// looks at ranges.
@@ -37,7 +38,7 @@ pub(super) fn declare(key: Expr, columns: &DFSchema) -> Result<Expr> {
 struct Unordered;
 
 impl Adaptation for Unordered {
-    fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke(&self, usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         usual.invoke_with_args(call)
     }
 }

@@ -16,7 +16,8 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUD
 use datafusion::prelude::SessionContext;
 
 use super::window_call;
-use crate::functions::{Adaptation, adapted};
+use crate::exprs::Adaptation;
+use crate::exprs::adapted::adapted;
 
 const FUNCTIONS: [&str; 6] = [
     "array_dims",
@@ -47,7 +48,7 @@ impl Adaptation for Signed {
         }
     }
 
-    fn invoke(usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    fn invoke(&self, usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let signed = call.return_type().clone();
         usual.inner().invoke_with_args(call)?.cast_to(&signed, None)
     }

@@ -18,7 +18,8 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, EmitTo, GroupsAccumulator};
 
 use super::overflow::{fit_their_precision, out_of_range};
-use crate::aggregates::{Accumulators, Made, with_accumulators, wrapped};
+use crate::exprs::Accumulators;
+use crate::exprs::wrapped::{Made, with_accumulators, wrapped};
 
 /// It holds any integer of 64 bits.
 const WIDE_INTEGER: DataType = DataType::Decimal128(20, 0);

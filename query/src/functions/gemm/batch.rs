@@ -9,9 +9,9 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::ColumnarValue;
 
 use super::GemmFunction;
-use crate::engine::OrFail;
-use crate::kernels::Kernels;
-use crate::tensor::{Real, Shape, TensorType, Tensors, build_column, dense_column, shared_buffer};
+use crate::runtime::Kernels;
+use crate::types::tensor::{Real, Shape, TensorType};
+use crate::types::{OrFail, Tensors, build_column, dense_column, shared_buffer};
 
 pub(super) struct Batch<'a, T: Real> {
     function: &'a GemmFunction,
@@ -124,7 +124,7 @@ impl<'a, T: Real> Batch<'a, T> {
             self.values_of(0, group, count_of(0), all_rows)?,
             self.values_of(1, group, count_of(1), all_rows)?,
         ];
-        let owners = [engine.owner_of(&values[0]), engine.owner_of(&values[1])];
+        let owners = [self.kernels.owner_of(&values[0]), self.kernels.owner_of(&values[1])];
         let operand = |side: usize| {
             // A vector is a row on the left and a column on the right, and its own transpose.
             let (rows, columns, transposed) = match group.operands[side] {

@@ -2,9 +2,9 @@
 
 mod batch;
 
-use compute_bridge::with_float;
 use std::sync::Arc;
 
+use compute_bridge::with_float;
 use datafusion::arrow::array::new_null_array;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, plan_err};
@@ -14,12 +14,12 @@ use datafusion::logical_expr::{
 };
 
 use self::batch::Batch;
+use super::SimpleFunction;
+use super::manual::Entry;
 use super::unary::TRANSPOSE;
-use super::{SimpleFunction, as_call, for_rows};
-use crate::Engine;
-use crate::manual::Entry;
-use crate::settings::Settings;
-use crate::tensor::{Shape, TensorType, sql_name};
+use crate::exprs::{as_call, for_rows};
+use crate::runtime::{Engine, Settings};
+use crate::types::tensor::{Shape, TensorType, sql_name};
 
 pub(super) const MANUAL: &[Entry] = &[Entry {
     call: "gemm(a, b [, c])",

@@ -4,21 +4,14 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::FunctionRegistry;
 use datafusion::sql::sqlparser::ast::{
     DuplicateTreatment, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArgumentList, FunctionArguments, NullTreatment, ObjectNamePart,
+    FunctionArgumentList, FunctionArguments, NullTreatment,
 };
 
-use super::{normalized, refuse_and_advise, refuse_clauses};
+use super::{refuse_and_advise, refuse_clauses};
+use crate::exprs::syntax::name_of;
 
 /// The window functions that pick a row's value, and so can pass over NULLs.
 const PICKING: [&str; 5] = ["lag", "lead", "first_value", "last_value", "nth_value"];
-
-/// The name that the function is looked up by.
-pub(crate) fn name_of(call: &Function) -> String {
-    match &call.name.0[..] {
-        [ObjectNamePart::Identifier(name)] => normalized(name),
-        _ => call.name.to_string(),
-    }
-}
 
 pub(crate) fn call(call: &Function, functions: &dyn FunctionRegistry) -> Result<()> {
     let Function {

@@ -9,8 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::{refuse, refuse_and_advise, refuse_clauses};
-use crate::sql::limits::DEEPEST_NESTING;
-use crate::statements::syntax;
+use crate::exprs::syntax::{self, DEEPEST_NESTING};
 
 pub(crate) fn expression(expr: &mut Expr) -> Result<()> {
     match expr {

@@ -15,16 +15,12 @@ mod writes;
 use std::fmt::Display;
 
 use datafusion::common::{Result, plan_err};
-use datafusion::sql::planner::IdentNormalizer;
-use datafusion::sql::sqlparser::ast::Ident;
 
 pub(super) use self::calls::call;
-pub(crate) use self::calls::name_of;
 pub(super) use self::expressions::expression;
 pub(super) use self::queries::{query, select};
 pub(super) use self::relations::relation;
 pub(super) use self::statements::{copy, statement};
-pub(crate) use self::words::is_word;
 pub(super) use self::words::refuse_misread_words;
 
 /// Refuses the first of `clauses` that is present, as it would otherwise be ignored.
@@ -41,8 +37,4 @@ fn refuse<T>(what: impl Display) -> Result<T> {
 
 fn refuse_and_advise<T>(what: impl Display, advice: &str) -> Result<T> {
     plan_err!("{what} is not supported; {advice}")
-}
-
-pub(crate) fn normalized(name: &Ident) -> String {
-    IdentNormalizer::default().normalize(name.clone())
 }

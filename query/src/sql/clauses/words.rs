@@ -4,6 +4,7 @@ use datafusion::common::Result;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::{refuse, refuse_and_advise};
+use crate::exprs::syntax::is_word;
 
 /// `tokens` have no white space among them.
 pub(crate) fn refuse_misread_words(tokens: &[&TokenWithSpan]) -> Result<()> {
@@ -48,12 +49,6 @@ pub(crate) fn refuse_misread_words(tokens: &[&TokenWithSpan]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Whether `token` is `expected`, in any case but without quotes.
-pub(crate) fn is_word(token: &TokenWithSpan, expected: &str) -> bool {
-    matches!(&token.token, Token::Word(word)
-        if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
 }
 
 /// Whether the brackets that `tokens` start with hold a comma of their own.

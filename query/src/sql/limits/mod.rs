@@ -12,11 +12,10 @@ pub(crate) use self::plans::{PlanLimits, check_plan};
 pub(crate) use self::stack::Stack;
 pub(super) use self::tokens::check_tokens;
 pub(super) use self::tree::{Expansion, Repetition};
+use crate::exprs::syntax::DEEPEST_NESTING;
 
 const LONGEST_CHAIN: usize = 1000;
 const MOST_SET_OPERATIONS: usize = 5000;
-/// Of brackets, and of expressions.
-pub(crate) const DEEPEST_NESTING: usize = 64;
 /// The parser counts a subquery as two levels.
 pub(super) const PARSER_DEPTH: usize = 2 * DEEPEST_NESTING + 8;
 /// Joins, subqueries, CTEs and set operations, each of which reads the one before.

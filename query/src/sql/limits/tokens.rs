@@ -5,7 +5,8 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::{DEEPEST_NESTING, LONGEST_CHAIN, MOST_SET_OPERATIONS};
+use super::{LONGEST_CHAIN, MOST_SET_OPERATIONS};
+use crate::exprs::syntax::DEEPEST_NESTING;
 
 /// How often the parser may have to read a token that stands in brackets.
 const MOST_READINGS: usize = 256;

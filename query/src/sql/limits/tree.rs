@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::{MOST_STAGES, MOST_TABLES};
-use crate::sql::{name_of, normalized};
+use crate::exprs::syntax::{name_of, normalized};
 
 /// The size of a query, with a copy of each CTE wherever it is used.
 #[derive(Debug, Clone, Copy, Default)]

@@ -5,7 +5,7 @@
 
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, ScalarUDF};
 
-use crate::functions::Xor;
+use crate::exprs::Xor;
 
 pub(super) fn hide(expr: Expr) -> Expr {
     match expr {

@@ -8,7 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::wrap;
-use crate::functions::Identity;
+use crate::exprs::Identity;
 
 pub(super) fn hide(mut expr: Expr) -> Expr {
     use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};

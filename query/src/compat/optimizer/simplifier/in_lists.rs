@@ -7,7 +7,7 @@
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::wrap;
-use crate::functions::Identity;
+use crate::exprs::Identity;
 
 /// Almost any condition can be simplified into a list, so few are left in sight.
 pub(super) fn hide(mut expr: Expr) -> Expr {

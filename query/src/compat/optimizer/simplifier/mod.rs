@@ -16,9 +16,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 pub(crate) use self::unwrapped_casts::drops_digits;
-use crate::compat::{rewrite_named, values};
-use crate::functions::{Identity, as_call};
-use crate::planning::visible_columns;
+use crate::compat::values;
+use crate::exprs::{Identity, as_call, rewrite_named, visible_columns};
 
 /// One cycle can uncover a form that must be hidden from the next.
 const MOST_CYCLES: usize = 3;

@@ -8,7 +8,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable};
 
 use super::wrap;
-use crate::functions::Identity;
+use crate::exprs::Identity;
 
 pub(super) fn hide(mut expr: Expr, columns: &DFSchema) -> Expr {
     match &mut expr {

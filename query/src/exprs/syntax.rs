@@ -1,0 +1,100 @@
+//! Reads pieces of SQL, and builds them as trees so that no user's text is ever parsed twice.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::{Result, internal_err};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast::{
+    self, Function, Ident, ObjectNamePart, VisitMut, VisitorMut,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+/// `SELECT values FROM tables WHERE condition`.
+pub(crate) fn select(
+    values: impl IntoIterator<Item = ast::Expr>,
+    tables: Vec<ast::TableWithJoins>,
+    condition: Option<ast::Expr>,
+) -> Result<Box<ast::Query>> {
+    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
+    let ast::SetExpr::Select(select) = query.body.as_mut() else {
+        return internal_err!("SELECT was parsed as {query}");
+    };
+    let item = |(number, value)| numbered(number, value);
+    (select.projection, select.from, select.selection) =
+        ((1..).zip(values).map(item).collect(), tables, condition);
+    Ok(query)
+}
+
+fn numbered(number: usize, value: ast::Expr) -> ast::SelectItem {
+    ast::SelectItem::ExprWithAlias { expr: value, alias: quoted(format!("value {number}")) }
+}
+
+pub(crate) fn quoted(name: impl Into<String>) -> ast::Ident {
+    ast::Ident::with_quote('"', name)
+}
+
+pub(crate) fn table_alias(name: &str) -> ast::TableAlias {
+    ast::TableAlias { explicit: true, name: quoted(name), columns: Vec::new(), at: None }
+}
+
+pub(crate) fn null() -> ast::Expr {
+    ast::Expr::value(ast::Value::Null)
+}
+
+pub(crate) fn call(function: String, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::Expr {
+    let arguments = arguments.into_iter().map(|value| ast::FunctionArg::Unnamed(value.into()));
+    ast::Expr::Function(ast::Function {
+        name: quoted(function).into(),
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            args: arguments.collect(),
+            duplicate_treatment: None,
+            clauses: Vec::new(),
+        }),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+/// DataFusion's own statements lack a walk.
+pub(crate) fn visit<V: VisitorMut>(
+    statement: &mut Statement,
+    visitor: &mut V,
+) -> ControlFlow<V::Break> {
+    match statement {
+        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
+        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            query.visit(visitor)
+        }
+        Statement::CreateExternalTable(table) => table.columns.visit(visitor),
+        Statement::CopyTo(_) | Statement::Reset(_) => ControlFlow::Continue(()),
+    }
+}
+
+/// Whether `token` is `expected`, in any case but without quotes.
+pub(crate) fn is_word(token: &TokenWithSpan, expected: &str) -> bool {
+    matches!(&token.token, Token::Word(word)
+        if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
+}
+
+pub(crate) fn normalized(name: &Ident) -> String {
+    IdentNormalizer::default().normalize(name.clone())
+}
+
+/// The name that the function is looked up by.
+pub(crate) fn name_of(call: &Function) -> String {
+    match &call.name.0[..] {
+        [ObjectNamePart::Identifier(name)] => normalized(name),
+        _ => call.name.to_string(),
+    }
+}
+
+/// Of brackets, and of expressions.
+pub(crate) const DEEPEST_NESTING: usize = 64;

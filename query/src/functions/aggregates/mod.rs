@@ -1,0 +1,33 @@
+//! Aggregates of vectors and matrices.
+
+mod matrix_agg;
+mod observations;
+mod reduce;
+mod stack;
+mod statistics;
+mod totals;
+
+use std::sync::Arc;
+
+use compute_bridge::Reduce;
+use datafusion::logical_expr::AggregateUDF;
+
+pub(crate) use self::matrix_agg::MatrixAgg;
+pub(crate) use self::reduce::ReduceTensors;
+pub(crate) use self::statistics::Statistic;
+use super::manual::Topic;
+use crate::runtime::Engine;
+
+pub(crate) const TOPICS: &[Topic] = &[
+    ("Aggregates", &[reduce::MANUAL, stack::MANUAL, matrix_agg::MANUAL]),
+    ("Statistics", &[statistics::MANUAL]),
+];
+
+pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = AggregateUDF> {
+    let reductions = [Reduce::Sum, Reduce::Mean, Reduce::Min, Reduce::Max]
+        .map(|reduce| ReduceTensors::new(reduce).into());
+    reductions
+        .into_iter()
+        .chain([stack::Stack::new().into(), MatrixAgg::new(engine.clone()).into()])
+        .chain(Statistic::all(engine).map(AggregateUDF::from))
+}

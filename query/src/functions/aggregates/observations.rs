@@ -1,0 +1,207 @@
+//! The accumulator of the statistics: checks each row, and streams it into a summary.
+
+use algebra::{Context, Dense, LeastSquares, Moments};
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::Accumulator;
+
+use super::statistics::Kind;
+use crate::functions::linear_algebra::{Solvers, column_of};
+use crate::types::tensor::{Shape, TensorType};
+use crate::types::{Tensors, dense_column};
+
+/// A regression keeps up to three times as many rows as it has columns.
+const MOST_BYTES: usize = 8 << 30;
+
+/// What all rows of a group must agree on.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Form {
+    features: usize,
+    targets: usize,
+    /// k, lambda or 0.
+    parameter: f64,
+}
+
+#[derive(Debug)]
+enum Summary {
+    Moments(Moments),
+    Fit(LeastSquares),
+}
+
+#[derive(Debug)]
+pub(super) struct Observations {
+    kind: Kind,
+    solvers: Solvers,
+    result: DataType,
+    /// `None` until there has been a row.
+    seen: Option<(Form, Summary)>,
+    /// For the matrices that the moments are turned into, which DataFusion never hears of.
+    workspace: Option<MemoryReservation>,
+}
+
+impl Observations {
+    pub fn new(kind: Kind, solvers: Solvers, result: DataType) -> Self {
+        Self { kind, solvers, result, seen: None, workspace: None }
+    }
+
+    fn is_regression(&self) -> bool {
+        matches!(self.kind, Kind::LeastSquares | Kind::Ridge)
+    }
+
+    fn start(&mut self, Form { features, targets, parameter }: Form) -> Result<Summary> {
+        let name = self.solvers.function;
+        if features == 0 || (targets == 0 && self.is_regression()) {
+            exec_err!("{name}: a vector is empty")
+        } else if self.kind == Kind::Components && !(1.0..=features as f64).contains(&parameter) {
+            exec_err!("{name}: k must be from 1 to {features}, not {parameter}")
+        } else if !(0.0..f64::INFINITY).contains(&parameter) {
+            exec_err!("{name}: lambda must be a finite number from 0, not {parameter}")
+        } else if self.is_regression() {
+            Shape::Matrix(features, targets).within_limit()?;
+            Ok(Summary::Fit(LeastSquares::new(features, targets)))
+        } else {
+            let bytes = Shape::Matrix(features, features).within_limit()?.len() * size_of::<f64>();
+            let matrices = if self.kind == Kind::Components { 6 } else { 4 };
+            self.workspace = Some(self.solvers.engine.memory.reserve(name, matrices * bytes)?);
+            Ok(Summary::Moments(Moments::new(features)))
+        }
+    }
+
+    /// Other partitions are busy with their own rows, so this uses one thread, but for its products.
+    fn add(
+        &mut self,
+        form: Form,
+        add: impl FnOnce(&mut Summary, Context<'_>) -> algebra::Result<()> + Send,
+    ) -> Result<()> {
+        let (first, summary) = match &mut self.seen {
+            Some(seen) => seen,
+            None => {
+                let summary = self.start(form)?;
+                self.seen.insert((form, summary))
+            }
+        };
+        let name = self.solvers.function;
+        let sizes = [(first.features, form.features), (first.targets, form.targets)];
+        if let Some((a, b)) = sizes.into_iter().find(|(a, b)| a != b) {
+            return exec_err!("{name}: the shapes [{a}] and [{b}] differ");
+        }
+        if first.parameter != form.parameter {
+            return exec_err!(
+                "{name}: its last argument must be the same in every row, but is {} and {}",
+                first.parameter,
+                form.parameter
+            );
+        }
+        self.solvers.run(0, |context| add(summary, context))?;
+        if self.size() > MOST_BYTES {
+            return exec_err!(
+                "{name}: this many rows of {} columns are past the limit of 8 GiB",
+                form.features
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Accumulator for Observations {
+    fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+        let has_targets = self.is_regression();
+        let has_parameter = matches!(self.kind, Kind::Components | Kind::Ridge);
+        let read =
+            |position: usize| Tensors::<f64>::new(self.solvers.function, &arguments[position]);
+        let x = read(0)?;
+        let y = has_targets.then(|| read(1)).transpose()?;
+        let parameter = has_parameter.then(|| read(1 + usize::from(has_targets))).transpose()?;
+        let mut joined = Vec::new();
+        for row in 0..arguments[0].len() {
+            let given = [Some(&x), y.as_ref(), parameter.as_ref()];
+            if given.iter().flatten().any(|argument| argument.is_null(row)) {
+                continue;
+            }
+            let [x, y, parameter] = given.map(|argument| -> Result<&[f64]> {
+                Ok(argument
+                    .map(|argument| argument.get(row))
+                    .transpose()?
+                    .flatten()
+                    .map_or(&[], |given| given.values))
+            });
+            let x = x?;
+            let y = y?;
+            let parameter = parameter?.first().copied().unwrap_or(0.0);
+            self.add(
+                Form { features: x.len(), targets: y.len(), parameter },
+                |summary, context| match summary {
+                    Summary::Moments(moments) => moments.push(context, x),
+                    Summary::Fit(fit) => {
+                        joined.clear();
+                        joined.extend(x.iter().chain(y));
+                        fit.push(context, &joined)
+                    }
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        let mut values = Vec::new();
+        if let Some((Form { features, targets, parameter }, summary)) = &mut self.seen {
+            values.extend([*features as f64, *targets as f64, *parameter]);
+            values.extend(self.solvers.run(0, |context| match summary {
+                Summary::Moments(moments) => moments.state(context),
+                Summary::Fit(fit) => fit.state(context),
+            })?);
+        }
+        let open = TensorType { dtype: compute_bridge::FloatType::F64, shape: Shape::Vector(None) };
+        let list = dense_column(open, Shape::Vector(values.len()), 1, values.into(), None)?;
+        Ok(vec![ScalarValue::try_from_array(&list, 0)?])
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        let rows = states[0].len();
+        let states = Tensors::<f64>::new(self.solvers.function, &states[0])?;
+        for row in 0..rows {
+            if let Some(&[features, targets, parameter, ref state @ ..]) = states.if_sound(row) {
+                let form =
+                    Form { features: features as usize, targets: targets as usize, parameter };
+                self.add(form, |summary, context| match summary {
+                    Summary::Moments(moments) => moments.merge(context, state),
+                    Summary::Fit(fit) => fit.merge(context, state),
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let (kind, mut results) = (self.kind, None::<Vec<Dense>>);
+        if let Some((Form { features, parameter, .. }, summary)) = &mut self.seen {
+            results = self.solvers.run(features.saturating_mul(*features), |context| {
+                Ok(match (summary, kind) {
+                    (Summary::Fit(fit), _) => Some(vec![fit.coefficients(context, *parameter)?]),
+                    (Summary::Moments(moments), Kind::Components) => {
+                        moments.principal_components(context, *parameter as usize)?.map(Vec::from)
+                    }
+                    (Summary::Moments(moments), Kind::Correlation) => {
+                        moments.correlation(context)?.map(|only| vec![only])
+                    }
+                    (Summary::Moments(moments), _) => {
+                        moments.covariance(context)?.map(|only| vec![only])
+                    }
+                })
+            })?;
+        }
+        ScalarValue::try_from_array(&column_of(&self.result, &[results])?, 0)
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
+            + match &self.seen {
+                Some((_, Summary::Moments(moments))) => moments.bytes(),
+                Some((_, Summary::Fit(fit))) => fit.bytes(),
+                None => 0,
+            }
+    }
+}

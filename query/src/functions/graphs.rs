@@ -1,0 +1,114 @@
+//! What each graph function takes.
+
+use datafusion::common::{DataFusionError, plan_datafusion_err};
+
+use super::manual::Entry;
+
+pub(crate) const RELATIONS: [&str; 3] = ["edges", "nodes", "model"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Function {
+    Propagate,
+    PageRank,
+    Bfs,
+    Sssp,
+    Wcc,
+    Cdlp,
+    Lcc,
+    TrainGcn,
+    PredictGcn,
+}
+
+/// In the order of [`MANUAL`], each with the number of arguments that must be given.
+const FUNCTIONS: [(Function, usize); MANUAL.len()] = [
+    (Function::Propagate, 2),
+    (Function::PageRank, 1),
+    (Function::Bfs, 2),
+    (Function::Sssp, 2),
+    (Function::Wcc, 1),
+    (Function::Cdlp, 1),
+    (Function::Lcc, 1),
+    (Function::TrainGcn, 2),
+    (Function::PredictGcn, 3),
+];
+
+/// A function takes the parameters that its `call` shows.
+pub(crate) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "propagate(edges, nodes, hops => 1, reduce => 'sum', normalize => 'none', self_loops => false, undirected => false)",
+        about: "`id, x` for every row of nodes `(id, x)`. Each hop replaces x with the `'sum'`, `'mean'`, `'min'` or `'max'` of weight × x over its incoming edges, or with zeros if there are none. `normalize` is `'none'`, `'row'` (by the target's degree) or `'symmetric'` (by the roots of both ends' degrees).",
+        example: "WITH e AS (VALUES (1, 3), (2, 3)), n AS (VALUES (1, [1, 2]), (2, [3, 4]), (3, [9, 9]))\nSELECT * FROM propagate(e, n, reduce => 'mean') ORDER BY id",
+    },
+    Entry {
+        call: "pagerank(edges, damping => 0.85, iterations => 100, tolerance => 1e-9, undirected => false, nodes => table, weighted => flag)",
+        about: "`id, rank`. With `iterations` alone it runs exactly that many. Otherwise it stops at an L1 change below `tolerance`, or after `iterations`. A node shares its rank by the column `weight`, if there is one. `weighted => false` ignores that column, and `true` takes the third if none has that name.",
+        example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT id, round(rank, 3) AS rank FROM pagerank(e) ORDER BY rank DESC LIMIT 1",
+    },
+    Entry {
+        call: "bfs(edges, source => id, undirected => false, nodes => table)",
+        about: "`id, distance`, in edges, and NULL where there is no path. An unknown source is an error.",
+        example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT * FROM bfs(e, source => 'a') ORDER BY id",
+    },
+    Entry {
+        call: "sssp(edges, source => id, undirected => false, nodes => table)",
+        about: "`id, distance`, by the weights, which must not be negative. Without them each edge weighs 1. An infinite distance is NULL.",
+        example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT * FROM sssp(e, source => 'a') WHERE id = 'c'",
+    },
+    Entry {
+        call: "wcc(edges, undirected => false, nodes => table)",
+        about: "`id, component`. A weakly connected component is named by its smallest id.",
+        example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT component, count(*) AS size FROM wcc(e) GROUP BY 1 ORDER BY 1",
+    },
+    Entry {
+        call: "cdlp(edges, iterations => 10, undirected => false, nodes => table)",
+        about: "`id, label`: communities, by label propagation. It runs on the CPU.",
+        example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT * FROM cdlp(e) WHERE id < 'd' ORDER BY id",
+    },
+    Entry {
+        call: "lcc(edges, undirected => false, nodes => table)",
+        about: "`id, coefficient`: the local clustering coefficient. It runs on the CPU.",
+        example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT * FROM lcc(e, undirected => true) WHERE id IN ('a', 'd') ORDER BY id",
+    },
+    Entry {
+        call: "train_gcn(edges, nodes, hidden => 16, epochs => 200, learning_rate => 0.01, dropout => 0.5, weight_decay => 0.0005, optimizer => 'adam', seed => 0, undirected => false)",
+        about: "A graph convolutional network, trained on nodes `(id, x, label)`. It has a row `(layer, unit, label, weights, bias)` for each hidden unit (layer 1) and each class (layer 2), with the weights into that unit. `optimizer` is `'adam'` or `'sgd'`, and `weight_decay` applies to the first layer's weights.",
+        example: "WITH e AS (VALUES (1, 2), (3, 4)),\n     n AS (VALUES (1, [1, 0], 'red'), (2, [1, 0], NULL), (3, [0, 1], 'blue'), (4, [0, 1], NULL))\nSELECT layer, count(*) AS units FROM train_gcn(e, n, hidden => 4) GROUP BY 1 ORDER BY 1",
+    },
+    Entry {
+        call: "predict_gcn(model, edges, nodes, undirected => false)",
+        about: "`id, label, scores`: the likeliest label, and the probability of each class, in the order of labels.",
+        example: "WITH e AS (VALUES (1, 2), (3, 4)),\n     n AS (VALUES (1, [1, 0], 'red'), (2, [1, 0], NULL), (3, [0, 1], 'blue'), (4, [0, 1], NULL)),\n     model AS (SELECT * FROM train_gcn(e, n))\nSELECT id, label FROM predict_gcn(model, e, n) ORDER BY id",
+    },
+];
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    MANUAL.iter().map(Entry::name)
+}
+
+impl Function {
+    pub fn called(name: &str) -> Option<Self> {
+        names().position(|known| known.eq_ignore_ascii_case(name)).map(|at| FUNCTIONS[at].0)
+    }
+
+    pub fn name(self) -> &'static str {
+        MANUAL[self as usize].name()
+    }
+
+    pub fn parameters(self) -> impl Iterator<Item = &'static str> {
+        let listed = &MANUAL[self as usize].call[self.name().len() + 1..];
+        listed.split(", ").filter_map(|parameter| parameter.split(' ').next())
+    }
+
+    pub fn required(self) -> impl Iterator<Item = &'static str> {
+        self.parameters().take(FUNCTIONS[self as usize].1)
+    }
+
+    /// Whether its nodes are `(id, x)`, and the only ones in the graph.
+    pub fn takes_vectors(self) -> bool {
+        matches!(self, Self::Propagate | Self::TrainGcn | Self::PredictGcn)
+    }
+
+    pub fn misuse(self, fault: impl std::fmt::Display) -> DataFusionError {
+        plan_datafusion_err!("{fault}; the call is {}", MANUAL[self as usize].call)
+    }
+}

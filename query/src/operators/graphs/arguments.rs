@@ -1,0 +1,85 @@
+//! The values of the arguments that are no relations.
+
+use std::ops::RangeInclusive;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+
+use crate::functions::graphs::Function;
+use crate::types::tensor::sql_name;
+
+pub(super) struct Arguments {
+    pub function: Function,
+    pub given: Vec<(String, ScalarValue)>,
+}
+
+impl Arguments {
+    pub fn get(&self, name: &str) -> Option<&ScalarValue> {
+        self.given.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+    }
+
+    fn read<T>(
+        &self,
+        name: &str,
+        default: T,
+        expected: &str,
+        convert: impl FnOnce(&ScalarValue) -> Option<T>,
+    ) -> Result<T> {
+        self.get(name).map_or(Ok(default), |value| {
+            convert(value).ok_or_else(|| {
+                self.function.misuse(format!(
+                    "{name} must be {expected}, not the {} {value}",
+                    sql_name(&value.data_type())
+                ))
+            })
+        })
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        self.read(name, false, "true or false", |value| value.clone().try_into().ok())
+    }
+
+    pub fn count(&self, name: &str, default: usize, range: RangeInclusive<usize>) -> Result<usize> {
+        let convert = |value: &ScalarValue| {
+            let whole: u64 = value
+                .cast_to(&DataType::UInt64)
+                .ok()
+                .filter(|_| value.data_type().is_integer())?
+                .try_into()
+                .ok()?;
+            usize::try_from(whole).ok().filter(|count| range.contains(count))
+        };
+        self.read(
+            name,
+            default,
+            &format!("a whole number from {} to {}", range.start(), range.end()),
+            convert,
+        )
+    }
+
+    pub fn number(&self, name: &str, default: f64) -> Result<f64> {
+        let convert = |value: &ScalarValue| {
+            let number: f64 = value
+                .cast_to(&DataType::Float64)
+                .ok()
+                .filter(|_| value.data_type().is_numeric())?
+                .try_into()
+                .ok()?;
+            (0.0..f64::INFINITY).contains(&number).then_some(number)
+        };
+        self.read(name, default, "a finite number from 0", convert)
+    }
+
+    /// The first of `choices` is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let words: Vec<_> = choices.iter().map(|(word, _)| format!("'{word}'")).collect();
+        let convert = |value: &ScalarValue| {
+            let given = value.try_as_str()??;
+            choices
+                .iter()
+                .find(|(word, _)| word.eq_ignore_ascii_case(given))
+                .map(|(_, choice)| *choice)
+        };
+        self.read(name, choices[0].1, &format!("one of {}", words.join(", ")), convert)
+    }
+}

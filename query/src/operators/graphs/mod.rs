@@ -1,0 +1,156 @@
+//! Runs a graph function: evaluates its arguments, finds its graph kept or builds it, and computes.
+
+mod analytics;
+mod arguments;
+mod gcn;
+mod model;
+mod neighbourhoods;
+mod numbering;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use compute_bridge::with_float;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_err};
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{FutureExt, StreamExt};
+use serde::{Deserialize, Serialize};
+
+use self::arguments::Arguments;
+use self::neighbourhoods::{Neighbourhoods, Weighting};
+use super::inputs::Whole;
+use super::lineage::{AttachedLineage, Kept};
+use super::{Batches, Operator, Task};
+use crate::exprs::{Attached, BoundExpr};
+use crate::functions::graphs::Function;
+use crate::runtime::{Engine, Kernels};
+use crate::types::tensor::{Real, TensorType};
+
+/// Its codes, and its entries in both directions while they are sorted.
+const BUILDING_BYTES_PER_EDGE: usize = 64;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct GraphFunctionSpec {
+    pub function: Function,
+    pub scalars: Vec<(String, BoundExpr)>,
+    pub id_type: Attached<DataType>,
+    /// Of the edges and the nodes.
+    pub lineage: AttachedLineage,
+}
+
+/// One run of a function.
+struct Call {
+    pub engine: Arc<Engine>,
+    pub kernels: Kernels,
+    pub arguments: Arguments,
+    pub id_type: DataType,
+    pub schema: SchemaRef,
+}
+
+impl Call {
+    /// Names the function in a message from the bridge.
+    pub fn check<T>(&self, outcome: compute_bridge::Result<T>) -> Result<T> {
+        outcome.map_err(|cause| exec_datafusion_err!("{}: {cause}", self.arguments.function.name()))
+    }
+}
+
+impl GraphFunctionSpec {
+    async fn columns(&self, task: &Arc<Task>) -> Result<Vec<ArrayRef>> {
+        let value = |bound: &BoundExpr| {
+            ScalarValue::try_from_array(
+                &bound.evaluate(1, |_| internal_err!("an argument names a column"))?,
+                0,
+            )
+        };
+        let given = self
+            .scalars
+            .iter()
+            .map(|(name, bound)| Ok((name.clone(), value(bound)?)))
+            .collect::<Result<_>>()?;
+        let call = Arc::new(Call {
+            engine: task.engine.clone(),
+            kernels: task.kernels.clone(),
+            arguments: Arguments { function: self.function, given },
+            id_type: self.id_type.0.clone(),
+            schema: task.schema.clone(),
+        });
+        if self.function.takes_vectors() {
+            let last =
+                task.schema.fields().last().and_then(|field| TensorType::of(field.data_type()));
+            return with_float!(TensorType::widest(last), T => self.with_vectors::<T>(call, task).await);
+        }
+        let (reading, builder) = (analytics::Reading::of(&call.arguments)?, call.clone());
+        let build = move |tables: &[RecordBatch], _: &[Whole], _: &MemoryReservation| {
+            analytics::Graph::new(&builder, tables, reading)
+        };
+        let kept = self.graph(format!("{reading:?}"), task, build).await?;
+        task.compute(move |_| kept.analyse(&call)).await
+    }
+
+    async fn with_vectors<T: Real>(
+        &self,
+        call: Arc<Call>,
+        task: &Arc<Task>,
+    ) -> Result<Vec<ArrayRef>> {
+        let weighting = Weighting::of(&call.arguments)?;
+        let builder = call.clone();
+        let build = move |tables: &[RecordBatch], inputs: &[Whole], memory: &MemoryReservation| {
+            Neighbourhoods::<T>::new(&builder, tables, &inputs[1], weighting, memory)
+        };
+        let kept = self.graph(format!("{weighting:?} {}", T::DTYPE), task, build).await?;
+        let memory = Arc::new(task.engine.memory.open_account());
+        let model = match task.inputs.get(2) {
+            Some(_) => Some(task.whole(2, &memory).await?.rows),
+            None => None,
+        };
+        task.compute(move |_| match (call.arguments.function, model) {
+            (Function::Propagate, _) => kept.propagate(&call),
+            (_, Some(model)) => gcn::predict(&call, &*kept, &model),
+            (_, None) => gcn::train(&call, &*kept, &memory),
+        })
+        .await
+    }
+
+    /// `build` runs on the kernels' threads, and gives a graph with its size.
+    async fn graph<G: Any + Send + Sync>(
+        &self,
+        variant: String,
+        task: &Arc<Task>,
+        build: impl FnOnce(&[RecordBatch], &[Whole], &MemoryReservation) -> Result<(G, usize)>
+        + Send
+        + 'static,
+    ) -> Result<Arc<Kept<G>>> {
+        let key = task.cache_key(&self.lineage, variant);
+        if let Some(kept) = task.find_kept(&key) {
+            return Ok(kept);
+        }
+        let memory = Arc::new(task.engine.memory.open_account());
+        let mut inputs = Vec::new();
+        for input in 0..task.inputs.len().min(2) {
+            inputs.push(task.whole(input, &memory).await?);
+        }
+        task.compute(move |task| {
+            let tables = Vec::from_iter(inputs.iter().map(|input| input.rows.clone()));
+            memory.try_grow(
+                tables.iter().map(|table| table.num_rows() * BUILDING_BYTES_PER_EDGE).sum(),
+            )?;
+            let (graph, bytes) = task.engine.in_parallel(|| build(&tables, &inputs, &memory))?;
+            memory.try_resize(bytes)?;
+            Ok(task.keep(key, graph, memory.split(bytes)))
+        })
+        .await
+    }
+}
+
+impl Operator for GraphFunctionSpec {
+    fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
+        let rows = async move {
+            Ok(RecordBatch::try_new(task.schema.clone(), self.columns(&task).await?)?)
+        };
+        rows.into_stream().boxed()
+    }
+}

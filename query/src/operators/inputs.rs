@@ -1,0 +1,149 @@
+//! How an operator reads its inputs: a table in place, and anything else as it comes.
+
+use std::sync::Arc;
+
+use compute_bridge::Owner;
+use core_db::row_bytes;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::ScalarBuffer;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{Result, resources_err};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::{Plan, Task};
+use crate::runtime::outcome_of;
+use crate::sources::{InputRows, SegmentScanExec};
+use crate::types::Tensors;
+use crate::types::tensor::Real;
+
+/// An input as one batch.
+pub(crate) struct Whole {
+    pub rows: RecordBatch,
+    /// The batches that `rows` joins, if it has all their rows.
+    parts: Vec<InputRows>,
+}
+
+impl Whole {
+    pub fn not_stored(rows: RecordBatch) -> Self {
+        Self { rows, parts: Vec::new() }
+    }
+
+    /// The stored chunk that `values`, from `column`, lies in. It lets them stay on the GPU.
+    pub fn owner<T: Real>(&self, column: usize, values: &[T]) -> Option<Owner> {
+        let [only] = &self.parts[..] else { return None };
+        owner_in(only, column, values)
+    }
+
+    /// The stored slices that `column` was copied together from, each with its chunk.
+    pub fn stored_parts<T: Real>(&self, column: usize) -> Option<Vec<(ScalarBuffer<T>, Owner)>> {
+        let part = |part: &InputRows| {
+            let tensors = Tensors::<T>::new("a scan", part.selection.batch.column(column)).ok()?;
+            let values = tensors.dense()?.1.clone();
+            owner_in(part, column, &values).map(|owner| (values, owner))
+        };
+        self.parts.iter().map(part).collect::<Option<_>>().filter(|_| self.parts.len() > 1)
+    }
+}
+
+/// `None` also if `values` were converted from the chunk's, and so are not its own memory.
+fn owner_in<T: Real>(rows: &InputRows, column: usize, values: &[T]) -> Option<Owner> {
+    Some(rows.chunk(column).filter(|chunk| chunk.holds(bytemuck::cast_slice(values)))?.clone())
+}
+
+impl Task {
+    /// The rows of an input, in any order. A table in memory comes as whole segments rather than
+    /// slices of a batch's size, so that a kernel can read its memory in place.
+    pub async fn read(&self, input: usize) -> Result<BoxStream<'static, Result<InputRows>>> {
+        let (input, context) = (&self.inputs[input], self.context.clone());
+        if let Some(scan) = input.downcast_ref::<SegmentScanExec>() {
+            return Ok(stream::iter(scan.read_in_place(context).await?).map(Ok).boxed());
+        }
+        let batches = match (in_memory(input.as_ref()), self.partition) {
+            (Some(memory), _) => {
+                let partitions =
+                    (0..memory.partitions().len()).map(|it| memory.open(it, context.clone()));
+                stream::iter(partitions.collect::<Result<Vec<_>>>()?).flatten().boxed()
+            }
+            (None, Some((partition, _))) => input.execute(partition, context)?.boxed(),
+            (None, None) => execute_stream(input.clone(), context)?.boxed(),
+        };
+        Ok(batches.map_ok(InputRows::not_stored).boxed())
+    }
+
+    /// All of an input, partition after partition. What is not read in place is added to `memory`.
+    pub async fn whole(&self, input: usize, memory: &Arc<MemoryReservation>) -> Result<Whole> {
+        self.whole_within(input, memory, usize::MAX).await
+    }
+
+    /// All of an input, unless `memory` comes to hold more than `most_bytes`.
+    pub async fn whole_within(
+        &self,
+        index: usize,
+        memory: &Arc<MemoryReservation>,
+        most_bytes: usize,
+    ) -> Result<Whole> {
+        let (input, mut parts) = (&self.inputs[index], Vec::<InputRows>::new());
+        let schema = input.schema();
+        let batches: Vec<RecordBatch> = if is_in_memory(input) {
+            parts = self.read(index).await?.try_collect().await?;
+            let gather = |InputRows { selection, .. }: &InputRows| {
+                let batch = selection.gather(schema.clone())?;
+                memory.try_grow(if selection.rows.is_some() { row_bytes(&batch) } else { 0 })?;
+                Ok(batch)
+            };
+            parts.iter().map(gather).collect::<Result<_>>()?
+        } else {
+            let collect = |batches: SendableRecordBatchStream| {
+                let memory = memory.clone();
+                let counted = batches.map(move |batch| {
+                    if memory.size() > most_bytes {
+                        return resources_err!("an input is past the limit of {most_bytes} bytes");
+                    }
+                    batch.and_then(|batch| memory.try_grow(row_bytes(&batch)).map(|()| batch))
+                });
+                outcome_of(SpawnedTask::spawn(counted.try_collect::<Vec<_>>()))
+            };
+            let partitions: Vec<_> =
+                execute_stream_partitioned(input.clone(), self.context.clone())?
+                    .into_iter()
+                    .map(collect)
+                    .collect();
+            try_join_all(partitions).await?.concat()
+        };
+        let copied = if batches.len() > 1 { batches.iter().map(row_bytes).sum() } else { 0 };
+        memory.try_grow(copied)?;
+        let rows = concat_batches(&schema, &batches)?;
+        if is_in_memory(input) && parts.iter().all(|part| part.selection.rows.is_none()) {
+            return Ok(Whole { rows, parts });
+        }
+        // The batches that were reserved one by one are freed, and their copy takes their place.
+        let reserved = |(batch, at): (&RecordBatch, usize)| match parts.get(at) {
+            Some(part) if part.selection.rows.is_none() => 0,
+            _ => row_bytes(batch),
+        };
+        memory.shrink(batches.iter().zip(0..).map(reserved).sum::<usize>().min(copied));
+        Ok(Whole::not_stored(rows))
+    }
+}
+
+/// Whether `input` is a stored or a registered table, whose rows take no memory of the query's.
+pub(crate) fn is_in_memory(input: &Plan) -> bool {
+    input.is::<SegmentScanExec>() || in_memory(input.as_ref()).is_some()
+}
+
+pub(crate) fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
+    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+/// Cuts `0..len` into `(start, len)` pieces of at most `step`.
+pub(crate) fn pieces(len: usize, step: usize) -> impl Iterator<Item = (usize, usize)> {
+    compute_bridge::steps(len, step).map(|piece| (piece.start, piece.len()))
+}

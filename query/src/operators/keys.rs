@@ -1,0 +1,119 @@
+//! Join and group keys of any type, as the integers or byte strings that the bridge sorts.
+
+use std::ops::Range;
+
+use compute_bridge::graph::{Codes, Keys};
+use compute_bridge::steps;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::{cast, concat};
+use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
+use datafusion::arrow::row::{RowConverter, Rows as EncodedRows, SortField};
+use datafusion::common::Result;
+use rayon::prelude::*;
+
+use crate::exprs::CHUNK_ROWS;
+use crate::types::OrFail;
+
+/// The values of some key expressions, a chunk of rows at a time.
+pub(crate) struct KeyColumns {
+    pub len: usize,
+    chunks: Vec<Vec<ArrayRef>>,
+}
+
+impl KeyColumns {
+    /// `columns` gives the keys of some of `len` rows. Runs on the current rayon pool.
+    pub fn evaluate(
+        len: usize,
+        columns: impl Fn(Range<usize>) -> Result<Vec<ArrayRef>> + Send + Sync,
+    ) -> Result<Self> {
+        let chunks: Vec<_> = steps(len, CHUNK_ROWS).collect();
+        Ok(Self { len, chunks: chunks.into_par_iter().map(columns).collect::<Result<_>>()? })
+    }
+
+    /// The rows of `parts`, end to end. Only a chunk that spans parts is copied.
+    pub fn joined(parts: &[Vec<ArrayRef>]) -> Result<Self> {
+        let mut starts = vec![0];
+        parts.iter().for_each(|part| starts.push(starts[starts.len() - 1] + part[0].len()));
+        Self::evaluate(starts[parts.len()], |rows| {
+            let spanned = starts.partition_point(|&start| start <= rows.start) - 1
+                ..starts.partition_point(|&start| start < rows.end);
+            let column = |key: usize| {
+                let slice = |part: usize| {
+                    let first = rows.start.max(starts[part]);
+                    parts[part][key]
+                        .slice(first - starts[part], rows.end.min(starts[part + 1]) - first)
+                };
+                let slices: Vec<_> = spanned.clone().map(slice).collect();
+                Ok(concat(&slices.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+            };
+            (0..parts[0].len()).map(column).collect()
+        })
+    }
+
+    /// Numbers the distinct keys. For a join, a key with a NULL has no code.
+    pub fn codes(&self, null_is_a_key: bool) -> Result<Codes> {
+        if self.is_one_integer() && !(null_is_a_key && self.has_nulls()) {
+            return Codes::new(Keys { len: self.len, at: self.integers()? }).or_fail();
+        }
+        let bytes = self.bytes()?;
+        let at = |row| if null_is_a_key { Some(bytes.at(row)) } else { bytes.unless_null(row) };
+        Codes::new(Keys { len: self.len, at }).or_fail()
+    }
+
+    pub fn is_one_integer(&self) -> bool {
+        self.chunks
+            .iter()
+            .all(|columns| matches!(&columns[..], [only] if only.data_type().is_integer()))
+    }
+
+    pub fn has_nulls(&self) -> bool {
+        self.chunks.iter().flatten().any(|column| column.logical_null_count() > 0)
+    }
+
+    /// From a row to its only key, or `None` for NULL.
+    pub fn integers(&self) -> Result<impl Fn(usize) -> Option<i64> + Sync + use<>> {
+        let widen = |columns: &Vec<ArrayRef>| match columns[0].as_primitive_opt::<UInt64Type>() {
+            Some(unsigned) => Ok(unsigned.unary(u64::cast_signed)),
+            None => Ok(cast(&columns[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone()),
+        };
+        let chunks: Vec<Int64Array> = self.chunks.par_iter().map(widen).collect::<Result<_>>()?;
+        Ok(move |row: usize| {
+            let chunk = &chunks[row / CHUNK_ROWS];
+            let row = row % CHUNK_ROWS;
+            chunk.is_valid(row).then(|| chunk.value(row))
+        })
+    }
+
+    pub fn bytes(&self) -> Result<KeyBytes> {
+        let encode = |columns: &Vec<ArrayRef>| {
+            let converter = RowConverter::new(
+                columns.iter().map(|column| SortField::new(column.data_type().clone())).collect(),
+            )?;
+            let nulls = columns.iter().fold(None, |nulls, column| {
+                NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref())
+            });
+            Ok((converter.convert_columns(columns)?, nulls))
+        };
+        Ok(KeyBytes(self.chunks.par_iter().map(encode).collect::<Result<_>>()?))
+    }
+}
+
+/// Each row's keys in Arrow's row format, and which rows have a NULL among them.
+pub(crate) struct KeyBytes(Vec<(EncodedRows, Option<NullBuffer>)>);
+
+impl KeyBytes {
+    /// For grouping, where NULL is a key like any other.
+    pub fn at(&self, row: usize) -> &[u8] {
+        self.0[row / CHUNK_ROWS].0.row(row % CHUNK_ROWS).data()
+    }
+
+    /// For joining, where NULL equals nothing.
+    pub fn unless_null(&self, row: usize) -> Option<&[u8]> {
+        self.0[row / CHUNK_ROWS]
+            .1
+            .as_ref()
+            .is_none_or(|nulls| nulls.is_valid(row % CHUNK_ROWS))
+            .then(|| self.at(row))
+    }
+}

@@ -1,0 +1,105 @@
+//! gemmdb's physical operators. Each is a serialisable spec that implements [`Operator`], run by an [`OperatorExec`].
+
+mod attention;
+mod codec;
+mod exec;
+mod fallback;
+pub(crate) mod graphs;
+mod in_order;
+mod inputs;
+pub(crate) mod join_product;
+mod keys;
+mod lineage;
+pub(crate) mod neighbours;
+mod products;
+pub(crate) mod search;
+mod spool;
+mod supervision;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::Time;
+use futures::stream::BoxStream;
+use serde::Serialize;
+
+pub(crate) use self::attention::AttentionSpec;
+pub use self::codec::OperatorSpec;
+pub(crate) use self::exec::OperatorExec;
+pub(crate) use self::fallback::Fallback;
+pub(crate) use self::in_order::spread_in_order;
+pub(crate) use self::lineage::{AttachedLineage, Lineage};
+pub(crate) use self::products::WideProjectionSpec;
+pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
+pub(crate) use self::supervision::Supervise;
+use crate::runtime::{Engine, Kernels, blocking};
+
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// What an operator does when it runs. It holds no state and nothing of a session.
+pub(crate) trait Operator: ToJson + Any + Debug + Send + Sync {
+    /// Whether a file that it reads may be read by all threads.
+    fn takes_rows_in_any_order(&self) -> bool {
+        false
+    }
+
+    /// Whether it may run once for each partition of its only input. Otherwise it runs once, on all rows.
+    fn runs_per_partition(&self) -> bool {
+        false
+    }
+
+    /// The order of its rows.
+    fn ordering(&self) -> Vec<PhysicalSortExpr> {
+        Vec::new()
+    }
+
+    /// Its batches may be of any size.
+    fn run(self: Arc<Self>, task: Arc<Task>) -> Batches;
+}
+
+/// `Serialize`, for a trait object.
+pub(crate) trait ToJson {
+    fn to_json(&self) -> serde_json::Result<String>;
+}
+
+impl<T: Serialize> ToJson for T {
+    fn to_json(&self) -> serde_json::Result<String> {
+        serde_json::to_string(self)
+    }
+}
+
+/// One run of an operator.
+pub(crate) struct Task {
+    pub inputs: Vec<Plan>,
+    /// For an operator that runs per partition: which of how many.
+    pub partition: Option<(usize, usize)>,
+    /// Of its result.
+    pub schema: SchemaRef,
+    pub context: Arc<TaskContext>,
+    pub engine: Arc<Engine>,
+    pub kernels: Kernels,
+    compute_time: Time,
+}
+
+impl Task {
+    /// Runs `work` on a thread that may block, and counts its time as the operator's.
+    pub async fn compute<R: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        let task = self.clone();
+        blocking(move || {
+            let _timer = task.compute_time.timer();
+            work(&task)
+        })
+        .await
+    }
+}

@@ -1,0 +1,33 @@
+//! Which columns of a relation are an edge's source, its target and its weight.
+
+use datafusion::arrow::datatypes::Fields;
+
+use crate::functions::graphs::Function;
+
+const END_NAMES: [[&str; 2]; 2] = [["src", "dst"], ["source", "target"]];
+
+/// The positions of those that `function` reads. `may_be_weighted` is for PageRank, whose argument
+/// `weighted` has no value until it runs.
+pub(super) fn columns(function: Function, fields: &Fields, may_be_weighted: bool) -> Vec<usize> {
+    let called = |name: &str| fields.iter().position(|it| it.name().eq_ignore_ascii_case(name));
+    let weight = called("weight");
+    let others = (0..fields.len()).filter(|&at| Some(at) != weight);
+    let first_two: Vec<_> = others.take(2).collect();
+
+    let pairs = END_NAMES.iter().filter_map(|[from, to]| Some(vec![called(from)?, called(to)?]));
+    let named: Vec<_> = pairs.collect();
+    let come_first = |ends: &Vec<usize>| ends.iter().all(|end| first_two.contains(end));
+    let moved = named.first().filter(|_| !named.iter().any(come_first));
+    let mut columns = moved.unwrap_or(&first_two).clone();
+
+    let is_number = |at: &usize| fields[*at].data_type().is_numeric();
+    let next = columns.iter().max().map(|last| last + 1).filter(|&next| next < fields.len());
+    let weight = match function {
+        Function::Bfs | Function::Wcc | Function::Cdlp | Function::Lcc => None,
+        Function::PageRank if may_be_weighted => weight.or(next).filter(is_number),
+        Function::PageRank => weight,
+        _ => weight.or(next.filter(|next| moved.is_none() || is_number(next))),
+    };
+    columns.extend(weight.filter(|_| first_two.len() == 2));
+    columns
+}

@@ -1,0 +1,46 @@
+//! The graph functions: table functions that take relations and named arguments.
+//!
+//! Each call becomes one node of the plan, whose children are its relations.
+
+mod compile;
+mod edges;
+mod planner;
+mod relations;
+
+use datafusion::common::DFSchemaRef;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+pub(crate) use self::planner::{GraphPlanner, expand_table_names};
+use super::lowering::node::{Slots, logical_node};
+use crate::functions::graphs::Function;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct GraphFunction {
+    function: Function,
+    /// The edges, and then any nodes and any model. Each has only the columns that are read.
+    relations: Vec<LogicalPlan>,
+    /// The other arguments that were given. None names a column.
+    scalars: Vec<(&'static str, Expr)>,
+    schema: DFSchemaRef,
+}
+
+logical_node!(GraphFunction);
+
+impl GraphFunction {
+    fn children(&self) -> Vec<&LogicalPlan> {
+        self.relations.iter().collect()
+    }
+
+    fn slots(&mut self) -> Slots<'_> {
+        (
+            self.relations.iter_mut().collect(),
+            self.scalars.iter_mut().map(|(_, value)| value).collect(),
+        )
+    }
+
+    fn description(&self) -> String {
+        let scalars: Vec<_> =
+            self.scalars.iter().map(|(name, value)| format!("{name} => {value}")).collect();
+        format!("{}({})", self.function.name(), scalars.join(", "))
+    }
+}

@@ -1,0 +1,93 @@
+//! Questions about plans and expressions that more than one rule asks.
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{
+    AggregateUDFImpl, Expr, ExprSchemable, Join, LogicalPlan, WindowFunctionDefinition,
+    WindowUDFImpl,
+};
+
+use crate::exprs::any_part;
+
+/// Looks through projections that only drop or reorder columns, and so keep their names.
+pub(crate) fn below_column_choices(mut plan: &LogicalPlan) -> &LogicalPlan {
+    while let LogicalPlan::Projection(projection) = plan
+        && projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_)))
+    {
+        plan = &projection.input;
+    }
+    plan
+}
+
+/// Whether `expr` names no columns but those of `plan`.
+pub(crate) fn is_over(expr: &Expr, plan: &LogicalPlan) -> bool {
+    expr.column_refs().iter().all(|column| plan.schema().has_column(column))
+}
+
+/// Rewrites `exprs` over the join that lies below `plan`'s projections and aliases.
+pub(crate) fn down_to_join(
+    exprs: Vec<Expr>,
+    plan: &LogicalPlan,
+) -> Result<Option<(Vec<Expr>, &Join)>> {
+    let (definitions, input): (Vec<Expr>, _) = match plan {
+        LogicalPlan::Join(join) => return Ok(Some((exprs, join))),
+        LogicalPlan::Projection(projection) => (
+            projection.expr.iter().map(|expr| expr.clone().unalias_nested().data).collect(),
+            &projection.input,
+        ),
+        LogicalPlan::SubqueryAlias(alias) => {
+            (alias.input.schema().columns().into_iter().map(Expr::Column).collect(), &alias.input)
+        }
+        _ => return Ok(None),
+    };
+    let substitute = |part: Expr| match &part {
+        Expr::Column(column) => {
+            Ok(Transformed::yes(definitions[plan.schema().index_of_column(column)?].clone()))
+        }
+        _ => Ok(Transformed::no(part)),
+    };
+    down_to_join(
+        exprs
+            .into_iter()
+            .map(|expr| expr.transform_up(substitute).data())
+            .collect::<Result<_>>()?,
+        input,
+    )
+}
+
+pub(crate) fn varies_between_calls(expr: &Expr) -> bool {
+    any_part(expr, Expr::is_volatile_node)
+}
+
+/// Whether equal values of `key` have equal bytes.
+pub(crate) fn is_exact_key(key: &Expr, schema: &DFSchema) -> bool {
+    fn is_exact(data_type: &DataType) -> bool {
+        match data_type {
+            DataType::Dictionary(_, values) => is_exact(values),
+            other => !other.is_floating() && !other.is_nested(),
+        }
+    }
+    key.get_type(schema).is_ok_and(|data_type| is_exact(&data_type))
+}
+
+pub(crate) fn is_call_to<F: AggregateUDFImpl>(expr: &Expr) -> bool {
+    matches!(expr, Expr::AggregateFunction(call) if call.func.inner().downcast_ref::<F>().is_some())
+}
+
+pub(crate) fn is_window_call_to<F: WindowUDFImpl>(call: &WindowFunction) -> bool {
+    match &call.fun {
+        WindowFunctionDefinition::WindowUDF(function) => {
+            function.inner().downcast_ref::<F>().is_some()
+        }
+        WindowFunctionDefinition::AggregateUDF(_) => false,
+    }
+}
+
+pub(crate) fn has_subqueries(plan: &LogicalPlan) -> bool {
+    !matches!(
+        plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop)),
+        Ok(TreeNodeRecursion::Continue)
+    )
+}

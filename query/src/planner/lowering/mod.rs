@@ -1,0 +1,116 @@
+//! Rules that replace parts of a plan with kernels, without changing its answer.
+//!
+//! They run once, on the optimised logical plan, just before physical planning: any earlier and
+//! their nodes would block DataFusion's pushdowns. The device is chosen later still, at execution.
+
+mod attention;
+mod flat;
+mod inspect;
+mod join_product;
+mod near_miss;
+mod neighbours;
+pub(crate) mod node;
+mod planned_input;
+mod products;
+mod search;
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_plan::ExecutionPlan;
+
+pub(crate) use self::flat::below_steps;
+pub(crate) use self::inspect::has_subqueries;
+use self::near_miss::NearMiss;
+pub(crate) use self::planned_input::PlannedInput;
+use super::compiler::Compiler;
+use crate::exprs::build::extension;
+use crate::operators::Fallback;
+use crate::sources::SegmentScanExec;
+
+pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let is_explained = matches!(plan, LogicalPlan::Explain(_));
+    // A search starts at the top of what reads its result, to learn which columns are needed.
+    let plan = plan.transform_down_with_subqueries(|plan| match search::recognise(&plan)? {
+        Recognition::Match(rebuilt) => Ok(Transformed::yes(rebuilt)),
+        _ => Ok(Transformed::no(plan)),
+    });
+    let plan = plan.data()?.transform_up_with_subqueries(|plan| {
+        if let Some(node) = neighbours::absorb(&plan) {
+            return Ok(Transformed::yes(extension(node)));
+        }
+        let mut found = attention::recognise(&plan)?.map(extension);
+        if matches!(found, Recognition::Unrelated) {
+            found = neighbours::recognise(&plan)?.map(extension);
+        }
+        if matches!(found, Recognition::Unrelated) {
+            found = join_product::recognise(&plan)?.map(extension);
+        }
+        if matches!(found, Recognition::Unrelated) && is_explained {
+            found = search::recognise(&plan)?;
+        }
+        Ok(match found {
+            Recognition::Match(lowered) => Transformed::yes(lowered),
+            Recognition::NearMiss(reason) if is_explained => {
+                Transformed::yes(extension(NearMiss { input: plan, reason }))
+            }
+            _ => Transformed::no(plan),
+        })
+    });
+    plan.data()?.transform_up_with_subqueries(products::hoist).data()
+}
+
+/// What a rule makes of a plan.
+enum Recognition<Node> {
+    Match(Node),
+    /// The user may have expected a kernel, and EXPLAIN says why there is none.
+    NearMiss(&'static str),
+    Unrelated,
+}
+
+impl<Node> Recognition<Node> {
+    fn map<Other>(self, change: impl FnOnce(Node) -> Other) -> Recognition<Other> {
+        match self {
+            Self::Match(node) => Recognition::Match(change(node)),
+            Self::NearMiss(reason) => Recognition::NearMiss(reason),
+            Self::Unrelated => Recognition::Unrelated,
+        }
+    }
+}
+
+/// The operator for `node`, if it is one of these rules'.
+pub(super) fn plan_lowered(
+    node: &dyn UserDefinedLogicalNode,
+    inputs: &[Arc<dyn ExecutionPlan>],
+    compiler: &Compiler<'_>,
+    fallback: Fallback,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let node = node.as_any();
+    if node.is::<NearMiss>() {
+        return Ok(Some(inputs[0].clone()));
+    }
+    let inputs = &Vec::from_iter(inputs.iter().map(SegmentScanExec::for_operator));
+    let plan = if let Some(aggregate) = node.downcast_ref::<neighbours::NeighbourAggregate>() {
+        aggregate.plan(inputs, compiler)
+    } else if let Some(search) = node.downcast_ref::<search::NearestNeighbours>() {
+        search.plan(inputs, compiler)
+    } else if let Some(product) = node.downcast_ref::<join_product::JoinProduct>() {
+        product.plan(inputs, compiler, fallback)
+    } else if let Some(attention) = node.downcast_ref::<attention::Attention>() {
+        attention.plan(inputs, compiler, fallback)
+    } else if let Some(projection) = node.downcast_ref::<products::WideProjection>() {
+        projection.plan(inputs, compiler)
+    } else {
+        return Ok(None);
+    };
+    plan.map(Some)
+}
+
+/// The plan that `node` replaced, if it falls back on that.
+pub(super) fn replaced_by(node: &dyn UserDefinedLogicalNode) -> Option<&LogicalPlan> {
+    let product = node.as_any().downcast_ref::<join_product::JoinProduct>().map(|it| &it.plain);
+    product.or_else(|| node.as_any().downcast_ref::<attention::Attention>().map(|it| &it.plain))
+}

@@ -1,0 +1,28 @@
+//! From a statement's syntax to a physical plan: binding, analysis, lowering.
+
+pub(crate) mod bind;
+mod catalog;
+mod compiler;
+mod graphs;
+mod lowering;
+mod parameters;
+mod parse;
+mod physical;
+mod query;
+mod resolve;
+pub(crate) mod spool;
+pub(crate) mod subqueries;
+mod tensor_operators;
+
+pub(crate) use self::catalog::{
+    Names, Registered, SYSTEM_SCHEMA, Scope, check_free, has_namespace, is_built_in,
+    is_external_table, is_reserved,
+};
+pub(crate) use self::graphs::GraphPlanner;
+pub(crate) use self::parameters::BindParameters;
+pub(crate) use self::parse::Command;
+pub(crate) use self::physical::LoweringPlanner;
+pub(crate) use self::query::{is_reusable, plan_query};
+pub(crate) use self::resolve::ResolveCalls;
+pub(crate) use self::spool::PruneSpools;
+pub(crate) use self::tensor_operators::TensorOperators;

@@ -1,0 +1,57 @@
+//! Plans a whole bound query.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::{MemTable, source_as_provider};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::lowering::has_subqueries;
+use crate::exprs::{any_expression, any_node};
+use crate::operators::{SpoolTable, spread_in_order};
+use crate::sources::StoredTable;
+
+/// Optimises `plan` and makes it physical. A query that reads one table row by row keeps its order.
+pub(crate) async fn plan_query(
+    state: &mut SessionState,
+    plan: &LogicalPlan,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = state.optimize(plan)?;
+    let mut threads = 1;
+    if is_row_by_row(&plan) {
+        let options = state.config_mut().options_mut();
+        let allowed = std::mem::replace(&mut options.execution.target_partitions, 1);
+        if options.optimizer.enable_round_robin_repartition {
+            threads = allowed;
+        }
+    }
+    let plan = state.query_planner().create_physical_plan(&plan, state).await?;
+    spread_in_order(plan, threads, state.config().batch_size())
+}
+
+/// Whether a plan made from `plan` would stay right later: it reads no file, no clock and no table but stored ones.
+pub(crate) fn is_reusable(plan: &LogicalPlan) -> bool {
+    let is_stable_call = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable);
+    !any_node(plan, |node| match node {
+        LogicalPlan::TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|it| {
+            it.is::<StoredTable>() || it.is::<SpoolTable>() || it.is::<CteWorkTable>()
+        }),
+        _ => any_expression(node, is_stable_call),
+    })
+}
+
+fn is_row_by_row(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Copy, Filter, Limit, Projection, SubqueryAlias, TableScan};
+    match plan {
+        _ if has_subqueries(plan) => false,
+        Copy(_) | Projection(_) | Filter(_) | Limit(_) | SubqueryAlias(_) => {
+            plan.inputs().into_iter().all(is_row_by_row)
+        }
+        TableScan(scan) => source_as_provider(&scan.source)
+            .is_ok_and(|table| table.is::<StoredTable>() || table.is::<MemTable>()),
+        _ => false,
+    }
+}

@@ -1,0 +1,132 @@
+use datafusion::execution::memory_pool::MemoryPool;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use compute_bridge::{Bridge, BridgeOptions, Budget, Device};
+use core_db::Catalog;
+use datafusion::common::Result;
+
+use super::cache::Cache;
+use super::memory::{HostMemory, KernelResults};
+use super::progress::{Progress, ProgressLog};
+use super::writers::Writers;
+use crate::types::OrFail;
+
+/// How many plans, and how many structures derived from tables, a database keeps.
+const CACHE_ENTRIES: usize = 256;
+
+/// What all the queries of one database share.
+#[derive(Debug)]
+pub struct Engine {
+    pub(crate) memory: Arc<HostMemory>,
+    pub(crate) bridge: Bridge,
+    pub(crate) catalog: Catalog,
+    pub(crate) writers: Writers,
+    pub(crate) cache: Cache,
+    pub(crate) progress: ProgressLog,
+}
+
+impl Engine {
+    /// An engine over the tables of `catalog`, whose kernels run on a bridge with `options`.
+    pub fn new(catalog: Catalog, options: BridgeOptions) -> Arc<Self> {
+        Self::with_cache_entries(catalog, options, CACHE_ENTRIES)
+    }
+
+    /// An engine that keeps at most `entries` plans, and as many structures derived from tables.
+    pub fn with_cache_entries(
+        catalog: Catalog,
+        options: BridgeOptions,
+        entries: usize,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|engine| {
+            let memory = HostMemory::new(engine.clone());
+            let bridge = Bridge::new(BridgeOptions {
+                host_memory: Some(Arc::new(KernelResults(memory.clone()))),
+                ..options
+            });
+            Self {
+                memory,
+                bridge,
+                catalog,
+                writers: Writers::default(),
+                cache: Cache::new(entries),
+                progress: ProgressLog::default(),
+            }
+        })
+    }
+
+    /// An engine that keeps its measurements in the user's cache folder.
+    pub fn for_user(catalog: Catalog) -> Arc<Self> {
+        Self::new(
+            catalog,
+            BridgeOptions { cache_folder: platform::cache_folder(), ..BridgeOptions::default() },
+        )
+    }
+
+    pub(crate) fn budgets(&self) -> Vec<Budget> {
+        let memory = &self.memory;
+        let mut budgets = self.bridge.budgets();
+        memory.measure();
+        let limit = memory.limit();
+        budgets.insert(
+            0,
+            Budget::of_memory("memory_limit", Device::Cpu, limit, memory.reserved(), memory.peak()),
+        );
+        budgets
+    }
+
+    /// The tables.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Where the kernels run.
+    pub fn bridge(&self) -> &Bridge {
+        &self.bridge
+    }
+
+    /// The last row of `system.progress`.
+    pub fn latest_progress(&self) -> Option<Progress> {
+        self.progress.latest()
+    }
+
+    /// Runs `work` on the kernels' threads.
+    pub(crate) fn in_parallel<R: Send>(
+        &self,
+        work: impl FnOnce() -> Result<R> + Send,
+    ) -> Result<R> {
+        self.bridge.in_parallel(work).or_fail()?
+    }
+
+    /// Frees what was derived from rows that a write has replaced.
+    pub(crate) fn release_stale(&self) {
+        self.cache.retain_current(&self.catalog.snapshot());
+        self.bridge.release_orphans();
+    }
+}
+
+/// Closes the cache when the last configuration of a session or a query lets go of it. Cache keys hold
+/// functions that hold the engine, which would otherwise never be dropped.
+#[derive(Debug)]
+pub(crate) struct CloseCacheOnDrop(pub Arc<Engine>);
+
+impl Drop for CloseCacheOnDrop {
+    fn drop(&mut self) {
+        self.0.cache.close();
+    }
+}
+
+/// Functions that hold an engine are compared and hashed by DataFusion. An engine is only itself.
+impl PartialEq for Engine {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Engine {}
+
+impl Hash for Engine {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}

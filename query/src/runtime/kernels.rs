@@ -1,0 +1,65 @@
+//! How one statement's kernels are run: where, until when, and who is told.
+
+use compute_bridge::{Cancel, Decision, Element, HostBuffer, Link, Matrix, Op, Owner, Placement};
+use datafusion::common::Result;
+
+use super::engine::Engine;
+use super::execution::ExecutionSlot;
+use crate::types::OrFail;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Kernels {
+    pub placement: Placement,
+    pub slot: ExecutionSlot,
+}
+
+impl Kernels {
+    pub fn cancel(&self) -> Cancel {
+        self.slot.get().cancel.clone()
+    }
+
+    pub fn check_cancelled(&self) -> Result<()> {
+        self.slot.check_cancelled()
+    }
+
+    /// The stored chunk that `values` is a view of, which lets them stay on the GPU. It is for
+    /// functions, which are given bare values; an operator learns its chunks from the scan.
+    pub fn owner_of<T: bytemuck::Pod>(&self, values: &[T]) -> Option<Owner> {
+        Some(self.slot.get().snapshot.chunk_holding(bytemuck::cast_slice(values))?.clone())
+    }
+
+    pub fn run<O: Op>(&self, engine: &Engine, op: &O) -> Result<HostBuffer<O::Output>> {
+        let (values, decision) =
+            engine.bridge.run_until(op, self.placement, &self.cancel()).or_fail()?;
+        self.note([decision]);
+        Ok(values)
+    }
+
+    pub fn run_chain<T: Element>(
+        &self,
+        engine: &Engine,
+        first: Matrix<'_, T>,
+        links: &[Link<'_, T>],
+    ) -> Result<HostBuffer<T>> {
+        let (values, decisions) =
+            engine.bridge.run_chain(first, links, self.placement, &self.cancel()).or_fail()?;
+        self.note(decisions);
+        Ok(values)
+    }
+
+    fn note(&self, decisions: impl IntoIterator<Item = Decision>) {
+        if let Some(noted) = &mut *self.slot.get().decisions.lock() {
+            noted.extend(decisions);
+        }
+    }
+}
+
+/// Whoever waits for a statement holds this. Dropping it stops the statement's kernels.
+#[derive(Debug, Default)]
+pub(crate) struct CancelOnDrop(pub Cancel);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}

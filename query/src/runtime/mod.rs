@@ -1,0 +1,27 @@
+//! What the statements of a database share: memory, the cache, settings and the bridge.
+
+mod assumptions;
+mod cache;
+mod engine;
+mod execution;
+mod kernels;
+mod memory;
+mod progress;
+mod settings;
+mod threads;
+mod writers;
+
+pub(crate) use self::assumptions::{Assumption, Recording};
+pub(crate) use self::cache::Derived;
+pub(crate) use self::engine::CloseCacheOnDrop;
+pub use self::engine::Engine;
+pub use self::execution::Argument;
+pub(crate) use self::execution::{
+    Execution, ExecutionSlot, LARGEST_CONSTANT_BYTES, bare_context, evaluate_constant,
+};
+pub(crate) use self::kernels::{CancelOnDrop, Kernels};
+pub(crate) use self::memory::{HostMemory, WriteAllowance};
+pub use self::progress::Progress;
+pub(crate) use self::settings::Settings;
+pub use self::threads::lending_thread;
+pub(crate) use self::threads::{blocking, in_background, outcome_of};

@@ -1,0 +1,75 @@
+//! Teaches a DataFusion session all that gemmdb adds to it.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::planner::ExprPlanner;
+use datafusion::optimizer::{Analyzer, AnalyzerRule};
+use datafusion::prelude::SessionContext;
+
+use crate::compat;
+use crate::functions::{self, aggregates};
+use crate::operators::Supervise;
+use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
+use crate::planner::{
+    BindParameters, GraphPlanner, LoweringPlanner, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
+    TensorOperators, bind,
+};
+use crate::runtime::{CloseCacheOnDrop, Engine, Settings};
+use crate::sources::{files, system_schema};
+use crate::sql::{self, TensorTypeNames};
+
+/// Adds gemmdb's types, functions, settings, lowering rules and system tables to `context`.
+///
+/// They take the place of its type planner and its query planner.
+pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
+    let state = context.state();
+    let session_id = state.session_id().to_owned();
+    let default_catalog = context.catalog(&state.config_options().catalog.default_catalog);
+    let config = state.config().clone().with_option_extension(Settings::new(engine.clone()));
+    let config = config.with_extension(Arc::new(CloseCacheOnDrop(engine.clone())));
+    let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
+    let expr_planners = [&[our_planner], state.expr_planners()].concat();
+    let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; _] = [
+        Arc::new(sql::limits::PlanLimits),
+        Arc::new(sql::ListsStayLists),
+        Arc::new(UnnestSubqueries),
+        Arc::new(ResolveCalls),
+        Arc::new(compat::values::FixRoundedTypes),
+    ];
+    let analyzer = Analyzer {
+        rules: [&our_rules[..], &state.analyzer().rules].concat(),
+        ..state.analyzer().clone()
+    };
+    let mut optimizers = state.optimizers().to_vec();
+    optimizers.retain(|rule| !REPLACED_RULES.contains(&rule.name()));
+    optimizers.insert(0, Arc::new(BindParameters));
+    optimizers.push(Arc::new(PruneSpools));
+
+    let mut builder = SessionStateBuilder::new_from_existing(state)
+        .with_session_id(session_id)
+        .with_config(config.with_create_default_catalog_and_schema(false))
+        .with_expr_planners(expr_planners)
+        .with_optimizer_rules(optimizers)
+        .with_type_planner(Arc::new(TensorTypeNames))
+        .with_physical_optimizer_rule(Arc::new(files::UseTextSinks))
+        .with_physical_optimizer_rule(Arc::new(Supervise(engine.memory.clone())))
+        .with_query_planner(Arc::new(LoweringPlanner));
+    *builder.analyzer() = Some(analyzer);
+    *context.state_ref().write() = builder.build();
+
+    functions::all(engine).for_each(|function| context.register_udf(function));
+    context.register_udwf(functions::GroupSoftmax::new().into());
+    context.register_relation_planner(Arc::new(GraphPlanner))?;
+    aggregates::all(engine).for_each(|aggregate| context.register_udaf(aggregate));
+    for format in files::FORMATS {
+        context.register_udtf(format.function, Arc::new(format));
+    }
+    if let Some(catalog) = default_catalog {
+        catalog.register_schema(SYSTEM_SCHEMA, Arc::new(system_schema(engine)?))?;
+    }
+    sql::install(context)?;
+    bind::install(context)?;
+    compat::install(context)
+}

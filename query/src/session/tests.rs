@@ -1,0 +1,140 @@
+//! What only shows from inside: whether a statement was planned, and what its operators hold.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+
+use super::Session;
+use crate::operators::OperatorSpec;
+use crate::runtime::{Argument, Engine};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Counts plans, and sends each of our operators through its spec.
+#[derive(Debug, Default)]
+struct Observer {
+    plans: AtomicUsize,
+    operators: Mutex<Vec<String>>,
+}
+
+impl PhysicalOptimizerRule for Observer {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        self.plans.fetch_add(1, Relaxed);
+        let round_trip = |node: Plan| {
+            let Some(spec) = OperatorSpec::of(&node)? else { return Ok(Transformed::no(node)) };
+            self.operators.lock().push(spec.name.clone());
+            spec.into_plan(node.children().into_iter().cloned().collect()).map(Transformed::yes)
+        };
+        Ok(plan.transform_up(round_trip)?.data)
+    }
+
+    fn name(&self) -> &str {
+        "observer"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+const TABLES: &str = "
+    CREATE TABLE n AS SELECT value AS id, CAST([value, value % 3] AS FLOAT[2]) AS x FROM range(20);
+    CREATE TABLE e AS SELECT value % 20 AS src, value % 7 AS dst, 0.5 AS w FROM range(50)";
+
+async fn session(observer: Option<&Arc<Observer>>) -> Session {
+    let session = Session::new(Engine::new(Default::default(), Default::default())).unwrap();
+    if let Some(observer) = observer {
+        let state = session.shared.context.state_ref();
+        let mut builder =
+            datafusion::execution::SessionStateBuilder::new_from_existing(state.read().clone());
+        builder.physical_optimizers().get_or_insert_default().rules.insert(0, observer.clone());
+        *state.write() = builder.build();
+    }
+    run(&session, TABLES, &[]).await;
+    session
+}
+
+async fn run(session: &Session, sql: &str, values: &[i64]) -> String {
+    let argument = |&value: &i64| Argument { value: ScalarValue::from(value), is_typed: true };
+    let mut script = session.script(sql, values.iter().map(argument).collect()).unwrap();
+    let mut batches: Vec<RecordBatch> = Vec::new();
+    while !script.is_finished() {
+        batches = session.run_next(&mut script).await.unwrap().rows.try_collect().await.unwrap();
+    }
+    let table = pretty_format_batches(&batches).unwrap().to_string();
+    let cells = table.lines().skip(3).flat_map(|line| line.split('|').skip(1));
+    Vec::from_iter(cells.map(str::trim).filter(|cell| !cell.is_empty())).join(" ")
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_statement_is_planned_again_only_when_its_plan_no_longer_fits() {
+    let observer = Arc::default();
+    let session = session(Some(&observer)).await;
+    let search = "SELECT id FROM n WHERE id > $1 ORDER BY l2_distance(x, [$1 + 5, 0]), id LIMIT $2";
+    let steps = [
+        ("", [1, 1], "6", true),
+        ("", [4, 1], "9", false),
+        ("", [4, 2], "9 10", true),
+        ("", [7, 1], "12", false),
+        ("DELETE FROM n WHERE id = 12", [7, 1], "13", false),
+        ("BEGIN; INSERT INTO n VALUES (99, [12, 0])", [7, 1], "99", false),
+        ("ROLLBACK; CREATE TABLE other (a INT)", [7, 1], "13", false),
+        ("SET compute.device = 'cpu'", [7, 1], "13", true),
+        ("ALTER TABLE n ADD COLUMN z INT", [7, 1], "13", true),
+        ("INSERT INTO n SELECT 50, [12, 0], 0 FROM range(100)", [7, 1], "50", true),
+    ];
+    for (change, values, expected, is_planned) in steps {
+        run(&session, change, &[]).await;
+        let before = observer.plans.load(Relaxed);
+        assert_eq!(run(&session, search, &values).await, expected, "{change} {values:?}");
+        assert_eq!(observer.plans.load(Relaxed) > before, is_planned, "{change} {values:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_execute_of_a_prepared_query_shares_one_plan() {
+    let observer = Arc::default();
+    let session = session(Some(&observer)).await;
+    run(&session, "PREPARE f(BIGINT) AS SELECT id FROM n WHERE id = $1; EXECUTE f(3)", &[]).await;
+    observer.operators.lock().clear();
+    assert_eq!(run(&session, "EXECUTE f(4)", &[]).await, "4");
+    assert!(observer.operators.lock().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn operators_give_the_same_rows_after_a_trip_through_their_specs() {
+    let observer = Arc::default();
+    let (plain, observed) = (session(None).await, session(Some(&observer)).await);
+    let queries = [
+        ("NearestNeighboursExec", "SELECT id FROM n ORDER BY l2_distance(x, [3, 0]), id LIMIT 3"),
+        ("NeighbourAggregateExec", "SELECT dst, relu(sum(w * x)), max(w) FROM e JOIN n ON id = src WHERE id > 2 GROUP BY dst ORDER BY dst"),
+        ("JoinProductExec", "SELECT a.src, b.dst, sum(a.w * b.w) FROM e a JOIN e b ON a.dst = b.src GROUP BY 1, 2 ORDER BY 1, 2"),
+        ("WideProjectionExec", "SELECT id, gemm(x, eye(2)) FROM n ORDER BY id"),
+        ("GraphFunctionExec", "SELECT * FROM bfs(e, 1) ORDER BY id"),
+        ("SpoolExec", "WITH c AS MATERIALIZED (SELECT id FROM n) SELECT count(*) FROM c a, c b"),
+        (
+            "AttentionExec",
+            "SELECT dst, sum(alpha * x) FROM (
+                SELECT dst, s.x, group_softmax(inner_product(s.x, d.x)) OVER (PARTITION BY dst) AS alpha
+                FROM e JOIN n s ON s.id = src JOIN n d ON d.id = dst) GROUP BY dst ORDER BY dst",
+        ),
+    ];
+    for (operator, sql) in queries {
+        observer.operators.lock().clear();
+        assert_eq!(run(&observed, sql, &[]).await, run(&plain, sql, &[]).await, "{sql}");
+        let operators = observer.operators.lock().join(" ");
+        assert!(
+            operators.contains(operator) && operators.contains("SegmentScanExec"),
+            "{operators}"
+        );
+    }
+}

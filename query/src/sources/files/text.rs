@@ -1,0 +1,39 @@
+//! From a path to UTF-8.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use datafusion::common::Result;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::fault;
+
+pub(crate) const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-8";
+
+pub(crate) type Text = Box<dyn Read + Send>;
+
+/// The file's bytes, decompressed by its extension and decoded by its byte order mark.
+pub(crate) fn open(path: &Path) -> Result<Text> {
+    let file = File::open(path).map_err(|cause| fault(path, cause))?;
+    let bytes =
+        compression_of(path).unwrap_or(FileCompressionType::UNCOMPRESSED).convert_read(file)?;
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
+/// The extension in lower case, or the one before it if it names a compression.
+pub(crate) fn format_of(path: &Path) -> String {
+    match compression_of(path) {
+        Some(_) => extension_of(&path.with_extension("")),
+        None => extension_of(path),
+    }
+}
+
+pub(crate) fn extension_of(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn compression_of(path: &Path) -> Option<FileCompressionType> {
+    extension_of(path).parse().ok().filter(FileCompressionType::is_compressed)
+}

@@ -1,0 +1,225 @@
+//! Kept plans, indexes, graphs and device copies never change an answer.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use gemmdb::arrow::array::ListArray;
+use gemmdb::arrow::datatypes::Int64Type;
+use gemmdb::datafusion::common::ScalarValue;
+use gemmdb::{Database, Value};
+use proptest::prelude::Rng;
+use query::{Argument, Engine, Session};
+
+use crate::support::{Way, has_gpu, lines, query, seeded, try_query};
+
+/// `#` stands for a random number. Vectors hold whole numbers, so every device sums them exactly.
+const CHANGES: &[&str] = &[
+    "CREATE OR REPLACE TABLE n AS SELECT value AS id, CAST([value % 5, #] AS FLOAT[2]) AS x FROM range(12)",
+    "CREATE OR REPLACE TABLE n AS SELECT CAST([#, value] AS DOUBLE[2]) AS x, CAST(value AS INT) AS id FROM range(9)",
+    "CREATE OR REPLACE TABLE e AS SELECT value % 11 AS src, (value + #) % 4 AS dst, 1.0 AS w FROM range(30)",
+    "CREATE OR REPLACE VIEW v AS SELECT id + # AS id, x FROM n",
+    "INSERT INTO n (id, x) VALUES (#, [#, #])",
+    "INSERT INTO n (id, x) SELECT value % 50, [value % 7, #] FROM range(17000)",
+    "INSERT INTO e VALUES (#, #, 2)",
+    "UPDATE n SET x = [#, #] WHERE id = #",
+    "UPDATE n SET id = id + 1 WHERE id > #",
+    "UPDATE e SET w = # WHERE dst = 1",
+    "DELETE FROM n WHERE id % 3 = #",
+    "DELETE FROM e WHERE src = #",
+    "ALTER TABLE n ADD COLUMN extra INT DEFAULT #",
+    "ALTER TABLE n DROP COLUMN extra",
+    "ALTER TABLE n RENAME TO old",
+    "DROP TABLE IF EXISTS n; ALTER TABLE old RENAME TO n",
+    "BEGIN",
+    "COMMIT",
+    "ROLLBACK",
+    "SET compute.lowering = false",
+    "RESET compute.lowering",
+    "SET datafusion.sql_parser.default_null_ordering = 'nulls_first'",
+    "RESET datafusion.sql_parser.default_null_ordering",
+];
+
+const QUERIES: &[&str] = &[
+    "SELECT id, x FROM n ORDER BY l2_distance(x, [$1, 1]), id, x LIMIT $2",
+    "SELECT DISTINCT * FROM (SELECT id FROM v WHERE id <> $2 ORDER BY inner_product(x, [$1, 2]), id LIMIT 3) ORDER BY 1",
+    "SELECT dst, sum(w * x) FROM e JOIN n ON id = src AND id >= $1 AND w < $2 + 1 GROUP BY dst ORDER BY dst",
+    "SELECT a.src, b.dst, sum(a.w * b.w) FROM e a JOIN e b ON a.dst = b.src WHERE a.src < $1 + $2 GROUP BY 1, 2 ORDER BY 1, 2",
+    "SELECT sum(gemm(x, [[$1, 0], [1, $2]])) FROM v",
+    "SELECT * FROM wcc((SELECT src, dst FROM e WHERE src > $1 AND dst < $2)) ORDER BY id",
+    "SELECT count(*), (SELECT count(*) FROM e WHERE src IN ($1, $2, 7, 8, 9)) FROM n",
+    "SELECT * FROM n WHERE id = (SELECT max(src) FROM e WHERE dst = $1) - $2 ORDER BY id, x LIMIT 4",
+    "SELECT nullif(dst, $1) AS d, ntile($2 + 1) OVER (ORDER BY dst) FROM e GROUP BY dst ORDER BY d",
+    "WITH RECURSIVE r AS (SELECT $1 AS i UNION ALL SELECT i + 1 FROM r WHERE i < $2) SELECT count(*) FROM r, e",
+];
+
+async fn run(session: &Session, sql: &str, values: &[i64]) -> Result<Vec<String>, String> {
+    let argument = |&value: &i64| Argument { value: value.into(), is_typed: true };
+    let outcome = async {
+        let mut script = session.script(sql, values.iter().map(argument).collect())?;
+        let mut batches = Vec::new();
+        while !script.is_finished() {
+            batches = session.run_next(&mut script).await?.rows.try_collect().await?;
+        }
+        gemmdb::Result::Ok(lines(&batches))
+    };
+    outcome.await.map_err(|cause: gemmdb::Error| cause.to_string())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_statements_give_the_same_answers_with_the_caches_off() {
+    let [on, off] = [256, 0].map(|entries| {
+        let session = Session::new(Engine::with_cache_entries(
+            Default::default(),
+            Default::default(),
+            entries,
+        ))
+        .unwrap();
+        // A second handle reads what is committed, while the first may be in a transaction.
+        [session.clone(), session]
+    });
+    let device = if has_gpu(on[0].engine().bridge().open_gpu()) { "gpu" } else { "cpu" };
+    run(&on[0], &format!("SET compute.device = '{device}'"), &[]).await.unwrap();
+    let (mut random, mut answers) = (seeded(15), 0);
+    for step in 0..400 {
+        let is_change = step < 4 || random.random_ratio(1, 5);
+        let (handle, sql, values) = if is_change {
+            let text = CHANGES[if step < 4 { step } else { random.random_range(0..CHANGES.len()) }];
+            let mut number = |letter| {
+                if letter == '#' { char::from(random.random_range(b'0'..b'6')) } else { letter }
+            };
+            (0, String::from_iter(text.chars().map(&mut number)), Vec::new())
+        } else {
+            let text = QUERIES[random.random_range(0..QUERIES.len())];
+            let values = vec![random.random_range(0..4), random.random_range(1..4)];
+            (random.random_range(0..2), text.into(), values)
+        };
+        let expected = run(&off[handle], &sql, &values).await;
+        for _ in 0..if is_change { 1 } else { 2 } {
+            assert_eq!(
+                run(&on[handle], &sql, &values).await,
+                expected,
+                "step {step}: {sql} {values:?}"
+            );
+        }
+        answers += usize::from(!is_change && expected.is_ok_and(|rows| !rows.is_empty()));
+    }
+    assert!(answers > 200, "only {answers} queries had rows");
+    let on_device = format!("SELECT count(*) > 50 FROM system.decisions WHERE device = '{device}'");
+    assert_eq!(run(&on[1], &on_device, &[]).await.unwrap(), ["true"]);
+}
+
+#[test]
+fn stored_vectors_stay_on_the_gpu_behind_filters_and_projections() {
+    let database = Database::in_memory().unwrap();
+    if !has_gpu(database.open_gpu()) {
+        return;
+    }
+    query(&database, &Way::Gpu.settings());
+    query(
+        &database,
+        "CREATE TABLE t AS SELECT value AS id, random_vector(64, value) AS v FROM range(20000);
+         CREATE VIEW shifted AS SELECT id + 0 AS id, v FROM t",
+    );
+    let nearest = "ORDER BY l2_distance(v, random_vector(64, 1)) LIMIT 3";
+    let families = [
+        vec![
+            format!("SELECT id FROM t {nearest}"),
+            format!("SELECT id FROM (SELECT id + 0 AS id, v FROM t) {nearest}"),
+            format!("SELECT id FROM shifted WHERE id < 500 {nearest}"),
+            format!(
+                "SELECT id, r FROM (SELECT id, random() AS r, v FROM t) WHERE id < 900 AND r >= 0 {nearest}"
+            ),
+        ],
+        ["t", "shifted"]
+            .map(|table| format!("SELECT id, gemm(v, CAST(eye(64) AS FLOAT[64][64])) FROM {table}"))
+            .into(),
+    ];
+    for family in families {
+        query(&database, &family[0]);
+        for sql in family {
+            let before = database.decisions().len();
+            query(&database, &sql);
+            let decisions = &database.decisions()[before..];
+            let uploaded: usize = decisions.iter().map(|it| it.phases.bytes_uploaded).sum();
+            assert!(decisions.iter().any(|it| it.device == Way::Gpu.device()), "{sql}");
+            // The column has 5 MB. The rest is a query, a selection of rows or the weights.
+            assert!(uploaded < 200_000, "{sql} uploaded {uploaded} bytes");
+        }
+    }
+}
+
+#[test]
+fn a_refused_reservation_leaves_the_cache_as_it_was() {
+    let database = Database::in_memory().unwrap();
+    query(
+        &database,
+        "SET compute.memory_limit = '40MB';
+         CREATE TABLE t AS SELECT value AS id, random_vector(4, value) AS v FROM range(50000);
+         SELECT id FROM t ORDER BY l2_distance(v, [1, 2, 3, 4]) LIMIT 1",
+    );
+    let used = || query(&database, "SELECT used FROM system.budgets WHERE name = 'memory_limit'");
+    assert_eq!(used(), ["200000.0"]);
+    let refusal = try_query(
+        &database,
+        "SELECT gemm(transpose(m), m) FROM (SELECT stack(zeros(3000)) AS m)",
+        &[],
+    );
+    assert!(refusal.unwrap_err().to_string().contains("out of memory"));
+    assert_eq!(used(), ["200000.0"]);
+}
+
+#[test]
+fn a_repeated_query_sees_the_present_file_and_clock() {
+    let (database, folder) = (Database::in_memory().unwrap(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("t.parquet").display().to_string();
+    query(
+        &database,
+        &format!("COPY (SELECT 0 AS a) TO '{file}'; CREATE VIEW v AS SELECT * FROM '{file}'"),
+    );
+    for value in ["1", "22"] {
+        query(&database, &format!("COPY (SELECT {value} AS a) TO '{file}'"));
+        assert_eq!(query(&database, "SELECT (SELECT a FROM v)"), [value]);
+    }
+    assert_ne!(query(&database, "SELECT now()"), query(&database, "SELECT now()"));
+}
+
+#[test]
+fn parameters_work_wherever_a_constant_does() {
+    let database = Database::in_memory().unwrap();
+    query(&database, "CREATE TABLE t AS SELECT value AS id, 'r' || value AS s FROM range(40000)");
+    let cases = [
+        (
+            "SELECT s FROM t WHERE id = $1",
+            [("1", 1), ("39999", 39999)].map(|(it, n)| (format!("r{it}"), n)),
+        ),
+        ("SELECT count(*) FROM range($1)", [("3".into(), 3), ("4".into(), 4)]),
+        ("SELECT count(*) FROM t WHERE id IN ($1, 5, 6, 7, 8)", [("5".into(), 1), ("4".into(), 5)]),
+        ("SELECT sum(column1) FROM (VALUES ($1), (1))", [("3".into(), 2), ("6".into(), 5)]),
+        (
+            "SELECT CASE WHEN id < 0 THEN 6 / $1 ELSE id END FROM t WHERE id = 2",
+            [("2".into(), 3), ("2".into(), 0)],
+        ),
+        (
+            "SELECT max(l) FROM (SELECT lag(id, $1) OVER (ORDER BY id) AS l FROM t WHERE id < 9)",
+            [("7".into(), 1), ("5".into(), 3)],
+        ),
+        ("SELECT coalesce(nullif($1, 2), -1)", [("1".into(), 1), ("-1".into(), 2)]),
+    ];
+    for (sql, runs) in cases {
+        for (expected, value) in runs.iter().chain(&runs) {
+            assert_eq!(
+                try_query(&database, sql, &[Value::from(*value as i64)]).unwrap(),
+                [expected.as_str()],
+                "{sql}"
+            );
+        }
+    }
+    let among = "SELECT count(*) FROM t WHERE id = ANY($1)";
+    for (step, expected) in [(2, "20000"), (5, "8000"), (2, "20000")] {
+        let ids = ListArray::from_iter_primitive::<Int64Type, _, _>([Some(
+            (0..100_000).map(|it| Some(it * step)),
+        )]);
+        let ids = Value::from(ScalarValue::List(Arc::new(ids)));
+        assert_eq!(try_query(&database, among, &[ids]).unwrap(), [expected]);
+    }
+}
