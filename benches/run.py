@@ -11,6 +11,7 @@ import frontends
 import graphs
 import harness
 import join_product
+import parameters
 import report
 import search
 import sparse
@@ -34,6 +35,8 @@ WORKLOADS = {
     "shapes": dense.odd_shapes,
     "widths": sparse.other_widths,
     "scale": sparse.ten_times,
+    "tiny": parameters.tiny_search,
+    "ids": parameters.list_of_ids,
     "startup": frontends.startup,
     "load": storage.load,
     "commits": storage.commits,

@@ -21,7 +21,7 @@ pub fn printable(text: &str) -> String {
     escaped(text, |character| character.escape_default().to_string())
 }
 
-/// The same, for JSON that must still mean the same.
+/// `json` with its control characters as escapes, so that it parses to the same value.
 pub(crate) fn printable_json(json: &str) -> String {
     escaped(json, |character| format!("\\u{:04x}", u32::from(character)))
 }

@@ -26,7 +26,7 @@ pub fn least_bytes(data_type: &DataType) -> usize {
     }
 }
 
-/// The same as [`row_bytes`], for one column.
+/// One column's share of [`row_bytes`].
 pub fn value_bytes(values: &ArrayRef) -> usize {
     let views = values.len() * size_of::<u128>();
     match values.data_type() {

@@ -23,7 +23,7 @@ fn eventually(condition: impl Fn() -> bool) -> bool {
 
 /// Interrupts `sql` as Ctrl-C does, and says whether all its work then ended.
 fn stops(database: &Database, sql: &'static str) -> bool {
-    let (errand, handle) = InterruptibleTask::on(database);
+    let (task, handle) = InterruptibleTask::on(database);
     let token = Arc::new(());
     let working = Arc::downgrade(&token);
     let work = async move || {
@@ -31,7 +31,7 @@ fn stops(database: &Database, sql: &'static str) -> bool {
         handle.sql(sql, &[]).await?.collect().await
     };
     let started = Instant::now();
-    let outcome = errand.run(work, || started.elapsed() > Duration::from_millis(400));
+    let outcome = task.run(work, || started.elapsed() > Duration::from_millis(400));
     assert!(matches!(outcome.flatten(), Err(gemmdb::Error::Interrupted)), "{sql}");
     let used = "SELECT used FROM system.budgets WHERE name = 'memory_limit'";
     eventually(|| working.strong_count() == 0 && query(database, used) == ["0.0"])

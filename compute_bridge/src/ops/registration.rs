@@ -35,7 +35,7 @@ pub(crate) struct Template {
     pub source: &'static str,
     /// The number of its read-only bindings.
     pub inputs: usize,
-    /// Those that a candidate is timed on.
+    /// The families of shapes that a candidate is timed on.
     pub families: &'static [&'static str],
 }
 

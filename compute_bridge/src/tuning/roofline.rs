@@ -25,7 +25,7 @@ const EFFORT: Duration = Duration::from_millis(250);
 pub struct Roofline {
     /// Of multiply-adds, each of which counts as two.
     pub f32_flops_per_second: f64,
-    /// The same, if it has f64.
+    /// `None` on a GPU without f64.
     pub f64_flops_per_second: Option<f64>,
     /// Read from its own memory.
     pub bytes_per_second: f64,

@@ -39,7 +39,7 @@ pub(super) struct Judge<'a> {
     pub executor: &'a Executor,
     pub dtype: Dtype,
     pub gpu: &'a Gpu,
-    /// Those that have been right so far, and are not hopeless.
+    /// The kernels that have been right so far, and are not hopelessly slow.
     pub contenders: Vec<Contender<'a>>,
     pub refusals: Vec<Refusal>,
 }

@@ -27,7 +27,7 @@ pub(crate) fn has_rlimit() -> bool {
     rlimits() != [usize::MAX; 2]
 }
 
-/// Those of `ulimit -v` and `ulimit -d`. It allocates nothing, as the allocator calls it.
+/// The limits of `ulimit -v` and `ulimit -d`. It allocates nothing, as the allocator calls it.
 fn rlimits() -> [usize; 2] {
     [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
         let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };

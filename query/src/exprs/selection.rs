@@ -28,7 +28,7 @@ impl RowSelection {
         self.rows.as_ref().map_or(index, |rows| rows.value(index) as usize)
     }
 
-    /// Those of these rows that `indices` names.
+    /// The selected rows at the positions `indices`.
     pub fn only(&self, indices: impl Iterator<Item = usize>) -> Self {
         let rows = UInt32Array::from(Vec::from_iter(indices.map(|index| self.row(index) as u32)));
         Self { batch: self.batch.clone(), rows: Some(rows) }

@@ -38,7 +38,7 @@ pub struct Argument {
 pub(crate) struct Execution {
     pub snapshot: Snapshot,
     pub cancel: Cancel,
-    /// Those of `$1`, `$2` and so on.
+    /// The values of `$1`, `$2` and so on.
     pub arguments: Arc<[Argument]>,
     /// The values of expressions over the arguments alone, which are numbered after them. An error
     /// counts only if the value is read, as the expression may stand in a branch that no row takes.

@@ -1,6 +1,5 @@
 //! Sends each statement to what runs it.
 
-use crate::planner::Names;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,7 +14,7 @@ use datafusion::sql::sqlparser::ast;
 use super::plan_cache::{PlanKey, Surroundings};
 use super::set::for_datafusion;
 use super::{Session, Shared};
-use crate::planner::{Command, bind, is_reusable, plan_query};
+use crate::planner::{Command, Names, bind, is_reusable, plan_query};
 use crate::runtime::{Execution, Recording};
 use crate::sql::Source;
 use crate::statements::{Outcome, analyze, copy, describe, is_write, with_own_tables_only};

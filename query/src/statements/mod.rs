@@ -22,11 +22,10 @@ mod write_context;
 
 pub(crate) use self::analyze::analyze;
 pub(crate) use self::columns::refuse_unusable_columns;
+pub(crate) use self::copy::copy;
 pub(crate) use self::describe::{describe, with_own_tables_only};
 pub(crate) use self::diagnostics::attach_diagnostic;
 pub use self::outcome::Outcome;
 pub(crate) use self::prepared::PreparedStatements;
 pub(crate) use self::transaction::{Transaction, Write};
 pub(crate) use self::write_context::{WriteContext, is_write};
-
-pub(crate) use self::copy::copy;

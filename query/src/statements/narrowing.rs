@@ -184,7 +184,7 @@ pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
     }
 }
 
-/// The same for an expression over the columns of `input`.
+/// Whether the user chose the precision of `expr`, an expression over the columns of `input`.
 pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
     let no_columns = DFSchema::empty();
     let schema = input.map_or(&no_columns, |input| input.schema());

@@ -150,7 +150,7 @@ impl TensorType {
         Some(Self { shape, ..inner })
     }
 
-    /// The same, for vectors and matrices only.
+    /// The type of a vector or a matrix. A scalar gives `None`.
     pub fn of_list(data_type: &DataType) -> Option<Self> {
         Self::of(data_type).filter(|tensor| tensor.shape != Shape::Scalar)
     }

@@ -65,7 +65,7 @@ pub(super) fn block_of<T>(
     }
 }
 
-/// The same, for row-major matrices of `height` rows of `width` values.
+/// A block of row-major matrices, each of `height` rows of `width` values.
 pub(super) fn stored_block(
     products: &Range<usize>,
     rows: Range<usize>,

@@ -41,7 +41,7 @@ impl Network {
         Self::merging(nodes, [sources, targets], weights, undirected, f64::min)
     }
 
-    /// The same, but the weights of duplicate edges add up.
+    /// As [`Network::new`], but the weights of duplicate edges add up.
     pub fn adding_weights(
         nodes: usize,
         sources: &[u32],

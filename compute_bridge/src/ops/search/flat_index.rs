@@ -159,7 +159,7 @@ impl<'a, T: Element> Selection<'a, T> {
         self.rows.map_or(Some(row as usize), |rows| rows.binary_search(&row).ok())
     }
 
-    /// Those of its index's blocks of `most_rows` that hold a selected row.
+    /// The index's blocks of `most_rows` that hold a selected row.
     pub(super) fn blocks(
         self,
         start: usize,

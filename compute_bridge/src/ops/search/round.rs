@@ -63,7 +63,7 @@ pub(super) struct Round<'a, T> {
     /// Between two of them, the device lowers the limits itself.
     pub stripes: &'a [Stripe],
     pub queries: Range<usize>,
-    /// Those queries, divided and in the column's precision, end to end.
+    /// The vectors of `queries`, divided and in the column's precision, end to end.
     pub probes: &'a [T],
     /// Each one's gain, curve, slope and limit. Then for each, [`Floor::wide_slack`](super::bounds::Floor).
     pub terms: Vec<[T; 4]>,

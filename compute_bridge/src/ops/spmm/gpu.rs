@@ -33,7 +33,7 @@ const CACHE_BYTES: usize = 128 << 20;
 pub struct Teams {
     /// The threads for one pack of columns of a short row, or of a piece of a hub.
     row: usize,
-    /// The same, for combining the pieces of a hub.
+    /// The threads for one pack of columns when the pieces of a hub are combined.
     hub: usize,
     /// The most values that a thread loads at a time.
     widest_pack: usize,

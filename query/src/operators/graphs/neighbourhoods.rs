@@ -79,7 +79,7 @@ pub(super) struct Neighbourhoods<T: Real> {
     owner: Owner,
     /// A row for each node, with its incoming edges.
     pub graph: Csr<T>,
-    /// The same without the nodes whose x is NULL, if there are any.
+    /// `graph` without the nodes whose x is NULL, if there are any.
     first_hop: Option<Csr<T>>,
     pub reversed: Option<Csr<T>>,
 }

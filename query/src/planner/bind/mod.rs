@@ -138,7 +138,7 @@ struct Binder<'a> {
     /// The innermost is last. An expression's own columns are those of the last.
     scopes: Vec<Scope>,
     ctes: Vec<Cte>,
-    /// Those of the latest `SET (a, b) = (SELECT …)`.
+    /// The columns of the latest `SET (a, b) = (SELECT …)`.
     row_values: Vec<Expr>,
     /// How many names have been made up.
     names: usize,

@@ -59,7 +59,7 @@ impl Spool {
         self.scan.clone().rename(&self.columns)
     }
 
-    /// The same, with a last column `row` that tells them apart.
+    /// The rows, with a last column `row` that numbers them.
     pub fn read_numbered(&self, row: &Column) -> Result<LogicalPlan> {
         let names = self.columns.iter().chain([row]);
         let exprs =

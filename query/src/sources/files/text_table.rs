@@ -69,7 +69,7 @@ impl TextTable {
         Self { path: path.into(), file, schema: Arc::new(Schema::new(fields)) }
     }
 
-    /// The same, with some columns read straight into the types of the fields that they will fill.
+    /// This table, with some columns read straight into the types of the fields that they will fill.
     pub fn read_as(&self, targets: impl Fn(&str) -> Option<FieldRef>) -> Self {
         let field = |own: &FieldRef| match targets(own.name()) {
             Some(target) => {

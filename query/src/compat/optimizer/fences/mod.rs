@@ -82,7 +82,7 @@ enum Stops {
     Claims,
     /// And projections, on their way down.
     Filters,
-    /// The same, until the rule that placed it has run.
+    /// Filters and projections, until the rule that placed it has run.
     FiltersForNow,
 }
 
