@@ -177,6 +177,6 @@ def parameter(value: Any) -> tuple[Any, bool]:
     if isinstance(value, int):
         return pa.array([decimal.Decimal(value)]), True
     try:
-        return pa.array([value]), is_plain(value)
+        return pa.array([list(value) if isinstance(value, range) else value]), is_plain(value)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as cause:
         raise TypeError(f"that {type(value).__name__} cannot be a parameter: {cause}") from None

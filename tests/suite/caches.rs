@@ -126,6 +126,7 @@ fn stored_vectors_stay_on_the_gpu_behind_filters_and_projections() {
             format!("SELECT id FROM t {nearest}"),
             format!("SELECT id FROM (SELECT id + 0 AS id, v FROM t) {nearest}"),
             format!("SELECT id FROM shifted WHERE id < 500 {nearest}"),
+            format!("SELECT id FROM t WHERE id = ANY(range(0, 9000, 2)) {nearest}"),
             format!(
                 "SELECT id, r FROM (SELECT id, random() AS r, v FROM t) WHERE id < 900 AND r >= 0 {nearest}"
             ),
@@ -203,6 +204,22 @@ fn parameters_work_wherever_a_constant_does() {
             "SELECT max(l) FROM (SELECT lag(id, $1) OVER (ORDER BY id) AS l FROM t WHERE id < 9)",
             [("7".into(), 1), ("5".into(), 3)],
         ),
+        (
+            "SELECT max(n) FROM (SELECT count(*) OVER (ORDER BY id ROWS $1 PRECEDING) AS n FROM t WHERE id < 9)",
+            [("2".into(), 1), ("4".into(), 3)],
+        ),
+        (
+            "SELECT date_part('day', DATE '2024-01-10' - INTERVAL $1 DAY)",
+            [("9".into(), 1), ("13".into(), -3)],
+        ),
+        (
+            "SELECT count(*) FROM (SELECT DISTINCT ON (id * 1.0 % $1) s FROM t WHERE id < 9 ORDER BY id * 1.0 % $1, s)",
+            [("3".into(), 3), ("4".into(), 4)],
+        ),
+        (
+            "SELECT array_agg(DISTINCT id % ($1 + 1) ORDER BY id % ($1 + 1)) FROM t WHERE id < 9",
+            [("[0, 1]".into(), 1), ("[0, 1, 2]".into(), 2)],
+        ),
         ("SELECT coalesce(nullif($1, 2), -1)", [("1".into(), 1), ("-1".into(), 2)]),
     ];
     for (sql, runs) in cases {
@@ -214,10 +231,25 @@ fn parameters_work_wherever_a_constant_does() {
             );
         }
     }
+    let texts = [
+        ("SELECT date_part($1, DATE '2024-03-02')", [("month", "3"), ("day", "2")]),
+        ("SELECT named_struct('a', 1, 'b''', 2)[$1]", [("a", "1"), ("b'", "2")]),
+    ];
+    for (sql, runs) in texts {
+        for (text, expected) in runs {
+            assert_eq!(
+                try_query(&database, sql, &[Value::from(text)]).unwrap(),
+                [expected],
+                "{sql}"
+            );
+        }
+    }
     let among = "SELECT count(*) FROM t WHERE id = ANY($1)";
-    for (step, expected) in [(2, "20000"), (5, "8000"), (2, "20000")] {
+    for (len, step, expected) in
+        [(100_000, 2, "20000"), (100_000, 5, "8000"), (3, 30_000, "2"), (0, 1, "0")]
+    {
         let ids = ListArray::from_iter_primitive::<Int64Type, _, _>([Some(
-            (0..100_000).map(|it| Some(it * step)),
+            (0..len).map(|it| Some(it * step)),
         )]);
         let ids = Value::from(ScalarValue::List(Arc::new(ids)));
         assert_eq!(try_query(&database, among, &[ids]).unwrap(), [expected]);

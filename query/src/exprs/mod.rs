@@ -25,8 +25,8 @@ pub(crate) use self::cast::CheckedCast;
 pub(crate) use self::identity::Identity;
 pub(crate) use self::inspect::{any_expression, any_node, any_part, is_volatile, visible_columns};
 pub(crate) use self::parameter::{
-    Parameter, as_placeholder, has_placeholder, is_typed_placeholder, parameter_call,
-    parameter_number, placeholder, with_parameter_values,
+    Parameter, as_placeholder, derived_placeholder, has_placeholder, is_typed_placeholder,
+    parameter_call, parameter_number, placeholder, with_parameter_values,
 };
 pub(crate) use self::rewrite::{rewrite_expressions, rewrite_named};
 pub(crate) use self::selection::RowSelection;

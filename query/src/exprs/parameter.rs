@@ -9,7 +9,8 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility, lit,
 };
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
@@ -21,7 +22,15 @@ use crate::runtime::Execution;
 const TYPED: &str = "typed";
 
 pub(crate) fn placeholder(number: usize, data_type: DataType, is_typed: bool) -> Expr {
-    let field = Field::new(if is_typed { TYPED } else { "" }, data_type, true);
+    variable(number, Field::new(if is_typed { TYPED } else { "" }, data_type, true))
+}
+
+/// A placeholder for an expression over others. EXPLAIN shows its `meaning`.
+pub(crate) fn derived_placeholder(number: usize, data_type: DataType, meaning: String) -> Expr {
+    variable(number, Field::new(meaning, data_type, true))
+}
+
+fn variable(number: usize, field: Field) -> Expr {
     Expr::ScalarVariable(Arc::new(field), vec![format!("${number}")])
 }
 
@@ -51,8 +60,13 @@ pub(crate) fn parameter_call(expr: &Expr) -> Option<Expr> {
         return None;
     };
     let (name, data_type) = (names.concat(), field.data_type().clone());
-    let signature = Signature::nullary(Volatility::Stable);
-    Some(ScalarUDF::from(Parameter { number, name, data_type, signature }).call(Vec::new()))
+    let meaning = Some(field.name().as_str()).filter(|it| !["", TYPED].contains(it));
+    let signature =
+        Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::Any(1)], Volatility::Stable);
+    Some(
+        ScalarUDF::from(Parameter { number, name, data_type, signature })
+            .call(Vec::from_iter(meaning.map(lit))),
+    )
 }
 
 /// `expr` with the values of `execution` in place of its parameters. It must serve that execution alone.

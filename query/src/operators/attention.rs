@@ -9,8 +9,6 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryFutureExt};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};

@@ -64,7 +64,7 @@ pub struct OperatorSpec {
     pub fields: String,
     /// The expressions, schemas and plans that it holds, for DataFusion's own codec.
     pub attachments: Vec<Arc<dyn Any + Send + Sync>>,
-    /// Of its result.
+    /// The schema of its result.
     pub schema: SchemaRef,
 }
 
@@ -94,7 +94,10 @@ impl OperatorSpec {
                     inputs,
                     schema,
                 )),
-                None => serde_json::from_str(&fields).map(SegmentScanExec::plan),
+                None if name == SegmentScanExec::static_name() => {
+                    serde_json::from_str(&fields).map(SegmentScanExec::plan)
+                }
+                None => Err(serde::de::Error::custom("no operator has that name")),
             }
         };
         let (plan, _) = with_attachments(attachments, decode);

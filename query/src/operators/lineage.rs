@@ -28,7 +28,7 @@ pub(crate) type AttachedLineage = Option<Attached<Arc<Lineage>>>;
 
 impl Lineage {
     /// `None` if running `plans` again might read or compute something else. A kernel's result depends
-    /// on the device, so that is so of every lowered node but those that `is_exempt`.
+    /// on the device, so any lowered node also gives `None`, unless it `is_exempt`.
     pub fn of(plans: &[&LogicalPlan], is_exempt: impl Fn(&LogicalPlan) -> bool) -> AttachedLineage {
         let (mut scans, mut parameters) = (Vec::new(), Vec::new());
         let mut may_differ = |node: &LogicalPlan| {

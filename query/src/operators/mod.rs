@@ -81,7 +81,7 @@ pub(crate) struct Task {
     pub inputs: Vec<Plan>,
     /// For an operator that runs per partition: which of how many.
     pub partition: Option<(usize, usize)>,
-    /// Of its result.
+    /// The schema of the operator's result.
     pub schema: SchemaRef,
     pub context: Arc<TaskContext>,
     pub engine: Arc<Engine>,

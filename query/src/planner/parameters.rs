@@ -9,18 +9,21 @@ use std::sync::Arc;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions_nested::expr_fn::make_array;
 use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit};
+use datafusion::optimizer::simplify_expressions::THRESHOLD_INLINE_INLIST;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::create_physical_expr;
 
 use super::lowering::below_steps;
 use crate::compat::optimizer::simplify;
-use crate::compat::values::repair_expr;
+use crate::compat::values::{equals_any, repair_expr};
 use crate::exprs::{
-    any_expression, any_part, as_placeholder, has_placeholder, parameter_call, parameter_number,
-    placeholder, rewrite_named,
+    any_expression, any_part, as_placeholder, derived_placeholder, has_placeholder, parameter_call,
+    parameter_number, rewrite_named,
 };
 use crate::runtime::{Execution, LARGEST_CONSTANT_BYTES};
 
@@ -53,7 +56,11 @@ impl OptimizerRule for BindParameters {
             let is_small = |value: &ScalarValue| {
                 !value.data_type().is_nested() || value.size() <= LARGEST_CONSTANT_BYTES
             };
-            return rewrite_named(plan, |expr| fill_in(expr, execution, &is_small));
+            return rewrite_named(plan, |expr| {
+                fill_in(expr, execution, &is_small)?.transform_data(|expr| {
+                    expr.transform_down(|it| derive(it, execution, &options))
+                })
+            });
         }
         // A bound on a row number is the k of a search.
         let shapes_plan = match &plan {
@@ -63,7 +70,9 @@ impl OptimizerRule for BindParameters {
             other => matches!(other, LogicalPlan::Limit(_)),
         };
         rewrite_named(plan, |expr| {
-            let expr = expr.transform_down(|part| derive(part, execution, &options))?;
+            let expr = expr.transform_up(in_list_as_any)?;
+            let expr = expr
+                .transform_data(|expr| expr.transform_down(|it| derive(it, execution, &options)))?;
             let expr = expr
                 .transform_data(|expr| expr.transform_up(|it| fill_in_arguments(it, execution)))?;
             expr.transform_data(|expr| {
@@ -109,7 +118,7 @@ fn fill_in_arguments(call: Expr, execution: &Execution) -> Result<Transformed<Ex
     })
 }
 
-/// Makes a constant over parameters, such as `normalize($1)`, a parameter of its own. As a folded
+/// Makes a constant over parameters, such as `relu($1)`, a parameter of its own. As a folded
 /// literal would be, it is then computed once, and not for each batch.
 fn derive(
     expr: Expr,
@@ -125,15 +134,32 @@ fn derive(
         .with_schema(no_columns.clone())
         .with_config_options(options.clone())
         .build();
-    let data_type = expr.get_type(&no_columns)?;
-    let simplified = simplify(expr, &context)?.data;
-    let typed = match simplified.get_type(&no_columns)? == data_type {
-        true => simplified,
-        false => cast(simplified, data_type.clone()),
-    };
-    let repaired = repair_expr(calls_for_placeholders(typed)?.data, &no_columns)?.data;
-    let compiled = create_physical_expr(&repaired, &no_columns, &props, &Default::default())?;
-    Ok(Transformed::yes(placeholder(execution.derive(&compiled), data_type, false)))
+    let (data_type, meaning) = (expr.get_type(&no_columns)?, expr.to_string());
+    let number = execution.number_of_derived(expr, |expr| {
+        let simplified = simplify(expr, &context)?.data;
+        let typed = match simplified.get_type(&no_columns)? == data_type {
+            true => simplified,
+            false => cast(simplified, data_type.clone()),
+        };
+        let repaired = repair_expr(calls_for_placeholders(typed)?.data, &no_columns)?.data;
+        create_physical_expr(&repaired, &no_columns, &props, &Default::default())
+    })?;
+    Ok(Transformed::yes(derived_placeholder(number, data_type, meaning)))
+}
+
+/// DataFusion reads the items of a long IN while it plans, which would tie the plan to them.
+fn in_list_as_any(expr: Expr) -> Result<Transformed<Expr>> {
+    Ok(match expr {
+        Expr::InList(InList { expr, list, negated })
+            if list.len() > THRESHOLD_INLINE_INLIST
+                && list.iter().all(is_constant)
+                && list.iter().any(has_placeholder) =>
+        {
+            let is_among = equals_any(*expr, make_array(list));
+            Transformed::yes(if negated { !is_among } else { is_among })
+        }
+        other => Transformed::no(other),
+    })
 }
 
 fn is_constant(expr: &Expr) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use core_db::{Entry, Name, Snapshot, Table, View};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::ScalarValue;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::execution::Execution;
@@ -34,6 +34,11 @@ pub(crate) enum Assumption {
         number: usize,
         value: ScalarValue,
     },
+    /// A scan that skips zones leaves about this many rows. `count` finds how many it would now.
+    RowsLeft {
+        rows: usize,
+        count: Box<dyn Fn() -> Result<usize> + Send + Sync>,
+    },
 }
 
 fn size_of_table(table: &Table) -> [usize; 2] {
@@ -58,8 +63,8 @@ impl Assumption {
         }
     }
 
-    /// Whether it is true of the tables of `snapshot`. One about parameters always is.
-    pub fn fits(&self, snapshot: &Snapshot) -> bool {
+    /// Whether it is true of the tables of `snapshot`. An assumption that involves parameters always is.
+    pub fn holds_for_tables(&self, snapshot: &Snapshot) -> bool {
         match self {
             Self::Table { name, schema, size } => snapshot.table(name).is_some_and(|table| {
                 let mut sizes = size.iter().zip(size_of_table(table));
@@ -71,18 +76,19 @@ impl Assumption {
             Self::View { name, view } => {
                 matches!(snapshot.get(name), Some(Entry::View(now)) if Arc::ptr_eq(now, view))
             }
-            Self::Derived(_) | Self::Value { .. } => true,
+            Self::Derived(_) | Self::Value { .. } | Self::RowsLeft { .. } => true,
         }
     }
 
-    /// Whether it is true of the parameters of `execution`, to which it adds any that it derives.
-    pub fn binds(&self, execution: &Execution) -> bool {
+    /// Adds a derived parameter to `execution`, or else says whether its parameters are as assumed.
+    pub fn bind_parameters(&self, execution: &Execution) -> bool {
         match self {
             Self::Derived(expr) => {
                 execution.derive(expr);
                 true
             }
             Self::Value { number, value } => execution.peek(*number).is_ok_and(|now| now == *value),
+            Self::RowsLeft { rows, count } => count().is_ok_and(|now| is_near(*rows, now)),
             Self::Table { .. } | Self::RowCount { .. } | Self::View { .. } => true,
         }
     }
@@ -92,8 +98,8 @@ impl Assumption {
 pub(crate) struct Recording<'a>(&'a Execution);
 
 impl<'a> Recording<'a> {
-    pub fn start(execution: &'a Execution, known: Vec<Assumption>) -> Self {
-        *execution.assumptions.lock() = Some(known);
+    pub fn start(execution: &'a Execution) -> Self {
+        *execution.assumptions.lock() = Some(Vec::new());
         Self(execution)
     }
 
@@ -129,13 +135,13 @@ mod tests {
             Execution::new(Snapshot::default(), arguments.into(), Default::default())
         };
         let first = with([1, 2]);
-        let recording = Recording::start(&first, Vec::new());
+        let recording = Recording::start(&first);
         assert_eq!(
             [first.peek(1).unwrap(), first.parameter(2).unwrap()],
             [1i64.into(), 2i64.into()]
         );
         let assumptions = recording.finish().unwrap();
-        let binds = |values| assumptions.iter().all(|it| it.binds(&with(values)));
+        let binds = |values| assumptions.iter().all(|it| it.bind_parameters(&with(values)));
         assert_eq!([binds([7, 2]), binds([1, 7])], [true, false]);
     }
 }

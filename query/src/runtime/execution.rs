@@ -1,9 +1,11 @@
 //! What one run of a statement has that its plan does not: a snapshot, arguments and a way to stop.
 
+use std::any::Any;
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use compute_bridge::{Cancel, Decision};
 use core_db::{Name, Snapshot, Table};
@@ -13,7 +15,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::logical_expr::ColumnarValue;
+use datafusion::logical_expr::{ColumnarValue, Expr};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use parking_lot::{Mutex, RwLock};
@@ -28,11 +30,13 @@ pub(crate) const LARGEST_CONSTANT_BYTES: usize = 64 << 10;
 /// The value of a parameter.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Argument {
-    /// It keeps its type.
+    /// The value, whose type becomes that of the placeholder.
     pub value: ScalarValue,
     /// Whether its precision was chosen, and is not just that of a literal.
     pub is_typed: bool,
 }
+
+type Anything = dyn Any + Send + Sync;
 
 #[derive(Default)]
 pub(crate) struct Execution {
@@ -43,8 +47,12 @@ pub(crate) struct Execution {
     /// The values of expressions over the arguments alone, which are numbered after them. An error
     /// counts only if the value is read, as the expression may stand in a branch that no row takes.
     derived: RwLock<Vec<Result<ScalarValue, Arc<DataFusionError>>>>,
+    /// The number of each derived parameter. Equal expressions must stay equal, as in a GROUP BY and its ORDER BY.
+    numbers: Mutex<HashMap<Expr, usize>>,
     /// The decisions of its kernels, once EXPLAIN ANALYZE has asked for them.
     pub decisions: Mutex<Option<Vec<Decision>>>,
+    /// What its expressions have built from their constants, such as a hash table of a list.
+    built: Mutex<Vec<(Weak<Anything>, Arc<Anything>)>>,
     is_generic: AtomicBool,
     /// `Some` while a plan is being made that will be kept.
     pub(super) assumptions: Mutex<Option<Vec<Assumption>>>,
@@ -65,7 +73,7 @@ impl Execution {
         table.ok_or_else(|| exec_datafusion_err!("table {name} does not exist"))
     }
 
-    /// Has its plan read parameters as it runs, where it can, so that other arguments fit it too.
+    /// Asks for a generic plan: one that reads parameters as it runs, and so serves other arguments too.
     pub fn make_generic(&self) {
         self.is_generic.store(true, Relaxed);
     }
@@ -103,8 +111,22 @@ impl Execution {
         }
     }
 
-    /// Makes `expr`, which reads nothing but parameters, a parameter of its own. Gives its number.
-    pub fn derive(&self, expr: &Arc<dyn PhysicalExpr>) -> usize {
+    /// The number of the parameter that stands for `expr`, which reads nothing but other parameters.
+    pub fn number_of_derived(
+        &self,
+        expr: Expr,
+        compile: impl FnOnce(Expr) -> Result<Arc<dyn PhysicalExpr>>,
+    ) -> Result<usize> {
+        if let Some(&number) = self.numbers.lock().get(&expr) {
+            return Ok(number);
+        }
+        let number = self.derive(&compile(expr.clone())?);
+        self.numbers.lock().insert(expr, number);
+        Ok(number)
+    }
+
+    /// Adds the value of `expr` as the next parameter, and gives its number.
+    pub(super) fn derive(&self, expr: &Arc<dyn PhysicalExpr>) -> usize {
         // Each later execution evaluates it again, so what it reads is not assumed.
         let assumptions = self.assumptions.lock().take();
         let value = evaluate_constant(expr).and_then(|value| match value {
@@ -116,6 +138,24 @@ impl Execution {
         let mut derived = self.derived.write();
         derived.push(value.map_err(Arc::new));
         self.arguments.len() + derived.len()
+    }
+
+    /// What `build` makes of `constant`. All batches share it, and no kept plan holds on to it.
+    pub fn once_for<T: Any + Send + Sync>(
+        &self,
+        constant: &Arc<impl Any + Send + Sync>,
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let (mut built, key): (_, Weak<Anything>) =
+            (self.built.lock(), Arc::downgrade(constant) as _);
+        built.retain(|(source, _)| source.strong_count() > 0);
+        let mut known = built.iter().filter(|(source, _)| source.ptr_eq(&key));
+        if let Some(found) = known.find_map(|(_, it)| it.clone().downcast().ok()) {
+            return Ok(found);
+        }
+        let new = Arc::new(build()?);
+        built.push((key, new.clone()));
+        Ok(new)
     }
 
     /// Notes what the plan that is being made relies on, if that plan will be kept.

@@ -11,7 +11,7 @@ use datafusion::prelude::DataFrame;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use super::plan_cache::{PlanKey, Surroundings};
+use super::plan_cache::{PlanKey, PlanSettings};
 use super::set::for_datafusion;
 use super::{Session, Shared};
 use crate::planner::{Command, Names, bind, is_reusable, plan_query};
@@ -22,7 +22,7 @@ use crate::statements::{Outcome, analyze, copy, describe, is_write, with_own_tab
 impl Session {
     pub(super) async fn run(&self, source: Source, cancel: &Cancel) -> Result<Outcome> {
         let Shared { context, prepared, plans, .. } = &*self.shared;
-        let (key, surroundings) = (PlanKey::of(&source), Surroundings::of(context, self.engine()));
+        let (key, settings) = (PlanKey::of(&source), PlanSettings::of(context, self.engine()));
         let execution = || {
             Ok(Execution::new(
                 self.transaction.snapshot()?,
@@ -30,11 +30,11 @@ impl Session {
                 cancel.clone(),
             ))
         };
-        if let Some(rows) = plans.run(&key, &surroundings, execution)? {
+        if let Some(rows) = plans.run(&key, &settings, execution)? {
             return Ok(Outcome::streaming(rows));
         }
         let read =
-            async |statement| self.read(statement, &source, execution()?, key, surroundings).await;
+            async |statement| self.read(statement, &source, execution()?, key, settings).await;
         let statement = match source.parse(context)? {
             Command::Backup(path) => return self.back_up(Path::new(&path)).and(Outcome::nothing()),
             Command::Sql(statement) if is_write(&statement) => {
@@ -89,7 +89,7 @@ impl Session {
         source: &Source,
         execution: Arc<Execution>,
         key: Arc<PlanKey>,
-        surroundings: Surroundings,
+        settings: PlanSettings,
     ) -> Result<Outcome> {
         let (scope, mut state) = self.scope(execution.clone(), &source.quoted_names());
         let is_query = matches!(&statement, Statement::Statement(it) if matches!(**it, ast::Statement::Query(_)));
@@ -106,6 +106,7 @@ impl Session {
             },
             _ => (None, false),
         };
+        let recording = is_query.then(|| Recording::start(&execution));
         let plan = bind::plan(&state, statement).await?;
         if is_reusable(&plan) {
             // EXPLAIN too, so that it shows the plan that would run.
@@ -129,9 +130,9 @@ impl Session {
             plan @ LogicalPlan::Analyze(_) => return Outcome::query(analyze(state, plan).await?),
             plan if lists_tables => with_own_tables_only(state, plan)?,
             plan if execution.is_generic() && is_query => {
-                let recording = Recording::start(&execution, scope.assumptions());
+                scope.assumptions().into_iter().for_each(|it| execution.assume(|| it));
                 let plan = plan_query(&mut state, &plan).await?;
-                let kept = recording.finish().map(|it| (key, surroundings, it));
+                let kept = recording.and_then(Recording::finish).map(|it| (key, settings, it));
                 return self.shared.plans.run_new(plan, &state, kept).map(Outcome::streaming);
             }
             plan => DataFrame::new(state, plan),

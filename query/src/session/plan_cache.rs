@@ -42,15 +42,15 @@ impl PlanKey {
 }
 
 /// All that a plan depends on besides its tables and its arguments.
-pub(super) struct Surroundings {
-    /// SET copies these two before it changes them, as long as they are held here.
+pub(super) struct PlanSettings {
+    /// While the options and the runtime are held here, SET must copy them. So equal pointers mean equal settings.
     options: Arc<ConfigOptions>,
     runtime: Arc<RuntimeEnv>,
     /// Partitions and batches follow the memory limit, which follows what the process has free.
     memory_limit_log2: u32,
 }
 
-impl Surroundings {
+impl PlanSettings {
     pub fn of(context: &SessionContext, engine: &Engine) -> Self {
         let state = context.state_ref();
         let state = state.read();
@@ -75,7 +75,7 @@ struct KeptPlan {
     next: Option<Plan>,
     config: SessionConfig,
     slot: ExecutionSlot,
-    surroundings: Surroundings,
+    settings: PlanSettings,
     assumptions: Vec<Assumption>,
 }
 
@@ -90,7 +90,7 @@ impl PlanCache {
     pub fn run(
         self: &Arc<Self>,
         key: &Arc<PlanKey>,
-        surroundings: &Surroundings,
+        settings: &PlanSettings,
         execution: impl Fn() -> Result<Arc<Execution>>,
     ) -> Result<Option<SendableRecordBatchStream>> {
         // Each goes back to the cache when its loan is dropped, which must wait until all were tried.
@@ -98,14 +98,14 @@ impl PlanCache {
         while let Some(mut loan) = self.lend(key) {
             let Some(kept) = &loan.kept else { continue };
             let execution = execution()?;
-            if !kept.surroundings.is_same(surroundings)
-                || !kept.assumptions.iter().all(|it| it.fits(&execution.snapshot))
+            if !kept.settings.is_same(settings)
+                || !kept.assumptions.iter().all(|it| it.holds_for_tables(&execution.snapshot))
             {
                 loan.kept = None;
                 continue;
             }
             kept.slot.set(execution.clone());
-            if kept.assumptions.iter().all(|it| it.binds(&execution)) {
+            if kept.assumptions.iter().all(|it| it.bind_parameters(&execution)) {
                 return loan.run().map(Some);
             }
             misfits.insert(0, loan);
@@ -113,19 +113,19 @@ impl PlanCache {
         Ok(None)
     }
 
-    /// Runs a `plan` that `state` has just made, and then keeps it, if told under what.
+    /// Runs a `plan` that `state` has just made, and keeps it afterwards if it comes with a `cache_entry`.
     pub fn run_new(
         self: &Arc<Self>,
         plan: Plan,
         state: &SessionState,
-        terms: Option<(Arc<PlanKey>, Surroundings, Vec<Assumption>)>,
+        cache_entry: Option<(Arc<PlanKey>, PlanSettings, Vec<Assumption>)>,
     ) -> Result<SendableRecordBatchStream> {
-        let terms = terms.filter(|(key, ..)| key.text.len() <= LONGEST_TEXT_BYTES);
-        let Some((key, surroundings, assumptions)) = terms else {
+        let cache_entry = cache_entry.filter(|(key, ..)| key.text.len() <= LONGEST_TEXT_BYTES);
+        let Some((key, settings, assumptions)) = cache_entry else {
             return execute_stream(plan, state.task_ctx());
         };
         let (config, slot) = (state.config().clone(), Settings::slot(state.config_options()));
-        let kept = KeptPlan { template: plan, next: None, config, slot, surroundings, assumptions };
+        let kept = KeptPlan { template: plan, next: None, config, slot, settings, assumptions };
         Loan { cache: Arc::downgrade(self), key, kept: Some(kept) }.run()
     }
 
@@ -156,7 +156,7 @@ impl Loan {
     fn run(mut self) -> Result<SendableRecordBatchStream> {
         let Some(kept) = &mut self.kept else { return internal_err!("a loan has no plan") };
         let plan = kept.next.take().map_or_else(|| reset_plan_states(kept.template.clone()), Ok)?;
-        let (config, runtime) = (kept.config.clone(), kept.surroundings.runtime.clone());
+        let (config, runtime) = (kept.config.clone(), kept.settings.runtime.clone());
         let context = bare_context(config.with_extension(Arc::new(self)), runtime);
         let rows = execute_stream(plan, context)?;
         // The plan goes back as soon as the rows end, and not when the caller drops them.

@@ -101,6 +101,28 @@ async fn a_statement_is_planned_again_only_when_its_plan_no_longer_fits() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_plan_serves_any_list_but_not_a_far_larger_share_of_its_table() {
+    let observer = Arc::default();
+    let session = session(Some(&observer)).await;
+    run(&session, "CREATE TABLE big AS SELECT value AS id FROM range(100000)", &[]).await;
+    let among = "SELECT count(*) FROM big WHERE id IN ($1, $1 + 1, -1, -2, NULL)";
+    let above = "SELECT count(*) FROM big WHERE id >= $1";
+    let steps = [
+        (among, 5, "2", true),
+        (among, 99_999, "1", false),
+        (above, 200_000, "0", true),
+        (above, 0, "100000", true),
+        (above, 10, "99990", false),
+        (above, 300_000, "0", false),
+    ];
+    for (sql, value, expected, is_planned) in steps {
+        let before = observer.plans.load(Relaxed);
+        assert_eq!(run(&session, sql, &[value]).await, expected, "{sql} {value}");
+        assert_eq!(observer.plans.load(Relaxed) > before, is_planned, "{sql} {value}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn each_execute_of_a_prepared_query_shares_one_plan() {
     let observer = Arc::default();
     let session = session(Some(&observer)).await;

@@ -28,12 +28,18 @@ pub(crate) fn prepare(
         expansion: Expansion::default(),
         repetition: Repetition::default(),
     };
+    let is_explained = matches!(statement, Statement::Explain(_));
     let explained = match statement {
         Statement::Explain(explain) => &mut *explain.statement,
         other => other,
     };
     match explained {
         Statement::Explain(_) => return plan_err!("EXPLAIN cannot explain an EXPLAIN"),
+        Statement::Statement(it)
+            if is_explained && matches!(**it, ast::Statement::Execute { .. }) =>
+        {
+            return plan_err!("EXPLAIN takes the query itself, not an EXECUTE");
+        }
         Statement::CopyTo(copy) => clauses::copy(copy)?,
         _ => {}
     }

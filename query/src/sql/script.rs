@@ -160,7 +160,7 @@ fn check_placeholders(tokens: &[TokenWithSpan], given: usize) -> Result<()> {
         highest = highest.max(number);
     }
     if highest != given {
-        return plan_err!("the SQL takes {highest} parameters, but was given {given}");
+        return plan_err!("the SQL takes {highest} parameter(s), but was given {given}");
     }
     Ok(())
 }

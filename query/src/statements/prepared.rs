@@ -63,7 +63,7 @@ impl PreparedStatements {
         };
         if !types.is_empty() && types.len() != arguments.len() {
             return plan_err!(
-                "{name} takes {} parameters, but was given {}",
+                "{name} takes {} parameter(s), but was given {}",
                 types.len(),
                 arguments.len()
             );

@@ -3,22 +3,19 @@
 //!
 //! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-nested/src/utils.rs>, `make_scalar_function`
 
-use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, ListArray, RecordBatch};
-use datafusion::arrow::compute::{concat, filter, is_not_null};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::array::{Array, BooleanArray};
+use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
 };
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{Column, InListExpr};
-use parking_lot::Mutex;
 
 use crate::compat::optimizer::Rewritten;
+use crate::compat::values::are_among;
 use crate::exprs::adapted::adapted;
 use crate::exprs::{Adaptation, any_node};
 use crate::types::check_room;
@@ -33,7 +30,7 @@ pub(crate) fn repair(expr: &mut Expr, columns: &DFSchema) {
         && call.args.iter().any(is_constant_list)
         && !InSlices::is_around(&call.func)
     {
-        call.func = Arc::new(adapted(call.func.clone(), InSlices::default()));
+        call.func = Arc::new(adapted(call.func.clone(), InSlices));
     }
 }
 
@@ -74,23 +71,8 @@ pub(in crate::compat) fn keep_in_place(
     if any_node(&plan, gives_list) { Ok(Transformed::no(plan)) } else { rule(plan) }
 }
 
-#[derive(Debug, Default)]
-struct InSlices {
-    /// The hash table of the list that was searched last, which the next batch is likely to search too.
-    last: Mutex<Option<(Weak<ListArray>, Arc<InListExpr>)>>,
-}
-
-impl PartialEq for InSlices {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Eq for InSlices {}
-
-impl Hash for InSlices {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct InSlices;
 
 impl Adaptation for InSlices {
     fn invoke(&self, usual: &ScalarUDF, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -107,7 +89,8 @@ impl Adaptation for InSlices {
             && list.value_type() == *values.data_type()
             && *values.data_type() != DataType::Null
         {
-            return self.are_among(values, list);
+            let found = are_among(values, list, &call.config_options)?;
+            return Ok(Array(Arc::new(BooleanArray::new(found, values.logical_nulls()))));
         }
         let (mut parts, mut bytes) = (Vec::new(), 0);
         for start in (0..call.number_rows).step_by(step) {
@@ -127,25 +110,5 @@ impl Adaptation for InSlices {
             parts.push(part);
         }
         Ok(Array(concat(&Vec::from_iter(parts.iter().map(|it| &**it)))?))
-    }
-}
-
-impl InSlices {
-    /// Whether each of `values` is an item of the one row of `list`.
-    fn are_among(&self, values: &ArrayRef, list: &Arc<ListArray>) -> Result<ColumnarValue> {
-        let schema =
-            Arc::new(Schema::new(vec![Field::new("value", values.data_type().clone(), true)]));
-        let mut last = self.last.lock();
-        let test = match &*last {
-            Some((known, test)) if known.as_ptr() == Arc::as_ptr(list) => test.clone(),
-            _ => {
-                let (value, items) = (Arc::new(Column::new("value", 0)), list.value(0));
-                let items = filter(&items, &is_not_null(&items)?)?;
-                let test = Arc::new(InListExpr::try_new_from_array(value, items, false, &schema)?);
-                last.insert((Arc::downgrade(list), test)).1.clone()
-            }
-        };
-        drop(last);
-        test.evaluate(&RecordBatch::try_new(schema, vec![values.clone()])?)
     }
 }

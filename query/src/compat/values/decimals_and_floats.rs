@@ -18,7 +18,8 @@ use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value};
 use crate::exprs::build::{Build, by_position, named};
 
 /// The functions that bring their arguments to one type, beside those on lists.
-const UNIFYING: [&str; 6] = ["coalesce", "greatest", "least", "make_array", "nullif", "nvl"];
+const UNIFYING: [&str; 7] =
+    [super::equals_any::NAME, "coalesce", "greatest", "least", "make_array", "nullif", "nvl"];
 /// With more, a wide decimal and the literal would have no common type.
 const MOST_PLACES: usize = 18;
 

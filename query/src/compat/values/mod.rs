@@ -6,6 +6,7 @@
 mod decimals_and_floats;
 mod distinct_xor;
 mod endless_frames;
+mod equals_any;
 mod far_dates;
 mod float_extremes;
 mod interval_order;
@@ -38,14 +39,16 @@ use datafusion::logical_expr::{
 use datafusion::prelude::SessionContext;
 
 pub(crate) use self::decimals_and_floats::{keep_digits, unify, unify_columns, union};
+pub(in crate::compat) use self::equals_any::are_among;
+pub(crate) use self::equals_any::{equals_any, spell_any, with_short_lists_spelled_out};
 pub(crate) use self::nan_and_zero::canonical;
-pub(crate) use self::nulls_in_lists::spell_any;
 pub(crate) use self::rounded_decimals::FixRoundedTypes;
 use super::resources::constant_lists;
 use crate::exprs::{any_part, rewrite_named, visible_columns};
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     zoneless_times::install(context)?;
+    equals_any::install(context);
     far_dates::install(context)?;
     lag_defaults::install(context)?;
     unsigned_counts::install(context)

@@ -187,7 +187,7 @@ fn has_forms(expr: &Expr, columns: &DFSchema) -> bool {
     expr.get_type(columns).is_ok_and(|data_type| holds_forms(&data_type))
 }
 
-fn holds_forms(data_type: &DataType) -> bool {
+pub(super) fn holds_forms(data_type: &DataType) -> bool {
     use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Struct};
     match data_type {
         List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
@@ -246,7 +246,7 @@ macro_rules! with_floats {
 type Half = <Float16Type as ArrowPrimitiveType>::Native;
 
 /// Most arrays are canonical as they are, and are not copied.
-fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
+pub(super) fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
     fn rewrite<T: ArrowPrimitiveType>(values: &PrimitiveArray<T>, nan: T::Native) -> ArrayRef {
         Arc::new(values.unary::<_, T>(|value| canonical_float(value, nan)))
     }

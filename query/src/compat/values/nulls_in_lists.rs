@@ -1,9 +1,8 @@
-//! DataFusion's `x = ANY(list)` overlooks NULL items, `array_sort` puts them first, and so does `<`
-//! between lists or structs, although ORDER BY puts them last.
+//! DataFusion's `array_sort` puts NULL items first, and so does `<` between lists or structs, although
+//! ORDER BY puts them last.
 //!
-//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/sql/src/expr/mod.rs>, `plan_any_op`
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/functions-nested/src/sort.rs>
 
-use std::mem::replace;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanArray, make_comparator};
@@ -16,32 +15,6 @@ use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, Volatility, lit,
 };
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
-
-use crate::exprs::syntax;
-
-/// Spells ANY over a list as IN or by ALL, which are right.
-pub(crate) fn spell_any(expr: &mut ast::Expr) {
-    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-    let ast::Expr::AnyOp { left, compare_op, right, .. } = expr else { return };
-    let opposites = [(Eq, NotEq), (NotEq, Eq), (Lt, GtEq), (GtEq, Lt), (Gt, LtEq), (LtEq, Gt)];
-    let Some((_, opposite)) = opposites.into_iter().find(|(it, _)| it == compare_op) else {
-        return;
-    };
-    if matches!(**right, ast::Expr::Subquery(_)) {
-        return;
-    }
-    let [left, right] = [left, right].map(|it| Box::new(replace(&mut **it, syntax::null())));
-    *expr = match (*right, opposite) {
-        (ast::Expr::Array(items), NotEq) if !items.elem.is_empty() => {
-            ast::Expr::InList { expr: left, list: items.elem, negated: false }
-        }
-        (right, compare_op) => {
-            let none = ast::Expr::AllOp { left, compare_op, right: Box::new(right) };
-            ast::Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(none) }
-        }
-    };
-}
 
 pub(super) fn sort_last(expr: &mut Expr) {
     if let Expr::ScalarFunction(call) = expr

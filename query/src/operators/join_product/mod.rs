@@ -12,7 +12,6 @@ use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::{self};
 use futures::{StreamExt, TryFutureExt};
 use serde::{Deserialize, Serialize};

@@ -8,7 +8,6 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, NullArray, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_expr::PhysicalExpr;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 

@@ -7,7 +7,7 @@ use compute_bridge::{Labels, Neighbour, Search, Selection, steps, with_float};
 use core_db::row_bytes;
 use datafusion::arrow::array::{ArrayRef, Float64Array, RecordBatch};
 use datafusion::common::Result;
-use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_expr::PhysicalSortExpr;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 
 use super::SearchSpec;
@@ -21,9 +21,9 @@ use crate::sources::InputRows;
 use crate::types::tensor::{Real, TensorType};
 use crate::types::{OrFail, Tensors};
 
-/// Of an input that is not stored. A memory limit makes it less.
+/// How much of an input that is not stored is searched at once. A memory limit makes it less.
 const SHARE_BYTES: usize = 128 << 20;
-/// In one call of the kernel, of neighbours and of the queries' values.
+/// The most neighbours, and the most values of queries, in one call of the kernel.
 const MOST_PAIRS: usize = 1 << 20;
 const MOST_QUERY_VALUES: usize = 1 << 22;
 /// What the kernel holds for each neighbour that it is asked for, with room for near-ties.

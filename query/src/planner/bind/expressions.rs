@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::ast::DataType::{Dec, Decimal, Numeric};
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, VisitMut, VisitorMut};
 
 use super::Binder;
+use super::constants::fill_in_literals;
 use crate::compat::values::{keep_digits, repair_bound, spell_any};
 use crate::exprs::build::holds;
 use crate::exprs::{any_part, parameter_number, placeholder, syntax};
@@ -116,6 +117,8 @@ struct Walk<'a, 'b> {
 impl Walk<'_, '_> {
     fn enter(&mut self, syntax: &mut ast::Expr) -> Result<()> {
         spell_any(syntax);
+        let execution = Execution::of(self.binder.options());
+        fill_in_literals(syntax, &execution)?;
         let identifiers = match syntax {
             _ if super::subqueries::is_bound_here(syntax) => {
                 self.refuse_lambda_parameters(syntax)?;
@@ -129,7 +132,6 @@ impl Walk<'_, '_> {
             ast::Expr::Value(ast::ValueWithSpan {
                 value: ast::Value::Placeholder(name), ..
             }) => {
-                let execution = Execution::of(self.binder.options());
                 let given = |number: usize| Some((number, execution.arguments.get(number - 1)?));
                 if let Some((number, it)) = parameter_number(name).and_then(given) {
                     *syntax =

@@ -4,6 +4,7 @@
 //! scope is done here: names, wildcards, USING, grouping, subqueries and CTEs. DataFusion knows an
 //! expression only by how it prints, and so confuses `sum(x)` with `sum(CAST(x AS INT))`.
 
+mod constants;
 mod ctes;
 mod expressions;
 mod grouping;

@@ -83,7 +83,7 @@ impl Scope {
         }
     }
 
-    /// That each table and view which planning has opened stays as it is.
+    /// The assumptions that each table and view which planning has opened stays as it is.
     pub fn assumptions(&self) -> Vec<Assumption> {
         let opened = std::mem::take(&mut *self.opened.lock());
         opened.into_iter().filter_map(|name| Assumption::about(name, &self.snapshot)).collect()

@@ -16,7 +16,6 @@ mod search;
 
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};

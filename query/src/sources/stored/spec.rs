@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::steps::Step;
 use super::zones::{self, Stretch};
+use crate::compat::values::with_short_lists_spelled_out;
 use crate::exprs::{Attached, AttachedExpr, RowSelection, with_parameter_values};
-use crate::runtime::{Execution, ExecutionSlot, Settings, blocking, in_background};
+use crate::runtime::{Assumption, Execution, ExecutionSlot, Settings, blocking, in_background};
 use crate::types::OrFail;
 
 /// A smaller chunk is verified sooner than another thread could start.
@@ -24,7 +25,7 @@ const VERIFIED_IN_PARALLEL_BYTES: usize = 1 << 20;
 pub(crate) struct ScanSpec {
     /// The parts of the table's name.
     pub(super) table: Vec<String>,
-    /// Their positions in the table. The one past its last is the position of each row.
+    /// The positions of the columns that it reads. The one past its last is the position of each row.
     pub(super) columns: Vec<usize>,
     pub(super) stored_schema: Attached<SchemaRef>,
     /// Over all columns of the table. Zones whose bounds rule it out are skipped.
@@ -80,6 +81,7 @@ impl ScanSpec {
     fn stretches(&self, table: &Table, execution: &Execution) -> Result<Vec<Stretch>> {
         let filter = self.zone_filter.clone();
         let filter = filter.and_then(|it| with_parameter_values(it.0, execution).ok());
+        let filter = filter.and_then(|it| with_short_lists_spelled_out(it, table.schema()).ok());
         let mut stretches = zones::stretches(table, filter)?;
         stretches.retain(|stretch| self.limit.is_none_or(|limit| stretch.offset < limit));
         Ok(stretches)
@@ -92,22 +94,34 @@ impl ScanSpec {
         self.columns.iter().map(|&column| stretch.segment.chunks().get(column))
     }
 
+    fn rows_left(&self) -> Result<usize> {
+        let execution = self.slot.get();
+        let stretches = self.stretches(execution.table(&self.name())?, &execution)?;
+        Ok(stretches.iter().map(|stretch| stretch.rows.len()).sum())
+    }
+
     /// An exact count spares a table of one batch the other threads, and answers `count(*)`.
     pub(super) fn measure(&self, batch_rows: usize) -> Result<ScanSize> {
         let execution = self.slot.get();
         let table = execution.table(&self.name())?;
         let stretches = self.stretches(table, &execution)?;
-        let rows = stretches.iter().map(|stretch| stretch.rows.len()).sum();
+        let rows: usize = stretches.iter().map(|stretch| stretch.rows.len()).sum();
         let row_bytes = |it: &Stretch| {
             self.chunks_of(it).flatten().map(|chunk| chunk.bytes()).sum::<usize>()
                 / it.segment.rows()
         };
+        if self.zone_filter.is_some() {
+            // Joins and batches are planned for the rows that are left, which other arguments change.
+            let scan = self.clone();
+            let count = Box::new(move || Ok(scan.rows_left()?.max(batch_rows)));
+            execution.assume(|| Assumption::RowsLeft { rows: rows.max(batch_rows), count });
+        }
         let is_whole = self.zone_filter.is_none() && self.limit.is_none();
         Ok(ScanSize {
             rows,
             is_exact: is_whole && (rows <= batch_rows || self.columns.is_empty()),
             segments: stretches.len(),
-            row_bytes: stretches.iter().map(row_bytes).max().unwrap_or(0),
+            row_bytes: zones::stretches(table, None)?.iter().map(row_bytes).max().unwrap_or(0),
         })
     }
 

@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -30,7 +31,14 @@ impl Step {
     /// What `operator` does to its input, if that takes little memory for a whole table at once.
     pub fn of(operator: &Arc<dyn ExecutionPlan>, slot: &ExecutionSlot) -> Option<Self> {
         let visible = operator.children().first()?.schema();
-        let is_wide = |part: &Arc<dyn PhysicalExpr>| Ok(part.data_type(&visible)?.is_nested());
+        // A step's operands are gathered for a whole segment, which must not copy or compute its vectors.
+        let is_wide = |part: &Arc<dyn PhysicalExpr>| {
+            Ok(match part.data_type(&visible)? {
+                _ if collect_columns(part).is_empty() => false,
+                DataType::FixedSizeList(..) => true,
+                other => other.is_nested() && !part.is::<Column>(),
+            })
+        };
         let is_light = |expr: &Arc<dyn PhysicalExpr>| {
             let is_small = expr
                 .data_type(&visible)

@@ -5,7 +5,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::CopyToStatement;
 use datafusion::sql::sqlparser::ast::{
     AlterTable, AlterTableOperation, CreateTableOptions, CreateView, Expr, Ident, Set, Statement,
-    ViewColumnDef,
+    Value, ViewColumnDef,
 };
 
 use super::expressions::data_type;
@@ -181,6 +181,9 @@ fn set(set: &mut Set) -> Result<()> {
             match (name.strip_prefix("datafusion.sql_parser."), &values[..]) {
                 (Some("dialect" | "recursion_limit"), _) => {
                     refuse_and_advise(format_args!("SET {name}"), "gemmdb has one parser")
+                }
+                (_, [Expr::Value(it)]) if matches!(it.value, Value::Placeholder(_)) => {
+                    plan_err!("SET takes no parameter; write the value out")
                 }
                 (_, [Expr::Identifier(_) | Expr::Value(_) | Expr::UnaryOp { .. }]) => Ok(()),
                 _ => plan_err!("SET {name} takes one number, word or text"),
