@@ -33,7 +33,7 @@ pub(crate) const TOPICS: &[Topic] = &[
     ("Distances", &[distance::MANUAL]),
     ("Solvers", &[solvers::MANUAL]),
     ("Windows", &[group_softmax::MANUAL]),
-    ("Others", &[length::MANUAL, XOR_MANUAL]),
+    ("Others", &[length::MANUAL, OPERATORS_MANUAL]),
 ];
 
 pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
@@ -45,8 +45,15 @@ pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
         .chain([length::Length::new().into(), Xor::new().into()])
 }
 
-const XOR_MANUAL: &[Entry] = &[Entry {
-    call: "xor(a, b)",
-    about: "The exclusive or of the bits of two integers. The operator `^` is a power.",
-    example: "SELECT xor(6, 3) AS bits",
-}];
+const OPERATORS_MANUAL: &[Entry] = &[
+    Entry {
+        call: "equals_any(x, list)",
+        about: "`x = ANY(list)`, as EXPLAIN shows it.",
+        example: "SELECT equals_any(2, [1, 2]) AS found",
+    },
+    Entry {
+        call: "xor(a, b)",
+        about: "The exclusive or of the bits of two integers. The operator `^` is a power.",
+        example: "SELECT xor(6, 3) AS bits",
+    },
+];

@@ -134,7 +134,7 @@ fn derive(
         .with_schema(no_columns.clone())
         .with_config_options(options.clone())
         .build();
-    let (data_type, meaning) = (expr.get_type(&no_columns)?, expr.to_string());
+    let (data_type, meaning) = (expr.get_type(&no_columns)?, expr.human_display().to_string());
     let number = execution.number_of_derived(expr, |expr| {
         let simplified = simplify(expr, &context)?.data;
         let typed = match simplified.get_type(&no_columns)? == data_type {
