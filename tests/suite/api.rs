@@ -37,7 +37,7 @@ fn parameters_keep_their_types_and_stay_values() {
     assert_eq!(query(&database, "SELECT * FROM t"), ["0.5 [1.0, 2.0]"]);
 
     assert!(
-        one("SELECT $2", &[1i64.into()]).unwrap_err().to_string().contains("takes 2 parameters")
+        one("SELECT $2", &[1i64.into()]).unwrap_err().to_string().contains("takes 2 parameter(s)")
     );
     assert!(Value::matrix(vec![1.0f32; 5], 2, 3).unwrap_err().to_string().contains("do not fill"));
 }
