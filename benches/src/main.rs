@@ -7,6 +7,7 @@ mod timing;
 
 use std::io::{self, BufRead};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use gemmdb::arrow::array::{
     Array, ArrayRef, AsArray, FixedSizeListArray, Float32Array, Float64Array, Int64Array,
@@ -19,6 +20,10 @@ use serde_json::{Value as Json, json};
 
 use self::request::Request;
 use self::timing::{Run, measure};
+
+/// Reading the decisions copies their whole log, which would leave a short query with cold caches.
+/// So a warm query is repeated for this long, and the last run is timed.
+const BURST: Duration = Duration::from_millis(5);
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -114,20 +119,23 @@ fn sql(database: &Database, request: &Request) -> Result<Json> {
     };
     let parameters = request.list("parameters").map(parameter).collect::<Result<Vec<_>>>()?;
     database.sql_blocking(&format!("SET compute.device = '{}'", request.text("device")?), &[])?;
+    let is_warm = !request.flag("reload") && request.size("least_ms")? > 0;
     let mut is_loaded = false;
     let (reply, batches) = measure(request, || {
         if !is_loaded || request.flag("reload") {
             request.list("tables").try_for_each(|table| load(database, &table))?;
             is_loaded = true;
         }
-        let started = std::time::Instant::now();
-        let batches =
-            database.sql_blocking(request.text("sql")?, &parameters)?.collect_blocking()?;
-        Ok(Run {
-            elapsed: started.elapsed(),
-            decision: database.decisions().pop(),
-            result: batches,
-        })
+        let burst = Instant::now();
+        loop {
+            let started = Instant::now();
+            let result =
+                database.sql_blocking(request.text("sql")?, &parameters)?.collect_blocking()?;
+            let elapsed = started.elapsed();
+            if !is_warm || burst.elapsed() >= BURST {
+                return Ok(Run { elapsed, decision: database.decisions().pop(), result });
+            }
+        }
     })?;
     if let (Ok(out), Some(first)) = (request.text("out"), batches.first()) {
         for (position, column) in

@@ -30,6 +30,8 @@ def is_labelled(value: object) -> bool:
 
 def is_bare_array(data: Any) -> bool:
     """Whether it is NumPy's or turns into that, as a tensor does, and has no names of columns."""
+    if type(data) is np.ndarray:
+        return not data.dtype.names
     return (
         hasattr(data, "__array__")
         and not (hasattr(data, "__arrow_c_stream__") or is_labelled(data))
@@ -166,7 +168,7 @@ def is_plain(value: Any) -> bool:
 
 def parameter(value: Any) -> tuple[Any, bool]:
     """An array that holds just `value`, and whether that is plain."""
-    if is_labelled(value) or is_bare_array(value):
+    if is_bare_array(value) or is_labelled(value):
         array = value if np.ma.isMaskedArray(value) else np.asarray(value)
         if array.shape == (0,):
             return pa.array([array]), False

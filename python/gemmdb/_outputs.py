@@ -27,7 +27,10 @@ class View:
 
 
 def ndarray(column: Any) -> Array:
-    column = column.cast(plain(column.type))
+    if column.num_chunks == 1 and column.null_count == 0 and pa.types.is_primitive(column.type):
+        return scalars(column.chunk(0))
+    if (kind := plain(column.type)) != column.type:
+        column = column.cast(kind)
     chunks = [chunk for chunk in column.chunks if len(chunk)] or [pa.array([], column.type)]
     if is_list(column.type) and not pa.types.is_fixed_size_list(column.type):
         chunks = of_one_length(chunks)

@@ -13,6 +13,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
@@ -101,6 +102,8 @@ impl Task {
             };
             parts.iter().map(gather).collect::<Result<_>>()?
         } else {
+            // Waking a thread for the one row of a search's query would take a good part of a small search.
+            let is_trivial = input.is::<PlaceholderRowExec>();
             let collect = |batches: SendableRecordBatchStream| {
                 let memory = memory.clone();
                 let counted = batches.map(move |batch| {
@@ -109,7 +112,10 @@ impl Task {
                     }
                     batch.and_then(|batch| memory.try_grow(row_bytes(&batch)).map(|()| batch))
                 });
-                outcome_of(SpawnedTask::spawn(counted.try_collect::<Vec<_>>()))
+                let rows = counted.try_collect::<Vec<_>>();
+                async move {
+                    if is_trivial { rows.await } else { outcome_of(SpawnedTask::spawn(rows)).await }
+                }
             };
             let partitions: Vec<_> =
                 execute_stream_partitioned(input.clone(), self.context.clone())?
