@@ -9,6 +9,7 @@ mod endless_frames;
 mod equals_any;
 mod far_dates;
 mod float_extremes;
+mod indexed_array_agg;
 mod interval_order;
 mod lag_defaults;
 mod lost_results;
@@ -68,6 +69,7 @@ pub(crate) fn repair_bound(expr: Expr, columns: &DFSchema) -> Result<Expr> {
         }
         time_arithmetic::repair(&mut part, columns);
         nulls_in_lists::sort_last(&mut part);
+        indexed_array_agg::repair(&mut part);
         Ok(Transformed::yes(part))
     };
     expr.transform_up(repair).data()
