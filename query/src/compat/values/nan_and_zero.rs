@@ -16,7 +16,7 @@ use datafusion::arrow::datatypes::{
     Float64Type, IntervalMonthDayNanoType,
 };
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, plan_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -28,6 +28,7 @@ use datafusion::logical_expr::{
 
 use super::interval_order::{self, INTERVAL, carried};
 use crate::exprs::as_call;
+use crate::exprs::build::{Build, named};
 
 /// The functions that compare their arguments, or the items of those.
 const COMPARING_FUNCTIONS: [&str; 22] = [
@@ -125,7 +126,7 @@ pub(super) fn canonicalise_operands(
     }
 }
 
-/// For the keys of a join or a grouping.
+/// For the keys of a join or a grouping, and the rows of a recursive UNION.
 pub(super) fn canonicalise_keys(plan: &mut LogicalPlan) -> Result<()> {
     match plan {
         LogicalPlan::Join(join) => {
@@ -144,6 +145,24 @@ pub(super) fn canonicalise_keys(plan: &mut LogicalPlan) -> Result<()> {
                     sets @ Expr::GroupingSet(_) => sets.map_children(named)?.data,
                     single => named(single)?.data,
                 };
+            }
+        }
+        LogicalPlan::RecursiveQuery(query) if query.is_distinct => {
+            // The next step would add the canonical form to dates, and 30 days are not a month there.
+            let has_interval = |it: &FieldRef| holds(it.data_type(), |it| *it == INTERVAL);
+            if query.schema.fields().iter().any(has_interval) {
+                return plan_err!(
+                    "a recursive UNION cannot compare INTERVAL columns; write UNION ALL"
+                );
+            }
+            for term in [&mut query.static_term, &mut query.recursive_term] {
+                let value = |column: Column| {
+                    Ok(named(canonical(column.clone().into(), term.schema())?.data, &column))
+                };
+                if term.schema().fields().iter().any(|it| holds_forms(it.data_type())) {
+                    let values = term.columns().into_iter().map(value).collect::<Result<_>>()?;
+                    *term = Arc::new(LogicalPlan::clone(term).project(values)?);
+                }
             }
         }
         _ => {}
@@ -188,14 +207,19 @@ fn has_forms(expr: &Expr, columns: &DFSchema) -> bool {
 }
 
 pub(super) fn holds_forms(data_type: &DataType) -> bool {
+    holds(data_type, |it| it.is_floating() || *it == INTERVAL)
+}
+
+/// Whether `data_type`, or a scalar type nested in it, `is_wanted`.
+fn holds(data_type: &DataType, is_wanted: fn(&DataType) -> bool) -> bool {
     use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Struct};
     match data_type {
         List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
-            holds_forms(item.data_type())
+            holds(item.data_type(), is_wanted)
         }
-        Struct(fields) => fields.iter().any(|field| holds_forms(field.data_type())),
-        Dictionary(_, values) => holds_forms(values),
-        other => other.is_floating() || *other == INTERVAL,
+        Struct(fields) => fields.iter().any(|field| holds(field.data_type(), is_wanted)),
+        Dictionary(_, values) => holds(values, is_wanted),
+        other => is_wanted(other),
     }
 }
 
