@@ -9,9 +9,7 @@ use std::sync::Arc;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::functions_nested::expr_fn::make_array;
 use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, lit};
 use datafusion::optimizer::simplify_expressions::THRESHOLD_INLINE_INLIST;
@@ -20,7 +18,7 @@ use datafusion::physical_expr::create_physical_expr;
 
 use super::lowering::below_steps;
 use crate::compat::optimizer::simplify;
-use crate::compat::values::{equals_any, repair_expr};
+use crate::compat::values::{as_equals_any, repair_expr};
 use crate::exprs::{
     any_expression, any_part, as_placeholder, derived_placeholder, has_placeholder, parameter_call,
     parameter_number, rewrite_named,
@@ -150,13 +148,12 @@ fn derive(
 /// DataFusion reads the items of a long IN while it plans, which would tie the plan to them.
 fn in_list_as_any(expr: Expr) -> Result<Transformed<Expr>> {
     Ok(match expr {
-        Expr::InList(InList { expr, list, negated })
-            if list.len() > THRESHOLD_INLINE_INLIST
-                && list.iter().all(is_constant)
-                && list.iter().any(has_placeholder) =>
+        Expr::InList(test)
+            if test.list.len() > THRESHOLD_INLINE_INLIST
+                && test.list.iter().all(is_constant)
+                && test.list.iter().any(has_placeholder) =>
         {
-            let is_among = equals_any(*expr, make_array(list));
-            Transformed::yes(if negated { !is_among } else { is_among })
+            Transformed::yes(as_equals_any(test))
         }
         other => Transformed::no(other),
     })

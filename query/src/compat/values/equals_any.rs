@@ -44,7 +44,7 @@ fn function() -> ScalarUDF {
 }
 
 /// `value = ANY(list)`
-pub(crate) fn equals_any(value: Expr, list: Expr) -> Expr {
+pub(super) fn equals_any(value: Expr, list: Expr) -> Expr {
     function().call(vec![value, list])
 }
 

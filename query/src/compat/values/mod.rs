@@ -9,6 +9,7 @@ mod endless_frames;
 mod equals_any;
 mod far_dates;
 mod float_extremes;
+mod frozen_in_lists;
 mod indexed_array_agg;
 mod interval_order;
 mod lag_defaults;
@@ -41,7 +42,9 @@ use datafusion::prelude::SessionContext;
 
 pub(crate) use self::decimals_and_floats::{keep_digits, unify, unify_columns, union};
 pub(in crate::compat) use self::equals_any::are_among;
-pub(crate) use self::equals_any::{equals_any, spell_any, with_short_lists_spelled_out};
+use self::equals_any::equals_any;
+pub(crate) use self::equals_any::{spell_any, with_short_lists_spelled_out};
+pub(crate) use self::frozen_in_lists::as_equals_any;
 pub(crate) use self::nan_and_zero::canonical;
 pub(crate) use self::rounded_decimals::FixRoundedTypes;
 use super::resources::constant_lists;
@@ -134,6 +137,9 @@ pub(crate) fn repair_expr(expr: Expr, columns: &DFSchema) -> Result<Transformed<
             Expr::ScalarFunction(_) => {
                 part = repair_operator(part, columns)?.data;
                 constant_lists::repair(&mut part, columns);
+            }
+            Expr::InList(test) if frozen_in_lists::is_at_risk(test) => {
+                part = as_equals_any(test.clone())
             }
             _ => return repair_operator(part, columns),
         }
