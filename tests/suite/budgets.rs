@@ -105,10 +105,10 @@ fn after_an_insert_only_the_new_segment_is_uploaded() {
 fn dropping_a_query_cancels_its_kernel() {
     let database = Database::in_memory().unwrap();
     query(&database, "SET compute.device = 'cpu'; SET compute.threads = 1");
-    // The product would take minutes.
-    let ones = gemmdb::Value::matrix(vec![1.0f64; 1 << 26], 1 << 13, 1 << 13).unwrap();
+    // Unoptimised, the product would take minutes.
+    let ones = gemmdb::Value::matrix(vec![1.0f64; 1 << 24], 1 << 12, 1 << 12).unwrap();
     let rows = database.sql_blocking(
-        "SELECT gemm(gemm($1, $1), v) FROM (SELECT zeros(8192) + value AS v FROM range(2))",
+        "SELECT gemm(gemm($1, $1), v) FROM (SELECT zeros(4096) + value AS v FROM range(2))",
         &[ones],
     );
     let mut rows = Box::pin(rows.unwrap().collect());

@@ -24,6 +24,7 @@ use crate::exprs::{
     parameter_number, rewrite_named,
 };
 use crate::runtime::{Execution, LARGEST_CONSTANT_BYTES};
+use crate::types::tensor::{Shape, TensorType};
 
 /// The first rule of the optimiser.
 #[derive(Debug)]
@@ -124,6 +125,17 @@ fn derive(
     options: &Arc<ConfigOptions>,
 ) -> Result<Transformed<Expr>> {
     if as_placeholder(&expr).is_some() || !is_constant(&expr) || !has_placeholder(&expr) {
+        return Ok(Transformed::no(expr));
+    }
+    // This runs before the caller has the rows, and dropping those must be able to stop a long product.
+    let is_large_matrix = |value: ScalarValue| {
+        matches!(
+            TensorType::of(&value.data_type()),
+            Some(TensorType { shape: Shape::Matrix(..), .. })
+        ) && value.size() > LARGEST_CONSTANT_BYTES
+    };
+    let value_of = |part: &Expr| execution.peek(as_placeholder(part)?).ok();
+    if any_part(&expr, |part| value_of(part).is_some_and(is_large_matrix)) {
         return Ok(Transformed::no(expr));
     }
     let (no_columns, mut props) = (Arc::new(DFSchema::empty()), ExecutionProps::new());
