@@ -39,12 +39,14 @@ pub use self::ops::{
 pub use self::program::Link;
 pub use self::scheduler::{Capability, Decision, Estimator, Placement};
 pub use self::tensor::{
-    Csr, Dtype, Element, Error, FloatType, Matrix, Metric, Owner, Result, Scalar, graph, norm,
-    steps,
+    Csr, Dtype, Element, Error, FloatType, Function, Matrix, Metric, OnGpu, Operand, Owner, Result,
+    Scalar, graph, norm, steps,
 };
 pub use self::tuning::{Calibration, Crossover};
 
 /// The text of every WGSL file.
 pub fn shaders() -> Vec<&'static str> {
-    ops::kernel_shaders().chain([tuning::CEILINGS_WGSL, backend::POISON_WGSL]).collect()
+    ops::kernel_shaders()
+        .chain([tuning::CEILINGS_WGSL, backend::POISON_WGSL, tensor::FUNCTIONS_WGSL])
+        .collect()
 }

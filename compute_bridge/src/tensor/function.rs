@@ -1,0 +1,174 @@
+//! The element-wise functions. One entry here gives SQL a function, its page in the manual, a
+//! vectorised loop on the CPU and its code in generated shaders.
+//!
+//! On either side of zero, each function must only rise or only fall in each argument. Interval
+//! arithmetic relies on that to find its bounds at the corners.
+
+use super::element::Element;
+
+pub(crate) const FUNCTIONS_WGSL: &str = include_str!("functions.wgsl");
+
+/// How a shader's result compares with the CPU's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnGpu {
+    /// The same.
+    Exact,
+    /// Exact for f32, by way of f64. Vulkan does not promise enough digits for f64 itself.
+    ThroughF64,
+    /// A few units in the last place off, and only for f32.
+    Approximate,
+}
+
+/// The values of one argument.
+#[derive(Debug, Clone, Copy)]
+pub enum Operand<'a, T> {
+    /// One for each result.
+    Each(&'a [T]),
+    /// The same for all results.
+    All(T),
+}
+
+macro_rules! functions {
+    ($(
+        #[doc = $about:literal]
+        $Variant:ident $name:literal ($($parameter:ident),+) = $rust:expr,
+        $on_gpu:ident $wgsl:literal;
+    )*) => {
+        /// A function of one or two numbers.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum Function {
+            $(#[doc = $about] $Variant,)*
+        }
+
+        impl Function {
+            /// Every function.
+            pub const ALL: &[Self] = &[$(Self::$Variant),*];
+
+            /// What SQL calls it. An operator has its symbol.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$Variant => $name),* }
+            }
+
+            /// A sentence for the manual.
+            pub const fn about(self) -> &'static str {
+                match self { $(Self::$Variant => $about.trim_ascii()),* }
+            }
+
+            /// The names of its parameters, as [`about`](Self::about) has them.
+            pub const fn parameters(self) -> &'static [&'static str] {
+                match self { $(Self::$Variant => &[$(stringify!($parameter)),+]),* }
+            }
+
+            /// An expression over its parameters, which may call the helpers of `functions.wgsl`.
+            pub fn wgsl(self) -> (&'static str, OnGpu) {
+                match self { $(Self::$Variant => ($wgsl, OnGpu::$on_gpu)),* }
+            }
+
+            /// Its value. A function of one argument ignores the second.
+            #[inline(always)]
+            pub fn at<T: Element>(self, first: T, second: T) -> T {
+                match self {
+                    $(Self::$Variant => {
+                        let [$($parameter,)+ ..] = [first, second];
+                        $rust
+                    })*
+                }
+            }
+
+            /// Fills `out` with its values. Every NaN gets the same bits.
+            pub fn apply<T: Element>(self, a: Operand<'_, T>, b: Operand<'_, T>, out: &mut [T]) {
+                // A constant in each arm gives each function a loop without branches.
+                match self {
+                    $(Self::$Variant => fill(a, b, out, |a, b| Self::$Variant.at(a, b))),*
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    /// The sum.
+    Add "+" (a, b) = a + b,
+    Exact "a + b";
+
+    /// The difference.
+    Subtract "-" (a, b) = a - b,
+    Exact "a - b";
+
+    /// The product.
+    Multiply "*" (a, b) = a * b,
+    Exact "a * b";
+
+    /// The quotient.
+    Divide "/" (a, b) = a / b,
+    ThroughF64 "Real(widened(a) / widened(b))";
+
+    /// x with the other sign.
+    Negate "-" (x) = -x,
+    Exact "-x";
+
+    /// x without its sign.
+    Abs "abs" (x) = x.abs(),
+    Exact "abs(x)";
+
+    /// The square root, or NaN for a negative x.
+    Sqrt "sqrt" (x) = x.sqrt(),
+    ThroughF64 "select(Real(sqrt(widened(x))), nan(), x < 0)";
+
+    /// e to the power of x.
+    Exp "exp" (x) = x.exp(),
+    Approximate "exp(x)";
+
+    /// The natural logarithm: minus infinity for 0, and NaN for a negative x.
+    Ln "ln" (x) = x.ln(),
+    Approximate "logarithm(x)";
+
+    /// The hyperbolic tangent.
+    Tanh "tanh" (x) = x.tanh(),
+    Approximate "hyperbolic_tangent(x)";
+
+    /// 1 / (1 + exp(-x)).
+    Sigmoid "sigmoid" (x) = (T::one() + (-x).exp()).recip(),
+    Approximate "1 / (1 + exp(-x))";
+
+    /// x, or 0 if it is negative.
+    Relu "relu" (x) = if x < T::zero() { T::zero() } else { x.canonical() },
+    Exact "select(x, Real(), x <= 0 && !is_nan(x))";
+
+    /// x to the power of p.
+    Power "power" (x, p) = if p == T::rounded(2.0) { x * x } else { x.powf(p) },
+    Approximate "raised(x, p)";
+
+    /// The nearest whole number. Halves go away from zero.
+    Round "round" (x) = x.round(),
+    Exact "select(trunc(x), trunc(x) + sign(x), abs(x - trunc(x)) >= 0.5 && is_finite(x))";
+
+    /// The greater, or NaN if either is.
+    Maximum "maximum" (a, b) = if (b > a) | b.is_nan() { b } else { a },
+    Exact "select(a, b, (b > a && !is_nan(a)) || is_nan(b))";
+
+    /// The lesser, or NaN if either is.
+    Minimum "minimum" (a, b) = if (b < a) | b.is_nan() { b } else { a },
+    Exact "select(a, b, (b < a && !is_nan(a)) || is_nan(b))";
+}
+
+fn fill<T: Element>(
+    a: Operand<'_, T>,
+    b: Operand<'_, T>,
+    out: &mut [T],
+    function: impl Fn(T, T) -> T,
+) {
+    use Operand::{All, Each};
+    let at = |a, b| Some(function(a, b)).filter(|value| !value.is_nan()).unwrap_or(T::nan());
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || match (a, b) {
+            (Each(a), Each(b)) => {
+                out.iter_mut().zip(a).zip(b).for_each(|((slot, &a), &b)| *slot = at(a, b))
+            }
+            (Each(a), All(b)) => out.iter_mut().zip(a).for_each(|(slot, &a)| *slot = at(a, b)),
+            (All(a), Each(b)) => out.iter_mut().zip(b).for_each(|(slot, &b)| *slot = at(a, b)),
+            (All(a), All(b)) => out.fill(at(a, b)),
+        },
+    );
+}
