@@ -40,7 +40,7 @@ pub use self::program::Link;
 pub use self::scheduler::{Capability, Decision, Estimator, Placement};
 pub use self::tensor::{
     Csr, Dtype, Element, Error, FloatType, Function, Matrix, Metric, OnGpu, Operand, Owner, Result,
-    Scalar, graph, norm, steps,
+    RowFunction, Scalar, graph, norm, steps,
 };
 pub use self::tuning::{Calibration, Crossover};
 

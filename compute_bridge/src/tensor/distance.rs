@@ -103,7 +103,7 @@ fn unit_scale<T: Element>(values: &[T]) -> f64 {
     f64::from_bits((2046 - exponent.unwrap_or(0).min(2045)) << 52)
 }
 
-fn sum<A: Element, B: Element>(a: &[A], b: &[B], term: impl Fn(f64, f64) -> f64) -> f64 {
+pub(super) fn sum<A: Element, B: Element>(a: &[A], b: &[B], term: impl Fn(f64, f64) -> f64) -> f64 {
     pulp::Arch::new().dispatch(
         #[inline(always)]
         || lane_sum::<LANES, _, _, _>(a, b, |x, y| term(x.widened(), y.widened())),

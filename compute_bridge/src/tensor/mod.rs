@@ -8,6 +8,7 @@ mod function;
 pub mod graph;
 mod input;
 mod matrix;
+mod row;
 mod schedule;
 mod steps;
 
@@ -21,5 +22,6 @@ pub(crate) use self::function::FUNCTIONS_WGSL;
 pub use self::function::{Function, OnGpu, Operand};
 pub(crate) use self::input::Input;
 pub use self::matrix::{Matrix, Owner};
+pub use self::row::RowFunction;
 pub(crate) use self::schedule::{PIECE, Task};
 pub use self::steps::steps;

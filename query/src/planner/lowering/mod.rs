@@ -11,6 +11,8 @@ mod near_miss;
 mod neighbours;
 pub(crate) mod node;
 mod planned_input;
+#[allow(dead_code, reason = "the search and the tensor program will call it")]
+mod positions;
 mod products;
 mod search;
 

@@ -40,8 +40,11 @@ impl StoredTable {
         Self { name: name.clone(), rows: table.rows(), schema: table.schema().clone() }
     }
 
-    /// Adds [`POSITION_COLUMN`] as the last column.
+    /// Adds [`POSITION_COLUMN`] as the last column, unless it is there.
     pub fn with_positions(self) -> Self {
+        if self.schema.column_with_name(POSITION_COLUMN).is_some() {
+            return self;
+        }
         let position = Arc::new(Field::new(POSITION_COLUMN, DataType::UInt64, false));
         let fields = [&self.schema.fields()[..], &[position]].concat();
         Self { schema: Arc::new(Schema::new(fields)), ..self }
