@@ -56,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--explain", action="store_true", help="print each plan, and the phases of its kernels")
     add("--no-peer", action="store_true", help="leave PyTorch out")
     add("--smoke", action="store_true", help="tiny sizes, run once, to check the answers")
-    add("--save", type=Path, metavar="FILE.json", help="keep every measurement and plan")
+    add("--save", type=Path, metavar="FILE.json", help="keep every measurement")
     add("--table", type=Path, metavar="FILE.md", help="keep the table")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(NAMES):
@@ -100,10 +100,11 @@ def measure(arguments: argparse.Namespace, torch: Any) -> Iterator[Outcome]:
                 if peer:
                     outcome.peer = measure_peer(job, peer, peer_timer)
                     print(*tables.progress(outcome.name, outcome.peer), flush=True)
-                for label in job.spellings:
+                for label, sql in job.spellings.items():
                     outcome.spellings.append(found := subject.measure(job, label, timer))
-                    lines = tables.progress(outcome.name, found, arguments.explain)
-                    print(*lines, sep="\n", flush=True)
+                    if arguments.explain:
+                        found.plan = subject.explain(sql, timer.limit_s)
+                    print(*tables.progress(outcome.name, found), sep="\n", flush=True)
                 yield outcome
 
 

@@ -74,9 +74,7 @@ class Subject:
         self.db.unregister("arrays")
 
     def measure(self, job: Job, label: str, timer: Timer) -> Measurement:
-        names = list(dict.fromkeys(_NAMED.findall(job.spellings[label])))
-        sql = _NAMED.sub(lambda it: f"${names.index(it[1]) + 1}", job.spellings[label])
-        arguments = [self.data.parameters[name] for name in names]
+        sql, arguments = self._bound(job.spellings[label])
         found, decided = Measurement(label, 1e3 * timer.limit_s), 0
 
         def mark() -> None:
@@ -84,11 +82,8 @@ class Subject:
             [(decided,)] = self.db.sql("SELECT coalesce(max(id), 0) FROM system.decisions")
 
         mark()
+        resident = self._reset_peaks()
         try:
-            with alarm(timer.limit_s):
-                plans = self.db.sql(f"EXPLAIN {sql}", arguments).fetchall()
-            found.plan = "\n".join(line[:500] for _, plan in plans for line in plan.splitlines())
-            resident = self._reset_peaks()
             times, result = timer(lambda: self.db.sql(sql, arguments).to_numpy(), mark)
             found.first_ms, found.runs = times[0], len(times)
             self._read_peaks(found, resident, sum(it.nbytes for it in result.values()))
@@ -101,6 +96,19 @@ class Subject:
         decisions = self.db.sql("SELECT * FROM system.decisions WHERE id > $1", [decided])
         found.decisions = decisions.to_arrow().to_pylist()
         return found
+
+    def explain(self, spelling: str, limit_s: float) -> str:
+        try:
+            with alarm(limit_s):
+                plans = self.db.sql(*self._bound(f"EXPLAIN {spelling}")).fetchall()
+        except Exception as error:
+            return f"EXPLAIN: {describe(error)}"
+        return "\n".join(line[:500] for _, plan in plans for line in plan.splitlines())
+
+    def _bound(self, sql: str) -> tuple[str, list[object]]:
+        names = list(dict.fromkeys(_NAMED.findall(sql)))
+        numbered = _NAMED.sub(lambda it: f"${names.index(it[1]) + 1}", sql)
+        return numbered, [self.data.parameters[name] for name in names]
 
     def _reset_peaks(self) -> int:
         """Gives the resident size of the process, which its peak starts from."""

@@ -53,14 +53,14 @@ def by_kernel(found: Measurement) -> dict[str, list[dict[str, Any]]]:
     return calls
 
 
-def progress(name: str, found: Measurement, is_detailed: bool = False) -> Iterator[str]:
+def progress(name: str, found: Measurement) -> Iterator[str]:
     notes = [found.fault] if found.fault else [f"first {figure(found.first_ms)} of {found.runs}"]
     if found.host_bytes:
         host, card = found.host_bytes / 1e6, found.card_bytes / 1e6
         kernels = [f"{kernel} ×{len(calls)}" for kernel, calls in by_kernel(found).items()]
         notes += [f"host {host:.0f} MB, card {card:.0f}", ", ".join(kernels) or "no kernel"]
     yield f"{name:13}{found.label:18}{time_of(found):>9}  {'; '.join(notes)}"
-    if is_detailed:
+    if found.plan:
         for kernel, calls in by_kernel(found).items():
             spent = (f"{it} {sum(call[f'{it}_ms'] or 0 for call in calls):.2f}" for it in PHASES)
             yield f"    {kernel}, {calls[-1]['shape']}: {', '.join(spent)}; {calls[-1]['reason']}"
