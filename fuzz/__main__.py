@@ -11,6 +11,7 @@ from . import campaign
 from .cases import STATEMENTS_PER_DATASET
 from .isolation import PROCESSES
 from .judge import FAULTS, Judgement, Verdict
+from .options import positive
 
 MOST_REFUSED = 0.02
 _REASONS_SHOWN = 20
@@ -53,10 +54,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m fuzz", epilog="See docs/fuzzing.md.")
     add = parser.add_argument
     add("--seed", type=int, default=0, help="with an index, it determines a case")
-    add("--statements", type=_positive, default=1000, help="how many to run")
+    add("--statements", type=positive, default=1000, help="how many to run")
     add("--start", type=int, default=0, help="the index of the first")
-    add("--jobs", type=_positive, default=1, help="how many to run at once")
-    add("--timeout", type=_positive, default=30, help="the seconds that count as a hang")
+    add("--jobs", type=positive, default=1, help="how many to run at once")
+    add("--timeout", type=positive, default=30, help="the seconds that count as a hang")
     add("--findings", type=int, default=20, help="the most cases to shrink and print")
     add("--no-shrink", action="store_true", help="print cases as they were generated")
     verdicts = ", ".join(it.value for it in Verdict)
@@ -69,12 +70,6 @@ def _parser() -> argparse.ArgumentParser:
         help=f"the cases to print, of: {verdicts}",
     )
     return parser
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
-    return int(text)
 
 
 def _examples(tally: Tally, verdicts: list[Verdict], most: int) -> list[tuple[int, Judgement]]:

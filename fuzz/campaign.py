@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .cases import Case, generate
-from .engines import Duckdb, Gemmdb
-from .isolation import Isolated
+from .engines import Duckdb, Gemmdb, Isolated
 from .judge import Judge, Judgement
 from .outcomes import Cause, Failure, Outcome
 from .shrink import shrink

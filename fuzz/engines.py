@@ -2,7 +2,9 @@
 
 import ast
 import contextlib
+import os
 import re
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
@@ -10,19 +12,15 @@ import duckdb
 import gemmdb
 
 from . import dialect
+from .cases import Case
 from .dataset import Dataset
-from .outcomes import Cause, Failure, Outcome, Rows
+from .isolation import Remote
+from .outcomes import Cause, Failure, Outcome, Rows, cause_in_gemmdb
 
 OPTIMISER_OFF = ("SET datafusion.optimizer.max_passes = 0", "SET compute.lowering = false")
+_LOADING_SECONDS = 120
 _NUMBER = re.compile("«(.*?)»")
 
-# gemmdb has one class for all errors of SQL, so their words must tell them apart.
-_GEMMDB_CAUSES = {
-    Cause.INTERNAL: r"panic|internal error|bug in DataFusion",
-    Cause.ARITHMETIC: r"overflow|divi\w+ by zero|can't cast value|cannot cast (string|to)"
-    r"|out of range|too (large|small)",
-    Cause.CONSTRAINT: r"NOT NULL",
-}
 _DUCKDB_CAUSES: dict[type, Cause] = {
     duckdb.InternalException: Cause.CRASH,
     duckdb.FatalException: Cause.CRASH,
@@ -94,12 +92,7 @@ class Gemmdb(Engine):
         return self._database.sql(sql, values).fetchall()
 
     def cause(self, error: Exception) -> Cause:
-        # The lines from "line 1:" on quote the statement.
-        message = str(error).partition("\nline 1:")[0]
-        for cause, words in _GEMMDB_CAUSES.items():
-            if re.search(words, message, re.IGNORECASE):
-                return cause
-        return Cause.REFUSAL if isinstance(error, gemmdb.Error) else Cause.INTERNAL
+        return cause_in_gemmdb(error)
 
 
 class Duckdb(Engine):
@@ -118,3 +111,45 @@ class Duckdb(Engine):
 
     def cause(self, error: Exception) -> Cause:
         return _DUCKDB_CAUSES.get(type(error), Cause.REFUSAL)
+
+
+class Isolated:
+    """Runs cases on `engine`, in a process of its own."""
+
+    def __init__(self, engine: Engine, timeout: float) -> None:
+        self._spellings = engine.spellings
+        self._timeout = timeout
+        self._remote: Remote[Dataset | tuple[str, str | None], Rows] = Remote(_Server(engine))
+        self._dataset: Dataset | None = None
+
+    def __call__(self, case: Case) -> Outcome:
+        if self._dataset is not case.dataset or not self._remote.is_running:
+            self._dataset = case.dataset
+            if isinstance(failure := self._remote(case.dataset, _LOADING_SECONDS), Failure):
+                return failure
+        sql = case.statement.node.render(self._spellings)
+        return self._remote((sql, case.statement.target), self._timeout)
+
+    def close(self) -> None:
+        self._remote.close()
+
+
+class _Server:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._is_open = False
+
+    def __call__(self, request: Dataset | tuple[str, str | None]) -> Outcome:
+        if not isinstance(request, Dataset):
+            return self._engine.run(*request)
+        if self._is_open:
+            self._engine.close()
+            os.chdir("..")
+            shutil.rmtree("files")
+        os.mkdir("files")
+        os.chdir("files")
+        self._is_open = True
+        for sql in self._engine.open(request):
+            if isinstance(outcome := self._engine.run(sql, None), Failure):
+                return Failure(Cause.CRASH, f"the data did not load: {outcome.message}")
+        return []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from .cases import Case
-from .outcomes import Cause, Failure, Outcome, Rows, same_rows
+from .outcomes import BREAKS, Cause, Failure, Outcome, Rows, same_rows
 
 Runner = Callable[[Case], Outcome]
 
@@ -22,7 +22,6 @@ class Verdict(Enum):
 
 
 FAULTS = (Verdict.DIFFERS, Verdict.BROKE)
-_BREAKS = (Cause.INTERNAL, Cause.CRASH, Cause.HANG)
 _UNOPTIMISED = "with the optimiser off"
 
 
@@ -60,7 +59,7 @@ class Judge:
         return self._against_duckdb(case, ours) == judgement
 
     def _of_failure(self, case: Case, ours: Failure) -> Judgement:
-        if ours.cause in _BREAKS:
+        if ours.cause in BREAKS:
             return Judgement(Verdict.BROKE, ours.gist())
         if isinstance(theirs := self.duckdb(case), Failure):
             return Judgement(Verdict.BOTH_FAIL, theirs.gist())
@@ -82,7 +81,7 @@ class Judge:
     def _against_itself(self, case: Case, ours: Rows) -> Judgement:
         plain = self.plain_gemmdb(case)
         if isinstance(plain, Failure):
-            verdict = Verdict.BROKE if plain.cause in _BREAKS else Verdict.SAME
+            verdict = Verdict.BROKE if plain.cause in BREAKS else Verdict.SAME
             return Judgement(verdict, f"{_UNOPTIMISED}: {plain.gist()}")
         if _agree(case, ours, plain):
             return Judgement(Verdict.SAME)

@@ -8,9 +8,8 @@ import pytest
 
 from fuzz.cases import Case, generate
 from fuzz.dialect import DUCKDB_SPELLINGS
-from fuzz.engines import Duckdb
+from fuzz.engines import Duckdb, Isolated
 from fuzz.grammar.statements import Statement
-from fuzz.isolation import Isolated
 from fuzz.judge import Judge, Verdict
 from fuzz.outcomes import Cause, Failure, same_rows
 from fuzz.shrink import shrink
