@@ -1,5 +1,6 @@
-//! `l2_distance`, `l1_distance`, `cosine_distance` and `inner_product`.
+//! The four distances, and the other ways to write them.
 
+use std::convert::identity;
 use std::sync::Arc;
 
 use compute_bridge::{Metric, with_float};
@@ -8,10 +9,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
 use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use super::manual::Entry;
+use super::overload::Overload;
 use crate::exprs::for_rows;
 use crate::types::Tensors;
 use crate::types::tensor::{Real, Shape, TensorType, sql_names};
@@ -19,36 +21,79 @@ use crate::types::tensor::{Real, Shape, TensorType, sql_names};
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
         call: "l2_distance(a, b)",
-        about: "The Euclidean distance. Also `array_distance` and `list_distance`.",
+        about: "The Euclidean distance. Also `a <-> b`, `array_distance` and `list_distance`.",
         example: "SELECT l2_distance([0, 0], [3, 4]) AS distance",
     },
     Entry {
         call: "l1_distance(a, b)",
-        about: "The sum of absolute differences.",
+        about: "The sum of absolute differences. Also `a <+> b`.",
         example: "SELECT l1_distance([0, 0], [3, 4]) AS distance",
     },
     Entry {
         call: "cosine_distance(a, b)",
-        about: "From 0 to 2, and NULL if either vector is all zeros or empty.",
+        about: "From 0 to 2, and NULL if either vector is all zeros or empty. Also `a <=> b`, `array_cosine_distance` and `list_cosine_distance`.",
         example: "SELECT cosine_distance([1, 0], [0, 5]) AS distance",
     },
     Entry {
+        call: "cosine_similarity(a, b)",
+        about: "`1 - cosine_distance(a, b)`. Also `array_cosine_similarity` and `list_cosine_similarity`.",
+        example: "SELECT cosine_similarity([1, 0], [5, 0]) AS similarity",
+    },
+    Entry {
         call: "inner_product(a, b)",
-        about: "The sum of products. Also `dot_product`.",
+        about: "The sum of products. Also `dot_product`, `array_inner_product`, `array_dot_product`, `list_inner_product` and `list_dot_product`. With the other sign it is `a <#> b`, `array_negative_inner_product` and `list_negative_inner_product`.",
         example: "SELECT inner_product([1, 2], [3, 4]) AS product",
     },
 ];
 
-/// They take the place of DataFusion's functions, under all of its names.
-const NAMES: [(&str, Metric); 7] = [
-    ("l2_distance", Metric::L2),
-    ("array_distance", Metric::L2),
-    ("list_distance", Metric::L2),
-    ("l1_distance", Metric::L1),
-    ("cosine_distance", Metric::Cosine),
-    ("inner_product", Metric::InnerProduct),
-    ("dot_product", Metric::InnerProduct),
+/// What a spelling makes of its distance.
+type Finish = fn(Expr) -> Expr;
+
+/// They take the place of DataFusion's functions, under all of its names. A metric's own is first.
+const SPELLINGS: &[(Metric, Finish, &[&str])] = &[
+    (Metric::L2, identity, &["l2_distance", "array_distance", "list_distance", "<->"]),
+    (Metric::L1, identity, &["l1_distance", "<+>"]),
+    (
+        Metric::Cosine,
+        identity,
+        &["cosine_distance", "array_cosine_distance", "list_cosine_distance", "<=>"],
+    ),
+    (
+        Metric::Cosine,
+        |distance| lit(1.0) - distance,
+        &["cosine_similarity", "array_cosine_similarity", "list_cosine_similarity"],
+    ),
+    (
+        Metric::InnerProduct,
+        identity,
+        &[
+            "inner_product",
+            "dot_product",
+            "array_inner_product",
+            "array_dot_product",
+            "list_inner_product",
+            "list_dot_product",
+        ],
+    ),
+    (
+        Metric::InnerProduct,
+        |product| -product,
+        &["array_negative_inner_product", "list_negative_inner_product", "<#>"],
+    ),
 ];
+
+/// The functions and operators whose names are `wanted`.
+pub(super) fn overloads(wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = Overload> {
+    let spellings = SPELLINGS
+        .iter()
+        .flat_map(|&(metric, finish, names)| names.iter().map(move |&name| (name, metric, finish)));
+    spellings.filter(move |(name, ..)| wanted(name)).map(|(name, metric, finish)| {
+        Overload::new(name, move |arguments| {
+            let vectors = arguments.read_text(|_, _| Some(Shape::Vector(None))).exprs;
+            Ok(finish(ScalarUDF::from(Distance::new(metric)).call(vectors)))
+        })
+    })
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Distance {
@@ -58,12 +103,15 @@ pub(crate) struct Distance {
 }
 
 impl Distance {
-    pub(super) fn all() -> [Self; NAMES.len()] {
-        NAMES.map(|(name, metric)| Self {
-            name,
-            metric,
-            signature: Signature::user_defined(Volatility::Immutable),
-        })
+    pub fn new(metric: Metric) -> Self {
+        let own = SPELLINGS.iter().find(|spelling| spelling.0 == metric);
+        let name = own.map_or("distance", |(.., names)| names[0]);
+        Self { name, metric, signature: Signature::user_defined(Volatility::Immutable) }
+    }
+
+    /// The operator with this symbol, such as `<->`.
+    pub fn operator(symbol: &str) -> Option<ScalarUDF> {
+        overloads(|name| name == symbol).next().map(ScalarUDF::from)
     }
 
     pub fn unequal_lengths(&self, a: usize, b: usize) -> DataFusionError {
@@ -109,9 +157,7 @@ impl ScalarUDFImpl for Distance {
         };
         if types.len() != 2 || !types.iter().all(is_vector) {
             let given = sql_names(types);
-            let hint =
-                if types.iter().any(DataType::is_string) { "; CAST text to FLOAT[n]" } else { "" };
-            return plan_err!("{}(a, b) takes two vectors, not ({given}){hint}", self.name);
+            return plan_err!("{}(a, b) takes two vectors, not ({given})", self.name);
         }
         Ok(DataType::Float64)
     }
@@ -144,7 +190,8 @@ impl serde::Serialize for Distance {
 impl<'de> serde::Deserialize<'de> for Distance {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
-        let known = Self::all().into_iter().find(|it| it.name == name);
+        let known =
+            SPELLINGS.iter().map(|&(metric, ..)| Self::new(metric)).find(|it| it.name == name);
         known.ok_or_else(|| serde::de::Error::custom(format!("{name} is no distance")))
     }
 }

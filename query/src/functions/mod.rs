@@ -1,6 +1,7 @@
 //! Scalar functions of vectors and matrices. Each is right by itself, with no rule to help it.
 
 pub(crate) mod aggregates;
+mod along_rows;
 mod constructors;
 mod distance;
 mod elementwise;
@@ -10,39 +11,77 @@ mod group_softmax;
 mod length;
 mod linear_algebra;
 mod manual;
+mod overload;
+mod parts;
+mod reshape;
+mod shapes;
 mod simple;
 mod solvers;
-mod unary;
 
 use std::sync::Arc;
 
 use datafusion::logical_expr::ScalarUDF;
 
 pub(crate) use self::distance::Distance;
-pub(crate) use self::elementwise::{Arithmetic, Elementwise};
+pub(crate) use self::elementwise::Elementwise;
 pub(crate) use self::gemm::GemmFunction;
 pub(crate) use self::group_softmax::{GroupSoftmax, softmax_in_place};
 pub(crate) use self::manual::{Entry, Topic};
+use self::overload::Builtins;
+pub(crate) use self::overload::{Arguments, Overload};
+pub(crate) use self::parts::{Concat, Slice, vector_len};
+pub(crate) use self::reshape::RESHAPE;
 pub(crate) use self::simple::SimpleFunction;
-pub(crate) use self::unary::RELU;
 use crate::exprs::Xor;
 use crate::runtime::Engine;
+use crate::types::tensor::Shape;
 
-pub(crate) const TOPICS: &[Topic] = &[
-    ("Vectors and matrices", &[gemm::MANUAL, unary::MANUAL, constructors::MANUAL]),
-    ("Distances", &[distance::MANUAL]),
-    ("Solvers", &[solvers::MANUAL]),
-    ("Windows", &[group_softmax::MANUAL]),
-    ("Others", &[length::MANUAL, OPERATORS_MANUAL]),
-];
+/// The entries of the manual, by topic.
+pub(crate) fn topics() -> [(&'static str, Vec<&'static [Entry]>); 7] {
+    [
+        (
+            "Vectors and matrices",
+            vec![gemm::MANUAL, shapes::MANUAL, reshape::MANUAL, constructors::MANUAL],
+        ),
+        ("Element by element", vec![elementwise::manual()]),
+        ("Along a vector", vec![along_rows::MANUAL]),
+        ("Distances", vec![distance::MANUAL]),
+        ("Solvers", vec![solvers::MANUAL]),
+        ("Windows", vec![group_softmax::MANUAL]),
+        ("Others", vec![length::MANUAL, OPERATORS_MANUAL]),
+    ]
+}
 
-pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = ScalarUDF> {
-    let simple = unary::FUNCTIONS.iter().chain(constructors::FUNCTIONS).chain(solvers::FUNCTIONS);
-    simple
-        .map(|definition| SimpleFunction::new(definition, engine.clone()).into())
-        .chain(Distance::all().map(ScalarUDF::from))
-        .chain([GemmFunction::new(engine.clone()).into()])
+pub(crate) fn all(engine: &Arc<Engine>, builtins: &Builtins) -> Vec<ScalarUDF> {
+    let simple = |definition| SimpleFunction::overload(definition, engine);
+    let own =
+        [along_rows::FUNCTIONS, shapes::FUNCTIONS, constructors::FUNCTIONS, solvers::FUNCTIONS];
+    let shared = along_rows::SHARED_FUNCTIONS.iter().map(|definition| {
+        simple(definition).beside(builtins, |it| it.types.iter().any(|it| vector_len(it).is_some()))
+    });
+    (own.into_iter().flatten().map(simple))
+        .chain(shared)
+        .chain(elementwise::overloads(engine, builtins))
+        .chain(distance::overloads(|name| name.starts_with(char::is_alphabetic)))
+        .chain([reshape::overload(), gemm_overload(engine)])
+        .map(ScalarUDF::from)
         .chain([length::Length::new().into(), Xor::new().into()])
+        .collect()
+}
+
+/// In `gemm`, a text whose rank cannot be seen is a matrix beside a vector, and otherwise a vector.
+fn gemm_overload(engine: &Arc<Engine>) -> Overload {
+    let gemm = ScalarUDF::from(GemmFunction::new(engine.clone()));
+    let aliases = gemm.aliases().to_vec();
+    let expected = |arguments: &Arguments, at: usize| {
+        let other = arguments.tensor(at ^ 1).filter(|_| at < 2);
+        Some(match other.map(|other| other.shape) {
+            Some(Shape::Vector(_)) => Shape::Matrix(None, None),
+            _ => Shape::Vector(None),
+        })
+    };
+    Overload::new("gemm", move |arguments| Ok(gemm.call(arguments.read_text(expected).exprs)))
+        .with_aliases(aliases)
 }
 
 const OPERATORS_MANUAL: &[Entry] = &[

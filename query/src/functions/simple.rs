@@ -10,14 +10,16 @@ use datafusion::common::{
     Result, ScalarValue, exec_datafusion_err, internal_datafusion_err, internal_err, plan_err,
 };
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
 };
 
 use super::linear_algebra::Solvers;
+use super::overload::Overload;
 use crate::exprs::for_rows;
 use crate::runtime::{Engine, Settings};
 use crate::types::tensor::{Real, Shape, TensorType, sql_name};
-use crate::types::{Tensors, convert};
+use crate::types::{Tensor, Tensors, build_column, convert};
 
 /// What a function accepts in one place.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -81,6 +83,20 @@ impl Call<'_> {
         Tensors::of_argument(self.name, &self.arguments[0])
     }
 
+    /// Makes a tensor of `reshape`d size from each input that is not NULL.
+    pub fn map_input<T: Real>(
+        &self,
+        reshape: fn(Shape) -> Shape,
+        fill: impl Fn(Tensor<'_, T>, &mut [T]),
+    ) -> Result<ArrayRef> {
+        let input = self.input::<T>()?;
+        let shapes = (0..self.rows).map(|row| Ok(input.get(row)?.map(|x| reshape(x.shape))));
+        build_column(self.result_type()?, shapes, |row, out| {
+            input.get(row)?.into_iter().for_each(|tensor| fill(tensor, out));
+            Ok(())
+        })
+    }
+
     pub fn integers(&self, index: usize) -> Result<Int64Array> {
         Ok(convert(&self.arguments[index].to_array(self.rows)?, &DataType::Int64)?
             .as_primitive()
@@ -116,6 +132,19 @@ impl SimpleFunction {
             size_is_open: false,
             signature: Signature::user_defined(Volatility::Immutable),
         }
+    }
+
+    /// The function as SQL calls it, with text for any vector or matrix.
+    pub(super) fn overload(definition: &'static Definition, engine: &Arc<Engine>) -> Overload {
+        let function = ScalarUDF::from(Self::new(definition, engine.clone()));
+        Overload::new(definition.name, move |arguments| {
+            let arguments = arguments.read_text(|_, at| match definition.parameters.get(at)?.1 {
+                Accepts::Vector | Accepts::VectorOrMatrix => Some(Shape::Vector(None)),
+                Accepts::Matrix => Some(Shape::Matrix(None, None)),
+                Accepts::Integer | Accepts::Size => None,
+            });
+            Ok(function.call(arguments.exprs))
+        })
     }
 
     pub fn is(&self, name: &str) -> bool {

@@ -12,8 +12,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use crate::exprs::{CheckedCast, as_call, visible_columns};
-use crate::functions::SimpleFunction;
 use crate::functions::aggregates::{ReduceTensors, Statistic};
+use crate::functions::{Arguments, Overload, SimpleFunction};
 use crate::runtime::Settings;
 use crate::types::tensor::TensorType;
 
@@ -35,10 +35,16 @@ impl AnalyzerRule for ResolveCalls {
                 if !expr.exists(|part| Ok(may_change(part, &columns)))? {
                     return Ok(Transformed::no(expr));
                 }
-                let name = names.save(&expr);
-                Ok(expr
-                    .transform_up(|part| resolve(part, &columns, options))?
-                    .update_data(|expr| name.restore(expr)))
+                let resolve_named = |expr: Expr| {
+                    let name = names.save(&expr);
+                    Ok(expr
+                        .transform_up(|part| resolve(part, &columns, options))?
+                        .update_data(|expr| name.restore(expr)))
+                };
+                match expr {
+                    Expr::GroupingSet(_) => expr.map_children(resolve_named),
+                    _ => resolve_named(expr),
+                }
             })
         })
         .data()
@@ -48,7 +54,7 @@ impl AnalyzerRule for ResolveCalls {
 fn may_change(expr: &Expr, columns: &DFSchema) -> bool {
     matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
         || checked_cast(expr, columns).is_some()
-        || as_call::<SimpleFunction>(expr).is_some()
+        || as_call::<Overload>(expr).is_some()
 }
 
 fn resolve(
@@ -59,10 +65,14 @@ fn resolve(
     if let Some((cast, operand)) = checked_cast(&expr, columns) {
         return Ok(Transformed::yes(ScalarUDF::from(cast).call(vec![operand.clone()])));
     }
-    if let Some((function, arguments)) = as_call::<SimpleFunction>(&expr)
-        && let Some(open) = function.with_open_size(arguments)
-    {
-        return Ok(Transformed::yes(ScalarUDF::from(open).call(arguments.to_vec())));
+    if let Some((overload, arguments)) = as_call::<Overload>(&expr) {
+        let mut expr = overload.expand(Arguments::new(arguments.to_vec(), columns)?)?;
+        if let Some((function, arguments)) = as_call::<SimpleFunction>(&expr)
+            && let Some(open) = function.with_open_size(arguments)
+        {
+            expr = ScalarUDF::from(open).call(arguments.to_vec());
+        }
+        return Ok(Transformed::yes(expr));
     }
     let (function, arguments) = match &mut expr {
         Expr::AggregateFunction(call) => (&mut call.func, &call.params.args),

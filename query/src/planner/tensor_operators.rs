@@ -1,18 +1,54 @@
+use std::mem::{replace, take};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use compute_bridge::Function;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{
-    ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr,
+    ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
-use datafusion::sql::sqlparser::ast::BinaryOperator;
+use datafusion::logical_expr::type_coercion::{is_interval, is_signed_numeric, is_timestamp};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, ScalarUDF};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator,
+};
 
 use crate::compat::syntax::shorten_chain;
-use crate::exprs::as_call;
+use crate::exprs::{as_call, syntax};
 use crate::functions::aggregates::{MatrixAgg, Statistic};
-use crate::functions::{Arithmetic, Elementwise};
-use crate::types::tensor::TensorType;
+use crate::functions::{Arguments, Concat, Distance, Elementwise, RESHAPE, Slice, vector_len};
+use crate::types::tensor::{TensorType, list_parts, sql_name};
+
+/// A sign, as an operator after its operand.
+const NEGATED: &str = "negated";
+
+/// Respells what DataFusion would not let an [`ExprPlanner`] or a function see: a sign, and the
+/// items of a list of sizes.
+pub(crate) fn expose_operands(expr: &mut ast::Expr) {
+    match expr {
+        ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } if !is_literal(operand) => {
+            let left = replace(operand, Box::new(syntax::null()));
+            let op = BinaryOperator::Custom(NEGATED.into());
+            *expr = ast::Expr::BinaryOp { left, op, right: Box::new(syntax::null()) };
+        }
+        ast::Expr::Function(call) if syntax::name_of(call) == RESHAPE => {
+            if let FunctionArguments::List(list) = &mut call.args
+                && let [_, FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Array(sizes)))] =
+                    &mut list.args[..]
+            {
+                let sizes = take(&mut sizes.elem).into_iter().map(FunctionArgExpr::Expr);
+                list.args.splice(1.., sizes.map(FunctionArg::Unnamed));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_literal(expr: &ast::Expr) -> bool {
+    match expr {
+        ast::Expr::Value(it) => !matches!(it.value, ast::Value::Placeholder(_)),
+        other => matches!(other, ast::Expr::Interval(_)),
+    }
+}
 
 /// Plans the operators on vectors and matrices, and types that depend on literal arguments.
 #[derive(Debug)]
@@ -24,37 +60,46 @@ impl ExprPlanner for TensorOperators {
         mut raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        raw.left = shorten_chain::<Elementwise>(raw.left);
-        let arithmetic = match raw.op {
-            BinaryOperator::Plus => Arithmetic::Add,
-            BinaryOperator::Minus => Arithmetic::Subtract,
-            BinaryOperator::Multiply => Arithmetic::Multiply,
-            BinaryOperator::Divide => Arithmetic::Divide,
-            BinaryOperator::Spaceship
-                if [[&raw.left, &raw.right], [&raw.right, &raw.left]].into_iter().any(
-                    |[a, b]| {
-                        is_float_list(a, schema)
-                            && !matches!(b.get_type(schema), Ok(DataType::Null))
-                    },
-                ) =>
-            {
-                return plan_err!(
-                    "here <=> means IS NOT DISTINCT FROM; for the distance between vectors write cosine_distance(a, b)"
-                );
+        raw.left = shorten_chain::<Concat>(shorten_chain::<Elementwise>(raw.left));
+        let RawBinaryExpr { op, left, right } = raw;
+        let is_vector = |it: &Expr| it.get_type(schema).is_ok_and(|it| vector_len(&it).is_some());
+        let distance = match &op {
+            BinaryOperator::Custom(symbol) => Distance::operator(symbol),
+            BinaryOperator::Spaceship if compares_vectors(&left, &right, schema) => {
+                Distance::operator("<=>")
             }
-            _ => return Ok(PlannerResult::Original(raw)),
+            _ => None,
         };
-        if !is_tensor(&raw.left, schema) && !is_tensor(&raw.right, schema) {
-            return Ok(PlannerResult::Original(raw));
+        Ok(PlannerResult::Planned(match (&op, arithmetic(&op), distance) {
+            (.., Some(distance)) => distance.call(vec![left, right]),
+            (_, Some(function), _) if is_tensor(&left, schema) || is_tensor(&right, schema) => {
+                elementwise(function, vec![left, right], schema)?
+            }
+            (BinaryOperator::Custom(name), ..) if name == NEGATED => negated(left, schema)?,
+            (BinaryOperator::StringConcat, ..) if is_vector(&right) && is_vector(&left) => {
+                Concat::call(left, right)
+            }
+            _ => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
+        }))
+    }
+
+    fn plan_field_access(
+        &self,
+        raw: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let GetFieldAccess::ListRange { start, stop, stride } = &raw.field_access
+            && let [Some(first), Some(last), Some(1)] = [start, stop, stride].map(|it| integer(it))
+            && let Some(len) = vector_len(&raw.expr.get_type(schema)?)
+            && let Some(slice) = Slice::between(first, last, len)
+        {
+            return Ok(PlannerResult::Planned(ScalarUDF::from(slice).call(vec![raw.expr])));
         }
-        Ok(PlannerResult::Planned(Elementwise::call(arithmetic, raw.left, raw.right)))
+        Ok(PlannerResult::Original(raw))
     }
 
     fn plan_aggregate(&self, mut raw: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
-        let size = |expr: &Expr| match expr {
-            Expr::Literal(ScalarValue::Int64(size), _) => usize::try_from((*size)?).ok(),
-            _ => None,
-        };
+        let size = |expr: &Expr| usize::try_from(integer(expr)?).ok();
         if let (Some(aggregate), [_, _, _, rows, columns]) =
             (raw.func.inner().downcast_ref::<MatrixAgg>(), &raw.args[..])
         {
@@ -69,6 +114,50 @@ impl ExprPlanner for TensorOperators {
     }
 }
 
+fn integer(expr: &Expr) -> Option<i64> {
+    match expr {
+        Expr::Literal(ScalarValue::Int64(value), _) => *value,
+        _ => None,
+    }
+}
+
+fn arithmetic(operator: &BinaryOperator) -> Option<Function> {
+    Some(match operator {
+        BinaryOperator::Plus => Function::Add,
+        BinaryOperator::Minus => Function::Subtract,
+        BinaryOperator::Multiply => Function::Multiply,
+        BinaryOperator::Divide => Function::Divide,
+        BinaryOperator::PGExp => Function::Power,
+        _ => return None,
+    })
+}
+
+fn elementwise(function: Function, mut operands: Vec<Expr>, schema: &DFSchema) -> Result<Expr> {
+    let is_text = |operand: &Expr| {
+        as_call::<Elementwise>(operand).is_none()
+            && operand.get_type(schema).is_ok_and(|it| it.is_string())
+    };
+    if operands.iter().any(is_text) {
+        operands = Elementwise::read_text(Arguments::new(operands, schema)?).exprs;
+    }
+    Ok(Elementwise::call(function, operands))
+}
+
+fn negated(operand: Expr, schema: &DFSchema) -> Result<Expr> {
+    match &operand.get_type(schema)? {
+        it if TensorType::of_list(it).is_some() => {
+            Ok(Elementwise::call(Function::Negate, vec![operand]))
+        }
+        it if it.is_null() || is_signed_numeric(it) || is_interval(it) || is_timestamp(it) => {
+            Ok(-operand)
+        }
+        it => plan_err!(
+            "a minus sign takes a signed number, an interval, a vector or a matrix, not {}",
+            sql_name(it)
+        ),
+    }
+}
+
 fn is_tensor(operand: &Expr, schema: &DFSchema) -> bool {
     match operand {
         // Operators that are already planned need not be asked, which would walk a long sum again.
@@ -80,11 +169,14 @@ fn is_tensor(operand: &Expr, schema: &DFSchema) -> bool {
     }
 }
 
-fn is_float_list(operand: &Expr, schema: &DFSchema) -> bool {
-    match operand.get_type(schema) {
-        Ok(DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)) => {
-            item.data_type().is_floating()
-        }
-        _ => false,
-    }
+/// Whether `<=>` is a distance, and not IS NOT DISTINCT FROM.
+fn compares_vectors(left: &Expr, right: &Expr, schema: &DFSchema) -> bool {
+    let (Ok(left), Ok(right)) = (left.get_type(schema), right.get_type(schema)) else {
+        return false;
+    };
+    [[&left, &right], [&right, &left]].into_iter().any(|[a, b]| match list_parts(a) {
+        Some((item, _)) if item.is_floating() => !b.is_null(),
+        Some((item, _)) => item.is_numeric() && b.is_string(),
+        None => false,
+    })
 }

@@ -59,7 +59,8 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     *builder.analyzer() = Some(analyzer);
     *context.state_ref().write() = builder.build();
 
-    functions::all(engine).for_each(|function| context.register_udf(function));
+    let functions = functions::all(engine, context.state_ref().read().scalar_functions());
+    functions.into_iter().for_each(|function| context.register_udf(function));
     context.register_udwf(functions::GroupSoftmax::new().into());
     context.register_relation_planner(Arc::new(GraphPlanner))?;
     aggregates::all(engine).for_each(|aggregate| context.register_udaf(aggregate));

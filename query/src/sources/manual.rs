@@ -6,8 +6,8 @@ use crate::functions::{self, Entry, Topic, aggregates, graphs};
 /// Every entry, with its topic.
 pub(crate) fn entries() -> impl Iterator<Item = (&'static str, &'static Entry)> {
     const OTHERS: &[Topic] = &[("Graphs", &[graphs::MANUAL]), ("Files", &[files::MANUAL])];
-    let topics = [functions::TOPICS, aggregates::TOPICS, OTHERS].into_iter().flatten();
-    topics.flat_map(|&(topic, parts)| {
-        parts.iter().copied().flatten().map(move |entry| (topic, entry))
-    })
+    let others =
+        aggregates::TOPICS.iter().chain(OTHERS).map(|&(name, parts)| (name, parts.to_vec()));
+    (functions::topics().into_iter().chain(others))
+        .flat_map(|(topic, parts)| parts.into_iter().flatten().map(move |entry| (topic, entry)))
 }

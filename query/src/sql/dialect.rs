@@ -100,6 +100,10 @@ impl dialect::Dialect for Dialect {
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         use Token::*;
+        if distance_operator(parser).is_some() || parser.peek_token_ref().token == Spaceship {
+            // Below `||`, whose results are vectors, and above the tests that a distance is put to.
+            return Some(Ok(self.prec_value(Precedence::Between) + 1));
+        }
         let precedence = match &parser.peek_token_ref().token {
             // Below `||`, so that a pattern can be put together without brackets.
             Tilde
@@ -139,6 +143,12 @@ impl dialect::Dialect for Dialect {
             parser.advance_token();
             return Some(Ok(Expr::IsNull(left())));
         }
+        if let Some((symbol, tokens)) = distance_operator(parser) {
+            (0..tokens).for_each(|_| parser.advance_token());
+            let op = BinaryOperator::Custom(symbol.into());
+            let right = parser.parse_subexpr(precedence).map(Box::new);
+            return Some(right.map(|right| Expr::BinaryOp { left: left(), op, right }));
+        }
         if let Some(test) = quantified_set_operation(parser, &left) {
             return Some(test);
         }
@@ -154,6 +164,22 @@ impl dialect::Dialect for Dialect {
         };
         Some(parser.parse_subexpr(precedence).map(|right| combine(left(), Box::new(right))))
     }
+}
+
+/// The operator of pgvector that comes next, and the number of tokens that it is read as.
+fn distance_operator(parser: &Parser) -> Option<(&'static str, usize)> {
+    if parser.peek_token_ref().token != Token::Lt {
+        return None;
+    }
+    let tokens: [_; 3] = parser.peek_tokens_ref();
+    let (symbol, count) = match (&tokens[1].token, &tokens[2].token) {
+        (Token::Arrow, _) => ("<->", 2),
+        (Token::HashArrow, _) => ("<#>", 2),
+        (Token::Plus, Token::Gt) => ("<+>", 3),
+        _ => return None,
+    };
+    let is_one_word = tokens[..count].windows(2).all(|it| it[0].span.end == it[1].span.start);
+    is_one_word.then_some((symbol, count))
 }
 
 /// `= ANY ((SELECT …) UNION …)`, in which the parser would see a list and end it too early.

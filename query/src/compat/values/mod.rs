@@ -178,6 +178,9 @@ fn repair_aggregate(
     is_distinct: bool,
     columns: &DFSchema,
 ) -> Result<()> {
+    if let ("arg_min" | "arg_max", [_, key, ..]) = (aggregate.name(), &mut *arguments) {
+        *key = canonical(take(key), columns)?.data;
+    }
     let Some(value) = arguments.first_mut() else { return Ok(()) };
     let input = value.get_type(columns)?;
     if let Some(extreme) = interval_order::extreme(aggregate, &input) {

@@ -1,5 +1,6 @@
 //! Aggregates of vectors and matrices.
 
+mod arg_extreme;
 mod matrix_agg;
 mod observations;
 mod reduce;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use compute_bridge::Reduce;
 use datafusion::logical_expr::AggregateUDF;
 
+pub(crate) use self::arg_extreme::ArgExtreme;
 pub(crate) use self::matrix_agg::MatrixAgg;
 pub(crate) use self::reduce::ReduceTensors;
 pub(crate) use self::statistics::Statistic;
@@ -19,7 +21,7 @@ use super::manual::Topic;
 use crate::runtime::Engine;
 
 pub(crate) const TOPICS: &[Topic] = &[
-    ("Aggregates", &[reduce::MANUAL, stack::MANUAL, matrix_agg::MANUAL]),
+    ("Aggregates", &[reduce::MANUAL, stack::MANUAL, matrix_agg::MANUAL, arg_extreme::MANUAL]),
     ("Statistics", &[statistics::MANUAL]),
 ];
 
@@ -29,5 +31,6 @@ pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = AggregateUDF> {
     reductions
         .into_iter()
         .chain([stack::Stack::new().into(), MatrixAgg::new(engine.clone()).into()])
+        .chain([false, true].map(|is_max| ArgExtreme::new(is_max).into()))
         .chain(Statistic::all(engine).map(AggregateUDF::from))
 }

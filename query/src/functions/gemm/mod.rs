@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 use self::batch::Batch;
 use super::SimpleFunction;
 use super::manual::Entry;
-use super::unary::TRANSPOSE;
+use super::shapes::TRANSPOSE;
 use crate::exprs::{as_call, for_rows};
 use crate::runtime::{Engine, Settings};
 use crate::types::tensor::{Shape, TensorType, sql_name};

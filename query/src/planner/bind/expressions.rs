@@ -20,6 +20,7 @@ use crate::compat::values::{keep_digits, repair_bound, spell_any};
 use crate::exprs::build::holds;
 use crate::exprs::{any_part, parameter_number, placeholder, syntax};
 use crate::planner::subqueries::has_subquery;
+use crate::planner::tensor_operators::expose_operands;
 use crate::runtime::Execution;
 
 impl Binder<'_> {
@@ -119,6 +120,7 @@ impl Walk<'_, '_> {
         spell_any(syntax);
         let execution = Execution::of(self.binder.options());
         fill_in_literals(syntax, &execution)?;
+        expose_operands(syntax);
         let identifiers = match syntax {
             _ if super::subqueries::is_bound_here(syntax) => {
                 self.refuse_lambda_parameters(syntax)?;

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use super::{Attention, End, PRODUCT_COLUMN};
 use crate::exprs::as_call;
 use crate::functions::aggregates::ReduceTensors;
-use crate::functions::{Arithmetic, Distance, Elementwise, GroupSoftmax};
+use crate::functions::{Distance, Elementwise, GroupSoftmax};
 use crate::planner::lowering::Recognition;
 use crate::planner::lowering::flat::{Flat, below_steps};
 use crate::planner::lowering::inspect::{
@@ -147,7 +147,7 @@ fn summed_column(sum: &Expr, alpha: &Expr) -> Option<Column> {
         && !call.params.distinct
         && call.params.filter.is_none();
     match as_call::<Elementwise>(call.params.args.first().filter(|_| is_plain_sum)?)? {
-        (Elementwise { arithmetic: Arithmetic::Multiply, .. }, [a, b])
+        (Elementwise { function: compute_bridge::Function::Multiply, .. }, [a, b])
             if a == alpha || b == alpha =>
         {
             if a == alpha { b } else { a }.try_as_col().cloned()

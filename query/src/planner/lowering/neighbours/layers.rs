@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use super::NeighbourAggregate;
 use crate::exprs::as_call;
-use crate::functions::{GemmFunction, RELU, SimpleFunction};
+use crate::functions::{Elementwise, GemmFunction};
 use crate::operators::neighbours::Layer;
 use crate::planner::lowering::inspect::varies_between_calls;
 use crate::types::tensor::{Shape, TensorType};
@@ -22,25 +22,21 @@ pub(super) fn peel<'a>(
 ) -> Option<(usize, Vec<Layer<&'a Expr>>)> {
     let tensor = |expr: &Expr| TensorType::of_list(&expr.get_type(columns).ok()?);
     let is_constant = |expr: &Expr| !expr.any_column_refs() && !varies_between_calls(expr);
-    let (input, added) =
-        match (expr, as_call::<GemmFunction>(expr), as_call::<SimpleFunction>(expr)) {
-            (Expr::Column(column), ..) => {
-                return Some((columns.maybe_index_of_column(column)?, Vec::new()));
-            }
-            (_, Some((gemm, [input, operands @ ..])), _) if operands.iter().all(is_constant) => {
-                let multiply = Layer::Multiply {
-                    weights: operands.first()?,
-                    is_transposed: gemm.transposed[1],
-                };
-                let add =
-                    operands.get(1).map(|bias| Layer::Activate { bias: Some(bias), relu: false });
-                (input, [multiply].into_iter().chain(add).collect())
-            }
-            (.., Some((function, [input]))) if function.is(RELU) => {
-                (input, vec![Layer::Activate { bias: None, relu: true }])
-            }
-            _ => return None,
-        };
+    let (input, added) = match (expr, as_call::<GemmFunction>(expr), as_call::<Elementwise>(expr)) {
+        (Expr::Column(column), ..) => {
+            return Some((columns.maybe_index_of_column(column)?, Vec::new()));
+        }
+        (_, Some((gemm, [input, operands @ ..])), _) if operands.iter().all(is_constant) => {
+            let multiply =
+                Layer::Multiply { weights: operands.first()?, is_transposed: gemm.transposed[1] };
+            let add = operands.get(1).map(|bias| Layer::Activate { bias: Some(bias), relu: false });
+            (input, [multiply].into_iter().chain(add).collect())
+        }
+        (.., Some((it, [input]))) if it.function == compute_bridge::Function::Relu => {
+            (input, vec![Layer::Activate { bias: None, relu: true }])
+        }
+        _ => return None,
+    };
     let (from, to) = (tensor(input)?, tensor(expr)?);
     if !matches!(from.shape, Shape::Vector(_)) || from.dtype != to.dtype {
         return None;

@@ -13,8 +13,8 @@ use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Join, LogicalPlan
 use super::NeighbourAggregate;
 use super::sides::Sides;
 use crate::exprs::as_call;
+use crate::functions::Elementwise;
 use crate::functions::aggregates::ReduceTensors;
-use crate::functions::{Arithmetic, Elementwise};
 use crate::planner::lowering::Recognition;
 use crate::planner::lowering::inspect::{
     down_to_join, is_call_to, is_exact_key, is_over, varies_between_calls,
@@ -51,7 +51,7 @@ impl<'a> Term<'a> {
         };
         let (feature, weight) = match as_call::<Elementwise>(argument) {
             _ if is_feature(argument) => (argument, None),
-            Some((Elementwise { arithmetic: Arithmetic::Multiply, .. }, [a, b])) => {
+            Some((Elementwise { function: compute_bridge::Function::Multiply, .. }, [a, b])) => {
                 let (feature, weight) = if is_feature(a) { (a, b) } else { (b, a) };
                 (is_feature(feature) && shape(weight)? == Shape::Scalar)
                     .then_some((feature, Some(weight)))?

@@ -1,21 +1,20 @@
-//! Functions of one vector or matrix.
+//! Functions that tell the shape of a vector or matrix, or arrange its elements in another.
 
 use std::sync::Arc;
 
-use compute_bridge::with_float;
+use compute_bridge::{Function, Operand, with_float};
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, Int64Builder, ListArray, ListBuilder, PrimitiveArray, StructArray,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_err};
 
 use super::manual::Entry;
 use super::simple::{Accepts, Call, Definition, Planned};
 use crate::types::tensor::{Real, Shape, TensorType};
-use crate::types::{Tensor, build_column};
+use crate::types::{Tensors, build_column};
 
-pub(crate) const RELU: &str = "relu";
 pub(super) const TRANSPOSE: &str = "transpose";
 
 /// A definition's `compute`, from a function that is generic over the input's precision.
@@ -27,29 +26,19 @@ macro_rules! in_input_precision {
 
 pub(super) const MANUAL: &[Entry] = &[
     Entry {
-        call: "norm(x)",
-        about: "The Euclidean or Frobenius norm, in x's element type, with no overflow or underflow on the way.",
-        example: "SELECT norm([3, 4]) AS length",
-    },
-    Entry {
         call: "transpose(m)",
         about: "The transpose. A vector is its own.",
         example: "SELECT transpose([[1, 2, 3]]) AS m",
     },
     Entry {
-        call: "relu(x)",
-        about: "x, with 0 for each negative element.",
-        example: "SELECT relu([-1, 2]) AS v",
+        call: "diag(x)",
+        about: "The square matrix with a vector on its diagonal, or the diagonal of a matrix.",
+        example: "SELECT diag([1, 2]) AS m",
     },
     Entry {
-        call: "softmax(v)",
-        about: "Shares that grow with the exponential of each element and add up to 1, in v's type.",
-        example: "SELECT softmax([1000, 1000]) AS shares",
-    },
-    Entry {
-        call: "argmax(v)",
-        about: "The position of the first largest element, or of the first NaN. An empty vector is an error.",
-        example: "SELECT argmax([2, 7, 7]) AS position",
+        call: "outer_product(a, b)",
+        about: "The matrix with `a[i] * b[j]` in row i and column j.",
+        example: "SELECT outer_product([1, 2], [1, 10]) AS m",
     },
     Entry {
         call: "shape(x)",
@@ -65,12 +54,6 @@ pub(super) const MANUAL: &[Entry] = &[
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     Definition {
-        name: "norm",
-        parameters: &[("x", Accepts::VectorOrMatrix)],
-        returns: |call| Ok(call.input.element_type()),
-        compute: in_input_precision!(norm),
-    },
-    Definition {
         name: TRANSPOSE,
         parameters: &[("m", Accepts::VectorOrMatrix)],
         returns: |Planned { input, .. }| {
@@ -79,22 +62,22 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         compute: in_input_precision!(transpose),
     },
     Definition {
-        name: RELU,
+        name: "diag",
         parameters: &[("x", Accepts::VectorOrMatrix)],
-        returns: |call| Ok(call.input.data_type()),
-        compute: in_input_precision!(relu),
+        returns: |Planned { input, .. }| {
+            TensorType { shape: diagonal_shape(input.shape), ..input }.checked_data_type()
+        },
+        compute: in_input_precision!(diag),
     },
     Definition {
-        name: "softmax",
-        parameters: &[("v", Accepts::Vector)],
-        returns: |call| Ok(call.input.data_type()),
-        compute: in_input_precision!(softmax),
-    },
-    Definition {
-        name: "argmax",
-        parameters: &[("v", Accepts::Vector)],
-        returns: |_| Ok(DataType::Int64),
-        compute: in_input_precision!(argmax),
+        name: "outer_product",
+        parameters: &[("a", Accepts::Vector), ("b", Accepts::Vector)],
+        returns: |Planned { input, last, .. }| {
+            let [rows, columns] = [input, last].map(|v| v.shape.sizes().pop().flatten());
+            let dtype = TensorType::widest([input, last]);
+            TensorType { dtype, shape: Shape::Matrix(rows, columns) }.checked_data_type()
+        },
+        compute: |call| with_float!(call.result_type()?.dtype, T => outer_product::<T>(call)),
     },
     Definition {
         name: "shape",
@@ -110,32 +93,10 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     },
 ];
 
-/// Makes a tensor of `reshape`d size from each input that is not NULL.
-fn map_tensors<T: Real>(
-    call: &Call<'_>,
-    reshape: fn(Shape) -> Shape,
-    fill: impl Fn(Tensor<'_, T>, &mut [T]),
-) -> Result<ArrayRef> {
-    let input = call.input::<T>()?;
-    let shapes = (0..call.rows).map(|row| Ok(input.get(row)?.map(|tensor| reshape(tensor.shape))));
-    build_column(call.result_type()?, shapes, |row, out| {
-        input.get(row)?.into_iter().for_each(|tensor| fill(tensor, out));
-        Ok(())
-    })
-}
-
-fn norm<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
-    map_tensors::<T>(
-        call,
-        |_| Shape::Scalar,
-        |x, out| out[0] = T::rounded(compute_bridge::norm(x.values)).canonical(),
-    )
-}
-
 fn transpose<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
     /// Bands of this many rows keep both the reads and the writes in cache.
     const BAND: usize = 32;
-    map_tensors::<T>(call, Shape::transposed, |m, out| {
+    call.map_input::<T>(Shape::transposed, |m, out| {
         let Shape::Matrix(rows, columns) = m.shape else { return out.copy_from_slice(m.values) };
         for first in (0..rows).step_by(BAND) {
             for column in 0..columns {
@@ -147,44 +108,39 @@ fn transpose<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
     })
 }
 
-fn relu<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
-    map_tensors::<T>(
-        call,
-        |shape| shape,
-        |x, out| {
-            for (slot, &value) in out.iter_mut().zip(x.values) {
-                *slot = if value < T::zero() { T::zero() } else { value.canonical() };
+/// An open size is `None`, which is less than any other.
+fn diagonal_shape<N: Copy + Ord>(shape: Shape<N>) -> Shape<N> {
+    match shape {
+        Shape::Scalar => Shape::Scalar,
+        Shape::Vector(len) => Shape::Matrix(len, len),
+        Shape::Matrix(rows, columns) => Shape::Vector(rows.min(columns)),
+    }
+}
+
+fn diag<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
+    call.map_input::<T>(diagonal_shape, |x, out| {
+        let copy = |(slot, value): (&mut T, &T)| *slot = *value;
+        match x.shape {
+            Shape::Matrix(_, columns) => {
+                out.iter_mut().zip(x.values.iter().step_by(columns + 1)).for_each(copy)
             }
-        },
-    )
+            _ => out.iter_mut().step_by(x.values.len() + 1).zip(x.values).for_each(copy),
+        }
+    })
 }
 
-fn softmax<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
-    map_tensors::<T>(
-        call,
-        |shape| shape,
-        |v, out| {
-            let largest = v.values.iter().copied().fold(T::neg_infinity(), T::max);
-            out.iter_mut().zip(v.values).for_each(|(slot, &value)| *slot = (value - largest).exp());
-            let total = T::rounded(out.iter().map(|value| value.widened()).sum());
-            out.iter_mut().for_each(|value| *value = (*value / total).canonical());
-        },
-    )
-}
-
-/// The first of the largest. NaN counts as larger than any number.
-fn argmax<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
-    let input = call.input::<T>()?;
-    let position = |v: Tensor<'_, T>| {
-        let beats = |value: T, best: T| value > best || (value.is_nan() && !best.is_nan());
-        let best = (1..)
-            .zip(v.values)
-            .reduce(|best, next| if beats(*next.1, *best.1) { next } else { best });
-        best.map(|(position, _)| position)
-            .ok_or_else(|| exec_datafusion_err!("argmax: the vector is empty"))
-    };
-    let positions = (0..call.rows).map(|row| input.get(row)?.map(position).transpose());
-    Ok(Arc::new(positions.collect::<Result<Int64Array>>()?))
+fn outer_product<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
+    let (a, b) = (call.input::<T>()?, Tensors::<T>::of_argument(call.name, &call.arguments[1])?);
+    let pair = |row| -> Result<_> { Ok(a.get(row)?.zip(b.get(row)?)) };
+    let shape = |row| Ok(pair(row)?.map(|(a, b)| Shape::Matrix(a.values.len(), b.values.len())));
+    build_column(call.result_type()?, (0..call.rows).map(shape), |row, out| {
+        if let Some((a, b)) = pair(row)? {
+            for (out, &factor) in out.chunks_mut(b.values.len().max(1)).zip(a.values) {
+                Function::Multiply.apply(Operand::All(factor), Operand::Each(b.values), out);
+            }
+        }
+        Ok(())
+    })
 }
 
 fn shape<T: Real>(call: &Call<'_>) -> Result<ArrayRef> {
