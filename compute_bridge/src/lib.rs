@@ -30,23 +30,21 @@ pub use self::backend::{
     Throttle,
 };
 pub use self::backend::{DriverLayer, GpuOptions};
-pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus};
+pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus, Outputs};
 pub use self::ops::{
-    Activation, Bfs, Cdlp, FlatIndex, Gemm, Kernel, Labels, Lcc, Neighbour, Network, Op, Order,
-    PageRank, Part, Pattern, REGISTRY, Reduce, Registration, Sddmm, Search, Selection, Spgemm,
-    Spmm, Sssp, Ties, UNREACHED, Wcc, gcn,
+    Bfs, Cdlp, FlatIndex, Gemm, Kernel, Labels, Lcc, NO_COSINE, Neighbour, Network, Op, Order,
+    PageRank, Part, Pattern, REGISTRY, Reduce, Registration, Search, Selection, Spgemm, Spmm, Sssp,
+    Ties, UNREACHED, Wcc, gcn,
 };
-pub use self::program::Link;
+pub use self::program::{Node, Program, Shape, Value, interpret};
 pub use self::scheduler::{Capability, Decision, Estimator, Placement};
 pub use self::tensor::{
-    Csr, Dtype, Element, Error, FloatType, Function, Matrix, Metric, OnGpu, Operand, Owner, Result,
-    RowFunction, Scalar, graph, norm, steps,
+    Csr, Data, Dense, Dtype, Element, Error, FloatType, Function, Matrix, Metric, OnGpu, Operand,
+    Owner, Result, RowFunction, RowIndex, Scalar, Segment, graph, norm, steps,
 };
 pub use self::tuning::{Calibration, Crossover};
 
 /// The text of every WGSL file.
 pub fn shaders() -> Vec<&'static str> {
-    ops::kernel_shaders()
-        .chain([tuning::CEILINGS_WGSL, backend::POISON_WGSL, tensor::FUNCTIONS_WGSL])
-        .collect()
+    ops::kernel_shaders().chain([tuning::CEILINGS_WGSL, backend::POISON_WGSL]).collect()
 }

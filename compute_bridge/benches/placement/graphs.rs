@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
 use compute_bridge::{Bfs, Network, PageRank, Sssp, Wcc};
-use compute_bridge::{Bridge, Csr, Matrix, Owner, Placement, Sddmm};
+use compute_bridge::{
+    Bridge, Csr, Data, Matrix, Metric, Node, Owner, Placement, Program, RowIndex,
+};
 
 use crate::Result;
-use crate::workloads::{Run, Timed, scrambled, timed};
+use crate::workloads::{Run, Timed, scrambled, timed, timed_program};
 
-pub const KINDS: [&str; 6] = ["pagerank", "bfs", "sssp", "wcc", "sddmm", "gcn"];
+pub const KINDS: [&str; 6] = ["pagerank", "bfs", "sssp", "wcc", "edge scores", "gcn"];
 /// Making a larger graph new for every run would take longer than all the rest.
 pub const MOST_BYTES: usize = 32 << 20;
 
@@ -25,11 +27,12 @@ pub struct GraphWorkload {
     owner: Owner,
     network: Option<Network>,
     csr: Option<Csr<f32>>,
+    indexes: Vec<RowIndex>,
 }
 
 impl GraphWorkload {
     pub fn new(kind: &'static str, bytes: usize) -> Result<Self> {
-        let width = if matches!(kind, "sddmm" | "gcn") { WIDTH } else { 0 };
+        let width = if matches!(kind, "edge scores" | "gcn") { WIDTH } else { 0 };
         let nodes = bytes / (8 * DEGREE + 4 * width);
         let fraction = |at| f64::from(scrambled(at) % 1000) / 1000.0;
         let edges = 0..nodes * DEGREE;
@@ -46,6 +49,7 @@ impl GraphWorkload {
             owner: Arc::new(()),
             network: None,
             csr: None,
+            indexes: Vec::new(),
         };
         workload.reload().map(|()| workload)
     }
@@ -56,7 +60,12 @@ impl Timed for GraphWorkload {
         let ([sources, targets], nodes) = (&self.ends, self.nodes);
         self.owner = Arc::new(());
         match self.kind {
-            "sddmm" => {}
+            "edge scores" => {
+                self.indexes = vec![
+                    RowIndex::new(sources.clone(), nodes)?,
+                    RowIndex::new(targets.clone(), nodes)?,
+                ]
+            }
             "gcn" => {
                 self.csr = Some(Csr::from_entries((nodes, nodes), targets, sources, |_| Some(0.1))?)
             }
@@ -83,8 +92,17 @@ impl Timed for GraphWorkload {
             "bfs" => timed(Bfs::new(network?, source)?, bridge, placement),
             "sssp" => timed(Sssp::new(network?, source)?, bridge, placement),
             "wcc" => timed(Wcc(network?), bridge, placement),
-            "sddmm" => {
-                timed(Sddmm::new([x, x], [&self.ends[0], &self.ends[1]])?, bridge, placement)
+            "edge scores" => {
+                let data = [
+                    Data::Dense(x.into()),
+                    Data::Index(&self.indexes[0]),
+                    Data::Index(&self.indexes[1]),
+                ];
+                let mut program = Program::default();
+                let x = program.push(Node::Vectors(0));
+                let ends = [1, 2].map(|end| program.push(Node::Gather(x, end)));
+                let scores = program.push(Node::Distance(Metric::InnerProduct, ends));
+                timed_program((&program, scores), &data, bridge, placement)
             }
             _ => {
                 let graph = self.csr.as_ref().ok_or("there is no graph")?;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compute_bridge::{
-    Activation, Bridge, Csr, Decision, Dtype, Element, FlatIndex, Gemm, HostBuffer, Matrix, Metric,
-    Op, Order, Owner, Part, Placement, Reduce, Scalar, Search, Selection, Spmm,
+    Bridge, Cancel, Csr, Data, Decision, Dtype, Element, FlatIndex, Function, Gemm, HostBuffer,
+    Matrix, Metric, Node, Op, Order, Owner, Part, Placement, Program, Reduce, Scalar, Search,
+    Selection, Spmm, Value,
 };
 use rayon::prelude::*;
 
@@ -74,6 +75,20 @@ pub fn timed<O: Op>(op: O, bridge: &Bridge, placement: Placement) -> Result<Run>
     let started = Instant::now();
     let (values, decision) = bridge.run(&op, placement)?;
     Ok((started.elapsed(), Box::new(Bytes(values)), decision))
+}
+
+/// For a program of one stage.
+pub fn timed_program(
+    (program, output): (&Program, Value),
+    data: &[Data<'_>],
+    bridge: &Bridge,
+    placement: Placement,
+) -> Result<Run> {
+    bridge.release_orphans();
+    let started = Instant::now();
+    let (outputs, mut decisions) =
+        bridge.run_program((program, &[output]), data, placement, &Cancel::default())?;
+    Ok((started.elapsed(), Box::new(Bytes(outputs.memory)), decisions.remove(0)))
 }
 
 pub struct Workload<T> {
@@ -153,11 +168,15 @@ impl<T: Element> Timed for Workload<T> {
                 bridge,
                 placement,
             ),
-            Shape::Activation(rows) => timed(
-                Activation::new(matrix(0, 1, rows, 96)?, Some(&self.dense[1]), true)?,
-                bridge,
-                placement,
-            ),
+            Shape::Activation(rows) => {
+                let data = [matrix(0, 1, rows, 96)?, matrix(1, 1, 1, 96)?]
+                    .map(|it| Data::Dense(it.into()));
+                let mut program = Program::default();
+                let operands = [0, 1].map(|number| program.push(Node::Vectors(number)));
+                let sum = program.push(Node::Apply(Function::Add, operands));
+                let positive = program.push(Node::Apply(Function::Relu, [sum; 2]));
+                timed_program((&program, positive), &data, bridge, placement)
+            }
             Shape::Search { .. } => {
                 let (index, queries) = self.indexes.as_ref().ok_or("the vectors are not loaded")?;
                 let items = [Selection { index, rows: None }];

@@ -2,6 +2,7 @@ mod options;
 mod reports;
 mod settings;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,10 +10,19 @@ pub use self::options::BridgeOptions;
 pub use self::reports::DeviceStatus;
 use crate::backend::{Adapter, Cancel, Cpu, Device, HostBuffer};
 use crate::ops::{FlatIndex, Kernel, Op, Part, is_one_task};
-use crate::program::{Chain, Link, Program, Single};
+use crate::program::{Program, Schedule, Shape, Single, Value};
 use crate::scheduler::{Call, Choice, CostOptions, Decision, Executor, Placement, Scheduler};
-use crate::tensor::{Element, Error, Matrix, Result, Scalar};
+use crate::tensor::{Data, Element, Error, Result, Scalar};
 use crate::tuning::{Calibration, Tuner, Tuning, Verdict, calibrate_all, calibrate_lazily};
+
+/// The results of a program.
+#[derive(Debug)]
+pub struct Outputs {
+    /// All of them, row-major.
+    pub memory: HostBuffer<u64>,
+    /// The shape of each, and its bytes within that memory.
+    pub values: Vec<(Shape, Range<usize>)>,
+}
 
 /// Runs operations. Its threads start, and its GPU opens, only when first needed.
 pub struct Bridge(Arc<Scheduler>);
@@ -49,25 +59,34 @@ impl Bridge {
         placement: Placement,
         cancel: &Cancel,
     ) -> Result<(HostBuffer<O::Output>, Decision)> {
-        let (out, mut decisions) = self.place(&Single(op), placement, cancel)?;
+        cancel.check()?;
+        let (started, stages) = (Instant::now(), Single(op));
+        let call = Call::new(&self.0.executor, &stages, cancel)?;
+        let mut out = self.allocate(call.output_len())?;
+        let mut decisions =
+            self.0.run(&call, placement, bytemuck::cast_slice_mut(&mut out), started)?;
         Ok((out, decisions.remove(0)))
     }
 
-    /// Applies `links` to `first` in turn, all on one device, and gives a decision for each.
+    /// Computes `outputs` of `program` on `data`, all on one device, and gives a decision for each stage.
     ///
-    /// On the GPU a result stays there for the next link, unless it is a mean, which the host
-    /// divides, or one of the two is too large for one block.
-    pub fn run_chain<T: Element>(
+    /// On the GPU a result stays there for the stages that read it, unless it is a mean, which the host
+    /// divides, or one of them is too large for one block.
+    pub fn run_program(
         &self,
-        first: Matrix<'_, T>,
-        links: &[Link<'_, T>],
+        (program, outputs): (&Program, &[Value]),
+        data: &[Data<'_>],
         placement: Placement,
         cancel: &Cancel,
-    ) -> Result<(HostBuffer<T>, Vec<Decision>)> {
-        if links.is_empty() {
-            return Err(Error::Invalid("a chain needs at least one link".into()));
-        }
-        self.place(&Chain { first, links }, placement, cancel)
+    ) -> Result<(Outputs, Vec<Decision>)> {
+        cancel.check()?;
+        let (started, schedule) = (Instant::now(), Schedule::new(program, data, outputs)?);
+        let call = Call::new(&self.0.executor, &schedule, cancel)?;
+        let (spans, mut out) = (call.output_spans(), call.allocate()?);
+        let decisions = self.0.run(&call, placement, &mut out, started)?;
+        let values =
+            schedule.outputs().map(|(stage, shape)| (shape, spans[stage].clone())).collect();
+        Ok((Outputs { memory: out.into_words(), values }, decisions))
     }
 
     /// Computes `op` into `out` with one of [`Op::KERNELS`], or says why that kernel cannot.
@@ -93,21 +112,6 @@ impl Bridge {
             choice.gpu = Some((gpu.clone(), call.route(Some(&gpu)).map_err(Error::Invalid)?));
         }
         Ok(self.0.execute(&call, choice, bytemuck::cast_slice_mut(out), Instant::now())?.remove(0))
-    }
-
-    fn place<T: Scalar>(
-        &self,
-        program: &dyn Program,
-        placement: Placement,
-        cancel: &Cancel,
-    ) -> Result<(HostBuffer<T>, Vec<Decision>)> {
-        cancel.check()?;
-        let started = Instant::now();
-        let call = Call::new(&self.0.executor, program, cancel)?;
-        let mut out = self.allocate(call.output_len())?;
-        let decisions =
-            self.0.run(&call, placement, bytemuck::cast_slice_mut(&mut out), started)?;
-        Ok((out, decisions))
     }
 
     /// Room for `len` values, whose contents are left over from earlier results.

@@ -1,17 +1,16 @@
 //! The operations. Each is a folder, and a line of [`REGISTRY`].
 
-mod activation;
 mod bfs;
 mod cdlp;
 pub mod gcn;
 mod gemm;
 mod lcc;
+pub(crate) mod map;
 mod network;
 mod op;
 mod pagerank;
 mod registration;
 mod sample;
-mod sddmm;
 mod search;
 mod spgemm;
 mod spmm;
@@ -19,12 +18,12 @@ mod sssp;
 mod stage;
 mod wcc;
 
-pub use self::activation::Activation;
 pub use self::bfs::{Bfs, UNREACHED};
 pub use self::cdlp::Cdlp;
 pub use self::gemm::Gemm;
-pub(crate) use self::gemm::GemmShape;
+pub(crate) use self::gemm::{GemmShape, multiply_alone};
 pub use self::lcc::Lcc;
+pub use self::map::NO_COSINE;
 pub use self::network::Network;
 pub(crate) use self::op::Work;
 pub use self::op::{Kernel, Op};
@@ -32,7 +31,6 @@ pub use self::pagerank::PageRank;
 pub use self::registration::Registration;
 pub(crate) use self::registration::{Family, Template};
 pub(crate) use self::sample::{Sample, SampleData, signed_value};
-pub use self::sddmm::Sddmm;
 pub(crate) use self::search::is_one_task;
 pub use self::search::{FlatIndex, Labels, Neighbour, Order, Part, Search, Selection, Ties};
 pub use self::spgemm::{Pattern, Spgemm};
@@ -43,13 +41,12 @@ pub use self::wcc::Wcc;
 
 /// Every operation. Calibration, the tuner and the conformance tests all go through this list.
 ///
-/// Activation comes first: its operand has no owner, so its samples also measure the copies.
+/// The map comes first: its first operand has no owner, so its samples also measure the copies.
 pub static REGISTRY: &[Registration] = &[
-    activation::REGISTRATION,
+    map::REGISTRATION,
     gemm::REGISTRATION,
     spmm::REGISTRATION,
     spgemm::REGISTRATION,
-    sddmm::REGISTRATION,
     search::REGISTRATION,
     pagerank::REGISTRATION,
     bfs::REGISTRATION,

@@ -1,14 +1,19 @@
 //! Runs the stages of one call on one device.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Instant;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::capabilities::Subject;
 use super::executor::Executor;
 use crate::backend::{Cancel, Gpu, HostPool, Limits, Phases, RawBuffer, Throttle};
 use crate::ops::{Outline, Stage};
-use crate::program::Program;
+use crate::program::{Stages, with_stage};
 use crate::tensor::{Error, Owner, Result};
+
+/// Each output starts on a cache line of its own.
+const OUTPUT_ALIGNMENT: usize = 64;
 
 /// All that placement needs to know of a call.
 pub(crate) struct Summary {
@@ -35,91 +40,148 @@ pub(crate) struct Call<'a> {
     /// The GPU kernel to use, if not the best.
     pub named_kernel: Option<&'static str>,
     executor: &'a Executor,
-    program: &'a dyn Program,
+    stages: &'a dyn Stages,
     cancel: &'a Cancel,
-    /// They stand for the result of each stage but the last, while the call is planned.
+    /// For each stage, those that read its result.
+    readers: Vec<Vec<usize>>,
+    /// They stand for the results that are read, while the call is planned.
     placeholders: Vec<RawBuffer>,
 }
 
+/// Where the result of a stage is.
+#[derive(Default)]
+enum Slot<'o> {
+    #[default]
+    Nowhere,
+    Output(&'o mut [u8]),
+    Own(RawBuffer),
+}
+
+impl Slot<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Nowhere => &[],
+            Self::Output(bytes) => bytes,
+            Self::Own(bytes) => bytes,
+        }
+    }
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        match self {
+            Self::Nowhere => None,
+            Self::Output(bytes) => Some(bytes),
+            Self::Own(bytes) => Some(bytes),
+        }
+    }
+}
+
 impl<'a> Call<'a> {
-    pub fn new(
-        executor: &'a Executor,
-        program: &'a dyn Program,
-        cancel: &'a Cancel,
-    ) -> Result<Self> {
-        let mut outlines = Vec::new();
-        let mut placeholders = Vec::new();
-        let mut shapes = DefaultHasher::new();
-        for index in 0..program.len() {
-            let stage = program.stage(index, last_of(&placeholders))?;
-            let (outline, inputs) = (stage.outline(), stage.operands());
-            (outline.dtype, &outline.shape, outline.work.family).hash(&mut shapes);
-            inputs
-                .iter()
-                .for_each(|input| (input.owner.is_some(), input.addresses.len()).hash(&mut shapes));
-            drop(inputs);
-            drop(stage);
-            if index + 1 < program.len() {
-                placeholders.push(HostPool::placeholder(outline.output_bytes())?);
-            }
+    pub fn new(executor: &'a Executor, stages: &'a dyn Stages, cancel: &'a Cancel) -> Result<Self> {
+        let mut readers = vec![Vec::new(); stages.len()];
+        for reader in 0..stages.len() {
+            stages.reads(reader).into_iter().for_each(|read| readers[read].push(reader));
+        }
+        let (mut outlines, mut placeholders, mut shapes) =
+            (Vec::new(), Vec::new(), DefaultHasher::new());
+        for (index, readers) in readers.iter().enumerate() {
+            let outline = with_stage(stages, index, &slices(&placeholders), |stage| {
+                let outline = stage.outline();
+                (outline.dtype, &outline.shape, outline.work.family).hash(&mut shapes);
+                for input in stage.operands() {
+                    (input.owner.is_some(), input.addresses.len()).hash(&mut shapes);
+                }
+                Ok(outline)
+            })?;
+            let bytes = if readers.is_empty() { 0 } else { outline.output_bytes() };
+            placeholders.push(HostPool::placeholder(bytes)?);
             outlines.push(outline);
         }
         let summary = Summary { outlines, shapes: shapes.finish() };
-        Ok(Self { summary, named_kernel: None, executor, program, cancel, placeholders })
+        Ok(Self { summary, named_kernel: None, executor, stages, cancel, readers, placeholders })
     }
 
-    /// The number of values in the result.
+    /// The number of values in the result of the last stage.
     pub fn output_len(&self) -> usize {
         self.summary.outlines.last().map_or(0, |outline| outline.output_len)
     }
 
+    /// The bytes of the call's result that each stage writes. They are empty unless it is an output.
+    pub fn output_spans(&self) -> Vec<Range<usize>> {
+        let mut end = 0usize;
+        let span = |(index, outline): (usize, &Outline)| {
+            let start = end.checked_next_multiple_of(OUTPUT_ALIGNMENT).unwrap_or(end);
+            let is_output = self.stages.is_output(index);
+            end = start.saturating_add(if is_output { outline.output_bytes() } else { 0 });
+            start..end
+        };
+        self.summary.outlines.iter().enumerate().map(span).collect()
+    }
+
     /// Room for the result.
     pub fn allocate(&self) -> Result<RawBuffer> {
-        self.executor
-            .cpu
-            .memory
-            .take_raw(self.summary.outlines.last().map_or(0, Outline::output_bytes))
+        self.executor.cpu.memory.take_raw(self.output_spans().pop().map_or(0, |last| last.end))
     }
 
     /// How the call would run on `gpu`, or on a typical one, or what stands in the way.
     pub fn route(&self, gpu: Option<&Gpu>) -> Result<Vec<StagePlan>, String> {
-        let limits = gpu.map_or(Limits::TYPICAL, Gpu::limits);
-        let mut plans = Vec::<StagePlan>::new();
+        let (limits, results) =
+            (gpu.map_or(Limits::TYPICAL, Gpu::limits), slices(&self.placeholders));
+        let mut plans = Vec::new();
         for (index, outline) in self.summary.outlines.iter().enumerate() {
-            let previous = last_of(&self.placeholders[..index]);
-            let stage = self.program.stage(index, previous).map_err(|cause| cause.to_string())?;
-            let kernel =
-                self.named_kernel.unwrap_or_else(|| self.best_kernel(&*stage, outline, &limits));
-            stage.check(kernel, &limits)?;
-            let is_one_block = stage.fits_one_block(&limits);
-            let mut plan = StagePlan {
-                kernel,
-                is_one_block,
-                downloaded: outline.output_bytes(),
-                ..StagePlan::default()
+            let plan = |stage: &dyn Stage| {
+                let kernel =
+                    self.named_kernel.unwrap_or_else(|| self.best_kernel(stage, outline, &limits));
+                stage.check(kernel, &limits).map_err(Error::Invalid)?;
+                Ok(StagePlan {
+                    kernel,
+                    is_one_block: stage.fits_one_block(&limits),
+                    ..StagePlan::default()
+                })
             };
-            let mut inputs = stage.operands();
-            if let Some(before) = plans.last_mut()
-                && before.is_one_block
-                && is_one_block
-                && !self.summary.outlines[index - 1].finishes_on_host
-            {
-                (before.keeps_result, before.downloaded) = (true, 0);
-                inputs.retain(|input| input.addresses.start != previous.as_ptr().addr());
-            }
+            plans
+                .push(with_stage(self.stages, index, &results, plan).map_err(|it| it.to_string())?);
+        }
 
-            for input in &inputs {
-                let missing = gpu.map_or(input.addresses.len(), |gpu| gpu.bytes_missing(input));
-                match input.owner.filter(|_| limits.can_keep(input.addresses.len())) {
-                    None => plan.uploaded_each_run += input.addresses.len(),
-                    Some(owner) if missing > 0 => {
+        // A stage has room for the result just before it, as for any operand. Older ones share what is left.
+        let mut spare = limits.budget_bytes / 8;
+        let mut uploaded = Vec::new();
+        for (index, outline) in self.summary.outlines.iter().enumerate() {
+            let readers = &self.readers[index];
+            let held =
+                if readers.iter().all(|&it| it == index + 1) { 0 } else { outline.output_bytes() };
+            let keeps_result = !self.stages.is_output(index)
+                && !outline.finishes_on_host
+                && held <= spare
+                && readers.iter().chain([&index]).all(|&it| plans[it].is_one_block);
+            spare -= if keeps_result { held } else { 0 };
+            let is_kept = |it: usize| plans[it].keeps_result;
+            let kept = Vec::from_iter(
+                (0..index).filter(|&it| is_kept(it)).map(|it| results[it].as_ptr().addr()),
+            );
+            let plan = &mut plans[index];
+            (plan.keeps_result, plan.downloaded) =
+                (keeps_result, if keeps_result { 0 } else { outline.output_bytes() });
+            let count_uploads = |stage: &dyn Stage| {
+                for input in
+                    stage.operands().iter().filter(|it| !kept.contains(&it.addresses.start))
+                {
+                    let missing = gpu.map_or(input.addresses.len(), |gpu| gpu.bytes_missing(input));
+                    let Some(owner) =
+                        input.owner.filter(|_| limits.can_keep(input.addresses.len()))
+                    else {
+                        plan.uploaded_each_run += input.addresses.len();
+                        continue;
+                    };
+                    let identity = (Arc::as_ptr(owner).addr(), input.addresses.clone());
+                    if missing > 0 && !uploaded.contains(&identity) {
+                        uploaded.push(identity);
                         plan.uploaded_once += missing;
                         plan.missing.get_or_insert_with(|| owner.clone());
                     }
-                    Some(_) => {}
                 }
-            }
-            plans.push(plan);
+                Ok(())
+            };
+            with_stage(self.stages, index, &results, count_uploads).map_err(|it| it.to_string())?;
         }
         Ok(plans)
     }
@@ -135,67 +197,113 @@ impl<'a> Call<'a> {
     }
 
     pub fn on_cpu(&self, out: &mut [u8]) -> Result<Vec<Phases>> {
-        let pool = self.executor.cpu.pool()?;
-        let cancel = self.cancel;
-        let monitor = self.executor.cpu.monitor();
-        self.each_stage(out, &[], |_, stage, out| {
-            let throttle = Throttle::new(cancel, monitor);
-            let started = Instant::now();
-            pool.install(|| stage.on_cpu(&throttle, out));
+        let (pool, memory) = (self.executor.cpu.pool()?, &self.executor.cpu.memory);
+        let (mut slots, mut phases) = (self.slots(out), Vec::new());
+        while phases.len() < slots.len() {
+            let stages =
+                phases.len()..self.stages.pipeline_end(phases.len(), pool.current_num_threads());
+            for index in stages
+                .clone()
+                .filter(|&it| !self.stages.is_output(it) && self.is_read_from(it, stages.end))
+            {
+                slots[index] =
+                    Slot::Own(memory.take_raw(self.summary.outlines[index].output_bytes())?);
+            }
+            let (before, own) = slots[..stages.end].split_at_mut(stages.start);
+            let results = Vec::from_iter(before.iter().map(Slot::bytes));
+            let (throttle, started) =
+                (Throttle::new(self.cancel, self.executor.cpu.monitor()), Instant::now());
+            let shares = match own {
+                [only] => with_stage(self.stages, stages.start, &results, |stage| {
+                    let out = only.bytes_mut().unwrap_or_default();
+                    pool.install(|| stage.on_cpu(&throttle, out));
+                    self.cancel.check().map(|()| stage.finish_on(&pool, out))?;
+                    Ok(vec![Duration::from_secs(1)])
+                }),
+                _ => {
+                    let outs = own.iter_mut().map(Slot::bytes_mut).collect();
+                    pool.install(|| {
+                        self.stages.run_pipeline(stages.clone(), &results, outs, &throttle)
+                    })
+                }
+            }?;
+            self.cancel.check()?;
             let paced = throttle.rested() / pool.current_num_threads() as u32;
             let kernel = started.elapsed().saturating_sub(paced);
-            cancel.check()?;
-            stage.finish_on(&pool, out);
-            Ok(Phases { kernel, paced, ..Phases::default() })
-        })
-    }
-
-    pub fn on_gpu(&self, gpu: &Gpu, out: &mut [u8]) -> Result<Vec<Phases>> {
-        let (pool, last) = (self.executor.cpu.copying_pool()?, self.program.len() - 1);
-        let phases = gpu.run(&pool, self.cancel, |job| {
-            // Only now can the budget no longer change.
-            let plans = self.route(Some(gpu)).map_err(Error::Gpu)?;
-            self.each_stage(out, &plans, |index, stage, out| {
-                let StagePlan { kernel, keeps_result, .. } = plans[index];
-                let phases = stage.on_gpu(kernel, job, keeps_result, out)?;
-                if index < last {
-                    stage.finish_on(&pool, out);
+            let total = shares.iter().sum::<Duration>().max(Duration::from_nanos(1));
+            phases.extend(shares.iter().map(|share| share.div_duration_f64(total)).map(|share| {
+                Phases {
+                    kernel: kernel.mul_f64(share),
+                    paced: paced.mul_f64(share),
+                    ..Phases::default()
                 }
-                Ok(phases)
-            })
-        })?;
-        self.program
-            .stage(last, last_of(&self.placeholders))?
-            .finish_on(&*self.executor.cpu.pool()?, out);
+            }));
+            self.release_spent(&mut slots[..stages.end], |_| {});
+        }
         Ok(phases)
     }
 
-    /// At most two results are in memory at a time, and none that `plans` keep on the GPU.
-    fn each_stage(
-        &self,
-        out: &mut [u8],
-        plans: &[StagePlan],
-        mut run: impl FnMut(usize, &dyn Stage, &mut [u8]) -> Result<Phases>,
-    ) -> Result<Vec<Phases>> {
-        let mut previous = None::<RawBuffer>;
-        let run_stage = |(index, outline): (usize, &Outline)| {
-            let mut own = match plans.get(index) {
-                _ if index + 1 == self.program.len() => None,
-                Some(plan) if plan.keeps_result => {
-                    Some(HostPool::placeholder(outline.output_bytes())?)
+    pub fn on_gpu(&self, gpu: &Gpu, out: &mut [u8]) -> Result<Vec<Phases>> {
+        let (pool, last) = (self.executor.cpu.copying_pool()?, self.stages.len() - 1);
+        let mut slots = self.slots(out);
+        let phases = gpu.run(&pool, self.cancel, |job| {
+            // Only now can the budget no longer change.
+            let plans = self.route(Some(gpu)).map_err(Error::Gpu)?;
+            let run = |(index, &StagePlan { kernel, keeps_result, .. }): (usize, &StagePlan)| {
+                let bytes = self.summary.outlines[index].output_bytes();
+                if keeps_result {
+                    slots[index] = Slot::Own(HostPool::placeholder(bytes)?);
+                } else if !self.stages.is_output(index) {
+                    slots[index] = Slot::Own(self.executor.cpu.memory.take_raw(bytes)?);
                 }
-                _ => Some(self.executor.cpu.memory.take_raw(outline.output_bytes())?),
+                let (before, own) = slots.split_at_mut(index);
+                let results = Vec::from_iter(before.iter().map(Slot::bytes));
+                let out = own[0].bytes_mut().unwrap_or_default();
+                let phases = with_stage(self.stages, index, &results, |stage| {
+                    let phases = stage.on_gpu(kernel, job, keeps_result, out)?;
+                    if index < last {
+                        stage.finish_on(&pool, out);
+                    }
+                    Ok(phases)
+                });
+                self.release_spent(&mut slots[..=index], |result| job.release(result));
+                phases
             };
-            let stage = self.program.stage(index, previous.as_deref().unwrap_or_default())?;
-            let phases = run(index, &*stage, own.as_deref_mut().unwrap_or(&mut *out));
-            drop(stage);
-            previous = own;
-            phases
+            plans.iter().enumerate().map(run).collect::<Result<Vec<_>>>()
+        })?;
+        let (pool, out) = (self.executor.cpu.pool()?, slots[last].bytes_mut().unwrap_or_default());
+        with_stage(self.stages, last, &slices(&self.placeholders), |stage| {
+            stage.finish_on(&pool, out);
+            Ok(phases)
+        })
+    }
+
+    /// A slot for each stage, with the outputs' places in `out`.
+    fn slots<'o>(&self, mut out: &'o mut [u8]) -> Vec<Slot<'o>> {
+        let mut taken = 0;
+        let slot = |(index, span): (usize, Range<usize>)| {
+            out.split_off_mut(..span.start - std::mem::replace(&mut taken, span.end));
+            let own = out.split_off_mut(..span.len()).filter(|_| self.stages.is_output(index));
+            own.map_or(Slot::Nowhere, Slot::Output)
         };
-        self.summary.outlines.iter().enumerate().map(run_stage).collect()
+        self.output_spans().into_iter().enumerate().map(slot).collect()
+    }
+
+    fn is_read_from(&self, index: usize, first_reader: usize) -> bool {
+        self.readers[index].iter().any(|&reader| reader >= first_reader)
+    }
+
+    /// Frees the results of the stages that are `done`, unless a later one reads them.
+    fn release_spent(&self, done: &mut [Slot<'_>], mut release: impl FnMut(&[u8])) {
+        let next = done.len();
+        for index in
+            (0..next).filter(|&it| !self.stages.is_output(it) && !self.is_read_from(it, next))
+        {
+            release(std::mem::take(&mut done[index]).bytes());
+        }
     }
 }
 
-fn last_of(results: &[RawBuffer]) -> &[u8] {
-    results.last().map_or(&[], |last| last)
+fn slices(buffers: &[RawBuffer]) -> Vec<&[u8]> {
+    buffers.iter().map(|buffer| &**buffer).collect()
 }

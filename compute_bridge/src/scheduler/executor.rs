@@ -6,7 +6,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::call::Call;
 use super::cost_model::{CostModel, Estimator};
 use crate::backend::{Adapter, Cancel, Cpu};
-use crate::program::Program;
+use crate::program::Stages;
 use crate::tensor::Result;
 
 /// What any call needs to run: the host, and the measurements of earlier calls.
@@ -67,7 +67,7 @@ impl Executor {
     }
 
     /// A call of the bridge's own, for a check or a measurement.
-    pub fn call<'a>(&'a self, program: &'a dyn Program) -> Result<Call<'a>> {
+    pub fn call<'a>(&'a self, program: &'a dyn Stages) -> Result<Call<'a>> {
         Call::new(self, program, &self.closing)
     }
 }

@@ -184,6 +184,9 @@ impl GpuSelector {
                 .warn(format!("{name} mishandles NaN or infinity, so products stay on the CPU"));
             gpu.distrust_with_nan();
         }
+        if !self.test(&gpu).divides_exactly().is_ok_and(|is_exact| is_exact) {
+            gpu.distrust_with_division();
+        }
         gpu.set_budget(vram_budget);
         gpu.monitor.watch();
         Ok(Arc::new(gpu))

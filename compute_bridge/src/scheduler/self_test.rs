@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use super::call::Call;
 use super::executor::Executor;
 use crate::backend::{Cancel, Gpu};
-use crate::ops::{Activation, Gemm, GemmShape, Op, Reduce, Sample, SampleData, Spmm};
+use crate::ops::map::{Formula, Map, Source, Term, TermKind};
+use crate::ops::{Gemm, GemmShape, Op, Reduce, Sample, SampleData, Spmm};
 use crate::program::Single;
-use crate::tensor::{Csr, Dtype, Element, Matrix, Result};
+use crate::tensor::{Csr, Dtype, Element, Function, Matrix, Result};
 
 pub(crate) struct SelfTest<'a> {
     pub(super) executor: &'a Executor,
@@ -45,11 +46,31 @@ impl SelfTest<'_> {
         let rows = [nan, 1.0, 1.0, nan, -inf, 1.0, inf, inf];
         let (x, pairs) = (Matrix::new(&rows, 8, 1)?, Vec::from_iter(0..8));
         let pairs = Csr::new([0, 2, 4, 6, 8], pairs, None, 8)?;
-        let positive_parts = [nan, 1.0, 1.0, nan, 0.0, 1.0, inf, inf];
         Ok(self.multiplies_nan::<f32>()?
             && (!self.gpu.adapter.has_f64 || self.multiplies_nan::<f64>()?)
             && self.gives(Spmm::new(&pairs, x, Reduce::Max)?, &[nan, nan, 1.0, inf])?
-            && self.gives(Activation::new(x, None, true)?, &positive_parts)?)
+            && self.applies([Function::Relu, Function::Maximum], &rows)?)
+    }
+
+    /// Whether f64 quotients and square roots have all their digits, far from 1 too.
+    pub fn divides_exactly(&self) -> Result<bool> {
+        let values = [441.0, 7.0, 1.0, 3.0, 2.0, 1e-200, 1e100, 1e200f64];
+        Ok(self.gpu.adapter.has_f64 && self.applies([Function::Sqrt, Function::Divide], &values)?)
+    }
+
+    /// Whether a generated shader gives what the CPU does for `second(first(x), y)`, where x is each
+    /// of `values` and y the next.
+    fn applies<T: Element>(&self, [first, second]: [Function; 2], values: &[T]) -> Result<bool> {
+        let (rows, term) = (values.len() - 1, |kind| Term { width: 1, kind });
+        let inner = term(TermKind::Apply(first, vec![term(TermKind::Load(0))]));
+        let formula =
+            Formula::Each(term(TermKind::Apply(second, vec![inner, term(TermKind::Load(1))])));
+        let source =
+            |values| Ok(Source { matrix: Matrix::new(values, rows, 1)?.into(), index: None });
+        let map =
+            Map::<T>::new(&formula, vec![source(&values[..rows])?, source(&values[1..])?], rows);
+        let answer = |pair: &[T]| second.at(first.at(pair[0], pair[0]), pair[1]);
+        self.gives(&map, &Vec::from_iter(values.windows(2).map(answer)))
     }
 
     fn multiplies_nan<T: Element>(&self) -> Result<bool> {
@@ -67,7 +88,7 @@ impl SelfTest<'_> {
         self.gives(Gemm::new(a, b)?, &cases.map(|case| case.2))
     }
 
-    fn gives<T: Element>(&self, op: impl Op<Output = T>, answer: &[T]) -> Result<bool> {
+    fn gives<T: Element>(&self, op: impl Op, answer: &[T]) -> Result<bool> {
         let mut out = vec![T::zero(); answer.len()];
         let program = Single(&op);
         let cancel = Cancel::default();

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::element::Element;
 use super::error::{Error, Result};
-use super::graph::{check_limit, sorted};
+use super::graph::{NO_CODE, check_limit, sorted};
 use super::input::Input;
 use super::matrix::Owner;
 use super::schedule::Schedule;
@@ -93,6 +93,41 @@ impl<T: Element> Csr<T> {
         let (columns, weights): (Vec<u32>, _) =
             entries.map(|entry| (columns[entry], weight(entry).unwrap_or(T::zero()))).unzip();
         Self::new(offsets, columns, Some(weights), shape.1)
+    }
+
+    /// The matrix of `shape` with an entry at each `rows[i]`, `columns[i]`, unless that row is [`NO_CODE`].
+    /// Its entries are sorted, so that sums have the same bits in whatever order they came. Runs on the current rayon pool.
+    #[doc(hidden)]
+    pub fn sorted(
+        shape: (usize, usize),
+        rows: &[u32],
+        columns: &[u32],
+        weights: Option<&[T]>,
+    ) -> Result<Self> {
+        check_limit(rows.len())?;
+        let is_outside = |&row: &u32| row != NO_CODE && row as usize >= shape.0;
+        let lens = [columns.len(), weights.map_or(rows.len(), <[T]>::len)];
+        if lens != [rows.len(); 2] || rows.par_iter().any(is_outside) {
+            return Err(Error::Invalid(
+                "each entry needs a column, and a row within the matrix".into(),
+            ));
+        }
+        let order = sorted(rows.len(), |entry| {
+            let weight = weights.map_or(0, |weights| weights[entry].widened().to_bits());
+            (u64::from(rows[entry]) << 32 | u64::from(columns[entry]), weight)
+        });
+        let start = |row: usize| order.partition_point(|&(cell, _)| cell >> 32 < row as u64) as u32;
+        let offsets: Vec<u32> = (0..shape.0 + 1).into_par_iter().map(start).collect();
+        let entries = || order[..offsets[shape.0] as usize].par_iter();
+        let columns: Vec<u32> = entries().map(|&(cell, _)| cell as u32).collect();
+        let weights =
+            weights.map(|_| entries().map(|&(_, bits)| T::rounded(f64::from_bits(bits))).collect());
+        Self::new(offsets, columns, weights, shape.1)
+    }
+
+    /// The number of entries in each row.
+    pub fn row_lens(&self) -> impl Iterator<Item = u32> {
+        self.offsets.windows(2).map(|row| row[1] - row[0])
     }
 
     /// The number of rows.

@@ -3,7 +3,7 @@ use std::fmt;
 use bytemuck::Pod;
 use num_traits::Float;
 
-use super::{Error, Result};
+use super::{Csr, Data, Dense, Error, Matrix, Result};
 
 /// The type of an operation's arithmetic, or of its result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -59,6 +59,15 @@ pub enum FloatType {
     F64,
 }
 
+impl From<FloatType> for Dtype {
+    fn from(float: FloatType) -> Self {
+        match float {
+            FloatType::F32 => Self::F32,
+            FloatType::F64 => Self::F64,
+        }
+    }
+}
+
 /// Evaluates an expression with `T` as the Rust type of a [`FloatType`].
 #[macro_export]
 macro_rules! with_float {
@@ -102,6 +111,16 @@ pub trait Element: Float + Scalar {
 
     /// The same value as an `f64`.
     fn widened(self) -> f64;
+
+    #[doc(hidden)]
+    fn erased(matrix: Matrix<'_, Self>) -> Dense<'_>;
+
+    #[doc(hidden)]
+    fn sparse(csr: &Csr<Self>) -> Data<'_>;
+
+    /// The matrix of `dense`, if it has this type.
+    #[doc(hidden)]
+    fn matrix_of(dense: Dense<'_>) -> Option<Matrix<'_, Self>>;
 }
 
 impl Scalar for u32 {
@@ -133,6 +152,18 @@ impl Scalar for f64 {
 impl Element for f32 {
     const FLOAT_TYPE: FloatType = FloatType::F32;
 
+    fn erased(matrix: Matrix<'_, Self>) -> Dense<'_> {
+        Dense::F32(matrix)
+    }
+
+    fn sparse(csr: &Csr<Self>) -> Data<'_> {
+        Data::SparseF32(csr)
+    }
+
+    fn matrix_of(dense: Dense<'_>) -> Option<Matrix<'_, Self>> {
+        if let Dense::F32(matrix) = dense { Some(matrix) } else { None }
+    }
+
     #[inline(always)]
     fn rounded(value: f64) -> Self {
         value as f32
@@ -146,6 +177,18 @@ impl Element for f32 {
 
 impl Element for f64 {
     const FLOAT_TYPE: FloatType = FloatType::F64;
+
+    fn erased(matrix: Matrix<'_, Self>) -> Dense<'_> {
+        Dense::F64(matrix)
+    }
+
+    fn sparse(csr: &Csr<Self>) -> Data<'_> {
+        Data::SparseF64(csr)
+    }
+
+    fn matrix_of(dense: Dense<'_>) -> Option<Matrix<'_, Self>> {
+        if let Dense::F64(matrix) = dense { Some(matrix) } else { None }
+    }
 
     #[inline(always)]
     fn rounded(value: f64) -> Self {

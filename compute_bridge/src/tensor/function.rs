@@ -4,7 +4,7 @@
 //! On either side of zero, each function must only rise or only fall in each argument. Interval
 //! arithmetic relies on that to find its bounds at the corners.
 
-use super::element::Element;
+use super::element::{Element, FloatType};
 
 pub(crate) const FUNCTIONS_WGSL: &str = include_str!("functions.wgsl");
 
@@ -13,9 +13,9 @@ pub(crate) const FUNCTIONS_WGSL: &str = include_str!("functions.wgsl");
 pub enum OnGpu {
     /// The same.
     Exact,
-    /// Exact for f32, by way of f64. Vulkan does not promise enough digits for f64 itself.
+    /// The same, on a device that divides f64 exactly. An f32 is widened for it.
     ThroughF64,
-    /// A few units in the last place off, and only for f32.
+    /// Computed in f64 to about 13 digits, which is exact for f32 and too few for f64.
     Approximate,
 }
 
@@ -116,27 +116,27 @@ functions! {
     ThroughF64 "select(Real(sqrt(widened(x))), nan(), x < 0)";
 
     /// e to the power of x.
-    Exp "exp" (x) = x.exp(),
-    Approximate "exp(x)";
+    Exp "exp" (x) = T::rounded(exponential::<T>(x.widened())),
+    Approximate "select(Real(exponential(widened(x))), x, is_nan(x))";
 
     /// The natural logarithm: minus infinity for 0, and NaN for a negative x.
-    Ln "ln" (x) = x.ln(),
-    Approximate "logarithm(x)";
+    Ln "ln" (x) = T::rounded(x.widened().ln()),
+    Approximate "Real(logarithm(x))";
 
     /// The hyperbolic tangent.
-    Tanh "tanh" (x) = x.tanh(),
+    Tanh "tanh" (x) = T::rounded(hyperbolic_tangent::<T>(x.widened())),
     Approximate "hyperbolic_tangent(x)";
 
     /// 1 / (1 + exp(-x)).
-    Sigmoid "sigmoid" (x) = (T::one() + (-x).exp()).recip(),
-    Approximate "1 / (1 + exp(-x))";
+    Sigmoid "sigmoid" (x) = T::rounded(1.0 / (1.0 + exponential::<T>(-x.widened()))),
+    Approximate "select(Real(1 / (1 + exponential(widened(-x)))), x, is_nan(x))";
 
     /// x, or 0 if it is negative.
     Relu "relu" (x) = if x < T::zero() { T::zero() } else { x.canonical() },
     Exact "select(x, Real(), x <= 0 && !is_nan(x))";
 
     /// x to the power of p.
-    Power "power" (x, p) = if p == T::rounded(2.0) { x * x } else { x.powf(p) },
+    Power "power" (x, p) = if p == T::rounded(2.0) { x * x } else { T::rounded(x.widened().powf(p.widened())) },
     Approximate "raised(x, p)";
 
     /// The nearest whole number. Halves go away from zero.
@@ -150,6 +150,34 @@ functions! {
     /// The lesser, or NaN if either is.
     Minimum "minimum" (a, b) = if (b < a) | b.is_nan() { b } else { a },
     Exact "select(a, b, (b < a && !is_nan(a)) || is_nan(b))";
+}
+
+/// With enough digits for `T`. For f32 it has no branch, and so becomes vector instructions.
+#[inline(always)]
+fn exponential<T: Element>(x: f64) -> f64 {
+    /// Adding it leaves the nearest whole number in the lowest bits.
+    const SHIFT: f64 = 1.5 * (1u64 << 52) as f64;
+    if T::FLOAT_TYPE == FloatType::F64 {
+        return x.exp();
+    }
+    let x = x.clamp(-120.0, 120.0);
+    let shifted = x * std::f64::consts::LOG2_E + SHIFT;
+    let rest = x - (shifted - SHIFT) * std::f64::consts::LN_2;
+    let mut series = 1.0;
+    for reciprocal in [11.0, 10.0, 9.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0].map(f64::recip) {
+        series = 1.0 + series * (rest * reciprocal);
+    }
+    series * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
+}
+
+#[inline(always)]
+fn hyperbolic_tangent<T: Element>(x: f64) -> f64 {
+    if T::FLOAT_TYPE == FloatType::F64 {
+        return x.tanh();
+    }
+    let (square, grown) = (x * x, exponential::<T>(2.0 * x));
+    let series = x * (1.0 - square * (1.0 / 3.0 - square * (2.0 / 15.0)));
+    if x.abs() < 0.01 { series } else { (grown - 1.0) / (grown + 1.0) }
 }
 
 fn fill<T: Element>(

@@ -28,31 +28,44 @@ fn widened(x: Real) -> Wide {
     return Wide(x) * Wide(params.one);
 }
 
-// The built-in errs by a fixed amount near 1, where the logarithm is small.
-fn logarithm(x: Real) -> Real {
-    let z = (x - 1) / (x + 1);
-    let s = z * z;
-    let series = 2 * z * (1 + s * (1.0 / 3 + s * (1.0 / 5 + s * (1.0 / 7 + s * (1.0 / 9 + s / 11)))));
-    let finite = select(Real(log(f32(x))), series, x > 0.6 && x < 1.6);
-    return select(select(select(x, finite, is_finite(x)), -infinity(), x == 0), nan(), x < 0 || is_nan(x));
+// The built-ins below exist only for f32, and get its last digits wrong. These mirror function.rs.
+fn exponential(unbounded: Wide) -> Wide {
+    let x = clamp(unbounded, -120.0, 120.0);
+    let doublings = i32(round(f32(x) * 1.442695));
+    let rest = x - Wide(doublings) * 0.6931471805599453;
+    let tail = 1 + rest * (1.0 / 7) * (1 + rest * (1.0 / 8) * (1 + rest * (1.0 / 9) * (1 + rest * 0.1 * (1 + rest * (1.0 / 11)))));
+    let series = 1 + rest * (1 + rest * 0.5 * (1 + rest * (1.0 / 3) * (1 + rest * 0.25 * (1 + rest * 0.2 * (1 + rest * (1.0 / 6) * tail)))));
+    return series * power_of_two(doublings / 2) * power_of_two(doublings - doublings / 2);
 }
 
-// The built-in may overflow for a large x, and loses the digits of a small one.
+fn power_of_two(exponent: i32) -> Wide {
+    return Wide(bitcast<f32>((exponent + 127) << 23));
+}
+
+// One step of Halley's method triples the digits of the built-in.
+fn logarithm(x: Real) -> Wide {
+    let guess = Wide(log(f32(x)));
+    let back = exponential(guess);
+    let finite = select(guess + 2 * (widened(x) - back) / (widened(x) + back), Wide(), x == 1);
+    let positive = select(Wide(x), finite, is_finite(x));
+    return select(select(positive, -Wide(infinity()), x == 0), Wide(nan()), x < 0 || is_nan(x));
+}
+
 fn hyperbolic_tangent(x: Real) -> Real {
-    let s = x * x;
-    let series = x * (1 - s * (1.0 / 3 - s * (2.0 / 15 - s * (17.0 / 315 - s * (62.0 / 2835 - s * (1382.0 / 155925))))));
-    let far = sign(x) * (1 - 2 / (Real(exp(f32(2 * min(abs(x), 20)))) + 1));
-    return select(select(far, series, abs(x) < 0.35), x, is_nan(x));
+    let square = widened(x) * widened(x);
+    let series = widened(x) * (1 - square * (1.0 / 3 - square * (2.0 / 15)));
+    let grown = exponential(2 * widened(clamp(x, -20.0, 20.0)));
+    return select(Real(select((grown - 1) / (grown + 1), series, abs(x) < 0.01)), x, is_nan(x));
 }
 
-// The built-in is undefined unless x is positive.
 fn raised(x: Real, p: Real) -> Real {
-    let magnitude = Real(exp(f32(p * logarithm(abs(x)))));
+    let exponent = select(widened(p) * logarithm(abs(x)), Wide(), abs(x) == 1);
+    let magnitude = select(Real(exponential(exponent)), nan(), is_nan(x) || is_nan(p));
     let is_whole = p == trunc(p);
     let is_odd = is_whole && is_finite(p) && p != 2 * trunc(p / 2);
     let is_negative = bitcast<i32>(f32(x)) < 0;
     let with_sign = select(magnitude, -magnitude, is_odd && is_negative);
     let general = select(with_sign, nan(), x < 0 && is_finite(x) && !is_whole);
-    let is_one = (p == 0 && !is_nan(p)) || (abs(x) == 1 && !is_nan(x) && (x > 0 || (!is_finite(p) && !is_nan(p))));
+    let is_one = (p == 0 && !is_nan(p)) || (x == 1 && !is_nan(x));
     return select(select(general, x * x, p == 2 && !is_nan(p)), Real(1), is_one);
 }

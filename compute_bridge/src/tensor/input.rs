@@ -1,6 +1,5 @@
 use std::ops::Range;
 
-use super::element::Element;
 use super::matrix::{Matrix, Owner};
 
 /// An operand's memory, and whoever vouches that it will not change.
@@ -22,7 +21,11 @@ impl<'a> Input<'a> {
         Self { addresses: 0..bytes, owner, parts: Vec::new() }
     }
 
-    pub(crate) fn of<T: Element>(matrix: &Matrix<'a, T>) -> Self {
-        Self::new(matrix.values, matrix.owner)
+    pub(crate) fn of<T: bytemuck::Pod>(matrix: &Matrix<'a, T>) -> Self {
+        if !matrix.is_stacked() {
+            return Self::new(matrix.values, matrix.owner);
+        }
+        let parts = matrix.segments.iter().map(|it| Self::new(it.values, it.owner)).collect();
+        Self { parts, ..Self::joined(matrix.len() * size_of::<T>(), matrix.owner) }
     }
 }

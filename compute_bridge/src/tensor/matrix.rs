@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::{Error, Result};
@@ -18,8 +19,19 @@ pub struct Matrix<'a, T> {
     /// Whether `values` holds each matrix column by column.
     pub(crate) transposed: bool,
     pub(crate) owner: Option<&'a Owner>,
-    /// What `values` was copied together from, if that is known.
-    pub(crate) parts: &'a [Self],
+    /// Where the rows lie instead, if they are not in one piece. Then `values` is empty.
+    pub(crate) segments: &'a [Segment<'a, T>],
+}
+
+/// Some consecutive rows of a matrix.
+#[derive(Debug, Clone, Copy)]
+pub struct Segment<'a, T> {
+    /// The number of rows before them.
+    pub first_row: usize,
+    /// Their values.
+    pub values: &'a [T],
+    /// Lets them stay on the device, so that a new matrix with the same segment uploads only the others.
+    pub owner: Option<&'a Owner>,
 }
 
 impl<'a, T> Matrix<'a, T> {
@@ -37,7 +49,23 @@ impl<'a, T> Matrix<'a, T> {
                 values.len()
             )));
         }
-        Ok(Self { values, count, rows, columns, transposed: false, owner: None, parts: &[] })
+        Ok(Self { values, count, rows, columns, transposed: false, owner: None, segments: &[] })
+    }
+
+    /// Views the rows of `segments` as one matrix of `columns`, without a copy.
+    pub fn stacked(segments: &'a [Segment<'a, T>], columns: usize) -> Result<Self> {
+        let follow = |rows: usize, segment: &Segment<'_, T>| {
+            let own = segment.values.len().checked_div(columns)?;
+            (segment.first_row == rows && own * columns == segment.values.len())
+                .then_some(rows + own)
+        };
+        let rows = segments.iter().try_fold(0, follow).ok_or_else(|| {
+            Error::Invalid(format!("the segments are not consecutive rows of {columns} values"))
+        })?;
+        Ok(match segments {
+            [only] => Self::new(only.values, rows, columns)?.owned_by(only.owner),
+            _ => Self { rows, segments, ..Self::new(&[], 0, columns)? },
+        })
     }
 
     /// The transpose of each matrix, without a copy.
@@ -50,13 +78,38 @@ impl<'a, T> Matrix<'a, T> {
         Self { owner, ..self }
     }
 
-    /// Says that the values are a copy of those of `parts`, end to end. A sparse product then
-    /// uploads only the parts that are new.
-    #[doc(hidden)]
-    pub fn joined_from(self, parts: &'a [Self]) -> Self {
-        let is_whole =
-            parts.iter().map(|part| part.values.len()).sum::<usize>() == self.values.len();
-        Self { parts: if is_whole { parts } else { &[] }, ..self }
+    pub(crate) fn len(&self) -> usize {
+        self.count * self.rows * self.columns
+    }
+
+    pub(crate) fn is_stacked(&self) -> bool {
+        !self.segments.is_empty()
+    }
+
+    /// The values from the start of `row` to the end of its segment. The matrix is row-major.
+    #[inline(always)]
+    pub(crate) fn onwards(&self, row: usize) -> &'a [T] {
+        if !self.is_stacked() {
+            return &self.values[row * self.columns..];
+        }
+        let segment = &self.segments[self.segments.partition_point(|it| it.first_row <= row) - 1];
+        &segment.values[(row - segment.first_row) * self.columns..]
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, row: usize) -> &'a [T] {
+        &self.onwards(row)[..self.columns]
+    }
+
+    /// `rows`, which lie in one segment.
+    pub(crate) fn band(&self, rows: &Range<usize>) -> Self {
+        let values = &self.onwards(rows.start)[..rows.len() * self.columns];
+        Self { values, count: 1, rows: rows.len(), owner: None, segments: &[], ..*self }
+    }
+
+    /// The rows at which a segment starts.
+    pub(crate) fn seams(&self) -> impl Iterator<Item = usize> + use<'a, T> {
+        self.segments.iter().map(|segment| segment.first_row)
     }
 
     /// The distances between neighbouring rows and between neighbouring columns.

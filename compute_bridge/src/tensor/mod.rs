@@ -1,6 +1,7 @@
 //! Element types, dense and sparse matrices, and the integer keys that they are built from.
 
 mod csr;
+mod dense;
 mod distance;
 mod element;
 mod error;
@@ -13,6 +14,8 @@ mod schedule;
 mod steps;
 
 pub use self::csr::Csr;
+pub(crate) use self::dense::with_matrix;
+pub use self::dense::{Data, Dense, RowIndex};
 pub(crate) use self::distance::lane_sum;
 pub use self::distance::{Metric, norm};
 pub(crate) use self::element::with_float;
@@ -21,7 +24,8 @@ pub use self::error::{Error, Result};
 pub(crate) use self::function::FUNCTIONS_WGSL;
 pub use self::function::{Function, OnGpu, Operand};
 pub(crate) use self::input::Input;
-pub use self::matrix::{Matrix, Owner};
+pub use self::matrix::{Matrix, Owner, Segment};
 pub use self::row::RowFunction;
 pub(crate) use self::schedule::{PIECE, Task};
 pub use self::steps::steps;
+pub(crate) use self::steps::tiles;

@@ -88,10 +88,11 @@ impl RowFunction {
         if self == Self::Normalize {
             return Function::Divide.apply(each, Operand::All(start), out);
         }
-        out.iter_mut().zip(values).for_each(|(slot, &x)| *slot = (x - start).exp());
+        out.iter_mut().zip(values).for_each(|(slot, &x)| *slot = Function::Exp.at(x - start, x));
         let total = T::rounded(Self::Sum.reduce(out));
+        let logarithm = Function::Ln.at(total, total);
         for (slot, &x) in out.iter_mut().zip(values) {
-            *slot = if self == Self::Softmax { *slot / total } else { x - start - total.ln() };
+            *slot = if self == Self::Softmax { *slot / total } else { x - start - logarithm };
             *slot = slot.canonical();
         }
     }

@@ -1,6 +1,6 @@
 //! Weighted ranks and the sampled product, on both devices.
 
-use compute_bridge::{Bridge, Device, Matrix, Op, Placement, Sddmm};
+use compute_bridge::{Bridge, Device, Op, Placement};
 use compute_bridge::{GpuOptions, Network, PageRank};
 
 use crate::graph_cases::lollipop;
@@ -59,38 +59,6 @@ fn weighted_ranks_add_duplicates_and_count_a_self_loop_once() {
         for bridge in &bridges {
             let found = run(bridge, PageRank::new(&network, 0.8, 5, 0.0).unwrap());
             assert!(found.iter().zip(&ranks).all(|(a, b)| (a / b - 1.0).abs() < 1e-12));
-        }
-    }
-}
-
-#[test]
-fn sampled_products_keep_f64_accuracy() {
-    let random = &mut Random(9);
-    let (single, mut double) = (random.values::<f32>(50 * 21), random.values::<f64>(50 * 21));
-    double[..2].copy_from_slice(&[1e200, 1e200]);
-    double[21..23].copy_from_slice(&[1e200, -1e200]);
-    let rows = [0, 1].map(|first| {
-        Vec::from_iter([first].into_iter().chain((0..200).map(|_| 2 + random.below(48) as u32)))
-    });
-    let widened: Vec<f64> = single.iter().map(|&value| value.into()).collect();
-    let single = Matrix::new(&single, 50, 21).unwrap();
-    let wide = Matrix::new(&double, 50, 21).unwrap();
-    for bridge in &bridges() {
-        let rows = [&rows[0][..], &rows[1]];
-        let of_double = run(bridge, Sddmm::new([wide; 2], rows).unwrap());
-        assert!(of_double[0].abs() < 21.0, "{}", of_double[0]);
-        for (values, found) in
-            [(&widened, run(bridge, Sddmm::new([single; 2], rows).unwrap())), (&double, of_double)]
-        {
-            for pair in 1..found.len() {
-                let expected: f64 = (0..21)
-                    .map(|at| {
-                        values[rows[0][pair] as usize * 21 + at]
-                            * values[rows[1][pair] as usize * 21 + at]
-                    })
-                    .sum();
-                assert!((found[pair] - expected).abs() < 1e-14);
-            }
         }
     }
 }

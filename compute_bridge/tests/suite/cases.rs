@@ -1,6 +1,6 @@
 //! The inputs of the conformance table, and what a plain reference computes from them.
 
-use compute_bridge::{Activation, Csr, Element, Gemm, Matrix, Reduce, Spmm};
+use compute_bridge::{Csr, Element, Gemm, Matrix, Reduce, Spmm};
 
 use crate::support::Random;
 
@@ -41,23 +41,6 @@ impl Expected {
 fn plant_specials<T: Element>(values: &mut [T], random: &mut Random) {
     for special in [T::nan(), -T::nan(), T::infinity(), T::neg_infinity(), T::zero()] {
         values[random.below(values.len())] = special;
-    }
-}
-
-pub fn activation_cases<T: Element>(mut check: impl FnMut(&Activation<'_, T>, &[Expected])) {
-    let mut random = Random(3);
-    for (rows, columns, is_biased, relu) in
-        [(1, 7, true, false), (700, 3, true, true), (33, 65, false, true)]
-    {
-        let (mut x, bias) = (random.values::<T>(rows * columns), random.values::<T>(columns));
-        plant_specials(&mut x, &mut random);
-        let expected = |(value, bias): (&T, &T)| {
-            let sum = (*value + if is_biased { *bias } else { T::zero() }).widened();
-            Expected { value: if relu && sum < 0.0 { 0.0 } else { sum }, tolerance: 0.0 }
-        };
-        let expected: Vec<_> = x.iter().zip(bias.iter().cycle()).map(expected).collect();
-        let x = Matrix::new(&x, rows, columns).unwrap();
-        check(&Activation::new(x, is_biased.then_some(&bias), relu).unwrap(), &expected);
     }
 }
 

@@ -8,8 +8,9 @@ use compute_bridge::{
     Bridge, BridgeOptions, Device, Dtype, Element, Error, GpuOptions, Op, REGISTRY,
 };
 
-use crate::cases::{Expected, activation_cases, gemm_cases, spmm_cases};
+use crate::cases::{Expected, gemm_cases, spmm_cases};
 use crate::graph_cases::{check_algorithms, check_products};
+use crate::program_cases::check_random_program;
 use crate::searches::{SearchCase, found, search_cases};
 use crate::support::{budget, gpu_bridge};
 
@@ -132,8 +133,10 @@ impl<'a> Table<'a> {
             case.with::<f32>(|op, expected| table.check(op, expected, case));
             case.with::<f64>(|op, expected| table.check(op, expected, case));
         }
-        activation_cases::<f32>(|op, expected| table.check(op, expected, op.shape()));
-        activation_cases::<f64>(|op, expected| table.check(op, expected, op.shape()));
+        let seeds = if table.is_cramped { 20 } else { 40 };
+        for decision in (1..=seeds).flat_map(|seed| check_random_program(bridge, device, seed)) {
+            table.ran.insert((decision.kernel, decision.dtype));
+        }
         for case in search_cases() {
             table.check_search::<f32>(case);
             table.check_search::<f64>(case);

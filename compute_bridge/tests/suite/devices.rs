@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use compute_bridge::{Bfs, GpuOptions, Network, Sssp, Wcc};
 use compute_bridge::{
-    Bridge, BridgeOptions, Csr, Device, Error, FlatIndex, Gemm, Matrix, Metric, Op, Order, Part,
-    Placement, Reduce, Sddmm, Search, Selection, Spmm,
+    Bridge, BridgeOptions, Csr, Data, Device, Error, FlatIndex, Gemm, Matrix, Metric, Node, Op,
+    Order, Part, Placement, Program, Reduce, Search, Selection, Spmm,
 };
 
 use crate::analytics::run;
 use crate::faults::{Fault, FaultyDriver};
+use crate::program_cases;
 use crate::support::{Random, gpu_bridge};
 
 fn product<'a>(a: &'a [f32], b: &'a [f32], depth: usize) -> Gemm<'a, f32> {
@@ -153,9 +154,16 @@ fn vectors_too_long_for_an_emulations_loops_stay_off_it() {
     let device = if bridge.open_gpu().unwrap().is_software { Device::Cpu } else { Device::Gpu };
     let ones = vec![1.0f32; 600_001];
     let row = Matrix::new(&ones, 1, ones.len()).unwrap();
-    let op = Sddmm::new([row; 2], [&[0], &[0]]).unwrap();
-    let (products, decision) = bridge.run(&op, Placement::Gpu).unwrap();
-    assert_eq!((&*products, decision.device), (&[600_001.0][..], device));
+    let mut program = Program::default();
+    let x = program.push(Node::Vectors(0));
+    let product = program.push(Node::Distance(Metric::InnerProduct, [x, x]));
+    let (products, decisions) = program_cases::run(
+        &bridge,
+        (&program, product),
+        &[Data::Dense(row.into())],
+        Placement::Gpu,
+    );
+    assert_eq!((products, decisions[0].device), (vec![600_001.0], device));
 }
 
 #[test]

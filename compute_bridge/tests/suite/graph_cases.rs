@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
 use compute_bridge::{
-    Bfs, Cancel, Cdlp, Csr, Element, Lcc, Matrix, Network, PageRank, Pattern, Sddmm, Spgemm, Sssp,
+    Bfs, Cancel, Cdlp, Csr, Element, Lcc, Matrix, Network, PageRank, Pattern, Spgemm, Sssp,
     UNREACHED, Wcc,
 };
 
@@ -200,15 +200,6 @@ pub fn check_products<T: Element>(table: &mut Table<'_>) {
     });
     let features = Matrix::new(&x, NODES, LAYERS.features).unwrap();
     let rounding = 100.0 * T::epsilon().widened();
-
-    let rows = Vec::from_iter(wide_x.chunks(LAYERS.features));
-    let product = |(&a, &b): (&u32, &u32)| times(rows[a as usize], rows[b as usize], 1)[0];
-    let products = Vec::from_iter(from.iter().zip(&to).map(product));
-    table.check(
-        &Sddmm::new([features; 2], [&from, &to]).unwrap(),
-        &within(1e-14, &products),
-        T::DTYPE,
-    );
 
     let pattern = || Pattern::of(&graph[0], &graph[0], &Cancel::default(), |_| Ok(())).unwrap();
     let (square, [rows, columns]) = (times(&dense, &dense, NODES), pattern().into_cells());

@@ -8,15 +8,13 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_plan::ExecutionPlan;
 use serde::de::DeserializeOwned;
 
-use super::attention::AttentionSpec;
 use super::exec::OperatorExec;
 use super::graphs::GraphFunctionSpec;
 use super::in_order::InOrderSpec;
 use super::join_product::JoinProductSpec;
-use super::neighbours::AggregationSpec;
-use super::products::WideProjectionSpec;
 use super::search::SearchSpec;
 use super::spool::{FillSpool, ReadSpool};
+use super::tensor::TensorSpec;
 use super::{Operator, Plan, ToJson};
 use crate::exprs::with_attachments;
 use crate::sources::SegmentScanExec;
@@ -37,15 +35,13 @@ const fn codec<O: Operator + DeserializeOwned>(name: &'static str) -> Codec {
 }
 
 const OPERATORS: &[Codec] = &[
-    codec::<AggregationSpec>("NeighbourAggregateExec"),
-    codec::<AttentionSpec>("AttentionExec"),
     codec::<FillSpool>("WithExec"),
     codec::<GraphFunctionSpec>("GraphFunctionExec"),
     codec::<InOrderSpec>("InOrderExec"),
     codec::<JoinProductSpec>("JoinProductExec"),
     codec::<ReadSpool>("SpoolExec"),
     codec::<SearchSpec>("NearestNeighboursExec"),
-    codec::<WideProjectionSpec>("WideProjectionExec"),
+    codec::<TensorSpec>("TensorExec"),
 ];
 
 pub(crate) fn name_of_operator(operator: &dyn Operator) -> &'static str {

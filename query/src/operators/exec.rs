@@ -72,15 +72,10 @@ impl OperatorExec {
         })
     }
 
-    /// The operator of `plan` with a task for it, if it is an `O`. Its consumer can then run part of it.
-    pub fn open<O: Operator>(
-        plan: &Plan,
-        context: &Arc<TaskContext>,
-    ) -> Result<Option<(Arc<O>, Arc<Task>)>> {
-        let Some(exec) = plan.downcast_ref::<Self>() else { return Ok(None) };
-        let operator: Arc<dyn Any + Send + Sync> = exec.operator.clone();
-        let Ok(operator) = operator.downcast() else { return Ok(None) };
-        Ok(Some((operator, exec.task(0, context.clone())?.0)))
+    /// The operator of `plan`, if it is an `O`.
+    pub fn operator_of<O: Operator>(plan: &Plan) -> Option<Arc<O>> {
+        let operator: Arc<dyn Any + Send + Sync> = plan.downcast_ref::<Self>()?.operator.clone();
+        operator.downcast().ok()
     }
 
     fn task(

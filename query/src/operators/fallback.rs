@@ -15,16 +15,16 @@ use crate::exprs::Attached;
 pub(crate) struct Fallback(pub Option<Attached<Plan>>);
 
 impl Fallback {
-    /// Takes over after `failure`, unless that was the GPU's or the statement was cancelled. Any
-    /// other may come from a lack of memory, or from a row that the plain plan never evaluates.
+    /// Whether `failure` was the GPU's, or the statement was cancelled. Any other may come from a lack
+    /// of memory, or from a row that the plain plan never evaluates.
+    pub fn is_final(failure: &DataFusionError) -> bool {
+        let DataFusionError::External(cause) = failure.find_root() else { return false };
+        matches!(cause.downcast_ref(), Some(Gpu(_) | NoGpu(_) | Cancelled))
+    }
+
+    /// Takes over after `failure`, unless that is final.
     pub fn run(&self, failure: DataFusionError, task: &Task) -> Result<Batches> {
-        let is_final = match failure.find_root() {
-            DataFusionError::External(cause) => {
-                matches!(cause.downcast_ref(), Some(Gpu(_) | NoGpu(_) | Cancelled))
-            }
-            _ => false,
-        };
-        let Some(Attached(plan)) = self.0.as_ref().filter(|_| !is_final) else {
+        let Some(Attached(plan)) = self.0.as_ref().filter(|_| !Self::is_final(&failure)) else {
             return Err(failure);
         };
         Ok(execute_stream(reset_plan_states(plan.clone())?, task.context.clone())?.boxed())

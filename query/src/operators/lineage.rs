@@ -30,7 +30,16 @@ impl Lineage {
     /// `None` if running `plans` again might read or compute something else. A kernel's result depends
     /// on the device, so any lowered node also gives `None`, unless it `is_exempt`.
     pub fn of(plans: &[&LogicalPlan], is_exempt: impl Fn(&LogicalPlan) -> bool) -> AttachedLineage {
-        let (mut scans, mut parameters) = (Vec::new(), Vec::new());
+        Self::with_columns(Vec::new(), plans, is_exempt)
+    }
+
+    /// Like [`Self::of`], for rows that also depend on the stored columns of `scans`, which they hold positions in.
+    pub fn with_columns(
+        mut scans: Vec<(Name, Vec<usize>)>,
+        plans: &[&LogicalPlan],
+        is_exempt: impl Fn(&LogicalPlan) -> bool,
+    ) -> AttachedLineage {
+        let mut parameters = Vec::new();
         let mut may_differ = |node: &LogicalPlan| {
             let is_repeatable = match node {
                 LogicalPlan::TableScan(scan) => StoredTable::scanned_by(scan)

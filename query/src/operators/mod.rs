@@ -1,6 +1,5 @@
 //! gemmdb's physical operators. Each is a serialisable spec that implements [`Operator`], run by an [`OperatorExec`].
 
-mod attention;
 mod codec;
 mod exec;
 mod fallback;
@@ -10,11 +9,10 @@ mod inputs;
 pub(crate) mod join_product;
 mod keys;
 mod lineage;
-pub(crate) mod neighbours;
-mod products;
 pub(crate) mod search;
 mod spool;
 mod supervision;
+pub(crate) mod tensor;
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -30,13 +28,11 @@ use datafusion::physical_plan::metrics::Time;
 use futures::stream::BoxStream;
 use serde::Serialize;
 
-pub(crate) use self::attention::AttentionSpec;
 pub use self::codec::OperatorSpec;
 pub(crate) use self::exec::OperatorExec;
 pub(crate) use self::fallback::Fallback;
 pub(crate) use self::in_order::spread_in_order;
 pub(crate) use self::lineage::{AttachedLineage, Lineage};
-pub(crate) use self::products::WideProjectionSpec;
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
 pub(crate) use self::supervision::Supervise;
 use crate::runtime::{Engine, Kernels, blocking};

@@ -53,6 +53,8 @@ pub(crate) struct Execution {
     pub decisions: Mutex<Option<Vec<Decision>>>,
     /// What its expressions have built from their constants, such as a hash table of a list.
     built: Mutex<Vec<(Weak<Anything>, Arc<Anything>)>>,
+    /// What its operators have left for those above them, by the address of their spec.
+    pub handed_up: Mutex<HashMap<usize, Arc<Anything>>>,
     is_generic: AtomicBool,
     /// `Some` while a plan is being made that will be kept.
     pub(super) assumptions: Mutex<Option<Vec<Assumption>>>,

@@ -1,11 +1,16 @@
 //! How one statement's kernels are run: where, until when, and who is told.
 
-use compute_bridge::{Cancel, Decision, Element, HostBuffer, Link, Matrix, Op, Owner, Placement};
+use std::ops::Range;
+
+use compute_bridge::{
+    Cancel, Data, Decision, HostBuffer, Op, Owner, Placement, Program, Shape, Value,
+};
+use datafusion::arrow::buffer::Buffer;
 use datafusion::common::Result;
 
 use super::engine::Engine;
 use super::execution::ExecutionSlot;
-use crate::types::OrFail;
+use crate::types::{OrFail, shared_buffer};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Kernels {
@@ -35,16 +40,21 @@ impl Kernels {
         Ok(values)
     }
 
-    pub fn run_chain<T: Element>(
+    /// The shape and the bytes of each of the program's outputs.
+    pub fn run_program(
         &self,
         engine: &Engine,
-        first: Matrix<'_, T>,
-        links: &[Link<'_, T>],
-    ) -> Result<HostBuffer<T>> {
-        let (values, decisions) =
-            engine.bridge.run_chain(first, links, self.placement, &self.cancel()).or_fail()?;
+        program: (&Program, &[Value]),
+        data: &[Data<'_>],
+    ) -> Result<Vec<(Shape, Buffer)>> {
+        let (outputs, decisions) =
+            engine.bridge.run_program(program, data, self.placement, &self.cancel()).or_fail()?;
         self.note(decisions);
-        Ok(values)
+        let memory = shared_buffer(outputs.memory).into_inner();
+        let slice = |(shape, span): (Shape, Range<usize>)| {
+            (shape, memory.slice_with_length(span.start, span.len()))
+        };
+        Ok(outputs.values.into_iter().map(slice).collect())
     }
 
     fn note(&self, decisions: impl IntoIterator<Item = Decision>) {

@@ -4,10 +4,10 @@ use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use compute_bridge::HostBuffer;
+use compute_bridge::{HostBuffer, Scalar};
 use datafusion::arrow::array::{ArrayRef, FixedSizeListArray, ListArray, PrimitiveArray};
 use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::arrow::datatypes::{ArrowNativeType, DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 
 use super::room::check_room;
@@ -113,7 +113,7 @@ pub(super) fn list_array(
 }
 
 /// Lends a kernel's result to Arrow. Its memory returns to the bridge with the last array.
-pub(crate) fn shared_buffer<T: Real>(values: HostBuffer<T>) -> ScalarBuffer<T> {
+pub(crate) fn shared_buffer<T: Scalar + ArrowNativeType>(values: HostBuffer<T>) -> ScalarBuffer<T> {
     let owner = Arc::new(AssertUnwindSafe(values));
     let start = NonNull::from(&owner[..]).cast();
     let bytes = size_of_val(&owner[..]);

@@ -91,6 +91,12 @@ pub(crate) struct RawBuffer {
     bytes: usize,
 }
 
+impl RawBuffer {
+    pub fn into_words(self) -> HostBuffer<u64> {
+        self.words
+    }
+}
+
 impl Deref for RawBuffer {
     type Target = [u8];
 

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -9,12 +10,12 @@ use super::residents::ResidentKey;
 use super::{DeviceBuffer, Dispatch, Gpu, Limits, Region, Shader, Workspace};
 use crate::backend::device::Phases;
 use crate::backend::throttle::Throttle;
-use crate::tensor::{Dtype, Matrix, Owner, Result, Scalar};
+use crate::tensor::{Dtype, Matrix, Owner, Result, Scalar, tiles};
 
 pub(crate) const POISON_WGSL: &str = include_str!("poison.wgsl");
 const POISON_THREADS: usize = 256;
 
-/// The sole use of the GPU for one operation, or for a chain of them, with an account of the cost.
+/// The sole use of the GPU for one operation, or for a program, with an account of the cost.
 pub struct Job<'a> {
     pub(super) gpu: &'a Gpu,
     pub(super) workspace: &'a mut Workspace,
@@ -23,8 +24,8 @@ pub struct Job<'a> {
     pub(super) stage: StageState,
     /// Otherwise a kernel that skips an element may find the right value left over there.
     pub(crate) poisons_scratch: bool,
-    /// The last stage's result, and the address of the host memory that was spared its copy.
-    carried: Option<(usize, DeviceBuffer)>,
+    /// The results of earlier stages, by the address of the host memory that was spared their copy.
+    carried: HashMap<usize, DeviceBuffer>,
 }
 
 #[derive(Default)]
@@ -51,12 +52,12 @@ impl<'a> Job<'a> {
             throttle,
             stage: StageState::default(),
             poisons_scratch: false,
-            carried: None,
+            carried: HashMap::new(),
         }
     }
 
-    /// Runs one operation. With `keeps_result`, `out` stays unwritten, and the next operation finds
-    /// its values on the device; both must then be of one block.
+    /// Runs one operation. With `keeps_result`, `out` stays unwritten, and later operations find
+    /// its values on the device; all of them must then be of one block.
     pub(crate) fn stage<T: Scalar>(
         &mut self,
         is_one_block: bool,
@@ -75,7 +76,7 @@ impl<'a> Job<'a> {
             self.stage.phases.download += receiving.elapsed();
         }
         self.gpu.queue.layer.downloaded(T::DTYPE, bytemuck::cast_slice_mut(out));
-        self.carried = self.stage.kept.take().map(|buffer| (out.as_ptr().addr(), buffer));
+        self.carried.extend(self.stage.kept.take().map(|buffer| (out.as_ptr().addr(), buffer)));
         let phases = Phases { paced: self.throttle.rested() - rested, ..self.stage.phases };
         // What is left went into readying operands and buffers, such as a new CSR's schedule.
         let readying = if phases.bytes_uploaded > 0 {
@@ -84,6 +85,11 @@ impl<'a> Job<'a> {
             Duration::ZERO
         };
         Ok(Phases { upload: phases.upload + readying, ..phases })
+    }
+
+    /// Frees the device's values of `result`, which no later stage reads.
+    pub(crate) fn release(&mut self, result: &[u8]) {
+        self.carried.remove(&result.as_ptr().addr());
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -130,9 +136,7 @@ impl<'a> Job<'a> {
         region: Region,
         owner: Option<&Owner>,
     ) -> Result<DeviceBuffer> {
-        if let Some((_, buffer)) =
-            self.carried.as_ref().filter(|(at, _)| *at == values.as_ptr().addr())
-        {
+        if let Some(buffer) = self.carried.get(&values.as_ptr().addr()) {
             return Ok(buffer.clone());
         }
         let keeper = self
@@ -153,7 +157,7 @@ impl<'a> Job<'a> {
     ) -> Result<DeviceBuffer> {
         let keeper = self
             .lasting(owner, len * size_of::<T>())
-            .map(|owner| (ResidentKey::joined::<T>(owner, &span), owner));
+            .map(|owner| (ResidentKey::joined::<T>(owner, Region::span(span.clone())), owner));
         self.resident_or(span.len() * size_of::<T>(), keeper, |job, buffer| {
             let copy = |at: usize, values: &&[T]| {
                 job.copy_in(values, Region::span(0..values.len()), buffer, at)
@@ -184,19 +188,41 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// All of `matrix` on the device, put together there from its parts. Only those that are not
-    /// there yet are uploaded.
-    pub(crate) fn assemble<T: Scalar>(&mut self, matrix: &Matrix<'_, T>) -> Result<DeviceBuffer> {
-        let Matrix { values, owner, parts, .. } = *matrix;
-        let key = |owner| (ResidentKey::new(owner, values, Region::span(0..values.len())), owner);
-        let keeper = self.lasting(owner, size_of_val(values)).map(key);
-        self.resident_or(size_of_val(values), keeper, |job, whole| {
-            let mut offset = 0;
-            for Matrix { values, owner, .. } in parts {
-                let part = job.upload_all(values, *owner)?;
-                let bytes = size_of_val(*values) as u64;
-                job.gpu.queue.submit(|it| it.copy((&part.raw, 0), (&whole.raw, offset), bytes))?;
-                offset += bytes;
+    /// `rows` and `columns` of a row-major `matrix` on the device.
+    pub(crate) fn upload_block<T: Scalar>(
+        &mut self,
+        matrix: &Matrix<'_, T>,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) -> Result<DeviceBuffer> {
+        let region = Region::rectangle(rows.clone(), columns.clone(), matrix.columns);
+        if !matrix.is_stacked() {
+            return self.upload(matrix.values, region, matrix.owner);
+        }
+        let owner = self.lasting(matrix.owner, matrix.len() * size_of::<T>());
+        let keeper = owner.map(|owner| (ResidentKey::joined::<T>(owner, region), owner));
+        // Segments that stay on the device by themselves spare most of the upload after a write.
+        let keeps_segments = region.len() == matrix.len()
+            && self.limits().can_keep(2 * region.len() * size_of::<T>());
+        self.resident_or(region.len() * size_of::<T>(), keeper, |job, block| {
+            for tile in tiles(rows.clone(), usize::MAX, matrix.seams()) {
+                let (values, at) =
+                    (matrix.band(&tile).values, (tile.start - rows.start) * columns.len());
+                let segment = matrix.segments.iter().rfind(|it| it.first_row == tile.start);
+                match segment.filter(|it| keeps_segments && it.owner.is_some()) {
+                    Some(segment) => {
+                        let part = job.upload_all(values, segment.owner)?;
+                        let (offset, bytes) =
+                            ((at * size_of::<T>()) as u64, size_of_val(values) as u64);
+                        job.gpu
+                            .queue
+                            .submit(|it| it.copy((&part.raw, 0), (&block.raw, offset), bytes))?;
+                    }
+                    None => {
+                        let own = Region::rectangle(0..tile.len(), columns.clone(), matrix.columns);
+                        job.copy_in(values, own, block, at)?;
+                    }
+                }
             }
             Ok(())
         })

@@ -26,6 +26,8 @@ pub struct Limits {
     pub(crate) has_matrix_units: bool,
     /// Whether NaN and the infinities come out as IEEE 754 says. Fast-math compilers break that.
     pub(crate) keeps_nan: bool,
+    /// Whether f64 quotients and square roots are correctly rounded. Vulkan does not promise that.
+    pub(crate) divides_exactly: bool,
     ends_long_loops: bool,
     pub(crate) budget_bytes: usize,
 }
@@ -39,6 +41,7 @@ impl Limits {
         has_f64: true,
         has_matrix_units: true,
         keeps_nan: true,
+        divides_exactly: true,
         ends_long_loops: false,
         budget_bytes: usize::MAX,
     };
@@ -62,6 +65,7 @@ impl Limits {
             has_f64: features.contains(wgpu::Features::SHADER_F64),
             has_matrix_units: features.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX),
             keeps_nan: true,
+            divides_exactly: features.contains(wgpu::Features::SHADER_F64),
             ends_long_loops: adapter.is_software,
             budget_bytes: 0,
         }

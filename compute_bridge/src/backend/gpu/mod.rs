@@ -137,6 +137,11 @@ impl Gpu {
         self.hardware.keeps_nan = false;
     }
 
+    /// Keeps off it all work that needs an exact quotient or square root.
+    pub fn distrust_with_division(&mut self) {
+        self.hardware.divides_exactly = false;
+    }
+
     /// Waits for the running job, and frees what no longer fits.
     pub fn set_budget(&self, bytes: Option<usize>) {
         let mut workspace = self.workspace.lock();

@@ -28,14 +28,14 @@ impl ResidentKey {
         }
     }
 
-    /// For `span` of an [`Input::joined`](crate::tensor::Input::joined).
-    pub fn joined<T>(owner: &Owner, span: &Range<usize>) -> Self {
+    /// For `region` of an [`Input::joined`](crate::tensor::Input::joined).
+    pub fn joined<T>(owner: &Owner, region: Region) -> Self {
         let value_bytes = size_of::<T>();
         Self {
             owner: address_of(owner),
-            address: span.start * value_bytes,
+            address: region.start * value_bytes,
             value_bytes,
-            region: Region::span(0..span.len()),
+            region: Region { start: 0, ..region },
         }
     }
 }

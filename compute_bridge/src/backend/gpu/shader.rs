@@ -1,10 +1,14 @@
 //! WGSL files, specialised by a few declarations and compiled once.
 
-use std::collections::HashMap;
 use std::fmt::Display;
+
+use hashlink::LruCache;
 
 use super::Queue;
 use crate::tensor::{Dtype, Result};
+
+/// Each new expression in a query makes a shader, and a process may run for months.
+const MOST_PIPELINES: usize = 512;
 
 /// The text of a shader: the host's declarations, then WGSL files with one entry point, `main`.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -50,6 +54,12 @@ impl Shader {
         self
     }
 
+    /// Adds generated functions.
+    pub fn code(mut self, code: &str) -> Self {
+        self.declarations += code;
+        self
+    }
+
     pub fn flag(mut self, name: &str, value: bool) -> Self {
         self.declarations += &format!("const {name} = {value};\n");
         self
@@ -57,13 +67,13 @@ impl Shader {
 }
 
 pub(super) struct Pipelines {
-    compiled: HashMap<Shader, wgpu::ComputePipeline>,
+    compiled: LruCache<Shader, wgpu::ComputePipeline>,
     checked: bool,
 }
 
 impl Pipelines {
     pub fn new(checked: bool) -> Self {
-        Self { compiled: HashMap::new(), checked }
+        Self { compiled: LruCache::new(MOST_PIPELINES), checked }
     }
 
     pub fn clear(&mut self) {

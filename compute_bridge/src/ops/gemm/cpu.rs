@@ -38,6 +38,11 @@ pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, throttle: &Throttle<'_>, ou
     );
 }
 
+/// For one product with no empty side, on this thread.
+pub(crate) fn multiply_alone<T: Element>(op: &Gemm<'_, T>, throttle: &Throttle<'_>, out: &mut [T]) {
+    Product { op, throttle, product: 0, side: usize::MAX, slice_depth: op.k }.compute(0..op.k, out);
+}
+
 struct Product<'a, T> {
     op: &'a Gemm<'a, T>,
     throttle: &'a Throttle<'a>,

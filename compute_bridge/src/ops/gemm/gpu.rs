@@ -174,7 +174,11 @@ impl Operand {
         let product = if matrix.count == 1 { 0 } else { lines.len() * depths.len() };
         let strides =
             if matrix.transposed { [product, 1, lines.len()] } else { [product, depths.len(), 1] };
-        Ok(Self { buffer: job.upload(matrix.values, region, matrix.owner)?, strides })
+        let buffer = match matrix.is_stacked() {
+            true => job.upload_block(matrix, lines.clone(), depths.clone()),
+            false => job.upload(matrix.values, region, matrix.owner),
+        };
+        Ok(Self { buffer: buffer?, strides })
     }
 }
 

@@ -6,6 +6,7 @@ mod registration;
 mod split;
 mod tiling;
 
+pub(crate) use self::cpu::multiply_alone;
 use self::gpu::Variant;
 pub(crate) use self::gpu::dispatches;
 pub(crate) use self::registration::GemmShape;
@@ -14,7 +15,7 @@ use self::split::BlockSize;
 pub(crate) use self::tiling::{TILED_WGSL, Tiling};
 use super::op::{Kernel, Op, Work};
 use crate::backend::{Bindings, Job, Limits, Throttle};
-use crate::tensor::{Element, Error, Input, Matrix, Result};
+use crate::tensor::{Element, Error, Input, Matrix, Result, tiles};
 
 /// The product of an m × k matrix and a k × n matrix, or a batch of such products.
 ///
@@ -37,6 +38,9 @@ impl<'a, T: Element> Gemm<'a, T> {
                 "cannot multiply shapes [{}, {}] and [{}, {}]",
                 a.rows, a.columns, b.rows, b.columns
             )));
+        }
+        if b.is_stacked() || (a.is_stacked() && (a.transposed || b.count != 1)) {
+            return Err(Error::Invalid("only the rows of a left operand may be stacked".into()));
         }
         let mut products = match (a.count, b.count) {
             (1, count) | (count, 1) => count,
@@ -120,7 +124,7 @@ impl<T: Element> Op for Gemm<'_, T> {
             "square"
         };
         let outputs = self.output_len() as f64;
-        let values = outputs + (self.a.values.len() + self.b.values.len()) as f64;
+        let values = outputs + (self.a.len() + self.b.len()) as f64;
         Work { family, flops: 2.0 * outputs * self.k as f64, bytes: values * size_of::<T>() as f64 }
     }
 
@@ -151,7 +155,13 @@ impl<T: Element> Op for Gemm<'_, T> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [T]) {
-        cpu::multiply(self, throttle, out);
+        if !self.a.is_stacked() {
+            return cpu::multiply(self, throttle, out);
+        }
+        for rows in tiles(0..self.m, usize::MAX, self.a.seams()) {
+            let band = Self { a: self.a.band(&rows), m: rows.len(), ..*self };
+            cpu::multiply(&band, throttle, &mut out[rows.start * self.n..rows.end * self.n]);
+        }
     }
 
     fn run_on_gpu(&self, variant: Variant, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {

@@ -102,14 +102,29 @@ fn reduce_run<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]
 
 #[inline(always)]
 fn fold<T: Element>(op: &Spmm<'_, T>, reduce: Reduce, entries: Range<usize>, out: &mut [T]) {
+    let (x, width) = (op.x, out.len());
+    match x.is_stacked() {
+        true => fold_rows(op, reduce, entries, |row| x.onwards(row as usize), out),
+        false => fold_rows(op, reduce, entries, |row| &x.values[row as usize * width..], out),
+    }
+}
+
+/// `onwards` gives the values from the start of a row.
+#[inline(always)]
+fn fold_rows<'a, T: Element>(
+    op: &Spmm<'_, T>,
+    reduce: Reduce,
+    entries: Range<usize>,
+    onwards: impl Fn(u32) -> &'a [T],
+    out: &mut [T],
+) {
     let columns = &op.csr.columns[..];
-    let x = op.x.values;
     let width = out.len();
     let weights = op.csr.weights.as_deref();
     let weight = |entry: usize| weights.map_or(T::one(), |weights| weights[entry]);
     if let [only] = out {
         *only = entries.fold(reduce.identity(), |total, entry| {
-            reduce.combine(total, weight(entry) * x[columns[entry] as usize])
+            reduce.combine(total, weight(entry) * onwards(columns[entry])[0])
         });
         return;
     }
@@ -117,10 +132,10 @@ fn fold<T: Element>(op: &Spmm<'_, T>, reduce: Reduce, entries: Range<usize>, out
     out.fill(reduce.identity());
     for entry in entries {
         if let Some(&ahead) = columns.get(entry + PREFETCH_DISTANCE) {
-            platform::prefetch(&x[ahead as usize * width..][..prefetched]);
+            platform::prefetch(&onwards(ahead)[..prefetched]);
         }
         let weight = weight(entry);
-        let row = &x[columns[entry] as usize * width..][..width];
+        let row = &onwards(columns[entry])[..width];
         // Whole blocks of a fixed length become vector instructions with no loop around them.
         let (blocks, rest) = row.as_chunks::<16>();
         let (total_blocks, total_rest) = out.as_chunks_mut::<16>();

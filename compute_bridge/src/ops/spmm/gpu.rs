@@ -113,16 +113,7 @@ pub(super) fn multiply<T: Element>(
 ) -> Result<()> {
     let limits = job.limits();
     for columns in steps(op.width(), band_width(op, &limits)) {
-        // While x is put together, it is on the device up to twice.
-        let x = if !op.x.parts.is_empty() && columns.len() == op.width() {
-            job.assemble(&op.x)?
-        } else {
-            job.upload(
-                op.x.values,
-                Region::rectangle(0..op.x.rows, columns.clone(), op.width()),
-                op.x.owner,
-            )?
-        };
+        let x = job.upload_block(&op.x, 0..op.x.rows, columns.clone())?;
         Band { csr: op.csr, reduce: op.reduce, teams, columns, x }.reduce_rows(
             job,
             0..op.csr.rows(),

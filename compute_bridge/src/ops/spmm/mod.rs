@@ -134,8 +134,7 @@ impl<T: Element> Op for Spmm<'_, T> {
     }
 
     fn inputs(&self) -> Vec<Input<'_>> {
-        let x = Input { parts: self.x.parts.iter().map(Input::of).collect(), ..Input::of(&self.x) };
-        [x].into_iter().chain(self.csr.inputs()).collect()
+        [Input::of(&self.x)].into_iter().chain(self.csr.inputs()).collect()
     }
 
     fn bindings(&self) -> Option<Bindings<'_>> {

@@ -1,7 +1,7 @@
 //! `train_gcn` and `predict_gcn`.
 
 use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
-use compute_bridge::{Link, Matrix, Reduce};
+use compute_bridge::{Function, Matrix, Node, Program, Reduce};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -95,17 +95,21 @@ pub(super) fn predict<T: Real>(
             graph.width
         );
     }
-    let layer = |weights, inputs, outputs, bias, relu| -> Result<_> {
-        Ok([
-            Link::Multiply(call.check(Matrix::new(weights, inputs, outputs))?),
-            Link::Aggregate(&graph.graph, Reduce::Sum),
-            Link::Activate { bias: Some(bias), relu },
-        ])
-    };
-    let links =
-        [layer(&w1[..], width, hidden, &b1[..], true)?, layer(&w2, hidden, classes, &b2, false)?];
-    let logits =
-        call.kernels.run_chain(&call.engine, features(call, graph)?, links.as_flattened())?;
+    let (mut program, mut data) =
+        (Program::default(), vec![features(call, graph)?.into(), (&graph.graph).into()]);
+    let mut x = program.push(Node::Vectors(0));
+    for (weights, bias, inputs, outputs, relu) in
+        [(&w1, &b1, width, hidden, true), (&w2, &b2, hidden, classes, false)]
+    {
+        data.push(call.check(Matrix::new(&weights[..], inputs, outputs))?.into());
+        data.push(call.check(Matrix::new(&bias[..], 1, outputs))?.into());
+        let [weights, bias] = [2, 1].map(|back| program.push(Node::Vectors(data.len() - back)));
+        x = program.push(Node::Product([x, weights], false));
+        x = program.push(Node::Reduce(Reduce::Sum, x, 1));
+        x = program.push(Node::Apply(Function::Add, [x, bias]));
+        x = if relu { program.push(Node::Apply(Function::Relu, [x; 2])) } else { x };
+    }
+    let logits = call.values_of::<T>((&program, x), &data)?;
 
     let (mut best, mut weights) = (Vec::new(), Vec::new());
     let shapes = (0..graph.x.rows).map(|_| Ok(Some(Shape::Vector(classes))));

@@ -11,7 +11,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use compute_bridge::with_float;
+use compute_bridge::{Data, Program, Value};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -50,6 +52,15 @@ struct Call {
 }
 
 impl Call {
+    /// The one output of a program.
+    fn values_of<T: Real>(
+        &self,
+        (program, output): (&Program, Value),
+        data: &[Data<'_>],
+    ) -> Result<ScalarBuffer<T>> {
+        Ok(self.kernels.run_program(&self.engine, (program, &[output]), data)?.remove(0).1.into())
+    }
+
     /// Names the function in a message from the bridge.
     pub fn check<T>(&self, outcome: compute_bridge::Result<T>) -> Result<T> {
         outcome.map_err(|cause| exec_datafusion_err!("{}: {cause}", self.arguments.function.name()))

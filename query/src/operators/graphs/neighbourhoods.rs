@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use compute_bridge::{Csr, Link, Matrix, Owner, Reduce};
+use compute_bridge::{Csr, Matrix, Node, Owner, Program, Reduce};
 use core_db::row_bytes;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::common::{Result, exec_err};
@@ -147,28 +147,18 @@ impl<T: Real> Neighbourhoods<T> {
         let hops = call.arguments.count("hops", 1, 1..=MOST_HOPS)?;
         let reduce = call.arguments.choice("reduce", &REDUCTIONS)?;
         let reduce = if reduce == Reduce::Mean && hops > 1 { Reduce::Sum } else { reduce };
-        let hop = |hop| {
-            Link::Aggregate(
-                self.first_hop.as_ref().filter(|_| hop == 0).unwrap_or(&self.graph),
-                reduce,
-            )
-        };
-        let values = call.kernels.run_chain(
-            &call.engine,
-            self.features(call)?,
-            &Vec::from_iter((0..hops).map(hop)),
-        )?;
+        let first_hop = self.first_hop.as_ref().unwrap_or(&self.graph);
+        let data = [self.features(call)?.into(), first_hop.into(), (&self.graph).into()];
+        let mut program = Program::default();
+        let x = program.push(Node::Vectors(0));
+        let x = (0..hops)
+            .fold(x, |x, hop| program.push(Node::Reduce(reduce, x, if hop == 0 { 1 } else { 2 })));
+        let values = call.values_of::<T>((&program, x), &data)?;
         let result = TensorType::of(call.schema.field(1).data_type())
             .unwrap_or(TensorType { dtype: T::FLOAT_TYPE, shape: Shape::Vector(None) });
         Ok(vec![
             self.nodes.column(0).clone(),
-            dense_column(
-                result,
-                Shape::Vector(self.width),
-                self.x.rows,
-                shared_buffer(values),
-                None,
-            )?,
+            dense_column(result, Shape::Vector(self.width), self.x.rows, values, None)?,
         ])
     }
 }

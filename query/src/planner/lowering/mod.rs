@@ -3,18 +3,16 @@
 //! They run once, on the optimised logical plan, just before physical planning: any earlier and
 //! their nodes would block DataFusion's pushdowns. The device is chosen later still, at execution.
 
-mod attention;
 mod flat;
 mod inspect;
 mod join_product;
 mod near_miss;
-mod neighbours;
 pub(crate) mod node;
 mod planned_input;
 #[allow(dead_code, reason = "the search and the tensor program will call it")]
 mod positions;
-mod products;
 mod search;
+mod tensor;
 
 use std::sync::Arc;
 
@@ -40,16 +38,7 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
         _ => Ok(Transformed::no(plan)),
     });
     let plan = plan.data()?.transform_up_with_subqueries(|plan| {
-        if let Some(node) = neighbours::absorb(&plan) {
-            return Ok(Transformed::yes(extension(node)));
-        }
-        let mut found = attention::recognise(&plan)?.map(extension);
-        if matches!(found, Recognition::Unrelated) {
-            found = neighbours::recognise(&plan)?.map(extension);
-        }
-        if matches!(found, Recognition::Unrelated) {
-            found = join_product::recognise(&plan)?.map(extension);
-        }
+        let mut found = join_product::recognise(&plan)?.map(extension);
         if matches!(found, Recognition::Unrelated) && is_explained {
             found = search::recognise(&plan)?;
         }
@@ -61,7 +50,7 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
             _ => Transformed::no(plan),
         })
     });
-    plan.data()?.transform_up_with_subqueries(products::hoist).data()
+    tensor::lower(plan.data()?, is_explained)
 }
 
 /// What a rule makes of a plan.
@@ -94,16 +83,12 @@ pub(super) fn plan_lowered(
         return Ok(Some(inputs[0].clone()));
     }
     let inputs = &Vec::from_iter(inputs.iter().map(SegmentScanExec::for_operator));
-    let plan = if let Some(aggregate) = node.downcast_ref::<neighbours::NeighbourAggregate>() {
-        aggregate.plan(inputs, compiler)
+    let plan = if let Some(program) = node.downcast_ref::<tensor::Tensor>() {
+        program.plan(inputs, compiler, fallback)
     } else if let Some(search) = node.downcast_ref::<search::NearestNeighbours>() {
         search.plan(inputs, compiler)
     } else if let Some(product) = node.downcast_ref::<join_product::JoinProduct>() {
         product.plan(inputs, compiler, fallback)
-    } else if let Some(attention) = node.downcast_ref::<attention::Attention>() {
-        attention.plan(inputs, compiler, fallback)
-    } else if let Some(projection) = node.downcast_ref::<products::WideProjection>() {
-        projection.plan(inputs, compiler)
     } else {
         return Ok(None);
     };
@@ -113,5 +98,5 @@ pub(super) fn plan_lowered(
 /// The plan that `node` replaced, if it falls back on that.
 pub(super) fn replaced_by(node: &dyn UserDefinedLogicalNode) -> Option<&LogicalPlan> {
     let product = node.as_any().downcast_ref::<join_product::JoinProduct>().map(|it| &it.plain);
-    product.or_else(|| node.as_any().downcast_ref::<attention::Attention>().map(|it| &it.plain))
+    product.or_else(|| node.as_any().downcast_ref::<tensor::Tensor>()?.plain.as_deref())
 }

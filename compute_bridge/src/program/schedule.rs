@@ -1,0 +1,144 @@
+//! A program with its inputs, fused into steps that each become an operation.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::fusion::{Kernel, Load, Step, fuse};
+use super::gathers::hoist;
+use super::node::{Node, Program, Value};
+use super::shapes::Shape;
+use super::stages::{StageUser, Stages};
+use crate::backend::Throttle;
+use crate::ops::map::{Map, Source};
+use crate::ops::{Gemm, Spmm};
+use crate::tensor::{Data, Dense, Element, Error, Matrix, Result, with_float};
+
+pub(crate) struct Schedule<'a> {
+    program: Program,
+    data: &'a [Data<'a>],
+    outputs: Vec<Value>,
+    pub(super) shapes: Vec<Shape>,
+    pub(super) steps: Vec<Step>,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(program: &Program, data: &'a [Data<'a>], outputs: &[Value]) -> Result<Self> {
+        let (program, outputs) = hoist(program, &program.shapes(data, outputs)?, outputs);
+        let shapes = program.shapes(data, &outputs)?;
+        let steps = fuse(&program, &shapes, &outputs);
+        Ok(Self { program, data, outputs, shapes, steps })
+    }
+
+    /// For each output, the stage that computes it, and its shape.
+    pub fn outputs(&self) -> impl Iterator<Item = (usize, Shape)> {
+        let stage = |value| self.steps.partition_point(|step| step.result.0 < value);
+        self.outputs.iter().map(move |output| (stage(output.0), self.shapes[output.0]))
+    }
+
+    /// The stage that leaves `value` in memory, unless it is an input.
+    pub(super) fn stage_of(&self, value: Value) -> Option<usize> {
+        let stage = self.steps.binary_search_by_key(&value.0, |step| step.result.0).ok();
+        stage.filter(|_| !self.program.nodes[value.0].operands().is_empty())
+    }
+
+    /// `value` where it lies: among the inputs, or in `results`.
+    pub(super) fn dense<'r>(&'r self, value: Value, results: &[&'r [u8]]) -> Result<Dense<'r>> {
+        let shape = self.shapes[value.0];
+        match (self.stage_of(value), &self.program.nodes[value.0]) {
+            (Some(stage), _) => {
+                let bytes = results[stage];
+                Dense::of_bytes(
+                    shape.dtype.as_float()?,
+                    bytes,
+                    bytes.len() / shape.row_bytes(),
+                    shape.width,
+                )
+            }
+            (None, Node::Vectors(number) | Node::Scalars(number)) => match self.data[*number] {
+                Data::Dense(dense) => Ok(dense),
+                _ => Err(unchecked()),
+            },
+            _ => Err(unchecked()),
+        }
+    }
+
+    pub(super) fn source<'r>(
+        &'r self,
+        (value, index): Load,
+        results: &[&'r [u8]],
+    ) -> Result<Source<'r>> {
+        let index = index.map(|index| match self.data[index] {
+            Data::Index(index) => Ok((&index.rows[..], &index.owner)),
+            _ => Err(unchecked()),
+        });
+        Ok(Source { matrix: self.dense(value, results)?, index: index.transpose()? })
+    }
+}
+
+pub(super) fn product<'a, T: Element>(
+    [a, b]: [Dense<'a>; 2],
+    is_transposed: bool,
+) -> Result<Gemm<'a, T>> {
+    let b = typed(b)?;
+    Gemm::new(typed(a)?, if is_transposed { b.transposed() } else { b })
+}
+
+fn typed<T: Element>(dense: Dense<'_>) -> Result<Matrix<'_, T>> {
+    T::matrix_of(dense).ok_or_else(unchecked)
+}
+
+fn unchecked() -> Error {
+    Error::Invalid("a program does not fit the shapes that were checked".into())
+}
+
+impl Stages for Schedule<'_> {
+    fn len(&self) -> usize {
+        self.steps.len()
+    }
+
+    fn lend(&self, index: usize, results: &[&[u8]], user: &mut StageUser<'_>) -> Result<()> {
+        let Step { result, float, kernel } = &self.steps[index];
+        let dense = |value: Value| self.dense(value, results);
+        match *kernel {
+            Kernel::Map(ref formula, ref loads) => {
+                let sources =
+                    loads.iter().map(|&load| self.source(load, results)).collect::<Result<_>>()?;
+                with_float!(float, T => user(&&Map::<T>::new(formula, sources, self.shapes[result.0].rows)))
+            }
+            Kernel::Product([a, b], is_transposed) => {
+                with_float!(float, T => user(&product::<T>([dense(a)?, dense(b)?], is_transposed)?))
+            }
+            Kernel::Reduce(reduce, source, sparse) => match self.data[sparse] {
+                Data::SparseF32(csr) => user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?),
+                Data::SparseF64(csr) => user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?),
+                _ => Err(unchecked()),
+            },
+        }
+    }
+
+    fn reads(&self, index: usize) -> Vec<usize> {
+        self.steps[index]
+            .reads()
+            .into_iter()
+            .filter_map(|(value, _)| self.stage_of(value))
+            .collect()
+    }
+
+    fn is_output(&self, index: usize) -> bool {
+        self.outputs.contains(&self.steps[index].result)
+    }
+
+    fn pipeline_end(&self, first: usize, threads: usize) -> usize {
+        self.end_of_tiled(first, threads)
+    }
+
+    fn run_pipeline(
+        &self,
+        stages: Range<usize>,
+        results: &[&[u8]],
+        outs: Vec<Option<&mut [u8]>>,
+        throttle: &Throttle<'_>,
+    ) -> Result<Vec<Duration>> {
+        self.run_tiled(stages, results, outs, throttle)
+    }
+}

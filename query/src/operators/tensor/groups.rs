@@ -1,0 +1,199 @@
+//! A GROUP BY on keys alone. Each aggregate of vectors becomes a sparse matrix, with a row for each group.
+
+use std::sync::Arc;
+
+use compute_bridge::graph::{Codes, NO_CODE};
+use compute_bridge::{Csr, Data, FloatType};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, UInt64Array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use datafusion::physical_expr::GroupsAccumulatorAdapter;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::references::References;
+use super::{Output, TensorSpec, Terms};
+use crate::exprs::{Attached, AttachedExpr, Reads, RowSelection};
+use crate::operators::Task;
+use crate::operators::keys::KeyColumns;
+use crate::types::tensor::Real;
+use crate::types::{OrFail, take};
+
+/// While the entries of a sparse matrix are sorted: their codes, cells, weights and order.
+const MOST_BYTES_PER_ROW: usize = 48;
+
+pub(super) struct Groups {
+    pub len: usize,
+    /// The result, with references for the aggregates of vectors.
+    pub columns: Vec<ArrayRef>,
+    /// For each output that is the first with its terms.
+    pub sparse: Vec<Option<Arc<Sparse>>>,
+}
+
+pub(super) enum Sparse {
+    F32(Csr<f32>),
+    F64(Csr<f64>),
+}
+
+impl Sparse {
+    pub fn data(&self) -> Data<'_> {
+        match self {
+            Self::F32(csr) => csr.into(),
+            Self::F64(csr) => csr.into(),
+        }
+    }
+
+    fn row_lens(&self) -> Vec<u32> {
+        match self {
+            Self::F32(csr) => csr.row_lens().collect(),
+            Self::F64(csr) => csr.row_lens().collect(),
+        }
+    }
+}
+
+/// An aggregate that no kernel computes.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ScalarAggregate {
+    pub reads: Reads,
+    pub aggregate: Attached<Arc<AggregateFunctionExpr>>,
+    pub arguments: Vec<AttachedExpr>,
+    pub filter: Option<AttachedExpr>,
+}
+
+impl TensorSpec {
+    /// The groups of `rows`, of which there is at least one, and for each output those that have no term.
+    pub(super) fn group(
+        &self,
+        task: &Task,
+        rows: RowSelection,
+        leaves: &[Option<Arc<References>>],
+        memory: &MemoryReservation,
+    ) -> Result<(Groups, Vec<Option<NullBuffer>>)> {
+        let _sorting = task.engine.memory.reserve("a kernel", rows.len() * MOST_BYTES_PER_ROW)?;
+        let keys =
+            self.keys.iter().flatten().map(|key| key.on(&rows)).collect::<Result<Vec<_>>>()?;
+        let Codes { of_row, first_rows } = match keys.is_empty() {
+            true => Codes { of_row: vec![0; rows.len()], first_rows: vec![0] },
+            false => KeyColumns::joined(std::slice::from_ref(&keys))?.codes(true)?,
+        };
+        let (len, first_rows) = (first_rows.len(), UInt32Array::from(first_rows));
+
+        let mut sparse = Vec::new();
+        for (at, output) in self.outputs.iter().enumerate() {
+            sparse.push(match output {
+                Output::Reduced(_, terms) | Output::Counted(terms) if terms.shared_with == at => {
+                    let vectors = leaves[terms.vectors]
+                        .as_ref()
+                        .ok_or_else(|| internal_datafusion_err!("terms are constant"))?;
+                    let entries = Entries { rows: &rows, groups: (&of_row, len), vectors, memory };
+                    Some(Arc::new(match terms.float {
+                        FloatType::F32 => Sparse::F32(entries.of(terms)?),
+                        FloatType::F64 => Sparse::F64(entries.of(terms)?),
+                    }))
+                }
+                _ => None,
+            });
+        }
+        let counts = |terms: &Terms| {
+            sparse[terms.shared_with].as_ref().map_or(Vec::new(), |it| it.row_lens())
+        };
+        let column = |output: &Output| -> Result<(ArrayRef, _)> {
+            Ok(match output {
+                Output::Key(key) => (take(&keys[*key], &first_rows)?, None),
+                Output::Aggregated(aggregate) => (aggregate.evaluate(&rows, &of_row, len)?, None),
+                Output::Counted(terms) => (
+                    Arc::new(Int64Array::from_iter_values(
+                        counts(terms).into_iter().map(i64::from),
+                    )),
+                    None,
+                ),
+                Output::Reduced(_, terms) => {
+                    let nulls =
+                        NullBuffer::from_iter(counts(terms).into_iter().map(|count| count > 0));
+                    (
+                        Arc::new(UInt64Array::from_iter_values(0..len as u64)),
+                        Some(nulls).filter(|it| it.null_count() > 0),
+                    )
+                }
+                _ => return Err(internal_datafusion_err!("{output:?} is no output of a GROUP BY")),
+            })
+        };
+        let (columns, nulls): (Vec<_>, _) =
+            self.outputs.par_iter().map(column).collect::<Result<_>>()?;
+        memory.try_grow(columns.iter().map(|column| column.get_array_memory_size()).sum())?;
+        Ok((Groups { len, columns, sparse }, nulls))
+    }
+}
+
+struct Entries<'a> {
+    rows: &'a RowSelection,
+    /// The group of each row, and the number of groups.
+    groups: (&'a [u32], usize),
+    vectors: &'a References,
+    memory: &'a MemoryReservation,
+}
+
+impl Entries<'_> {
+    fn of<T: Real>(&self, terms: &Terms) -> Result<Csr<T>> {
+        let (of_row, groups) = self.groups;
+        self.memory.try_grow(
+            of_row.len() * (size_of::<u32>() + size_of::<T>()) + groups * size_of::<u32>(),
+        )?;
+        let weights = terms.weight.as_ref().map(|weight| weight.on(self.rows)).transpose()?;
+        let weights = weights.map(|weights| cast(&weights, &T::Arrow::DATA_TYPE)).transpose()?;
+        let verdicts = terms.filter.as_ref().map(|filter| filter.on(self.rows)).transpose()?;
+        let verdicts = verdicts.map(|it| cast(&it, &DataType::Boolean)).transpose()?;
+        let passed = verdicts.as_ref().map(|it| NullBuffer::new(it.as_boolean().values().clone()));
+        let masks = [
+            weights.as_ref().and_then(|it| it.nulls()),
+            verdicts.as_ref().and_then(|it| it.nulls()),
+            passed.as_ref(),
+        ];
+        let is_term = masks
+            .into_iter()
+            .fold(self.vectors.nulls.clone(), |all, mask| NullBuffer::union(all.as_ref(), mask));
+
+        let group = |(row, &group): (usize, &u32)| {
+            if is_term.as_ref().is_none_or(|it| it.is_valid(row)) { group } else { NO_CODE }
+        };
+        let rows: Vec<u32> = of_row.par_iter().enumerate().map(group).collect();
+        let columns: Vec<u32> = (0..rows.len())
+            .into_par_iter()
+            .map(|row| self.vectors.source_row(row) as u32)
+            .collect();
+        let weights =
+            weights.as_ref().map(|weights| &weights.as_primitive::<T::Arrow>().values()[..]);
+        Csr::sorted((groups, self.vectors.source_rows), &rows, &columns, weights).or_fail()
+    }
+}
+
+impl ScalarAggregate {
+    fn evaluate(&self, rows: &RowSelection, of_row: &[u32], groups: usize) -> Result<ArrayRef> {
+        let batch = self.reads.gather(rows.len(), |position| rows.column(position))?;
+        let evaluate = |expr: &AttachedExpr| expr.evaluate(&batch)?.into_array(rows.len());
+        let arguments = self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
+        let filter = self.filter.as_ref().map(evaluate).transpose()?;
+        let of_row = Vec::from_iter(of_row.iter().map(|&group| group as usize));
+        let mut accumulator = self.accumulator()?;
+        accumulator.update_batch(
+            &arguments,
+            &of_row,
+            filter.as_ref().map(AsArray::as_boolean),
+            groups,
+        )?;
+        accumulator.evaluate(EmitTo::All)
+    }
+
+    fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
+        if self.aggregate.groups_accumulator_supported() {
+            return self.aggregate.create_groups_accumulator();
+        }
+        let aggregate = self.aggregate.clone();
+        Ok(Box::new(GroupsAccumulatorAdapter::new(move || aggregate.create_accumulator())))
+    }
+}

@@ -1,0 +1,133 @@
+//! Runs a tensor program on the rows of a plan that holds keys, and references in place of vectors.
+//!
+//! A reference is the position of a stored row, or the number of a row of an operator like this one
+//! further down. That operator computes nothing itself: the one on top runs both programs as one.
+//! All that follows from the keys alone is a `Piece`, which is kept while the tables stand.
+
+mod assembly;
+mod execute;
+mod groups;
+mod piece;
+mod references;
+mod results;
+mod stacked;
+mod stored;
+
+use compute_bridge::{FloatType, Program, Reduce, Value};
+use datafusion::arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::groups::ScalarAggregate;
+use super::{AttachedLineage, Fallback};
+use crate::exprs::{Attached, BoundExpr};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TensorSpec {
+    /// What a [`Source`] calls it.
+    pub id: usize,
+    pub lineage: AttachedLineage,
+    /// For each column of the input that holds references, what they refer to.
+    pub sources: Vec<Option<Source>>,
+    /// The columns of the input, with the types that references stand for.
+    pub columns: Attached<SchemaRef>,
+    /// With a GROUP BY, its keys. The result then has a row for each group.
+    pub keys: Option<Vec<BoundExpr>>,
+    /// Its inputs are the `leaves`.
+    pub program: Program,
+    pub leaves: Vec<Leaf>,
+    pub outputs: Vec<Output>,
+    /// The most bytes in one value of one row, as far as the types tell.
+    pub widest_bytes: usize,
+    pub fallback: Fallback,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Source {
+    Stored {
+        table: Vec<String>,
+        column: usize,
+    },
+    /// An output of the operator with this id. Unless it `is_computed`, that only holds the vectors.
+    Deferred {
+        id: usize,
+        output: usize,
+        is_computed: bool,
+    },
+}
+
+impl Source {
+    pub fn is_computed(&self) -> bool {
+        matches!(self, Self::Deferred { is_computed: true, .. })
+    }
+}
+
+/// An operand that DataFusion evaluates, or a column of references.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Leaf {
+    pub expr: BoundExpr,
+    pub role: Role,
+    pub float: FloatType,
+    pub is_constant: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    Scalar,
+    Vector,
+    /// The matrix of a product, which the rows of a piece must share.
+    Matrix,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Output {
+    /// A column of the input as it is, be it of references.
+    Column(usize),
+    /// What DataFusion evaluates on the input's columns. It fetches stored vectors for that.
+    Plain(BoundExpr),
+    /// A value of the program. `plain` takes over if a vector is ragged or has a NULL element.
+    Computed {
+        formula: Formula,
+        plain: BoundExpr,
+    },
+    /// The numbers of the rows, as references to a value of the program.
+    Deferred(Value),
+    /// One of the keys.
+    Key(usize),
+    /// The numbers of the groups, as references to their reduced terms.
+    Reduced(Reduce, Terms),
+    /// How many terms each group has.
+    Counted(Terms),
+    Aggregated(ScalarAggregate),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Formula {
+    pub value: Value,
+    /// It is NULL wherever one of these values is the number beside it.
+    pub nulls_at: Vec<(Value, f64)>,
+}
+
+/// The rows of `weight * vectors FILTER (WHERE filter)` that are not NULL.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    /// The leaf that has the vectors.
+    pub vectors: usize,
+    pub weight: Option<BoundExpr>,
+    pub filter: Option<BoundExpr>,
+    pub float: FloatType,
+    /// The first output that has the same terms, and so the same sparse matrix.
+    pub shared_with: usize,
+}
+
+impl TensorSpec {
+    fn defers(&self) -> bool {
+        self.outputs.iter().any(|it| matches!(it, Output::Deferred(_) | Output::Reduced(..)))
+    }
+
+    /// Whether it needs all its rows before it gives any. If it then fails, a fallback can still take over.
+    fn takes_whole_input(&self) -> bool {
+        self.keys.is_some()
+            || self.defers()
+            || self.sources.iter().flatten().any(Source::is_computed)
+    }
+}

@@ -1,0 +1,215 @@
+//! A GROUP BY of vectors becomes a sparse product: each group is a row, and each term an entry.
+
+use compute_bridge::{FloatType, Function, Reduce};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+
+use super::formula::{is_tensor, tensor_type};
+use super::maps::{Formulas, Wanted, finish, with_fallback};
+use super::node::{Delivery, Tensor};
+use super::push_down::{column_named, with_column};
+use super::{Lowered, Lowering, Wish, Wishes};
+use crate::exprs::as_call;
+use crate::exprs::build::extension;
+use crate::functions::Elementwise;
+use crate::functions::aggregates::ReduceTensors;
+use crate::planner::lowering::inspect::{is_call_to, is_exact_key, varies_between_calls};
+use crate::planner::lowering::near_miss::NearMiss;
+use crate::types::tensor::Shape;
+
+/// An aggregate of the form `reduce(weight * vectors) FILTER (WHERE filter)`.
+pub(super) struct Reduction<'a> {
+    /// `None` for a count.
+    pub reduce: Option<Reduce>,
+    pub terms: WeightedVectors<'a>,
+}
+
+#[derive(PartialEq)]
+pub(super) struct WeightedVectors<'a> {
+    pub vectors: &'a Expr,
+    pub weight: Option<&'a Expr>,
+    pub filter: Option<&'a Expr>,
+    pub float: FloatType,
+}
+
+impl<'a> Reduction<'a> {
+    pub fn of(aggregate: &'a Expr, columns: &DFSchema) -> Option<Self> {
+        let Expr::AggregateFunction(call) = aggregate else { return None };
+        let reduce = call.func.inner().downcast_ref::<ReduceTensors>().map(|it| it.reduce);
+        let ([argument], false) = (&call.params.args[..], call.params.distinct) else {
+            return None;
+        };
+        let is_vectors = |expr: &Expr| is_tensor(expr, columns) && expr.any_column_refs();
+        let (vectors, weight) = match as_call::<Elementwise>(argument) {
+            Some((Elementwise { function: Function::Multiply, .. }, [a, b]))
+                if is_tensor(a, columns) != is_tensor(b, columns) =>
+            {
+                let (vectors, weight) = if is_tensor(a, columns) { (a, b) } else { (b, a) };
+                // The plain function refuses a constant that is too large for the vectors' type.
+                if weight.any_column_refs() { (vectors, Some(weight)) } else { (argument, None) }
+            }
+            _ => (argument, None),
+        };
+        let tensor = tensor_type(argument, columns)?;
+        // Matrices of an open size may differ in shape. A count reads no element, and so meets no error.
+        let is_regular = matches!(tensor.shape, Shape::Vector(_)) || tensor.shape.fixed().is_some();
+        let is_known =
+            reduce.is_some() || (is_call_to::<Count>(aggregate) && argument.try_as_col().is_some());
+        let terms = WeightedVectors {
+            vectors,
+            weight,
+            filter: call.params.filter.as_deref(),
+            float: tensor.dtype,
+        };
+        (is_known && is_regular && is_vectors(vectors)).then_some(Self { reduce, terms })
+    }
+}
+
+impl Lowering {
+    pub(super) fn aggregate(&mut self, aggregate: &Aggregate, wishes: &Wishes) -> Result<Lowered> {
+        let plan = LogicalPlan::Aggregate(aggregate.clone());
+        let exprs =
+            Vec::from_iter(plan.expressions().into_iter().map(|it| it.unalias_nested().data));
+        let (keys, columns) = (aggregate.group_expr.len(), aggregate.input.schema());
+        let has_vectors = exprs[keys..]
+            .iter()
+            .any(|it| Reduction::of(it, columns).is_some_and(|it| it.reduce.is_some()));
+        let mut reason = obstacle(&exprs[..keys], &exprs[keys..], columns).filter(|_| has_vectors);
+        if has_vectors && reason.is_none() {
+            match self.group(aggregate, exprs)? {
+                Ok(grouped) => return self.materialise(grouped, &plan, wishes),
+                Err(cause) => reason = Some(cause),
+            }
+        }
+        let plan = self.step(&plan, Wishes::default())?.plan;
+        Ok(match reason.filter(|_| self.is_explained) {
+            Some(reason) => extension(NearMiss { input: plan, reason }),
+            None => plan,
+        }
+        .into())
+    }
+
+    /// The node that defers the aggregates of vectors among `exprs`, or why there is none.
+    fn group(
+        &mut self,
+        aggregate: &Aggregate,
+        mut exprs: Vec<Expr>,
+    ) -> Result<Result<Lowered, &'static str>> {
+        let (mut input, mut pushed) =
+            (LogicalPlan::clone(&aggregate.input), Vec::<(Expr, String)>::new());
+        for vectors in exprs
+            .iter()
+            .filter_map(|it| Some(Reduction::of(it, aggregate.input.schema())?.terms.vectors))
+        {
+            if pushed.iter().all(|(known, _)| known != vectors) {
+                let name = self.new_column().name;
+                let Some(wider) = with_column(&input, vectors, &name)? else {
+                    return Ok(Err(
+                        "the vectors come from both sides of a join, so a program computes them and DataFusion adds them",
+                    ));
+                };
+                input = wider;
+                pushed.push((vectors.clone(), name));
+            }
+        }
+        let (mut formulas, mut wishes) = (Formulas::over(&input), Wishes::default());
+        for expr in &mut exprs {
+            let own =
+                Reduction::of(expr, aggregate.input.schema()).map(|it| it.terms.vectors.clone());
+            let Some((vectors, name)) =
+                pushed.iter().find(|(vectors, _)| Some(vectors) == own.as_ref())
+            else {
+                *expr = formulas.extract(self, expr.clone())?;
+                wishes.read(expr);
+                continue;
+            };
+            let (column, has_filter) = (
+                column_named(&input, name)?,
+                matches!(expr, Expr::AggregateFunction(it) if it.params.filter.is_some()),
+            );
+            wishes.add(&column, Wish::Stored);
+            let Expr::AggregateFunction(call) = expr else { continue };
+            call.params.filter.iter().for_each(|filter| wishes.read(filter));
+            let mut operand = |operand: Expr| match operand == *vectors {
+                true => Ok(Expr::Column(column.clone())),
+                false if has_filter => Ok(operand).inspect(|weight| wishes.read(weight)),
+                false => formulas.extract(self, operand).inspect(|weight| wishes.read(weight)),
+            };
+            let argument = std::mem::take(&mut call.params.args[0]);
+            call.params.args[0] = match argument == *vectors {
+                true => operand(argument)?,
+                false => argument.map_children(|it| operand(it).map(Transformed::yes)).data()?,
+            };
+        }
+        let lowered = self.with_formulas(formulas, wishes)?;
+        if lowered.sources.is_empty() {
+            return Ok(Err(
+                "the vectors are neither stored nor joined, so they are added as they come",
+            ));
+        }
+        let mut node =
+            Tensor { keys: Some(aggregate.group_expr.len()), ..self.bare_node(lowered, &input)? };
+        let delivery =
+            |expr: &Expr| match Reduction::of(expr, &node.columns).and_then(|it| it.reduce) {
+                Some(_) => Delivery::Deferred,
+                None => Delivery::Values,
+            };
+        node.outputs = exprs.iter().map(|expr| (expr.clone(), delivery(expr))).collect();
+        finish(node, aggregate.schema.columns()).map(Ok)
+    }
+
+    /// Computes those of the deferred aggregates that are wished for as values.
+    fn materialise(
+        &mut self,
+        grouped: Lowered,
+        original: &LogicalPlan,
+        wishes: &Wishes,
+    ) -> Result<Lowered> {
+        let wished = wishes.in_order(original);
+        let is_deferred =
+            |(name, wish): &(_, Wish)| *wish != Wish::Values && grouped.sources.contains_key(name);
+        let needs_values = wished
+            .iter()
+            .any(|(name, wish)| *wish == Wish::Values && grouped.sources.contains_key(name));
+        if !needs_values && wished.iter().any(is_deferred) {
+            return Ok(grouped);
+        }
+        let outputs =
+            Vec::from_iter(wished.into_iter().map(|(name, wish)| Wanted::column(name, wish)));
+        let lowered = self.node(grouped, original, outputs.clone())?;
+        with_fallback(lowered, original, outputs)
+    }
+}
+
+fn obstacle(keys: &[Expr], aggregates: &[Expr], columns: &DFSchema) -> Option<&'static str> {
+    let ignores_row_order = |aggregate: &Expr| {
+        let known = [
+            is_call_to::<Count>,
+            is_call_to::<Sum>,
+            is_call_to::<Avg>,
+            is_call_to::<Min>,
+            is_call_to::<Max>,
+        ];
+        (known.iter().any(|is_call| is_call(aggregate))
+            || Reduction::of(aggregate, columns).is_some())
+            && matches!(aggregate, Expr::AggregateFunction(call) if call.params.order_by.is_empty())
+    };
+    if keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
+        Some("the GROUP BY has grouping sets")
+    } else if !keys.iter().all(|key| is_exact_key(key, columns)) {
+        Some("a GROUP BY key is a float or a nested value")
+    } else if !aggregates.iter().all(ignores_row_order) {
+        Some(
+            "an aggregate is none of sum, avg, min, max, count, vec_min and vec_max, or has an ORDER BY",
+        )
+    } else if keys.iter().chain(aggregates).any(varies_between_calls) {
+        Some("an expression is volatile")
+    } else {
+        None
+    }
+}
