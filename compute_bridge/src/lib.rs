@@ -36,6 +36,9 @@ pub use self::ops::{
     PageRank, Part, Pattern, REGISTRY, Reduce, Registration, Search, Selection, Spgemm, Spmm, Sssp,
     Ties, UNREACHED, Wcc, gcn,
 };
+pub use self::ops::{
+    Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,
+};
 pub use self::program::{Node, Program, Shape, Value, interpret};
 pub use self::scheduler::{Capability, Decision, Estimator, Placement};
 pub use self::tensor::{

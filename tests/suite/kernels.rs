@@ -190,23 +190,23 @@ fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
         ),
         (
             "SELECT id FROM n WHERE k > 1 ORDER BY l1_distance(x, [0, 0]) LIMIT 3",
-            "NearestNeighboursExec: kernel=topk, the 3 smallest",
+            "AllPairsExec: kernel=topk, the 3 smallest",
         ),
         (
             "SELECT id FROM n ORDER BY l1_distance(x, [0, 0])",
             "NotLowered: ORDER BY a distance has no LIMIT",
         ),
         (
-            "SELECT id FROM n ORDER BY 1 - cosine_distance(x, [0, 1]) LIMIT 1",
-            "NotLowered: the first ORDER BY key",
+            "SELECT id FROM n ORDER BY sin(cosine_distance(x, [0, 1])) LIMIT 1",
+            "NotLowered: the score is not made of",
         ),
         (
-            "SELECT 1 FROM n, n q QUALIFY rank() OVER (PARTITION BY q.id ORDER BY l2_distance(n.x, q.x)) < 3",
-            "NotLowered: the window over a distance",
+            "SELECT 1 FROM n, n q QUALIFY dense_rank() OVER (PARTITION BY q.id ORDER BY l2_distance(n.x, q.x)) < 3",
+            "because the window over a distance",
         ),
         (
             "SELECT 1 FROM n JOIN n q ON n.k < q.k ORDER BY l2_distance(n.x, q.x) LIMIT 1",
-            "NotLowered: a condition on both",
+            "conditions=[n.k < q.k]",
         ),
         (
             "SELECT sum(e.w * f.w) FROM e JOIN e f ON e.dst = f.src GROUP BY e.src",

@@ -32,7 +32,10 @@ pub use self::registration::Registration;
 pub(crate) use self::registration::{Family, Template};
 pub(crate) use self::sample::{Sample, SampleData, signed_value};
 pub(crate) use self::search::is_one_task;
-pub use self::search::{FlatIndex, Labels, Neighbour, Order, Part, Search, Selection, Ties};
+pub use self::search::{
+    Cells, Condition, Ending, ExactScores, FlatIndex, Formula, ItemTerms, Labels, Neighbour, Order,
+    PairList, Part, Queries, RowList, Score, Search, Selection, Ties,
+};
 pub use self::spgemm::{Pattern, Spgemm};
 pub use self::spmm::{Reduce, Spmm};
 pub use self::sssp::Sssp;

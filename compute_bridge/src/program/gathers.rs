@@ -1,4 +1,4 @@
-//! Where a gather repeats rows, a product or a reduction of them is computed before it, once for each row.
+//! Where a gather repeats or reorders rows, a product or a reduction of them is computed before it, once for each row.
 
 use super::node::{Node, Program, Value};
 use super::shapes::Shape;
@@ -24,7 +24,7 @@ pub(super) fn hoist(
         let own = match node {
             _ if shape.rows == 1 => Some((value, None)),
             Node::Gather(source, index) => {
-                (shapes[source.0].rows < shape.rows).then_some((values[source.0], Some(*index)))
+                (shapes[source.0].rows <= shape.rows).then_some((values[source.0], Some(*index)))
             }
             Node::Vectors(_) | Node::Scalars(_) | Node::Reduce(..) => None,
             // No node may gather a position.

@@ -282,7 +282,8 @@ impl<'a> Call<'a> {
     fn slots<'o>(&self, mut out: &'o mut [u8]) -> Vec<Slot<'o>> {
         let mut taken = 0;
         let slot = |(index, span): (usize, Range<usize>)| {
-            out.split_off_mut(..span.start - std::mem::replace(&mut taken, span.end));
+            let _padding =
+                out.split_off_mut(..span.start - std::mem::replace(&mut taken, span.end));
             let own = out.split_off_mut(..span.len()).filter(|_| self.stages.is_output(index));
             own.map_or(Slot::Nowhere, Slot::Output)
         };

@@ -4,7 +4,7 @@ use compute_bridge::{Bridge, Device, Op, Placement};
 use compute_bridge::{GpuOptions, Network, PageRank};
 
 use crate::graph_cases::lollipop;
-use crate::support::{Random, gpu_bridge};
+use crate::support::gpu_bridge;
 
 /// The CPU, the GPU, and the GPU with bounds checks and short dispatches.
 pub fn bridges() -> Vec<(Bridge, Device)> {

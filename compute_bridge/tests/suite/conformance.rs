@@ -9,6 +9,7 @@ use compute_bridge::{
 };
 
 use crate::cases::{Expected, gemm_cases, spmm_cases};
+use crate::endings::check_endings;
 use crate::graph_cases::{check_algorithms, check_products};
 use crate::program_cases::check_random_program;
 use crate::searches::{SearchCase, found, search_cases};
@@ -53,7 +54,7 @@ impl<'a> Table<'a> {
         });
     }
 
-    fn judge<O: Op>(&mut self, op: &O, case: impl Debug, judge: impl Fn(&[O::Output], &str)) {
+    pub fn judge<O: Op>(&mut self, op: &O, case: impl Debug, judge: impl Fn(&[O::Output], &str)) {
         // A value that a kernel fails to write stays huge, with either sign.
         let filled = |byte| {
             let mut values = vec![bytemuck::Zeroable::zeroed(); op.output_len()];
@@ -140,6 +141,10 @@ impl<'a> Table<'a> {
         for case in search_cases() {
             table.check_search::<f32>(case);
             table.check_search::<f64>(case);
+        }
+        for number in 0..if table.is_cramped { 2 } else { 4 } {
+            check_endings::<f32>(&mut table, number);
+            check_endings::<f64>(&mut table, number + 1);
         }
         let nodes = if table.is_cramped { 60 } else { 3000 };
         check_algorithms(&mut table, nodes);

@@ -7,6 +7,7 @@ mod calibration;
 mod cases;
 mod conformance;
 mod devices;
+mod endings;
 mod faults;
 mod graph;
 mod graph_cases;

@@ -1,8 +1,8 @@
 //! Searches whose answers are known from sorting every pair.
 
 use compute_bridge::{
-    Bridge, Device, Element, FlatIndex, GpuOptions, Labels, Metric, Order, Part, Placement, Search,
-    Selection,
+    Bridge, Device, Element, FlatIndex, GpuOptions, Labels, Metric, Order, Part, Placement,
+    RowList, Search, Selection,
 };
 
 use crate::support::{Random, gpu_bridge};
@@ -25,7 +25,7 @@ pub struct SearchCase {
     order: Order,
     /// The numbers of queries and of items, their length, and k.
     sizes: [usize; 4],
-    /// With NULLs, NaNs, twins and extreme magnitudes, a filter, labels and a tie-break.
+    /// With awkward vectors, a filter, labels and a tie-break.
     is_awkward: bool,
 }
 
@@ -44,7 +44,7 @@ pub fn search_cases() -> Vec<SearchCase> {
     (0..12).map(case).collect()
 }
 
-fn index<T: Element>(vectors: &[Option<Vec<T>>], width: usize) -> FlatIndex<T> {
+pub fn index<T: Element>(vectors: &[Option<Vec<T>>], width: usize) -> FlatIndex<T> {
     let part = |vectors: &[Option<Vec<T>>]| Part {
         values: Box::new(Vec::from_iter(
             vectors.iter().flat_map(|vector| vector.clone().unwrap_or(vec![T::one(); width])),
@@ -55,16 +55,16 @@ fn index<T: Element>(vectors: &[Option<Vec<T>>], width: usize) -> FlatIndex<T> {
     FlatIndex::new(width, vectors.chunks(250).map(part).collect()).unwrap().lasting()
 }
 
-impl SearchCase {
-    fn vectors<T: Element>(&self, random: &mut Random, count: usize) -> Vec<Option<Vec<T>>> {
-        let width = self.sizes[2];
-        let common: Vec<T> = Random(5).values(width);
-        let scaled =
-            |values: &[T], scale: T| Some(values.iter().map(|&value| value * scale).collect());
-        let vector = |_| match (
-            random.values::<T>(width),
-            if self.is_awkward { random.below(40) } else { 39 },
-        ) {
+/// Awkward ones have NULLs, NaNs, twins and extreme magnitudes among them.
+pub fn vectors<T: Element>(
+    random: &mut Random,
+    [count, width]: [usize; 2],
+    is_awkward: bool,
+) -> Vec<Option<Vec<T>>> {
+    let common: Vec<T> = Random(5).values(width);
+    let scaled = |values: &[T], scale: T| Some(values.iter().map(|&value| value * scale).collect());
+    let vector =
+        |_| match (random.values::<T>(width), if is_awkward { random.below(40) } else { 39 }) {
             (_, 0) => None,
             (values, 1) => scaled(&values, T::zero()),
             (values, 2) => scaled(&values, T::nan()),
@@ -81,14 +81,15 @@ impl SearchCase {
             ),
             (values, _) => Some(values),
         };
-        (0..count).map(vector).collect()
-    }
+    (0..count).map(vector).collect()
+}
 
+impl SearchCase {
     pub fn with<T: Element>(&self, check: impl FnOnce(&Search<'_, T>, &[Found])) {
         let Self { metric, order, sizes: [queries, items, width, k], is_awkward } = *self;
         let random = &mut Random(77);
-        let items = self.vectors::<T>(random, items);
-        let queries = self.vectors::<f64>(random, queries);
+        let items = vectors::<T>(random, [items, width], is_awkward);
+        let queries = vectors::<f64>(random, [queries, width], is_awkward);
         let (front, back) = items.split_at(items.len() / 3 * 2);
         let rows: Vec<u32> =
             (0..front.len() as u32).filter(|_| !is_awkward || random.below(4) > 0).collect();
@@ -125,14 +126,19 @@ impl SearchCase {
         let front = index(front, width);
         let back = index(back, width);
         let queries = index(&queries, width);
+        let rows = RowList::new(rows).unwrap();
         let items = [
             Selection { index: &front, rows: is_awkward.then_some(&rows) },
             Selection { index: &back, rows: None },
         ];
         let search = Search::new(metric, order, k, &queries, &items).unwrap();
-        let labels = is_awkward.then_some(Labels { queries: &query_labels, items: &item_labels });
+        let labels = is_awkward.then_some(Labels {
+            queries: &query_labels,
+            items: &item_labels,
+            are_equal: false,
+        });
         check(
-            &search.breaking_ties(is_awkward.then_some(&later_first)).excluding(labels).unwrap(),
+            &search.breaking_ties(is_awkward.then_some(&later_first)).labelled(labels).unwrap(),
             &expected,
         );
     }

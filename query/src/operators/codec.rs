@@ -12,7 +12,7 @@ use super::exec::OperatorExec;
 use super::graphs::GraphFunctionSpec;
 use super::in_order::InOrderSpec;
 use super::join_product::JoinProductSpec;
-use super::search::SearchSpec;
+use super::search::AllPairsSpec;
 use super::spool::{FillSpool, ReadSpool};
 use super::tensor::TensorSpec;
 use super::{Operator, Plan, ToJson};
@@ -35,12 +35,12 @@ const fn codec<O: Operator + DeserializeOwned>(name: &'static str) -> Codec {
 }
 
 const OPERATORS: &[Codec] = &[
+    codec::<AllPairsSpec>("AllPairsExec"),
     codec::<FillSpool>("WithExec"),
     codec::<GraphFunctionSpec>("GraphFunctionExec"),
     codec::<InOrderSpec>("InOrderExec"),
     codec::<JoinProductSpec>("JoinProductExec"),
     codec::<ReadSpool>("SpoolExec"),
-    codec::<SearchSpec>("NearestNeighboursExec"),
     codec::<TensorSpec>("TensorExec"),
 ];
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use compute_bridge::Owner;
 use core_db::row_bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, resources_err};
@@ -22,7 +21,6 @@ use futures::{StreamExt, TryStreamExt};
 use super::{Plan, Task};
 use crate::runtime::outcome_of;
 use crate::sources::{InputRows, SegmentScanExec};
-use crate::types::Tensors;
 use crate::types::tensor::Real;
 
 /// An input as one batch.
@@ -41,16 +39,6 @@ impl Whole {
     pub fn owner<T: Real>(&self, column: usize, values: &[T]) -> Option<Owner> {
         let [only] = &self.parts[..] else { return None };
         owner_in(only, column, values)
-    }
-
-    /// The stored slices that `column` was copied together from, each with its chunk.
-    pub fn stored_parts<T: Real>(&self, column: usize) -> Option<Vec<(ScalarBuffer<T>, Owner)>> {
-        let part = |part: &InputRows| {
-            let tensors = Tensors::<T>::new("a scan", part.selection.batch.column(column)).ok()?;
-            let values = tensors.dense()?.1.clone();
-            owner_in(part, column, &values).map(|owner| (values, owner))
-        };
-        self.parts.iter().map(part).collect::<Option<_>>().filter(|_| self.parts.len() > 1)
     }
 }
 

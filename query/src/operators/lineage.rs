@@ -77,6 +77,10 @@ impl Lineage {
         })))
     }
 
+    pub fn has_parameters(&self) -> bool {
+        !self.parameters.is_empty()
+    }
+
     /// For each scan, and each segment of it in `tables`, its rows and the chunks that are read.
     fn chunks(&self, tables: &Snapshot) -> Option<Vec<Vec<SegmentChunks>>> {
         let of_scan = |(name, columns): &(Name, Vec<usize>)| {

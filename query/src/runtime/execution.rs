@@ -169,7 +169,7 @@ impl Execution {
 }
 
 /// The value of an expression that reads no column.
-pub(crate) fn evaluate_constant(expr: &Arc<dyn PhysicalExpr>) -> Result<ColumnarValue> {
+fn evaluate_constant(expr: &Arc<dyn PhysicalExpr>) -> Result<ColumnarValue> {
     let one_row = RecordBatchOptions::new().with_row_count(Some(1));
     expr.evaluate(&RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &one_row)?)
 }

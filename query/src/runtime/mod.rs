@@ -16,9 +16,7 @@ pub(crate) use self::cache::Derived;
 pub(crate) use self::engine::CloseCacheOnDrop;
 pub use self::engine::Engine;
 pub use self::execution::Argument;
-pub(crate) use self::execution::{
-    Execution, ExecutionSlot, LARGEST_CONSTANT_BYTES, bare_context, evaluate_constant,
-};
+pub(crate) use self::execution::{Execution, ExecutionSlot, LARGEST_CONSTANT_BYTES, bare_context};
 pub(crate) use self::kernels::{CancelOnDrop, Kernels};
 pub(crate) use self::memory::{HostMemory, WriteAllowance};
 pub use self::progress::Progress;

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::clauses::refuse_misread_words;
 use super::limits::{PARSER_DEPTH, check_tokens};
+use super::nearest;
 use crate::compat::syntax::{Backtracking, MaterializedCtes};
 use crate::exprs::syntax::is_word;
 
@@ -21,6 +22,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
         tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
     check_tokens(&words)?;
     refuse_misread_words(&words)?;
+    nearest::insert_on(&mut tokens);
     let materialized = MaterializedCtes::take_from(&mut tokens);
     let dialect = Dialect::default();
     let parser =
@@ -124,7 +126,7 @@ impl dialect::Dialect for Dialect {
         let op = match parser.peek_token_ref().token {
             Token::Minus => UnaryOperator::Minus,
             Token::Plus => UnaryOperator::Plus,
-            _ => return self.backtracking.parse_prefix(parser),
+            _ => return nearest::parse(parser).or_else(|| self.backtracking.parse_prefix(parser)),
         };
         parser.advance_token();
         // A sign binds more tightly than `^`.

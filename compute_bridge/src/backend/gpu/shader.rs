@@ -54,9 +54,9 @@ impl Shader {
         self
     }
 
-    /// Adds generated functions.
-    pub fn code(mut self, code: &str) -> Self {
-        self.declarations += code;
+    /// Adds declarations that were generated, or chosen at run time.
+    pub fn code(mut self, wgsl: &str) -> Self {
+        self.declarations += wgsl;
         self
     }
 

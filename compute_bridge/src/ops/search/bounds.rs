@@ -24,7 +24,11 @@
 //!
 //! A row is dropped only if its key less its slack exceeds the key plus slack of k others. It is
 //! then strictly further than those, so ties survive too.
+//!
+//! Adding a query's origin turns its keys into the distances themselves, or for L2 their squares.
+//! That gives bounds that hold between queries, and that a [`Score`](super::Score) can be bounded from.
 
+use super::interval::Interval;
 use crate::tensor::{Dtype, Element, Metric};
 
 /// Within these norms nothing overflows, and flushing subnormals costs far less than γ allows.
@@ -37,7 +41,8 @@ pub(super) fn can_screen<T: Element>(norm: f64, width: usize) -> bool {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Key {
     metric: Metric,
-    sign: f64,
+    /// -1 if the largest distances come first.
+    pub sign: f64,
     gamma: f64,
     /// What rounding to f16 adds, if there is any.
     coarseness: f64,
@@ -56,6 +61,8 @@ pub(super) struct Floor {
     pub slope: f64,
     /// A polynomial in n, from its constant up.
     slack: [f64; 3],
+    /// From a floor to the least that the distance, or for L2 its square, can be. It has the key's sign.
+    origin: f64,
 }
 
 impl Key {
@@ -86,11 +93,11 @@ impl Key {
         let Self { sign, gamma, root_of_width: root, .. } = *self;
         let m = query_norm;
         let of_product = gamma + self.coarseness;
-        let (gain, square, slack) = match self.metric {
-            Metric::InnerProduct => (m, 0.0, [0.0, of_product * m, 0.0]),
-            Metric::Cosine => (-1.0, 0.0, [of_product, 0.0, 0.0]),
-            Metric::L2 => (-2.0 * m, 1.0, [gamma * m * m, 2.0 * of_product * m, gamma]),
-            Metric::L1 => (1.0, 0.0, [2.0 * gamma * root * m, gamma * root, 0.0]),
+        let (gain, square, offset, slack) = match self.metric {
+            Metric::InnerProduct => (m, 0.0, 0.0, [0.0, of_product * m, 0.0]),
+            Metric::Cosine => (-1.0, 0.0, 1.0, [of_product, 0.0, 0.0]),
+            Metric::L2 => (-2.0 * m, 1.0, m * m, [gamma * m * m, 2.0 * of_product * m, gamma]),
+            Metric::L1 => (1.0, 0.0, 0.0, [2.0 * gamma * root * m, gamma * root, 0.0]),
         };
         let divisor = if self.metric == Metric::L1 || m == 0.0 { 1.0 } else { m };
         Floor {
@@ -99,21 +106,65 @@ impl Key {
             curve: sign * square - slack[2],
             slope: slack[1],
             slack,
+            origin: sign * offset - slack[0],
+        }
+    }
+
+    /// The distances that have `keys`, as [`Floor::key_bounds`] gives them.
+    #[inline]
+    pub fn distances(&self, keys: Interval) -> Interval {
+        let Interval { low, high } = if self.sign < 0.0 { keys.negated() } else { keys };
+        match self.metric {
+            Metric::L2 => Interval { low: low.max(0.0).sqrt(), high: high.max(0.0).sqrt() },
+            _ => Interval { low, high },
+        }
+        .widened(0.0)
+    }
+
+    /// All distances between a query with the norm `m` and rows with norms up to `n`.
+    pub fn range(&self, m: f64, n: f64) -> Interval {
+        let (low, high) = match self.metric {
+            Metric::InnerProduct => (-m * n, m * n),
+            Metric::Cosine => (0.0, 2.0),
+            Metric::L2 => (0.0, m + n),
+            Metric::L1 => (0.0, self.root_of_width * (m + n)),
+        };
+        Interval { low: low * (1.0 + self.gamma), high: high * (1.0 + self.gamma) }
+    }
+
+    /// The part of `range` in which the distance of a pair lies, if its floor is above `limit`.
+    pub fn beyond(&self, floor: &Floor, limit: f64, range: Interval) -> Interval {
+        let Interval { low, high } = self.distances(floor.key_bounds(limit, 0.0));
+        match self.sign < 0.0 {
+            true => Interval { high: high.clamp(range.low, range.high), ..range },
+            false => Interval { low: low.clamp(range.low, range.high), ..range },
         }
     }
 }
 
 impl Floor {
     /// What a device adds to a floor to get a ceiling, as a polynomial in n. A slack is at least 32ε
-    /// of a floor, so an eighth of one more covers the device's rounding.
+    /// of a floor, so an eighth of one more covers the device's rounding. The origin comes last.
     pub fn wide_slack(&self) -> [f64; 4] {
         let [constant, linear, square] = self.slack.map(|term| 2.125 * term);
-        [constant, linear, square, 0.0]
+        [constant, linear, square, self.origin]
+    }
+
+    /// Bounds on a pair's key plus the origin. The further quarter of a slack covers adding that.
+    #[inline]
+    pub fn key_bounds(&self, floor: f64, norm: f64) -> Interval {
+        let (key, slack) = (floor + self.origin, self.slack_at(norm));
+        Interval { low: key - 0.25 * slack, high: key + 2.25 * slack }
     }
 
     /// A pair's key plus its slack, on the same scale as its `floor`.
     #[inline]
     pub fn ceiling(&self, floor: f64, norm: f64) -> f64 {
-        floor + 2.0 * (self.slack[0] + norm * (self.slack[1] + norm * self.slack[2]))
+        floor + 2.0 * self.slack_at(norm)
+    }
+
+    #[inline]
+    fn slack_at(&self, norm: f64) -> f64 {
+        self.slack[0] + norm * (self.slack[1] + norm * self.slack[2])
     }
 }

@@ -1,10 +1,11 @@
 //! Screening on the CPU: row by row for a few queries, and as tiles of a product for more.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
+use super::ending::Cells;
 use super::round::{Hit, Round, Screen};
 use super::{SCANNED_QUERIES, Search};
 use crate::backend::Throttle;
@@ -16,11 +17,12 @@ const TILE_ROWS: usize = 256;
 const TILE_QUERIES: usize = 256;
 /// Enough independent sums to hide the latency of an addition.
 const LANES: usize = 32;
+const SIGN: u32 = 1 << 31;
 
 pub(super) struct CpuScreen<'a, T> {
-    pub search: &'a Search<'a, T>,
-    pub throttle: &'a Throttle<'a>,
-    pub hits: Vec<Hit>,
+    search: &'a Search<'a, T>,
+    throttle: &'a Throttle<'a>,
+    hits: Vec<Hit>,
 }
 
 /// What one thread keeps from tile to tile.
@@ -33,6 +35,49 @@ struct Workspace<T> {
 
 impl<T: Element> Screen<T> for CpuScreen<'_, T> {
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
+        let hits = self.each_tile(round, |queries, tile| self.hits_of(round, queries, tile))?;
+        Ok(hits.map(|hits| {
+            self.hits = hits.concat();
+            &self.hits[..]
+        }))
+    }
+
+    /// A tile lists its pairs against the limits so far, and the final limits then thin them out.
+    fn best_of_cells(
+        &mut self,
+        round: &Round<'_, T>,
+        cells: Cells<'_>,
+    ) -> Result<Option<Vec<[u32; 2]>>> {
+        let count = round.queries.len();
+        let limits: Vec<_> =
+            (0..cells.len(count)).into_par_iter().map(|_| AtomicU32::new(0)).collect();
+        let hits = self.each_tile(round, |queries, tile| {
+            self.contenders(round, cells, &limits, queries, tile)
+        })?;
+        let stays = |hit: &&Hit| {
+            let cell =
+                cells.of(hit.query as usize, round.block.position(hit.place as usize), count);
+            merit(hit.floor::<T>()) >= limits[cell].load(Ordering::Relaxed)
+        };
+        Ok(hits.map(|hits| {
+            hits.par_iter()
+                .flat_map_iter(|hits| hits.iter().filter(stays).map(|it| [it.query, it.place]))
+                .collect()
+        }))
+    }
+}
+
+impl<'a, T: Element> CpuScreen<'a, T> {
+    pub fn new(search: &'a Search<'a, T>, throttle: &'a Throttle<'a>) -> Self {
+        Self { search, throttle, hits: Vec::new() }
+    }
+
+    /// What `hits_of` finds in the sums of each tile, or `None` if that is too much.
+    fn each_tile(
+        &self,
+        round: &Round<'_, T>,
+        hits_of: impl Fn(&Range<usize>, &mut Workspace<T>) -> Vec<Hit> + Sync,
+    ) -> Result<Option<Vec<Vec<Hit>>>> {
         let query_tiles: Vec<_> = steps(round.queries.len(), TILE_QUERIES).collect();
         let stripe = round.stripes[0];
         let tiles = stripe.len.div_ceil(TILE_ROWS) * query_tiles.len();
@@ -45,21 +90,15 @@ impl<T: Element> Screen<T> for CpuScreen<'_, T> {
                 (first..stripe.len.min(first + TILE_ROWS)).map(|index| stripe.place(index)),
             );
             self.add_up(round, queries, workspace)?;
-            let hits = self.hits_of(round, queries, workspace);
+            let hits = hits_of(queries, workspace);
             (found.fetch_add(hits.len(), Ordering::Relaxed) + hits.len() <= round.capacity)
                 .then_some(hits)
         };
         let workspace = || Workspace { places: Vec::new(), rows: Vec::new(), sums: Vec::new() };
-        let hits: Option<Vec<_>> = (0..tiles).into_par_iter().map_init(workspace, screen).collect();
-        self.throttle.cancel.check()?;
-        Ok(hits.map(|hits| {
-            self.hits = hits.concat();
-            &self.hits[..]
-        }))
+        let hits = (0..tiles).into_par_iter().map_init(workspace, screen).collect();
+        self.throttle.cancel.check().map(|()| hits)
     }
-}
 
-impl<T: Element> CpuScreen<'_, T> {
     /// `None` once the search is cancelled.
     fn add_up(
         &self,
@@ -71,9 +110,7 @@ impl<T: Element> CpuScreen<'_, T> {
         let width = self.search.width();
         let block = round.block;
         let probes = &round.probes[queries.start * width..queries.end * width];
-        let vector = |place: &usize| {
-            block.selection.index.vector(block.selection.row_at(block.places.start + place))
-        };
+        let vector = |&place: &usize| block.vector(place);
         sums.resize(places.len() * queries.len(), T::zero());
         if self.search.metric == Metric::L1 {
             return self
@@ -93,33 +130,35 @@ impl<T: Element> CpuScreen<'_, T> {
         self.throttle.cancel.check().ok()
     }
 
+    /// What a row's sums are multiplied by, and its norm. `None` if it has no key.
+    #[inline(always)]
+    fn row_terms(&self, round: &Round<'_, T>, place: usize) -> Option<[T; 2]> {
+        let (norm, is_cosine) = (round.block.norm(place), self.search.metric == Metric::Cosine);
+        let has_key = norm > T::zero() || (norm == T::zero() && !is_cosine);
+        has_key.then(|| [if is_cosine { norm.recip() } else { T::one() }, norm])
+    }
+
     fn hits_of(
         &self,
         round: &Round<'_, T>,
         queries: &Range<usize>,
-        workspace: &Workspace<T>,
+        tile: &Workspace<T>,
     ) -> Vec<Hit> {
-        let terms = &round.terms[queries.clone()];
-        let block = round.block;
-        let is_cosine = self.search.metric == Metric::Cosine;
+        let (terms, block) = (&round.terms[queries.clone()], round.block);
+        // The members of a group all meet its queries.
+        let meets = |query, place| {
+            block.members.is_some()
+                || self.search.admits(round.queries.start + query, block.position(place))
+        };
         let mut hits = Vec::new();
-        for (&place, sums) in workspace.places.iter().zip(workspace.sums.chunks(queries.len())) {
-            let norm =
-                block.selection.index.norms[block.selection.row_at(block.places.start + place)];
-            if norm < T::zero() || (is_cosine && norm == T::zero()) {
-                continue;
-            }
-            let scale = if is_cosine { norm.recip() } else { T::one() };
-            let floor = |sum: T, &[gain, curve, slope, _]: &[T; 4]| {
-                gain * (scale * sum) + norm * (curve * norm - slope)
-            };
+        for (&place, sums) in tile.places.iter().zip(tile.sums.chunks(queries.len())) {
+            let Some(row) = self.row_terms(round, place) else { continue };
             let pairs =
-                || sums.iter().zip(terms).map(|(&sum, terms)| (floor(sum, terms), terms[3]));
+                || sums.iter().zip(terms).map(|(&sum, terms)| (floor(row, terms, sum), terms[3]));
             // Most rows have no hit, and this first look needs no branch.
             if pairs().fold(false, |any, (floor, limit)| any | (floor <= limit)) {
-                let position = block.start + block.places.start + place;
                 for (query, (floor, limit)) in queries.clone().zip(pairs()) {
-                    if floor <= limit && self.search.admits(round.queries.start + query, position) {
+                    if floor <= limit && meets(query, place) {
                         hits.push(Hit::new(query, place, floor));
                     }
                 }
@@ -127,6 +166,89 @@ impl<T: Element> CpuScreen<'_, T> {
         }
         hits
     }
+
+    /// As `cells.wgsl`, for one run of rows of a group at a time. A hit has its lower key for a floor.
+    fn contenders(
+        &self,
+        round: &Round<'_, T>,
+        cells: Cells<'_>,
+        limits: &[AtomicU32],
+        queries: &Range<usize>,
+        Workspace { places, sums, .. }: &mut Workspace<T>,
+    ) -> Vec<Hit> {
+        let (count, width) = (round.queries.len(), queries.len());
+        let (terms, slacks) =
+            (&round.terms[queries.clone()], &round.terms[count..][queries.clone()]);
+        let cell = |query, place| cells.of(query, round.block.position(place), count);
+        let (mut hits, mut lowest, mut first) = (Vec::new(), vec![T::zero(); width], 0);
+        for run in places.chunk_by(|&a, &b| cell(0, a) == cell(0, b)) {
+            let keys = &mut sums[first * width..][..run.len() * width];
+            first += run.len();
+            lowest.fill(T::infinity());
+            for (&place, keys) in run.iter().zip(keys.chunks_mut(width)) {
+                match self.row_terms(round, place) {
+                    Some(row) => bound_keys(row, terms, slacks, keys, &mut lowest),
+                    None => keys.fill(T::nan()),
+                }
+            }
+            let lower = |query, ceiling: T| {
+                let own = merit(ceiling.widened());
+                key_above(limits[cell(query, run[0])].fetch_max(own, Ordering::Relaxed).max(own))
+            };
+            if cells.is_per_query {
+                lowest
+                    .iter_mut()
+                    .zip(queries.clone())
+                    .for_each(|(it, query)| *it = lower(query, *it));
+            } else {
+                let limit =
+                    lower(0, lowest.iter().fold(T::infinity(), |a, &b| if b < a { b } else { a }));
+                lowest.fill(limit);
+            }
+            for (&place, keys) in run.iter().zip(keys.chunks(width)) {
+                let pairs = queries.clone().zip(keys.iter().zip(&lowest));
+                let within = pairs.filter(|(_, (key, limit))| key <= limit);
+                hits.extend(within.map(|(query, (&key, _))| Hit::new(query, place, key)));
+            }
+        }
+        hits
+    }
+}
+
+#[inline(always)]
+fn floor<T: Element>([scale, norm]: [T; 2], &[gain, curve, slope, _]: &[T; 4], sum: T) -> T {
+    gain * (scale * sum) + norm * (curve * norm - slope)
+}
+
+/// Turns one row's `sums` into lower bounds on its keys, and lowers `lowest` to the upper bounds.
+/// A query that is not screened gets NaN.
+fn bound_keys<T: Element>(
+    row: [T; 2],
+    terms: &[[T; 4]],
+    slacks: &[[T; 4]],
+    sums: &mut [T],
+    lowest: &mut [T],
+) {
+    let (norm, below, above) = (row[1], T::rounded(0.125), T::rounded(1.125));
+    for ((sum, lowest), (terms, &[constant, linear, square, origin])) in
+        sums.iter_mut().zip(lowest).zip(terms.iter().zip(slacks))
+    {
+        let key = if terms[3] > T::zero() { floor(row, terms, *sum) + origin } else { T::nan() };
+        let slack = constant + norm * (linear + norm * square);
+        let ceiling = key + above * slack;
+        (*sum, *lowest) = (key - below * slack, if ceiling < *lowest { ceiling } else { *lowest });
+    }
+}
+
+/// An integer that falls as `key` rises, and stays above the 0 of a cell without a limit.
+fn merit(key: f64) -> u32 {
+    let bits = (key as f32).to_bits();
+    if bits >= SIGN { bits } else { SIGN - bits }
+}
+
+/// A key above all that have `merit`.
+fn key_above<T: Element>(merit: u32) -> T {
+    T::rounded(f32::from_bits(if merit > SIGN { merit } else { SIGN - merit }).next_up().into())
 }
 
 fn scan<'a, T: Element>(

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 use super::bounds::can_screen;
-use crate::tensor::{Element, Error, Metric, Owner, Result, norm, steps};
+use crate::tensor::{Element, Error, Metric, Owner, Result, norm};
 
 const VALUES_PER_TASK: usize = 1 << 16;
 /// Negative norms mark the rows that only exact arithmetic can rank.
@@ -36,6 +36,7 @@ pub struct FlatIndex<T> {
     starts: Vec<usize>,
     pub(super) norms: Vec<T>,
     reciprocal_norms: OnceLock<Vec<T>>,
+    pub(super) largest_norm: f64,
     /// In order, the rows whose norm is not positive.
     pub(super) special: Vec<u32>,
     /// For the values and for the norms.
@@ -66,6 +67,7 @@ impl<T: Element> FlatIndex<T> {
             starts,
             norms: Vec::new(),
             reciprocal_norms: OnceLock::new(),
+            largest_norm: 0.0,
             special: Vec::new(),
             owners: [None, None],
         };
@@ -82,7 +84,8 @@ impl<T: Element> FlatIndex<T> {
         }
         index.special =
             (0..).zip(&norms).filter(|(_, norm)| **norm <= T::zero()).map(|(row, _)| row).collect();
-        Ok(Self { norms, ..index })
+        let largest_norm = norms.iter().fold(0.0, |most, norm| norm.widened().max(most));
+        Ok(Self { norms, largest_norm, ..index })
     }
 
     /// Lets its copy stay on the GPU until it is dropped.
@@ -130,59 +133,44 @@ impl<T: Element> FlatIndex<T> {
     }
 }
 
-/// The rows of an index that are searched. A place counts those rows alone.
+/// The queries, in whichever precision they came.
 #[derive(Clone, Copy)]
-pub struct Selection<'a, T> {
-    /// The vectors.
-    pub index: &'a FlatIndex<T>,
-    /// In rising order. `None` for all.
-    pub rows: Option<&'a [u32]>,
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Queries<'a> {
+    F32(&'a FlatIndex<f32>),
+    F64(&'a FlatIndex<f64>),
 }
 
-impl<'a, T: Element> Selection<'a, T> {
-    pub(super) fn len(&self) -> usize {
-        self.rows.map_or(self.index.rows(), <[u32]>::len)
-    }
+/// Evaluates an expression with the index of some [`Queries`].
+macro_rules! with_queries {
+    ($queries:expr, $index:ident => $body:expr) => {
+        match $queries {
+            $crate::ops::search::Queries::F32($index) => $body,
+            $crate::ops::search::Queries::F64($index) => $body,
+        }
+    };
+}
+pub(super) use with_queries;
 
-    pub(super) fn is_valid(&self) -> bool {
-        let rows = self.rows.unwrap_or_default();
-        rows.is_sorted_by(|a, b| a < b)
-            && rows.last().is_none_or(|&last| (last as usize) < self.index.rows())
-    }
-
-    #[inline]
-    pub(super) fn row_at(&self, place: usize) -> usize {
-        self.rows.map_or(place, |rows| rows[place] as usize)
-    }
-
-    pub(super) fn place_of(&self, row: u32) -> Option<usize> {
-        self.rows.map_or(Some(row as usize), |rows| rows.binary_search(&row).ok())
-    }
-
-    /// The index's blocks of `most_rows` that hold a selected row.
-    pub(super) fn blocks(
-        self,
-        start: usize,
-        most_rows: usize,
-    ) -> impl Iterator<Item = Block<'a, T>> {
-        let before = move |end: usize| {
-            self.rows.map_or(end, |rows| rows.partition_point(|&row| (row as usize) < end))
-        };
-        let block = move |rows: Range<usize>| Block {
-            selection: self,
-            start,
-            places: before(rows.start)..before(rows.end),
-            rows,
-        };
-        steps(self.index.rows(), most_rows).map(block).filter(|block| !block.places.is_empty())
+impl<'a> From<&'a FlatIndex<f32>> for Queries<'a> {
+    fn from(index: &'a FlatIndex<f32>) -> Self {
+        Self::F32(index)
     }
 }
 
-/// As much of an index as a device takes at once.
-pub(crate) struct Block<'a, T> {
-    pub selection: Selection<'a, T>,
-    /// The position, in the whole search, of the selection's first place.
-    pub start: usize,
-    pub rows: Range<usize>,
-    pub places: Range<usize>,
+impl<'a> From<&'a FlatIndex<f64>> for Queries<'a> {
+    fn from(index: &'a FlatIndex<f64>) -> Self {
+        Self::F64(index)
+    }
+}
+
+impl Queries<'_> {
+    pub(super) fn rows(self) -> usize {
+        with_queries!(self, index => index.rows())
+    }
+
+    /// In f64, as the bounds need it. `None` for NULL.
+    pub(super) fn norm(self, query: usize) -> Option<f64> {
+        with_queries!(self, index => index.unless_null(query).map(norm))
+    }
 }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::Search;
-use super::flat_index::Block;
-use super::kernels::{Variant, sifting_shader};
+use super::ending::Cells;
+use super::kernels::{CLEAR_THREADS, Variant, can_sift, clearing_shader, sifting_shader};
 use super::round::{Hit, Round, Screen, Stripe};
-use crate::backend::{DeviceBuffer, Dispatch, Job, Region};
+use super::selection::Block;
+use crate::backend::{DeviceBuffer, Dispatch, Job, Region, Shader};
 use crate::tensor::{Element, Error, Metric, Result};
 
 /// Fetching this many hits along with their count usually spares a second trip.
@@ -27,53 +28,75 @@ pub(super) struct GpuScreen<'a, 'job, T> {
     variant: Variant,
     /// As on the device: the count, in the room of one hit, and then the hits.
     list: Vec<Hit>,
-    /// The vectors, norms, selected rows and labels of the block that starts at this position.
-    block: Option<(usize, [DeviceBuffer; 4])>,
+    /// The vectors, norms, selected rows, labels and terms of the block that starts at this position.
+    block: Option<(usize, [DeviceBuffer; 5])>,
     /// The probes and labels of these queries.
     queries: Option<(Range<usize>, [DeviceBuffer; 2])>,
 }
 
+/// What the dispatches that screen the stripes of one round share.
+struct Launch<'a, T> {
+    search: &'a Search<'a, T>,
+    round: &'a Round<'a, T>,
+    variant: Variant,
+    shader: Shader,
+    /// The bindings of `screen.wgsl`, from 1.
+    inputs: [DeviceBuffer; 8],
+}
+
+impl<T: Element> Launch<'_, T> {
+    fn screen(
+        &self,
+        stripe: &Stripe,
+        output: &DeviceBuffer,
+        capacity: usize,
+        is_listing: bool,
+    ) -> Dispatch {
+        let (Self { search, round, variant, .. }, &Stripe { first, run, pitch, len }) =
+            (self, stripe);
+        let (queries, width) = (round.queries.len(), search.width());
+        let sizes = [len, queries, width, first, run, pitch, round.block.rows.start, capacity];
+        let flags = [
+            usize::from(search.metric == Metric::Cosine),
+            usize::from(round.block.selection.rows.is_some()),
+            search.labels.map_or(0, |labels| if labels.are_equal { 1 } else { 2 }),
+            usize::from(search.cells().is_some_and(|cells| cells.is_per_query)),
+            usize::from(is_listing),
+            1,
+        ];
+        let workgroups = variant.workgroups(len, queries);
+        let buffers = [output].into_iter().chain(&self.inputs).cloned().collect();
+        Dispatch::new(self.shader.clone(), workgroups, [&sizes[..], &flags].concat(), buffers)
+            .costing(workgroups * variant.pairs_per_workgroup() * width)
+    }
+}
+
 impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
-        let [vectors, norms, rows, labels] = self.load_block(round.block)?;
-        let [probes, query_labels] = self.load_queries(round)?;
-        let search = self.search;
-        let variant = self.variant;
-        let list = &mut self.list;
-        let (queries, width) = (round.queries.len(), search.width());
-        let (capacity, first_row) = (round.capacity / queries, round.block.rows.start);
-        let flags = [
-            search.metric == Metric::Cosine,
-            round.block.selection.rows.is_some(),
-            search.labels.is_some(),
-        ];
+        let launch = self.load(round)?;
+        let [_, _, norms, _, terms, _, _, item_terms] = &launch.inputs;
+        let (search, list, limits) = (self.search, &mut self.list, self.job.limits());
+        let queries = round.queries.len();
+        let capacity = round.capacity / queries;
+        let k = if round.sifts && can_sift(search, &limits) { search.k } else { 0 };
         let count = self.job.as_kernel(|job| {
-            let terms = job.upload_all(&round.terms, None)?;
             // Rounding up lets the next search use the same buffers.
             let len = (queries + round.capacity).next_power_of_two();
-            let len = len.min(2 * variant.room::<T>(width, &job.limits()).hits);
+            let len = len.min(2 * launch.variant.room(search, &limits).hits);
             let [hits, entries] = [job.scratch::<Hit>(len)?, job.scratch::<Hit>(len)?];
-            let inputs =
-                [&entries, &vectors, &probes, &norms, &rows, &terms, &labels, &query_labels];
-            let screen = |&Stripe { first, run, pitch, len }| {
-                let sizes = [len, queries, width, first, run, pitch, first_row, capacity];
-                let workgroups = variant.workgroups(len, queries);
-                let params = [&sizes[..], &flags.map(usize::from)].concat();
-                let shader = variant.shader(T::DTYPE, search.metric, width);
-                Dispatch::new(shader, workgroups, params, inputs.map(Clone::clone).into())
-                    .costing(workgroups * variant.pairs_per_workgroup() * width)
-            };
+            let shader = sifting_shader(search, &limits);
             let sift = |step: Step| {
                 Dispatch::new(
-                    sifting_shader(T::DTYPE),
+                    shader.clone(),
                     queries,
-                    vec![queries, search.k, capacity, step as usize],
-                    [&hits, &entries, &terms, &norms].map(Clone::clone).into(),
+                    vec![queries, k, capacity, step as usize, 1],
+                    [&hits, &entries, terms, norms, item_terms].map(Clone::clone).into(),
                 )
             };
             let steps = std::iter::once(Step::Begin).chain(std::iter::repeat(Step::Between));
-            let pairs =
-                steps.zip(round.stripes).flat_map(|(step, stripe)| [sift(step), screen(stripe)]);
+            let pairs = steps.zip(round.stripes);
+            let pairs = pairs
+                .flat_map(|(step, it)| [sift(step), launch.screen(it, &entries, capacity, true)]);
             let first_hits = FEWEST_FIRST_HITS + FIRST_HITS_PER_NEIGHBOUR * search.k * queries;
             let dispatches = Vec::from_iter(pairs.chain([sift(Step::Last)]));
             job.compute_list(dispatches, 1 + round.capacity.min(first_hits), list)?;
@@ -81,11 +104,51 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
             job.read_more(&hits, 1 + count.unwrap_or(0), list).map(|()| count)
         })?;
         let hits = count.map(|count| &list[1..][..count]);
-        let last_place = hits.into_iter().flatten().map(|hit| hit.place as usize).max();
-        if last_place >= Some(round.block.places.len()) {
-            return Err(Error::Gpu("a search named a row that does not exist".into()));
-        }
-        Ok(hits)
+        check(round, hits.into_iter().flatten().map(|hit| [hit.query, hit.place])).map(|()| hits)
+    }
+
+    fn best_of_cells(
+        &mut self,
+        round: &Round<'_, T>,
+        cells: Cells<'_>,
+    ) -> Result<Option<Vec<[u32; 2]>>> {
+        let launch = self.load(round)?;
+        let (capacity, cells) = (round.capacity, cells.len(round.queries.len()));
+        let mut list = Vec::<[u32; 2]>::new();
+        let count = self.job.as_kernel(|job| {
+            let limits_start = 2 * (1 + capacity);
+            let found = job.scratch::<u32>(limits_start + cells)?;
+            let workgroups = cells.div_ceil(CLEAR_THREADS);
+            let clear = Dispatch::new(
+                clearing_shader(),
+                workgroups,
+                vec![limits_start, cells],
+                vec![found.clone()],
+            );
+            let pass = |is_listing| launch.screen(&round.stripes[0], &found, capacity, is_listing);
+            job.compute_list(
+                vec![clear, pass(false), pass(true)],
+                1 + capacity.min(cells),
+                &mut list,
+            )?;
+            let count = Some(list[0][0] as usize).filter(|&count| count <= capacity);
+            job.read_more(&found, 1 + count.unwrap_or(0), &mut list).map(|()| count)
+        })?;
+        let Some(count) = count else { return Ok(None) };
+        list.truncate(1 + count);
+        list.swap_remove(0);
+        check(round, list.iter().copied()).map(|()| Some(list))
+    }
+}
+
+fn check<T: Element>(
+    round: &Round<'_, T>,
+    mut pairs: impl Iterator<Item = [u32; 2]>,
+) -> Result<()> {
+    let (queries, places) = (round.queries.len(), round.block.len());
+    match pairs.all(|[query, place]| (query as usize) < queries && (place as usize) < places) {
+        true => Ok(()),
+        false => Err(Error::Gpu("a search named a row that does not exist".into())),
     }
 }
 
@@ -94,9 +157,25 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
         Self { search, job, variant, list: Vec::new(), block: None, queries: None }
     }
 
-    fn load_block(&mut self, block: &Block<'_, T>) -> Result<[DeviceBuffer; 4]> {
-        let (index, job) = (block.selection.index, &mut *self.job);
-        let positions = block.start + block.places.start..block.start + block.places.end;
+    fn load<'r>(&mut self, round: &'r Round<'r, T>) -> Result<Launch<'r, T>>
+    where
+        'a: 'r,
+    {
+        let [vectors, norms, rows, labels, item_terms] = self.load_block(round.block)?;
+        let [probes, query_labels] = self.load_queries(round)?;
+        let terms = self.job.as_kernel(|job| job.upload_all(&round.terms, None))?;
+        Ok(Launch {
+            search: self.search,
+            round,
+            variant: self.variant,
+            shader: self.variant.shader(self.search, &self.job.limits()),
+            inputs: [vectors, probes, norms, rows, terms, labels, query_labels, item_terms],
+        })
+    }
+
+    fn load_block(&mut self, block: &Block<'_, T>) -> Result<[DeviceBuffer; 5]> {
+        let (search, index, job) = (self.search, block.selection.index, &mut *self.job);
+        let positions = block.positions();
         if let Some((_, buffers)) = self.block.take().filter(|(start, _)| *start == positions.start)
         {
             return Ok(self.block.insert((positions.start, buffers)).1.clone());
@@ -108,16 +187,24 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             index.rows() * index.width,
             index.owners[0].as_ref(),
         )?;
-        let norms = index.norms_for_gpu(self.search.metric);
+        let norms = index.norms_for_gpu(search.metric);
         let norms =
             job.upload(norms, Region::span(block.rows.clone()), index.owners[1].as_ref())?;
         // A binding that the shader will not read is filled with the norms.
-        let mut upload = |values: Option<&[u32]>, span| {
-            values.map_or(Ok(norms.clone()), |values| job.upload(values, Region::span(span), None))
+        let mut upload = |values: Option<(&[u32], _)>, span| match values {
+            Some((values, owner)) if !values.is_empty() => {
+                job.upload(values, Region::span(span), owner)
+            }
+            _ => Ok(norms.clone()),
         };
-        let rows = upload(block.selection.rows, block.places.clone())?;
-        let labels = upload(self.search.labels.map(|labels| labels.items), positions.clone())?;
-        Ok(self.block.insert((positions.start, [vectors, norms, rows, labels])).1.clone())
+        let rows = block.selection.rows.map(|rows| (&rows[..], rows.owner.as_ref()));
+        let rows = upload(rows, block.places.clone())?;
+        let labels = upload(search.item_labels(), positions.clone())?;
+        let terms = search.score.map(|it| it.items);
+        let count = terms.map_or(0, |it| it.count);
+        let terms = terms.map(|it| (bytemuck::cast_slice(&it.values), it.owner.as_ref()));
+        let terms = upload(terms, positions.start * count..positions.end * count)?;
+        Ok(self.block.insert((positions.start, [vectors, norms, rows, labels, terms])).1.clone())
     }
 
     fn load_queries(&mut self, round: &Round<'_, T>) -> Result<[DeviceBuffer; 2]> {

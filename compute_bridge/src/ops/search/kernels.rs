@@ -1,7 +1,8 @@
 //! The GPU's search kernels, and the choice among them.
 
+use super::ending::Cells;
 use super::round::{Hit, Room};
-use super::{SCANNED_QUERIES, Search};
+use super::{SCANNED_QUERIES, Search, hook};
 use crate::backend::{DEEPEST_TILE, Limits, MOST_TURNS, Shader};
 use crate::ops::gemm::{TILED_WGSL, Tiling};
 use crate::ops::op::Kernel;
@@ -12,8 +13,23 @@ const SCAN_WGSL: &str = include_str!("scan.wgsl");
 const TILE_ENDS_WGSL: &str = include_str!("tile_ends.wgsl");
 const SIFT_WGSL: &str = include_str!("sift.wgsl");
 const MATRICES_WGSL: &str = include_str!("matrices.wgsl");
-pub(super) const SHADERS: &[&str] =
-    &[SCREEN_WGSL, SCAN_WGSL, TILE_ENDS_WGSL, TILED_WGSL, MATRICES_WGSL, SIFT_WGSL];
+const SCORE_WGSL: &str = include_str!("score.wgsl");
+const LISTS_WGSL: &str = include_str!("lists.wgsl");
+const CELLS_WGSL: &str = include_str!("cells.wgsl");
+const CLEAR_WGSL: &str = include_str!("clear.wgsl");
+pub(super) const SHADERS: &[&str] = &[
+    SCREEN_WGSL,
+    SCAN_WGSL,
+    TILE_ENDS_WGSL,
+    TILED_WGSL,
+    MATRICES_WGSL,
+    SIFT_WGSL,
+    SCORE_WGSL,
+    hook::CORNERS_WGSL,
+    LISTS_WGSL,
+    CELLS_WGSL,
+    CLEAR_WGSL,
+];
 
 pub(super) const SCAN: Kernel<Variant> = Kernel { name: "topk_scan", variant: Some(Variant::Scan) };
 pub(super) const NARROW_TILES: Kernel<Variant> =
@@ -27,6 +43,7 @@ pub(super) const NARROW_QUERIES: usize = 32;
 const SCAN_THREADS: usize = 256;
 const SCAN_LANES: usize = 8;
 const SIFT_THREADS: usize = 256;
+pub(super) const CLEAR_THREADS: usize = 256;
 /// Both of rows and of queries.
 const MATRIX_TILE: usize = 128;
 
@@ -50,8 +67,37 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
     by_queries.into_iter().find(suits).map_or(SCAN, |(_, kernel)| kernel)
 }
 
-pub(super) fn sifting_shader(dtype: Dtype) -> Shader {
-    Shader::new(dtype, &[SIFT_WGSL]).number("THREADS", SIFT_THREADS).outputs(3)
+/// Whether the GPU bounds the score of `search` itself.
+fn is_scored<T: Element>(search: &Search<'_, T>, limits: &Limits) -> bool {
+    // A threshold on the distance and the query alone is all in the query's reach.
+    search.score.is_some_and(|it| {
+        hook::suits(it.score, T::DTYPE, limits) && (!search.is_threshold() || it.items.count > 0)
+    })
+}
+
+/// Whether the limits that the GPU can compute are those of `search`.
+pub(super) fn can_sift<T: Element>(search: &Search<'_, T>, limits: &Limits) -> bool {
+    search.score.is_none() || is_scored(search, limits)
+}
+
+/// Adds `score.wgsl`, and its hook.
+fn with_score<T: Element>(shader: Shader, search: &Search<'_, T>, limits: &Limits) -> Shader {
+    let formula = search.score.filter(|_| is_scored(search, limits));
+    shader
+        .flag("SCORED", formula.is_some())
+        .flag("L2", formula.is_some() && search.metric == Metric::L2)
+        .number("ITEM_TERMS", formula.map_or(0, |it| it.items.count))
+        .code(SCORE_WGSL)
+        .code(&formula.map_or_else(hook::idle, |it| hook::generate(it.score)))
+}
+
+pub(super) fn sifting_shader<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Shader {
+    let shader = Shader::new(T::DTYPE, &[SIFT_WGSL]).number("THREADS", SIFT_THREADS).outputs(3);
+    with_score(shader, search, limits)
+}
+
+pub(super) fn clearing_shader() -> Shader {
+    Shader::new(Dtype::U32, &[CLEAR_WGSL]).number("THREADS", CLEAR_THREADS)
 }
 
 impl Variant {
@@ -60,9 +106,15 @@ impl Variant {
         search: &Search<'_, T>,
         limits: &Limits,
     ) -> Option<&'static str> {
-        let Room { vectors, hits, .. } = self.room::<T>(search.width(), limits);
+        let Room { vectors, hits, .. } = self.room(search, limits);
+        let queries = search.queries.rows();
+        let has_room =
+            |cells: Cells<'_>| queries <= vectors.min(hits) && cells.len(queries) <= 4 * hits;
         match self {
             _ if vectors == 0 || hits == 0 => Some("one vector exceeds the GPU's largest buffer"),
+            _ if search.cells().is_some_and(|cells| !has_room(cells)) => {
+                Some("the limits of all cells exceed the GPU's buffers")
+            }
             Self::Scan => limits.loop_obstacle(search.width() / SCAN_LANES),
             // Beside the stages lie up to four terms for each row and for each query.
             Self::Tiled(tiling @ Tiling { tile: (m, n), .. }) => {
@@ -81,19 +133,21 @@ impl Variant {
         }
     }
 
-    /// Of the nine buffers, none is larger than the one for vectors. Each query also has eight terms,
+    /// Of the nine buffers, and one for a score, none is larger than the one for vectors. Each query also has its terms,
     /// and a count that takes the room of a hit.
-    pub(super) fn room<T>(self, width: usize, limits: &Limits) -> Room {
-        let bytes = limits.buffer_bytes(9);
+    pub(super) fn room<T: Element>(self, search: &Search<'_, T>, limits: &Limits) -> Room {
+        let bytes = limits.buffer_bytes(9 + usize::from(search.score.is_some()));
+        let terms = search.score.map_or(8, |it| it.items.count.max(12 + 4 * it.queries.len()));
         Room {
-            vectors: bytes / (width.max(8) * size_of::<T>()),
+            vectors: bytes / (search.width().max(terms) * size_of::<T>()),
             hits: bytes / size_of::<Hit>() / 2,
             rounds_to_f16: matches!(self, Self::Matrices),
-            most_k_sifted: SIFT_THREADS / 2,
+            most_k_sifted: if can_sift(search, limits) { SIFT_THREADS / 2 } else { 0 },
         }
     }
 
-    pub(super) fn shader(self, dtype: Dtype, metric: Metric, width: usize) -> Shader {
+    pub(super) fn shader<T: Element>(self, search: &Search<'_, T>, limits: &Limits) -> Shader {
+        let (dtype, metric, width) = (T::DTYPE, search.metric, search.width());
         let (shader, is_vec4) = match self {
             Self::Scan => {
                 let shader = Shader::new(dtype, &[SCREEN_WGSL, SCAN_WGSL]);
@@ -111,7 +165,8 @@ impl Variant {
                 (shader.number("TILE_M", MATRIX_TILE).number("TILE_N", MATRIX_TILE), true)
             }
         };
-        shader
+        with_score(shader, search, limits)
+            .code(if search.cells().is_some() { CELLS_WGSL } else { LISTS_WGSL })
             .alias("Unit", if is_vec4 { "vec4<Real>" } else { "Real" })
             .number("UNIT_LEN", if is_vec4 { 4 } else { 1 })
             .flag("L1", metric == Metric::L1)
@@ -140,18 +195,43 @@ mod tests {
     use wgpu::naga;
 
     use super::*;
+    use crate::ops::search::{Ending, FlatIndex, Formula, ItemTerms, Order, PairList, Score};
+    use crate::tensor::Function;
 
-    /// No software adapter can run this one.
+    /// No software adapter can run these.
     #[test]
-    fn the_shader_for_matrix_units_is_valid() {
-        let source = Variant::Matrices.shader(Dtype::F32, Metric::L2, 8).source();
-        let module = naga::front::wgsl::parse_str(&source)
-            .map_err(|cause| cause.emit_to_string(&source))
-            .unwrap();
-        let mut validator = naga::valid::Validator::new(
-            naga::valid::ValidationFlags::all(),
-            naga::valid::Capabilities::all(),
-        );
-        validator.validate(&module).unwrap();
+    fn the_shaders_for_matrix_units_are_valid() {
+        let (queries, list) = (FlatIndex::<f32>::new(8, Vec::new()).unwrap(), PairList::new(0));
+        let plain = Search::<f32>::new(Metric::L2, Order::default(), 1, &queries, &[]).unwrap();
+        let call = |value, &function: &Function| {
+            let arguments = [value, Score::Query(0)].into_iter().take(function.parameters().len());
+            Score::Call(function, arguments.collect())
+        };
+        let score = Function::ALL.iter().fold(Score::Rounded(Box::new(Score::Distance), 2), call);
+        let formula =
+            Formula { score: &score, items: &ItemTerms::default(), queries: &[Vec::new()] };
+        let cells = Cells {
+            groups: &[],
+            owner: None,
+            group_count: 0,
+            is_per_query: false,
+            keeps_ties: false,
+            needs_distances: false,
+        };
+        for search in [
+            plain,
+            plain.scored(formula, &|_| Vec::new()).unwrap(),
+            plain.ending(Ending::Cells(cells), &list).unwrap(),
+        ] {
+            let source = Variant::Matrices.shader(&search, &Limits::TYPICAL).source();
+            let module = naga::front::wgsl::parse_str(&source)
+                .map_err(|cause| cause.emit_to_string(&source))
+                .unwrap();
+            let mut validator = naga::valid::Validator::new(
+                naga::valid::ValidationFlags::all(),
+                naga::valid::Capabilities::all(),
+            );
+            validator.validate(&module).unwrap();
+        }
     }
 }

@@ -1,47 +1,54 @@
-//! Exact nearest neighbours.
+//! All pairs of some queries and some items, with an ending: each query's first k, those within a
+//! threshold, or the best of each cell.
 //!
 //! A device screens pairs in the column's own precision, and reports only those that [`bounds`]
-//! cannot rule out. The host ranks these by the exact distance, so every device gives the same answer.
+//! cannot rule out. The host decides among these by the exact distance, so every device gives the same answer.
 
 mod bounds;
+mod cells;
 mod cpu;
+mod ending;
 mod flat_index;
 mod gpu;
+mod groups;
+mod hook;
+mod interval;
 mod kernels;
+mod op;
+mod probes;
 mod registration;
 mod round;
 mod rounds;
+mod score;
+mod selection;
 mod shortlist;
 
 use std::cmp::Ordering;
 
-use self::cpu::CpuScreen;
+use self::bounds::Key;
+pub use self::ending::{Cells, Condition, Ending, Labels, PairList};
 pub(crate) use self::flat_index::is_one_task;
-pub use self::flat_index::{FlatIndex, Part, Selection};
-use self::gpu::GpuScreen;
-use self::kernels::Variant;
+use self::flat_index::with_queries;
+pub use self::flat_index::{FlatIndex, Part, Queries};
+use self::op::Answer;
 pub(super) use self::registration::REGISTRATION;
-use self::round::Room;
+pub use self::score::{ExactScores, Formula, ItemTerms, Score};
+use self::selection::Block;
+pub use self::selection::{RowList, Selection};
 pub use self::shortlist::Order;
-use super::op::{Kernel, Op, Work};
-use crate::backend::{Job, Limits, Throttle};
-use crate::tensor::{Dtype, Element, Error, Input, Metric, Result};
+use crate::tensor::{Element, Error, Metric, Owner, Result};
 
 /// For up to this many queries, reading the rows takes longer than the arithmetic.
 const SCANNED_QUERIES: usize = 4;
+/// A GPU screens a pair about this many times as fast as the CPU does within small groups.
+const SPARSENESS: usize = 1000;
+/// Fewer take a GPU no longer than finding the groups takes the CPU.
+const FEWEST_SPARSE_PAIRS: usize = 1 << 30;
 
-/// Orders two equally distant items, given their positions.
+/// Orders two items with equal scores, given their positions.
 pub type Ties<'a> = &'a (dyn Fn(usize, usize) -> Ordering + Sync);
 
-/// A number for each query and for each position. A pair with equal numbers is left out.
-#[derive(Debug, Clone, Copy)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Labels<'a> {
-    pub queries: &'a [u32],
-    pub items: &'a [u32],
-}
-
-/// One of a query's first k items.
+/// A query and an item.
 #[derive(Debug, Clone, Copy)]
 pub struct Neighbour {
     /// The row of the queries.
@@ -52,33 +59,25 @@ pub struct Neighbour {
     pub distance: Option<f64>,
 }
 
-/// The first `k` items for each query. [`neighbours`](Self::neighbours) reads the result.
+/// The first `k` items for each query, which [`neighbours`](Self::neighbours) reads from the result,
+/// unless it is given another [`ending`](Self::ending).
 #[derive(Clone, Copy)]
 pub struct Search<'a, T> {
     metric: Metric,
     order: Order,
     k: usize,
-    queries: &'a FlatIndex<f64>,
+    queries: Queries<'a>,
     items: &'a [Selection<'a, T>],
     positions: usize,
     ties: Option<Ties<'a>>,
     labels: Option<Labels<'a>>,
-}
-
-/// A position and a rank, in the memory of a result.
-#[derive(Clone, Copy, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Answer {
-    position: u64,
-    rank: u64,
-}
-
-impl Answer {
-    const NONE: Self = Self { position: u64::MAX, rank: 0 };
-
-    fn new(position: usize, rank: u64) -> Self {
-        Self { position: position as u64, rank }
-    }
+    /// Whether so few pairs meet that masking the others would waste the GPU.
+    is_sparse: bool,
+    condition: Option<Condition<'a>>,
+    score: Option<Formula<'a>>,
+    exact_scores: Option<ExactScores<'a>>,
+    cutoff: Option<Formula<'a>>,
+    ending: Option<(Ending<'a>, &'a PairList)>,
 }
 
 impl<'a, T: Element> Search<'a, T> {
@@ -87,21 +86,21 @@ impl<'a, T: Element> Search<'a, T> {
         metric: Metric,
         order: Order,
         k: usize,
-        queries: &'a FlatIndex<f64>,
+        queries: impl Into<Queries<'a>>,
         items: &'a [Selection<'a, T>],
     ) -> Result<Self> {
-        if let Some(other) = items.iter().find(|items| items.index.width != queries.width) {
-            return Err(Error::Invalid(format!(
-                "the shapes [{}] and [{}] differ",
-                other.index.width, queries.width
-            )));
+        let (queries, positions) = (queries.into(), items.iter().map(Selection::len).sum());
+        let width = with_queries!(queries, index => index.width);
+        if let Some(other) = items.iter().map(|it| it.index.width).find(|&other| other != width) {
+            return Err(Error::Invalid(format!("the shapes [{other}] and [{width}] differ")));
         }
-        if !items.iter().all(Selection::is_valid) {
-            return Err(Error::Invalid(
-                "the selected rows must rise, and lie on their index".into(),
-            ));
+        if u32::try_from(positions).is_err() {
+            return Err(Error::TooLarge(format!("{positions} items are too many for one search")));
         }
-        let positions = items.iter().map(Selection::len).sum();
+        require(
+            items.iter().all(Selection::is_valid),
+            "the selected rows must lie on their index",
+        )?;
         Ok(Self {
             metric,
             order,
@@ -111,6 +110,12 @@ impl<'a, T: Element> Search<'a, T> {
             positions,
             ties: None,
             labels: None,
+            is_sparse: false,
+            condition: None,
+            score: None,
+            exact_scores: None,
+            cutoff: None,
+            ending: None,
         })
     }
 
@@ -119,14 +124,64 @@ impl<'a, T: Element> Search<'a, T> {
         Self { ties, ..self }
     }
 
-    /// Leaves out the pairs with equal labels.
-    pub fn excluding(self, labels: Option<Labels<'a>>) -> Result<Self> {
-        if labels.is_some_and(|labels| {
-            (labels.queries.len(), labels.items.len()) != (self.queries.rows(), self.positions)
-        }) {
-            return Err(Error::Invalid("each query and each item needs one label".into()));
+    /// Keeps to the pairs that `labels` let meet. Memory grows with the largest label of a query.
+    pub fn labelled(self, labels: Option<Labels<'a>>) -> Result<Self> {
+        let sizes = (self.queries.rows(), self.positions);
+        require(
+            labels.is_none_or(|it| (it.queries.len(), it.items.len()) == sizes),
+            "each query and each item needs one label",
+        )?;
+        let pairs = sizes.0.saturating_mul(sizes.1);
+        let is_sparse = labels.is_some_and(|it| {
+            it.are_equal
+                && pairs > FEWEST_SPARSE_PAIRS
+                && groups::pairs_that_meet(it) < pairs / SPARSENESS
+        });
+        Self { labels, is_sparse, ..self }.checked()
+    }
+
+    /// Keeps to the pairs that pass `condition`. It is asked only about those that screening leaves.
+    pub fn filtered(self, condition: Option<Condition<'a>>) -> Result<Self> {
+        Self { condition, ..self }.checked()
+    }
+
+    /// Ranks by `exact` scores instead of the distance, and screens by bounds on `score`.
+    pub fn scored(self, score: Formula<'a>, exact: ExactScores<'a>) -> Result<Self> {
+        Self { score: Some(score), exact_scores: Some(exact), ..self }.checked()
+    }
+
+    /// Lets screening drop the pairs for which `cutoff` is above zero. Only a condition drops them all.
+    pub fn cut_off(self, cutoff: Option<Formula<'a>>) -> Result<Self> {
+        Self { cutoff, ..self }.checked()
+    }
+
+    /// Puts the pairs of `ending` in `list`. The result is then only their number.
+    pub fn ending(self, ending: Ending<'a>, list: &'a PairList) -> Result<Self> {
+        Self { ending: Some((ending, list)), ..self }.checked()
+    }
+
+    fn checked(mut self) -> Result<Self> {
+        // A threshold is screened as a score whose limit is zero from the start.
+        if self.is_threshold() {
+            (self.score, self.order) = (self.cutoff, Order::default());
         }
-        Ok(Self { labels, ..self })
+        let mut formulas = self.score.iter().chain(&self.cutoff);
+        require(
+            formulas.all(|it| it.is_valid(self.queries.rows(), self.positions)),
+            "a score needs each of its terms for every query and item",
+        )?;
+        if let Some(Cells { groups, group_count, .. }) = self.cells() {
+            let largest = groups.iter().max().map(|&it| it as usize);
+            require(
+                groups.len() == self.positions && largest < Some(group_count.max(1)),
+                "each item needs one group",
+            )?;
+            require(
+                self.labels.is_none() && self.condition.is_none() && self.score.is_none(),
+                "cells take all pairs, by the distance alone",
+            )?;
+        }
+        Ok(self)
     }
 
     /// What `result` says: query after query, and for each the first item first.
@@ -134,18 +189,32 @@ impl<'a, T: Element> Search<'a, T> {
         &self,
         result: &'r [u64],
     ) -> impl Iterator<Item = Neighbour> + use<'r, T> {
-        let (k, order, answers) = (self.k, self.order, bytemuck::cast_slice::<_, Answer>(result));
-        answers.iter().enumerate().filter(|(_, answer)| **answer != Answer::NONE).map(
-            move |(index, answer)| Neighbour {
-                query: index / k,
-                position: answer.position as usize,
-                distance: order.distance(answer.rank),
-            },
-        )
+        let answers: &[Answer] =
+            bytemuck::cast_slice(if self.ending.is_none() { result } else { &[] });
+        let k = self.k;
+        answers.iter().enumerate().filter_map(move |(index, answer)| answer.neighbour(index / k))
     }
 
     fn width(&self) -> usize {
-        self.queries.width
+        with_queries!(self.queries, index => index.width)
+    }
+
+    fn is_threshold(&self) -> bool {
+        matches!(self.ending, Some((Ending::Threshold, _)))
+    }
+
+    /// Whether there is nothing to screen by.
+    fn takes_every_pair(&self) -> bool {
+        self.is_threshold() && self.score.is_none()
+    }
+
+    fn cells(&self) -> Option<Cells<'a>> {
+        if let Some((Ending::Cells(cells), _)) = self.ending { Some(cells) } else { None }
+    }
+
+    /// The number that a shader reads for each position.
+    fn item_labels(&self) -> Option<(&'a [u32], Option<&'a Owner>)> {
+        self.cells().map(|it| (it.groups, it.owner)).or(self.labels.map(|it| (it.items, None)))
     }
 
     /// Each with its first position.
@@ -155,112 +224,68 @@ impl<'a, T: Element> Search<'a, T> {
         })
     }
 
+    /// All items, or those at the positions `members`, in blocks of up to `most_rows`.
+    fn blocks(
+        &self,
+        most_rows: usize,
+        members: Option<&'a [u32]>,
+    ) -> impl Iterator<Item = Block<'a, T>> {
+        let blocks = self.selections().flat_map(move |(it, start)| it.blocks(start, most_rows));
+        let narrowed = blocks.map(move |block| {
+            let before = |all: &[u32], end| all.partition_point(|&it| (it as usize) < end);
+            let own = block.positions();
+            Block {
+                members: members.map(|all| &all[before(all, own.start)..before(all, own.end)]),
+                ..block
+            }
+        });
+        narrowed.filter(|block| block.len() > 0)
+    }
+
+    /// The positions, among `members` or all, that have no `key`: those with a distance, and those without.
+    fn keyless_rows(&self, key: &Key, members: Option<&[u32]>) -> [Vec<usize>; 2] {
+        let mut keyless = [Vec::new(), Vec::new()];
+        let mut add = |index: &FlatIndex<T>, row: usize, positions: std::ops::Range<usize>| {
+            let norm = index.norms[row].widened();
+            if !key.exists_for(norm) {
+                keyless[usize::from(norm == 0.0 || index.unless_null(row).is_none())]
+                    .extend(positions);
+            }
+        };
+        if let Some(members) = members {
+            for position in members.iter().map(|&it| it as usize) {
+                self.locate(position)
+                    .into_iter()
+                    .for_each(|(index, row)| add(index, row, position..position + 1));
+            }
+            return keyless;
+        }
+        for (selection, start) in self.selections() {
+            for row in selection.index.special.iter().map(|&it| it as usize) {
+                let places = selection.places_of(row..row + 1);
+                add(selection.index, row, start + places.start..start + places.end);
+            }
+        }
+        keyless
+    }
+
     fn admits(&self, query: usize, position: usize) -> bool {
-        self.labels.is_none_or(|labels| labels.queries[query] != labels.items[position])
+        self.labels.is_none_or(|labels| labels.admit(query, position))
+    }
+
+    fn locate(&self, position: usize) -> Option<(&'a FlatIndex<T>, usize)> {
+        let (selection, start) =
+            self.selections().find(|(selection, start)| position < start + selection.len())?;
+        Some((selection.index, selection.row_at(position - start)))
     }
 
     fn distance(&self, query: usize, position: usize) -> Option<f64> {
-        let (selection, start) =
-            self.selections().find(|(selection, start)| position < start + selection.len())?;
-        let item = selection.index.unless_null(selection.row_at(position - start))?;
-        self.metric.between(item, self.queries.unless_null(query)?)
+        let (index, row) = self.locate(position)?;
+        let item = index.unless_null(row)?;
+        with_queries!(self.queries, queries => self.metric.between(item, queries.unless_null(query)?))
     }
 }
 
-impl<T: Element> Op for Search<'_, T> {
-    type Output = u64;
-    type Variant = Variant;
-
-    const NAME: &'static str = "topk";
-    const DTYPE: Dtype = T::DTYPE;
-    const KERNELS: &'static [Kernel<Variant>] = &[
-        Kernel { name: "topk_rayon", variant: None },
-        kernels::SCAN,
-        kernels::NARROW_TILES,
-        kernels::LARGE_TILES,
-        kernels::MATRICES,
-    ];
-    const SHADERS: &'static [&'static str] = kernels::SHADERS;
-    const MEETS_NAN: bool = false;
-
-    fn shape(&self) -> String {
-        let (Self { k, positions, metric, .. }, width) = (self, self.width());
-        format!("{k} of [{positions}, {width}] by {metric} for [{}, {width}]", self.queries.rows())
-    }
-
-    fn output_len(&self) -> usize {
-        (self.queries.rows() * size_of::<Answer>() / size_of::<u64>()).saturating_mul(self.k)
-    }
-
-    fn work(&self) -> Work {
-        let family = match self.queries.rows() {
-            ..=SCANNED_QUERIES => "scan",
-            _ if self.metric == Metric::L1 => "l1",
-            queries if queries <= kernels::NARROW_QUERIES => "few queries",
-            _ => "many queries",
-        };
-        let values = self.positions as f64 * self.width() as f64;
-        Work {
-            family,
-            flops: 2.0 * values * self.queries.rows() as f64,
-            bytes: values * size_of::<T>() as f64,
-        }
-    }
-
-    fn inputs(&self) -> Vec<Input<'_>> {
-        let row_bytes = self.width() * size_of::<T>();
-        let mut inputs = vec![
-            Input::joined(self.queries.rows() * row_bytes, None),
-            Input::new(self.labels.map(|labels| labels.items).unwrap_or_default(), None),
-        ];
-        for Selection { index, rows } in self.items {
-            inputs.push(Input::joined(index.rows() * row_bytes, index.owners[0].as_ref()));
-            inputs.push(Input::new(index.norms_for_gpu(self.metric), index.owners[1].as_ref()));
-            inputs.push(Input::new(rows.unwrap_or_default(), None));
-        }
-        inputs
-    }
-
-    fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Variant> {
-        kernels::best(self, limits)
-    }
-
-    fn gpu_obstacle(&self, variant: Variant, limits: &Limits) -> Option<String> {
-        variant.obstacle(self, limits).map(String::from)
-    }
-
-    fn is_one_block(&self, limits: &Limits) -> bool {
-        matches!(self.items, [only] if only.index.rows() <= Variant::Scan.room::<T>(self.width(), limits).vectors)
-    }
-
-    fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u64]) {
-        let room = Room {
-            vectors: u32::MAX as usize,
-            hits: usize::MAX,
-            rounds_to_f16: false,
-            most_k_sifted: 0,
-        };
-        // Only cancelling makes it fail, which the caller sees for itself.
-        let _ = rounds::run(
-            self,
-            &mut CpuScreen { search: self, throttle, hits: Vec::new() },
-            room,
-            throttle,
-            bytemuck::cast_slice_mut(out),
-        );
-    }
-
-    fn run_on_gpu(&self, variant: Variant, job: &mut Job<'_>, out: &mut [u64]) -> Result<()> {
-        let room = variant.room::<T>(self.width(), &job.limits());
-        let throttle = job.throttle();
-        job.with_host_threads(|job| {
-            rounds::run(
-                self,
-                &mut GpuScreen::new(self, variant, job),
-                room,
-                throttle,
-                bytemuck::cast_slice_mut(out),
-            )
-        })
-    }
+fn require(holds: bool, rule: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Invalid(rule.into())) }
 }

@@ -1,5 +1,6 @@
 use super::Search;
-use super::flat_index::{FlatIndex, Part, Selection};
+use super::flat_index::{FlatIndex, Part};
+use super::selection::Selection;
 use super::shortlist::Order;
 use crate::ops::registration::{FLOATS, Family, Registration};
 use crate::ops::sample::{Sample, SampleData, SampleUser};

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::flat_index::Block;
+use super::ending::Cells;
+use super::selection::Block;
 use crate::tensor::{Element, Result};
 
 /// A pair whose floor is within its query's limit, as the shaders lay it out.
@@ -62,10 +63,12 @@ pub(super) struct Round<'a, T> {
     pub block: &'a Block<'a, T>,
     /// Between two of them, the device lowers the limits itself.
     pub stripes: &'a [Stripe],
+    /// Whether it may. A hit that a condition could yet reject sets no limit.
+    pub sifts: bool,
     pub queries: Range<usize>,
     /// The vectors of `queries`, divided and in the column's precision, end to end.
     pub probes: &'a [T],
-    /// Each one's gain, curve, slope and limit. Then for each, [`Floor::wide_slack`](super::bounds::Floor).
+    /// Each one's gain, curve, slope and limit, and then the further rows that `score.wgsl` lists.
     pub terms: Vec<[T; 4]>,
     /// The most hits that are wanted, in all.
     pub capacity: usize,
@@ -84,4 +87,12 @@ pub(super) struct Room {
 pub(super) trait Screen<T> {
     /// The hits in any order, or `None` if there are too many.
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>>;
+
+    /// The query and the place of each pair that may be the best of its cell, in any order, or `None`
+    /// if there are too many. The round has one stripe.
+    fn best_of_cells(
+        &mut self,
+        round: &Round<'_, T>,
+        cells: Cells<'_>,
+    ) -> Result<Option<Vec<[u32; 2]>>>;
 }

@@ -1,19 +1,24 @@
 //! The rows that may still be among one query's nearest, and their exact ranking.
 
+use std::cmp::Ordering;
+
 use rayon::prelude::*;
 
-use super::Search;
+use super::{Neighbour, Search};
 use crate::tensor::{Element, Scalar};
 
 /// With this many more rows than twice k, bounds have failed to tell them apart.
 const NEAR_TIES: usize = 1024;
 const FEWEST_NEW: usize = 12;
+/// A condition is asked about at least this many rows at a time, and at most this many wait for it.
+const FEWEST_TESTED: usize = 32;
+const MOST_UNTESTED: usize = 8192;
 const VALUES_PER_TASK: usize = 1 << 16;
 /// No distance has this rank.
 const UNRANKED: u64 = 0;
 const SIGN: u64 = 1 << 63;
 
-/// Which end of the distances is wanted.
+/// Which end of the distances, or of the scores, is wanted.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
 )]
@@ -28,7 +33,7 @@ pub struct Order {
 
 impl Order {
     /// An integer that rises along this order.
-    fn rank(self, distance: Option<f64>) -> u64 {
+    pub(super) fn rank(self, distance: Option<f64>) -> u64 {
         let bits = match distance {
             None => return if self.nulls_first { 1 } else { u64::MAX },
             Some(distance) if distance.is_nan() && self.nan_is_least => distance.to_bits() | SIGN,
@@ -37,33 +42,54 @@ impl Order {
         let rising = if bits & SIGN == 0 { bits | SIGN } else { !bits };
         if self.descending { !rising } else { rising }
     }
-
-    pub(super) fn distance(self, rank: u64) -> Option<f64> {
-        let rising = if self.descending { !rank } else { rank };
-        let bits = if rising & SIGN == 0 { !rising } else { rising ^ SIGN };
-        (rank != self.rank(None)).then(|| f64::from_bits(bits).canonical())
-    }
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Candidate {
-    pub position: usize,
-    pub rank: u64,
+struct Candidate {
+    position: usize,
     floor: f64,
     ceiling: f64,
+    /// Known once it has a rank.
+    distance: Option<f64>,
+    rank: u64,
 }
 
 pub(super) struct Shortlist {
     pub query: usize,
     /// k rows have a ceiling this low, so a row with a higher floor is out.
     pub limit: f64,
-    pub candidates: Vec<Candidate>,
+    candidates: Vec<Candidate>,
+    /// Rows that the search's condition has yet to pass.
+    untested: Vec<Candidate>,
+    /// How many candidates those steps left. Each waits for twice as many.
     after_tightening: usize,
+    after_settling: usize,
 }
 
 impl Shortlist {
-    pub fn new(query: usize) -> Self {
-        Self { query, limit: f64::INFINITY, candidates: Vec::new(), after_tightening: 0 }
+    pub fn new<T: Element>(search: &Search<'_, T>, query: usize) -> Self {
+        let limit = if search.is_threshold() { 0.0 } else { f64::INFINITY };
+        Self {
+            query,
+            limit,
+            candidates: Vec::new(),
+            untested: Vec::new(),
+            after_tightening: 0,
+            after_settling: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.candidates.len()
+    }
+
+    /// The pairs of a finished list.
+    pub fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
+        self.candidates.iter().map(|candidate| self.neighbour(candidate))
+    }
+
+    fn neighbour(&self, &Candidate { position, distance, .. }: &Candidate) -> Neighbour {
+        Neighbour { query: self.query, position, distance }
     }
 
     #[inline]
@@ -74,8 +100,12 @@ impl Shortlist {
         floor: f64,
         ceiling: f64,
     ) {
-        self.candidates.push(Candidate { position, rank: UNRANKED, floor, ceiling });
-        if self.candidates.len() >= 2 * self.after_tightening.max(search.k) + FEWEST_NEW {
+        let (list, most) = match search.condition {
+            Some(_) => (&mut self.untested, MOST_UNTESTED),
+            None => (&mut self.candidates, 2 * self.after_tightening.max(search.k) + FEWEST_NEW),
+        };
+        list.push(Candidate { position, floor, ceiling, distance: None, rank: UNRANKED });
+        if list.len() >= most {
             self.tighten(search);
         }
     }
@@ -94,42 +124,93 @@ impl Shortlist {
 
     /// Lowers the limit as far as the candidates allow, and drops those that it rules out.
     pub fn tighten<T: Element>(&mut self, search: &Search<'_, T>) {
-        if self.candidates.len() >= search.k {
+        self.test(search);
+        self.lower_limit(search);
+        if !search.is_threshold() && self.len() > 2 * self.after_settling.max(search.k) + NEAR_TIES
+        {
+            self.settle(search);
+            self.after_settling = self.len();
+        }
+        self.after_tightening = self.len();
+    }
+
+    fn lower_limit<T: Element>(&mut self, search: &Search<'_, T>) {
+        if !search.is_threshold() && self.len() >= search.k {
             let (_, kth, _) = self
                 .candidates
                 .select_nth_unstable_by(search.k - 1, |a, b| a.ceiling.total_cmp(&b.ceiling));
             self.limit = self.limit.min(kth.ceiling);
             self.candidates.retain(|candidate| candidate.floor <= self.limit);
         }
-        if self.candidates.len() > 2 * search.k + NEAR_TIES {
-            self.settle(search, false);
-        }
-        self.after_tightening = self.candidates.len();
     }
 
-    /// Keeps the k that are truly first.
-    pub fn settle<T: Element>(&mut self, search: &Search<'_, T>, sorts: bool) {
-        let per_task = VALUES_PER_TASK.div_ceil(search.width().max(1));
-        let unranked = self
-            .candidates
-            .par_iter_mut()
-            .with_min_len(per_task)
-            .filter(|candidate| candidate.rank == UNRANKED);
-        unranked.for_each(|candidate| {
-            candidate.rank = search.order.rank(search.distance(self.query, candidate.position))
-        });
-        let compare = |a: &Candidate, b: &Candidate| {
-            let by_ties = || {
-                search.ties.map_or(std::cmp::Ordering::Equal, |ties| ties(a.position, b.position))
-            };
-            a.rank.cmp(&b.rank).then_with(by_ties).then(a.position.cmp(&b.position))
-        };
-        if self.candidates.len() > search.k {
-            self.candidates.select_nth_unstable_by(search.k, compare);
-            self.candidates.truncate(search.k);
-        }
-        if sorts {
-            self.candidates.sort_unstable_by(compare);
+    /// Puts the untested rows to the condition. The most promising go first, and mostly rule out the rest.
+    fn test<T: Element>(&mut self, search: &Search<'_, T>) {
+        let Some(condition) = search.condition else { return };
+        let mut count = FEWEST_TESTED.max(2 * search.k);
+        while !self.untested.is_empty() {
+            let rest = self.untested.len().saturating_sub(count);
+            self.untested.select_nth_unstable_by(rest, |a, b| b.floor.total_cmp(&a.floor));
+            let mut batch = self.untested.split_off(rest);
+            measure(search, self.query, &mut batch);
+            let pairs = Vec::from_iter(batch.iter().map(|candidate| self.neighbour(candidate)));
+            self.candidates.extend(condition(&pairs).into_iter().filter_map(|at| batch.get(at)));
+            self.lower_limit(search);
+            self.untested.retain(|candidate| candidate.floor <= self.limit);
+            count *= 4;
         }
     }
+
+    /// Leaves the list's answer, in order.
+    pub fn finish<T: Element>(&mut self, search: &Search<'_, T>) {
+        self.test(search);
+        if search.is_threshold() {
+            self.candidates.sort_unstable_by_key(|candidate| candidate.position);
+            measure(search, self.query, &mut self.candidates);
+            self.candidates.retain(|it| it.distance.is_some() || search.score.is_none());
+        } else {
+            self.settle(search);
+            self.candidates.sort_unstable_by(|a, b| compare(search, a, b));
+        }
+    }
+
+    /// Keeps the k that are truly first, and their peers if those are wanted.
+    fn settle<T: Element>(&mut self, search: &Search<'_, T>) {
+        // Testing has measured its rows already.
+        if search.condition.is_none() {
+            measure(search, self.query, &mut self.candidates);
+        }
+        let is_unranked = |candidate: &Candidate| candidate.rank == UNRANKED;
+        let scores = search.exact_scores.map(|exact| {
+            let unranked = self.candidates.iter().filter(|it| is_unranked(it));
+            let pairs = Vec::from_iter(unranked.map(|it| self.neighbour(it)));
+            if pairs.is_empty() { Vec::new() } else { exact(&pairs) }
+        });
+        for (at, candidate) in self.candidates.iter_mut().filter(|it| is_unranked(it)).enumerate() {
+            let score =
+                scores.as_ref().map_or(candidate.distance, |it| it.get(at).copied().flatten());
+            candidate.rank = search.order.rank(score.map(Scalar::canonical));
+        }
+        if self.len() > search.k {
+            let (_, kth, _) =
+                self.candidates.select_nth_unstable_by(search.k - 1, |a, b| compare(search, a, b));
+            match (search.ending, kth.rank) {
+                (Some(_), last) => self.candidates.retain(|candidate| candidate.rank <= last),
+                (None, _) => self.candidates.truncate(search.k),
+            }
+        }
+    }
+}
+
+/// Gives each candidate that has no rank its exact distance.
+fn measure<T: Element>(search: &Search<'_, T>, query: usize, candidates: &mut [Candidate]) {
+    let per_task = VALUES_PER_TASK.div_ceil(search.width().max(1));
+    let unranked =
+        candidates.par_iter_mut().with_min_len(per_task).filter(|it| it.rank == UNRANKED);
+    unranked.for_each(|it| it.distance = search.distance(query, it.position));
+}
+
+fn compare<T: Element>(search: &Search<'_, T>, a: &Candidate, b: &Candidate) -> Ordering {
+    let by_ties = || search.ties.map_or(Ordering::Equal, |ties| ties(a.position, b.position));
+    a.rank.cmp(&b.rank).then_with(by_ties).then(a.position.cmp(&b.position))
 }

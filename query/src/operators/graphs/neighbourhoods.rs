@@ -14,7 +14,7 @@ use super::numbering::Numbering;
 use crate::functions::graphs::Function;
 use crate::operators::inputs::Whole;
 use crate::types::tensor::{Real, Shape, TensorType};
-use crate::types::{Packed, Tensors, dense_column, shared_buffer};
+use crate::types::{Packed, Tensors, dense_column};
 
 const MOST_HOPS: usize = 1000;
 const REDUCTIONS: [(&str, Reduce); 4] =

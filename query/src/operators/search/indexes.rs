@@ -1,15 +1,20 @@
 //! Keeps stored vector columns ready for searching, with their norms and their copies on the GPU.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use compute_bridge::{FlatIndex, Part};
+use compute_bridge::{FlatIndex, Part, RowList};
 use core_db::{Chunk, ChunkId, Name, Snapshot};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
+use parking_lot::Mutex;
+use rayon::prelude::*;
 
+use super::AllPairsSpec;
+use super::items::{Items, Piece};
+use crate::operators::Task;
 use crate::runtime::{Derived, Engine};
-use crate::sources::SegmentScanExec;
 use crate::types::tensor::Real;
 use crate::types::{OrFail, Packed, Tensors};
 
@@ -22,7 +27,7 @@ const MOST_SMALL_INDEXES: usize = 8;
 const SMALL_INDEX_BYTES: usize = 256 << 20;
 
 /// The index that holds a chunk, and the row of it at which the chunk starts.
-pub(super) type Location<T> = (Arc<FlatIndex<T>>, usize);
+type Location<T> = (Arc<FlatIndex<T>>, usize);
 
 struct KeptIndex<T> {
     index: Arc<FlatIndex<T>>,
@@ -48,10 +53,115 @@ impl<T: Real> Derived for KeptIndex<T> {
     }
 }
 
-/// Where each of the `chunks` of `scan` lies, or `None` if one has a vector that is not `width` long.
-pub(super) fn locate_chunks<T: Real>(
+/// An index, and the rows of it that are items, unless all are.
+pub(super) type Selected<T> = (Arc<FlatIndex<T>>, Option<Arc<RowList>>);
+
+/// The items' vectors of one length.
+pub(super) struct Vectors<T> {
+    pub width: usize,
+    pub indexes: Vec<Selected<T>>,
+    /// The positions and lengths of other vectors. The indexes have NULLs for them.
+    pub misfits: Vec<(usize, usize)>,
+    _memory: MemoryReservation,
+}
+
+/// For each run of pieces, the index that it lay in when it was last searched, and its rows there.
+#[derive(Default)]
+pub(super) struct RowLists(Mutex<BTreeMap<[usize; 2], KnownRows>>);
+
+type KnownRows = (Weak<dyn Any + Send + Sync>, Arc<RowList>);
+
+impl Items {
+    /// Stored vectors are searched where they lie, if all are `width` long. Others are indexed now.
+    pub fn vectors<T: Real>(
+        &self,
+        spec: &AllPairsSpec,
+        task: &Task,
+        width: usize,
+    ) -> Result<Vectors<T>> {
+        let stored = &self.pieces[..self.pieces.iter().take_while(|it| it.chunk.is_some()).count()];
+        let (mut indexes, rest) = match self.in_kept_indexes(&task.engine, stored, width)? {
+            Some(indexes) => (indexes, &self.pieces[stored.len()..]),
+            None => (Vec::new(), &self.pieces[..]),
+        };
+        let (memory, mut parts, mut misfits) =
+            (task.engine.memory.open_account(), Vec::new(), Vec::new());
+        if !rest.is_empty() {
+            let evaluate = || rest.par_iter().map(|piece| piece.on(&spec.items.vector)).collect();
+            for (piece, vectors) in rest.iter().zip::<Vec<_>>(task.engine.in_parallel(evaluate)?) {
+                let packed =
+                    Tensors::<T>::new(spec.function.name, &vectors)?.packed(width, &memory)?;
+                misfits
+                    .extend(packed.misfits.iter().map(|&(index, len)| (piece.start + index, len)));
+                parts.push(part(packed));
+            }
+            indexes.push((Arc::new(flat_index(&task.engine, width, parts, &memory)?), None));
+        }
+        Ok(Vectors { width, indexes, misfits, _memory: memory })
+    }
+
+    fn in_kept_indexes<T: Real>(
+        &self,
+        engine: &Engine,
+        pieces: &[Piece],
+        width: usize,
+    ) -> Result<Option<Vec<Selected<T>>>> {
+        let Some(table) = self.table.as_ref().filter(|_| !pieces.is_empty()) else {
+            return Ok(None);
+        };
+        let origins = Vec::from_iter(pieces.iter().flat_map(|piece| &piece.chunk));
+        let by_chunk = || origins.chunk_by(|a, b| a.0.id() == b.0.id());
+        let chunks = Vec::from_iter(by_chunk().map(|same| &same[0].0));
+        let Some(locations) = locate_chunks::<T>(engine, table, &chunks, width)? else {
+            return Ok(None);
+        };
+        let starts = by_chunk().zip(&locations).flat_map(|(same, (index, start))| {
+            same.iter().map(move |(_, first_row)| (index, start + first_row))
+        });
+        let located =
+            Vec::from_iter(starts.zip(pieces).map(|((index, start), piece)| (index, start, piece)));
+        let runs = located.chunk_by(|(a, a_start, a_piece), (b, b_start, b_piece)| {
+            let last = a_start + a_piece.vector_rows().row(a_piece.len() - 1);
+            Arc::ptr_eq(a, b) && last <= b_start + b_piece.vector_rows().row(0)
+        });
+        runs.map(|run| Ok((run[0].0.clone(), self.row_list(run)?))).collect::<Result<_>>().map(Some)
+    }
+
+    /// `run` has pieces in one index, each with the row of that at which its batch starts.
+    fn row_list<T: Real>(
+        &self,
+        run: &[(&Arc<FlatIndex<T>>, usize, &Piece)],
+    ) -> Result<Option<Arc<RowList>>> {
+        let (index, _, first) = run[0];
+        let count: usize = run.iter().map(|(.., piece)| piece.len()).sum();
+        // Only a join can repeat a row.
+        if count == index.rows() && first.fetched.is_none() {
+            return Ok(None);
+        }
+        let mut known = self.row_lists.0.lock();
+        let is_current =
+            |(own, _): &&KnownRows| std::ptr::addr_eq(own.as_ptr(), Arc::as_ptr(index));
+        if let Some((_, list)) = known.get(&[first.start, count]).filter(is_current) {
+            return Ok(Some(list.clone()));
+        }
+        let mut rows = Vec::with_capacity(count);
+        for &(_, start, piece) in run {
+            match &piece.vector_rows().rows {
+                Some(own) => rows.extend(own.values().iter().map(|row| start as u32 + row)),
+                None => rows.extend(start as u32..(start + piece.len()) as u32),
+            }
+        }
+        let list = RowList::new(rows).or_fail()?;
+        let list = Arc::new(if self.owner.is_some() { list.lasting() } else { list });
+        known.insert([first.start, count], (Arc::<FlatIndex<T>>::downgrade(index), list.clone()));
+        Ok(Some(list))
+    }
+}
+
+/// Where each of the `chunks` of `table` lies, or `None` if one has a vector that is not `width` long.
+fn locate_chunks<T: Real>(
     engine: &Engine,
-    scan: &SegmentScanExec,
+    table: &Name,
     chunks: &[&Arc<Chunk>],
     width: usize,
 ) -> Result<Option<Vec<Location<T>>>> {
@@ -75,7 +185,7 @@ pub(super) fn locate_chunks<T: Real>(
             belongs
         };
         let group = Vec::from_iter(missing.extract_if(.., belongs));
-        let Some(kept) = build(engine, scan.table(), &group, width)? else { return Ok(None) };
+        let Some(kept) = build(engine, table.clone(), &group, width)? else { return Ok(None) };
         engine.cache.insert(kept.clone(), |other| group.iter().any(|chunk| holds(other, chunk)));
         indexes.push(kept);
     }

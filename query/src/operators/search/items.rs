@@ -1,202 +1,184 @@
 //! The items that pass the filters. They stay in their batches, and are known by their positions.
+//!
+//! Nothing here depends on the queries, so the cache may keep it while the tables stand.
 
-use std::cmp::Ordering;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use compute_bridge::FlatIndex;
-use core_db::Chunk;
+use compute_bridge::{ItemTerms, Owner};
+use core_db::{Chunk, Name};
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::interleave;
-use datafusion::arrow::row::Rows;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
-use super::SearchSpec;
-use super::indexes::{flat_index, locate_chunks, part};
-use super::merge::encode;
+use super::indexes::RowLists;
+use super::sides::term_values;
+use super::{AllPairsSpec, ITEMS, positions};
 use crate::exprs::{BoundExpr, RowSelection};
 use crate::operators::Task;
+use crate::operators::keys::KeyColumns;
 use crate::sources::{InputRows, SegmentScanExec};
-use crate::types::Tensors;
-use crate::types::tensor::Real;
 
-const PIECE_ROWS: usize = 1 << 15;
+pub(super) const PIECE_ROWS: usize = 1 << 15;
 
-struct Piece {
-    chosen: RowSelection,
-    /// The batch that it was cut from, and its first row there.
-    origin: (usize, usize),
+pub(super) struct Piece {
+    pub chosen: RowSelection,
+    /// Which column of `chosen` holds positions, and the stored vectors at those.
+    pub fetched: Option<(usize, RowSelection)>,
+    /// The chunk that its vectors lie in, and the row of that at which their batch starts.
+    pub chunk: Option<(Arc<Chunk>, usize)>,
     /// The position of its first item.
-    start: usize,
-    /// Encoded only when a tie needs them.
-    tie_keys: OnceLock<Result<Rows>>,
+    pub start: usize,
 }
 
-pub(super) struct Items<'a> {
-    spec: &'a SearchSpec,
-    task: &'a Task,
-    share: &'a [InputRows],
+impl Piece {
+    pub fn len(&self) -> usize {
+        self.chosen.len()
+    }
+
+    /// The rows that hold a column of the input, and which of their columns it is.
+    fn source(&self, column: usize) -> (&RowSelection, usize) {
+        match &self.fetched {
+            Some((own, vectors)) if *own == column => (vectors, 0),
+            _ => (&self.chosen, column),
+        }
+    }
+
+    pub fn vector_rows(&self) -> &RowSelection {
+        self.fetched.as_ref().map_or(&self.chosen, |(_, vectors)| vectors)
+    }
+
+    pub fn on(&self, expr: &BoundExpr) -> Result<ArrayRef> {
+        expr.evaluate(self.len(), |column| {
+            let (rows, column) = self.source(column);
+            rows.column(column)
+        })
+    }
+}
+
+/// A number for the partition of each item.
+pub(super) struct Groups {
+    pub of_item: Vec<u32>,
+    pub count: usize,
+}
+
+pub(super) struct Items {
     /// None is empty.
-    pieces: Vec<Piece>,
+    pub pieces: Vec<Piece>,
+    /// The table whose chunks hold the vectors.
+    pub table: Option<Name>,
+    pub terms: ItemTerms,
+    pub groups: Option<Groups>,
+    pub row_lists: RowLists,
+    /// If they are kept, it lets what the GPU is told of them stay there.
+    pub owner: Option<Owner>,
 }
 
-/// An index, and the rows of it that are items, unless all are.
-type Selected<T> = (Arc<FlatIndex<T>>, Option<Vec<u32>>);
-
-/// The items' vectors of one length.
-pub(super) struct Vectors<T> {
-    pub indexes: Vec<Selected<T>>,
-    /// The positions and lengths of other vectors. The indexes have NULLs for them.
-    pub misfits: Vec<(usize, usize)>,
-}
-
-impl<'a> Items<'a> {
-    pub fn new(spec: &'a SearchSpec, task: &'a Task, share: &'a [InputRows]) -> Result<Self> {
-        let cuts = share.iter().enumerate().flat_map(|(index, rows)| {
-            rows.selection
-                .pieces(PIECE_ROWS)
-                .map(move |(first, selection)| ((index, first), selection))
-        });
-        let piece = |(origin, selection)| {
-            Ok(Piece {
-                chosen: spec.items.passing(selection)?,
-                origin,
-                start: 0,
-                tie_keys: OnceLock::new(),
-            })
+impl Items {
+    /// `stored` is the last input, if the spec has positions in it.
+    pub fn new(
+        spec: &AllPairsSpec,
+        task: &Task,
+        [share, stored]: [&[InputRows]; 2],
+        is_kept: bool,
+        memory: &MemoryReservation,
+    ) -> Result<Self> {
+        let (mut pieces, input) = match spec.positions {
+            Some(column) => {
+                (positions::pieces(task, share, column, stored, memory)?, task.inputs.last())
+            }
+            None => (filtered(spec, task, share)?, task.inputs.get(ITEMS)),
         };
-        let cuts = Vec::from_iter(cuts);
-        let mut pieces: Vec<Piece> = match cuts.len() > 1 && !spec.items.filters.is_empty() {
-            true => task.engine.in_parallel(|| cuts.into_par_iter().map(piece).collect()),
-            false => cuts.into_iter().map(piece).collect(),
-        }?;
-        pieces.retain(|piece| piece.chosen.len() > 0);
+        pieces.retain(|piece| piece.len() > 0);
         pieces.iter_mut().fold(0, |start, piece| {
             piece.start = start;
-            start + piece.chosen.len()
+            start + piece.len()
         });
-        Ok(Self { spec, task, share, pieces })
+        let mut items = Self {
+            pieces,
+            table: input
+                .and_then(|it| it.downcast_ref::<SegmentScanExec>())
+                .map(|scan| scan.table()),
+            terms: ItemTerms::default(),
+            groups: None,
+            row_lists: RowLists::default(),
+            owner: is_kept.then(|| Arc::new(()) as Owner),
+        };
+        // A selection and a row list have a number for each item, as do each term and the groups.
+        let is_listed = items.pieces.iter().any(|piece| piece.vector_rows().rows.is_some());
+        let numbers =
+            2 * usize::from(is_listed) + spec.items.terms.len() + spec.items.partition.len();
+        memory.try_grow(items.len() * numbers * size_of::<u32>())?;
+        if !spec.items.terms.is_empty() {
+            let terms = task.engine.in_parallel(|| Ok(items.terms_of(&spec.items.terms)))?;
+            task.kernels.check_cancelled()?;
+            items.terms = if is_kept { terms.lasting() } else { terms };
+        }
+        if !spec.items.partition.is_empty() && items.len() > 0 {
+            let keys = items.evaluate(task, &spec.items.partition)?;
+            let codes = task.engine.in_parallel(|| KeyColumns::joined(&keys)?.codes(true))?;
+            items.groups = Some(Groups { count: codes.first_rows.len(), of_item: codes.of_row });
+        }
+        Ok(items)
+    }
+
+    fn terms_of(&self, terms: &[BoundExpr]) -> ItemTerms {
+        let values = |term| {
+            let parts =
+                self.pieces.par_iter().map(|piece| term_values(piece.on(term), piece.len()));
+            parts.collect::<Vec<_>>().concat()
+        };
+        ItemTerms::new(&Vec::from_iter(terms.iter().map(values)))
     }
 
     pub fn len(&self) -> usize {
-        self.pieces.last().map_or(0, |last| last.start + last.chosen.len())
+        self.pieces.last().map_or(0, |last| last.start + last.len())
     }
 
-    /// The piece, and the index among its chosen rows.
-    fn find(&self, position: usize) -> (usize, usize) {
+    /// The piece, and the index among its rows.
+    pub fn find(&self, position: usize) -> (usize, usize) {
         let piece = self.pieces.partition_point(|piece| piece.start <= position) - 1;
         (piece, position - self.pieces[piece].start)
     }
 
-    /// For all items, piece by piece.
-    pub fn evaluate(&self, bound: &BoundExpr) -> Result<Vec<ArrayRef>> {
-        self.task
-            .engine
-            .in_parallel(|| self.pieces.par_iter().map(|piece| bound.on(&piece.chosen)).collect())
+    /// For each piece, the values of each of `exprs`.
+    pub fn evaluate(&self, task: &Task, exprs: &[BoundExpr]) -> Result<Vec<Vec<ArrayRef>>> {
+        let of_piece = |piece: &Piece| exprs.iter().map(|expr| piece.on(expr)).collect();
+        task.engine.in_parallel(|| self.pieces.par_iter().map(of_piece).collect())
     }
 
-    /// The outputs of the items at `positions`.
-    pub fn fetch(&self, positions: impl Iterator<Item = usize>) -> Result<Vec<ArrayRef>> {
-        let row = |(piece, index): (usize, usize)| (piece, self.pieces[piece].chosen.row(index));
-        let rows: Vec<_> = positions.map(|position| row(self.find(position))).collect();
-        let column = |position: usize| {
-            let sources: Vec<&dyn Array> = self
-                .pieces
-                .iter()
-                .map(|piece| piece.chosen.batch.column(position).as_ref())
-                .collect();
-            Ok(interleave(&sources, &rows)?)
-        };
-        self.spec.items.outputs.iter().map(|output| output.evaluate(rows.len(), column)).collect()
-    }
-
-    pub fn vectors<T: Real>(&self, width: usize, memory: &MemoryReservation) -> Result<Vectors<T>> {
-        if let Some(indexes) = self.in_kept_indexes(width)? {
-            memory.try_grow(
-                indexes.iter().flat_map(|(_, rows)| rows).map(|rows| size_of_val(&rows[..])).sum(),
-            )?;
-            return Ok(Vectors { indexes, misfits: Vec::new() });
-        }
-        let (mut parts, mut misfits) = (Vec::new(), Vec::new());
-        for (piece, vectors) in self.pieces.iter().zip(self.evaluate(&self.spec.items.vector)?) {
-            let packed =
-                Tensors::<T>::new(self.spec.function.name, &vectors)?.packed(width, memory)?;
-            misfits.extend(packed.misfits.iter().map(|&(index, len)| (piece.start + index, len)));
-            parts.push(part(packed));
-        }
-        Ok(Vectors {
-            indexes: vec![(Arc::new(flat_index(&self.task.engine, width, parts, memory)?), None)],
-            misfits,
+    /// The values of `expr` for the items at `positions`.
+    pub fn fetch(
+        &self,
+        expr: &BoundExpr,
+        positions: impl Iterator<Item = usize>,
+    ) -> Result<ArrayRef> {
+        let found = Vec::from_iter(positions.map(|position| self.find(position)));
+        expr.evaluate(found.len(), |column| {
+            let sources = Vec::from_iter(self.pieces.iter().map(|piece| piece.source(column)));
+            let arrays = sources.iter().map(|(rows, at)| rows.batch.column(*at).as_ref());
+            let rows = found.iter().map(|&(piece, index)| (piece, sources[piece].0.row(index)));
+            Ok(interleave(&Vec::<&dyn Array>::from_iter(arrays), &Vec::from_iter(rows))?)
         })
     }
+}
 
-    /// `None` unless the vectors are a stored column, and all are `width` long.
-    fn in_kept_indexes<T: Real>(&self, width: usize) -> Result<Option<Vec<Selected<T>>>> {
-        let scan = self.task.inputs[0].downcast_ref::<SegmentScanExec>();
-        let Some((scan, column)) = scan.zip(self.spec.items.vector.as_column()) else {
-            return Ok(None);
-        };
-        let mut chunks = Vec::<&Arc<Chunk>>::new();
-        let mut chunk_of_batch = Vec::new();
-        for rows in self.share {
-            let Some(chunk) = rows.chunk(column) else { return Ok(None) };
-            if chunks.last().is_none_or(|last| last.id() != chunk.id()) {
-                chunks.push(chunk);
-            }
-            chunk_of_batch.push(chunks.len() - 1);
-        }
-        let Some(locations) = locate_chunks::<T>(&self.task.engine, scan, &chunks, width)? else {
-            return Ok(None);
-        };
-        let located = self.pieces.iter().map(|Piece { chosen, origin: (batch, first), .. }| {
-            let (index, start) = &locations[chunk_of_batch[*batch]];
-            (index, start + self.share[*batch].first_row + first, chosen)
-        });
-        let located: Vec<_> = located.collect();
-        let selection = |run: &[(&Arc<FlatIndex<T>>, usize, &RowSelection)]| {
-            let index = run[0].0.clone();
-            let count = run.iter().map(|(.., chosen)| chosen.len()).sum::<usize>();
-            let list = || {
-                let mut rows = Vec::with_capacity(count);
-                for &(_, first, chosen) in run {
-                    match &chosen.rows {
-                        Some(own) => rows.extend(own.values().iter().map(|row| first as u32 + row)),
-                        None => rows.extend(first as u32..(first + chosen.len()) as u32),
-                    }
-                }
-                rows
-            };
-            let rows = (count < index.rows()).then(list);
-            (index, rows)
-        };
-        Ok(Some(
-            located
-                .chunk_by(|a, b| {
-                    Arc::ptr_eq(a.0, b.0) && a.1 + a.2.row(a.2.len() - 1) < b.1 + b.2.row(0)
-                })
-                .map(selection)
-                .collect(),
-        ))
-    }
-
-    /// By the later keys of the ORDER BY. [`Self::check_ties`] tells whether they could be computed.
-    pub fn compare(&self, a: usize, b: usize) -> Ordering {
-        let key = |position: usize| {
-            let (piece, index) = self.find(position);
-            let Piece { chosen, tie_keys, .. } = &self.pieces[piece];
-            tie_keys
-                .get_or_init(|| encode(&self.spec.ties, chosen))
-                .as_ref()
-                .ok()
-                .map(|keys| keys.row(index).data())
-        };
-        key(a).cmp(&key(b))
-    }
-
-    pub fn check_ties(self) -> Result<()> {
-        self.pieces
-            .into_iter()
-            .try_for_each(|piece| piece.tie_keys.into_inner().transpose().map(drop))
+fn filtered(spec: &AllPairsSpec, task: &Task, share: &[InputRows]) -> Result<Vec<Piece>> {
+    let cuts =
+        share.iter().flat_map(|rows| rows.selection.pieces(PIECE_ROWS).map(move |cut| (rows, cut)));
+    let piece = |(rows, (first, selection)): (&InputRows, (usize, RowSelection))| {
+        let chunk = spec.items.vector.as_column().and_then(|column| rows.chunk(column));
+        Ok(Piece {
+            chosen: spec.items.passing(selection)?,
+            fetched: None,
+            chunk: chunk.map(|chunk| (chunk.clone(), rows.first_row + first)),
+            start: 0,
+        })
+    };
+    let cuts = Vec::from_iter(cuts);
+    match cuts.len() > 1 && !spec.items.filters.is_empty() {
+        true => task.engine.in_parallel(|| cuts.into_par_iter().map(piece).collect()),
+        false => cuts.into_iter().map(piece).collect(),
     }
 }

@@ -3,40 +3,58 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::{Result, exec_err};
+use rayon::prelude::*;
 
-use super::{SearchSpec, SortKey};
-use crate::exprs::RowSelection;
+use super::Numbering;
+use super::sides::encode;
+use crate::exprs::{BoundExpr, RowSelection};
+use crate::runtime::Engine;
 use crate::types::take_rows;
 
-/// Bytes that compare as the keys do.
-pub(super) fn encode(keys: &[SortKey], rows: &RowSelection) -> Result<Rows> {
-    let columns = keys.iter().map(|key| key.expr.on(rows)).collect::<Result<Vec<_>>>()?;
-    let fields = columns.iter().zip(keys).map(|(column, key)| {
-        SortField::new_with_options(column.data_type().clone(), key.options())
-    });
-    Ok(RowConverter::new(fields.collect())?.convert_columns(&columns)?)
-}
+/// Fewer rows are sorted sooner than other threads could wake.
+const FEWEST_SORTED_IN_PARALLEL: usize = 1 << 14;
 
-impl SearchSpec {
-    /// The first k of each partition among `found`, in order, and their numbers.
-    pub fn merge(&self, found: &[RecordBatch]) -> Result<(RecordBatch, ArrayRef)> {
-        let found = RowSelection::all(concat_batches(&self.found_schema, found)?);
+impl Numbering<BoundExpr> {
+    /// The first `k` of each partition among `found`, in order, and their numbers.
+    pub(super) fn merge(
+        &self,
+        engine: &Engine,
+        found: RecordBatch,
+        k: usize,
+    ) -> Result<(RecordBatch, ArrayRef)> {
+        let found = RowSelection::all(found);
         let Ok(count) = u32::try_from(found.len()) else {
             return exec_err!("a search cannot give {} rows", found.len());
         };
+        let evaluate = |key: &BoundExpr| key.on(&found);
         let partitions =
-            (!self.partition.is_empty()).then(|| encode(&self.partition, &found)).transpose()?;
+            (!self.partition.is_empty()).then(|| encode(&self.partition, evaluate)).transpose()?;
         let partition = |row: u32| partitions.as_ref().map(|keys| keys.row(row as usize));
-        let keys = encode(&self.ranking, &found)?;
+        let keys = encode(&self.ranking, evaluate)?;
+        let key = |row: u32| keys.row(row as usize);
         let mut order = Vec::from_iter(0..count);
-        order.sort_by_key(|&row| (partition(row), keys.row(row as usize)));
-        let firsts = order
-            .chunk_by(|&a, &b| partition(a) == partition(b))
-            .flat_map(|rows| rows.iter().copied().zip(1u64..).take(self.k));
-        let (rows, numbers): (Vec<_>, Vec<_>) = firsts.unzip();
+        if order.len() < FEWEST_SORTED_IN_PARALLEL {
+            order.sort_by_key(|&row| (partition(row), key(row)));
+        } else {
+            engine.in_parallel(|| {
+                order.par_sort_by_key(|&row| (partition(row), key(row)));
+                Ok(())
+            })?;
+        }
+
+        let (mut rows, mut numbers) = (Vec::new(), Vec::new());
+        for members in order.chunk_by(|&a, &b| partition(a) == partition(b)) {
+            let mut before = 0;
+            for peers in members.chunk_by(|&a, &b| self.shares_numbers && key(a) == key(b)) {
+                if before >= k {
+                    break;
+                }
+                rows.extend_from_slice(peers);
+                numbers.resize(rows.len(), before as u64 + 1);
+                before += peers.len();
+            }
+        }
         Ok((take_rows(&found.batch, &rows.into())?, Arc::new(UInt64Array::from(numbers))))
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use core_db::row_bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
 use datafusion::common::{DataFusionError, Result, exec_err, resources_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::stream::{self, BoxStream};
@@ -16,15 +15,12 @@ use super::{Role, TensorSpec};
 use crate::operators::inputs::{in_memory, is_in_memory};
 use crate::operators::lineage::CacheKey;
 use crate::operators::{Batches, Operator, Task};
-use crate::types::first_sizes;
 
 /// How much of its input it reads before it runs the program, if the pieces can be kept and if not.
 const KEPT_SHARE_BYTES: usize = 1 << 30;
 const SHARE_BYTES: usize = 64 << 20;
 /// More than this from files or subqueries is left to the plain plan, which streams.
 const MOST_WHOLE_BYTES: usize = 4 << 30;
-/// The most in one value of a program: a little under what a shader can be given at once.
-const MOST_VALUE_BYTES: usize = 2000 << 20;
 
 /// Rows of the input, and the memory that they take.
 struct Share {
@@ -34,6 +30,11 @@ struct Share {
 }
 
 impl Operator for TensorSpec {
+    fn runs_per_partition(&self) -> bool {
+        let stands_alone = self.sources.iter().all(Option::is_none) && self.fallback.0.is_none();
+        stands_alone && self.lineage.is_none() && !self.takes_whole_input()
+    }
+
     fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
         let start = async move {
             let mut batches = self.clone().batches(task.clone()).try_flatten_stream().boxed();
@@ -60,13 +61,19 @@ impl TensorSpec {
             Some(_) => memory.share(KEPT_SHARE_BYTES),
             None => memory.share(SHARE_BYTES),
         };
+        if is_whole && !is_in_memory(&task.inputs[0]) {
+            // Partition after partition, so that the rows of a file get the same numbers each time.
+            let memory = Arc::new(memory.open_account());
+            let rows = task.whole_within(0, &memory, most_bytes).await?.rows;
+            let batches = Vec::from_iter(Some(rows).filter(|rows| rows.num_rows() > 0));
+            let share = Share { batches, memory: memory.split(memory.size()), is_last: true };
+            return self.rows_of_share(task, share, key, most_rows).await;
+        }
         let (schema, input) = (task.inputs[0].schema(), task.read(0).await?);
         let mut input = input.map(move |rows| rows?.selection.gather(schema.clone())).boxed();
         let first = read_share(&task, &mut input, most_bytes).await?;
         if is_whole && !first.is_last {
             return resources_err!("an input is past the limit of {most_bytes} bytes");
-        } else if first.batches.is_empty() && self.keys.as_ref().is_some_and(Vec::is_empty) {
-            return exec_err!("an aggregate of no rows is left to the plain plan");
         }
         let key = key.filter(|_| first.is_last);
         let next = |(task, input): (Arc<Task>, Option<_>)| async move {
@@ -84,18 +91,6 @@ impl TensorSpec {
         Ok(rows.try_flatten().boxed())
     }
 
-    /// The rows of a piece, so that no value of the program is too large.
-    fn most_rows(&self, task: &Task) -> usize {
-        let matrices =
-            self.leaves.iter().filter(|leaf| leaf.is_constant && leaf.role == Role::Matrix);
-        // A constant that fails is an error only once a row needs it.
-        let sides = matrices
-            .filter_map(|leaf| first_sizes(&leaf.expr.evaluate(1, |_| Err(no_rows())).ok()?).ok());
-        let widest =
-            sides.flatten().map(|side| side * size_of::<f32>()).fold(self.widest_bytes, usize::max);
-        (task.engine.memory.share(MOST_VALUE_BYTES) / widest.max(1)).max(1)
-    }
-
     async fn rows_of_share(
         self: Arc<Self>,
         task: Arc<Task>,
@@ -104,18 +99,16 @@ impl TensorSpec {
         most_rows: usize,
     ) -> Result<Batches> {
         let (spec, Share { batches, memory, .. }) = (self.clone(), share);
+        if batches.is_empty() && self.keys.as_ref().is_some_and(Vec::is_empty) {
+            return exec_err!("an aggregate of no rows is left to the plain plan");
+        }
         let is_in_place = is_in_memory(&task.inputs[0]);
         let cut = move |task: &Task| {
-            // Small batches are joined, so that the result's are large.
             let is_joined = !is_in_place && batches.len() > 1;
             let copy = if is_joined { memory.size() } else { 0 };
             let _copy = task.engine.memory.reserve("a kernel", copy)?;
-            let batches = if is_joined {
-                vec![concat_batches(&batches[0].schema(), &batches)?]
-            } else {
-                batches
-            };
-            Ok((task.engine.in_parallel(|| spec.cut(batches, most_rows))?, memory))
+            let batches = if is_joined { vec![spec.joined(batches)?] } else { batches };
+            Ok((task.engine.in_parallel(|| spec.cut(task, batches, most_rows))?, memory))
         };
         let (cut, memory) = task.compute(cut).await?;
         // Pieces that are not kept, and may fail late, are prepared one at a time.

@@ -5,6 +5,7 @@
 //! All that follows from the keys alone is a `Piece`, which is kept while the tables stand.
 
 mod assembly;
+mod cutting;
 mod execute;
 mod groups;
 mod piece;

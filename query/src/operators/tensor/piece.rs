@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use compute_bridge::graph::Codes;
 use core_db::row_bytes;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{concat, concat_batches};
 use datafusion::common::Result;
@@ -17,13 +16,7 @@ use super::stacked::Stacked;
 use super::{Formula, Leaf, Output, Role, TensorSpec};
 use crate::exprs::RowSelection;
 use crate::operators::Task;
-use crate::operators::inputs::pieces;
-use crate::operators::keys::KeyColumns;
 use crate::operators::lineage::Kept;
-use crate::types::take_rows;
-
-/// With fewer rows than this for each matrix, a batched product is faster than one for each.
-const FEWEST_ROWS_PER_MATRIX: usize = 8;
 
 pub(super) struct Pieces {
     pub pieces: Vec<Piece>,
@@ -60,51 +53,6 @@ impl Pieces {
 }
 
 impl TensorSpec {
-    /// Cuts `batches` into the rows of pieces: at most `most_rows`, which share their matrices.
-    pub(super) fn cut(
-        &self,
-        batches: Vec<RecordBatch>,
-        most_rows: usize,
-    ) -> Result<Vec<Vec<RecordBatch>>> {
-        if self.keys.is_some() || self.defers() {
-            return Ok(Vec::from_iter((!batches.is_empty()).then_some(batches)));
-        }
-        let mut cut = Vec::<Vec<RecordBatch>>::new();
-        for batches in self.by_matrix(batches)? {
-            let mut room = 0;
-            for batch in &batches {
-                for (start, len) in pieces(batch.num_rows(), most_rows) {
-                    if len > room {
-                        room = most_rows;
-                        cut.push(Vec::new());
-                    }
-                    room -= len;
-                    cut.last_mut().into_iter().for_each(|last| last.push(batch.slice(start, len)));
-                }
-            }
-        }
-        Ok(cut)
-    }
-
-    fn by_matrix(&self, batches: Vec<RecordBatch>) -> Result<Vec<Vec<RecordBatch>>> {
-        let matrices = self.leaves.iter().filter(|leaf| leaf.role == Role::Matrix);
-        let columns = Vec::from_iter(matrices.filter_map(|leaf| self.references_of(leaf)));
-        if columns.is_empty() || batches.is_empty() {
-            return Ok(vec![batches]);
-        }
-        let keys =
-            |batch: &RecordBatch| columns.iter().map(|&it| batch.column(it).clone()).collect();
-        let Codes { of_row, first_rows } =
-            KeyColumns::joined(&Vec::from_iter(batches.iter().map(keys)))?.codes(true)?;
-        if first_rows.len() == 1 || first_rows.len() * FEWEST_ROWS_PER_MATRIX > of_row.len() {
-            return Ok(vec![batches]);
-        }
-        let mut rows = vec![Vec::new(); first_rows.len()];
-        (0..).zip(of_row).for_each(|(row, code)| rows[code as usize].push(row));
-        let all = concat_batches(&batches[0].schema(), &batches)?;
-        rows.into_iter().map(|rows| Ok(vec![take_rows(&all, &UInt32Array::from(rows))?])).collect()
-    }
-
     /// The column of references that `leaf` is, if it is one.
     pub(super) fn references_of(&self, leaf: &Leaf) -> Option<usize> {
         leaf.expr.as_column().filter(|&column| self.sources[column].is_some())

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use compute_bridge::RowIndex;
-use core_db::{Chunk, ChunkId, Name, Snapshot};
+use core_db::{Chunk, ChunkId, Name, Snapshot, Table};
 use datafusion::arrow::array::{Array, UInt64Array};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -48,9 +48,8 @@ pub(super) fn locate(
     positions: &UInt64Array,
 ) -> Result<(Arc<StoredVectors>, Option<RowIndex>)> {
     let execution = task.kernels.slot.get();
-    let segments = execution.table(&table)?.segments();
-    let mut starts = vec![0];
-    segments.iter().for_each(|segment| starts.push(starts[starts.len() - 1] + segment.rows()));
+    let stored = execution.table(&table)?;
+    let (segments, starts) = (stored.segments(), segment_starts(stored));
     let chunk = |segment: usize| &segments[segment].chunks()[column];
 
     if let Some(run) = as_run(positions) {
@@ -87,6 +86,13 @@ pub(super) fn locate(
     let row_of =
         |row| position(row).map_or(0, |position| (position - skipped[segment_of(position)]) as u32);
     Ok((stored, Some(RowIndex::new(rows().map(row_of).collect(), count.max(1)).or_fail()?)))
+}
+
+/// The position of each segment's first row, and then the number of rows.
+pub(super) fn segment_starts(table: &Table) -> Vec<usize> {
+    let mut starts = vec![0];
+    table.segments().iter().for_each(|it| starts.push(starts[starts.len() - 1] + it.rows()));
+    starts
 }
 
 /// The range that `numbers` count through, if they do.

@@ -12,6 +12,7 @@ use super::scope::{Name, Relation, Scope, find};
 use super::subqueries::subquery;
 use crate::compat::values::unify;
 use crate::exprs::build::{Build, holds, named, one_row};
+use crate::sql::Nearest;
 
 impl Binder<'_> {
     pub(super) fn source(&mut self, items: Vec<ast::TableWithJoins>) -> Result<Relation> {
@@ -43,7 +44,7 @@ impl Binder<'_> {
         mut join: ast::Join,
         before: &[&Relation],
     ) -> Result<Relation> {
-        let (kind, constraint) = parts(&mut join)?;
+        let (kind, mut constraint) = parts(&mut join)?;
         // Each row is joined with its own list, for which no join is needed.
         if let (JoinType::Inner, JoinConstraint::None, []) = (kind, &constraint, before)
             && let Some(lists) = self.as_lists(&join.relation)?
@@ -53,6 +54,11 @@ impl Binder<'_> {
         // A schema cannot hold a bare `id` beside `t.id`, nor any column twice.
         let mut left = self.with_tables(left)?;
         let right = self.table(join.relation, &[before, &[&left]].concat())?;
+        let clause = if let JoinConstraint::On(it) = &constraint { Nearest::of(it) } else { None };
+        let mut right = self.apart_from(&left, right)?;
+        if let Some(clause) = clause {
+            (right, constraint) = (self.nearest(clause, kind, &left, right)?, JoinConstraint::None);
+        }
         let is_dependent = right.is_lateral
             && crate::planner::subqueries::outer_columns(&right.plan)
                 .iter()
@@ -65,7 +71,6 @@ impl Binder<'_> {
         {
             return plan_err!("the right side of a RIGHT or FULL join cannot refer to the left");
         }
-        let mut right = self.apart_from(&left, right)?;
 
         let keys = self.keys(&constraint, &left.names, &right.names)?;
         let both = Arc::new(left.plan.schema().join(right.plan.schema())?);

@@ -10,6 +10,7 @@ mod expressions;
 mod grouping;
 mod items;
 mod joins;
+mod nearest;
 mod ordering;
 mod pipes;
 mod queries;

@@ -44,10 +44,6 @@ impl<'a> Flat<'a> {
         Self { schema: plan.schema(), columns, filters: Vec::new(), base: plan }
     }
 
-    pub fn has_columns_of(&self, expr: &Expr) -> bool {
-        expr.column_refs().iter().all(|column| self.schema.has_column(column))
-    }
-
     /// `expr` over the base. Columns that the top lacks stay as they are.
     pub fn inline(&self, expr: Expr) -> Result<Expr> {
         let substitute = |part: Expr| match part

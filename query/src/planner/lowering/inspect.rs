@@ -11,16 +11,6 @@ use datafusion::logical_expr::{
 
 use crate::exprs::any_part;
 
-/// Looks through projections that only drop or reorder columns, and so keep their names.
-pub(crate) fn below_column_choices(mut plan: &LogicalPlan) -> &LogicalPlan {
-    while let LogicalPlan::Projection(projection) = plan
-        && projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_)))
-    {
-        plan = &projection.input;
-    }
-    plan
-}
-
 /// Whether `expr` names no columns but those of `plan`.
 pub(crate) fn is_over(expr: &Expr, plan: &LogicalPlan) -> bool {
     expr.column_refs().iter().all(|column| plan.schema().has_column(column))

@@ -9,7 +9,6 @@ mod join_product;
 mod near_miss;
 pub(crate) mod node;
 mod planned_input;
-#[allow(dead_code, reason = "the search and the tensor program will call it")]
 mod positions;
 mod search;
 mod tensor;
@@ -33,14 +32,17 @@ use crate::sources::SegmentScanExec;
 pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     let is_explained = matches!(plan, LogicalPlan::Explain(_));
     // A search starts at the top of what reads its result, to learn which columns are needed.
-    let plan = plan.transform_down_with_subqueries(|plan| match search::recognise(&plan)? {
-        Recognition::Match(rebuilt) => Ok(Transformed::yes(rebuilt)),
-        _ => Ok(Transformed::no(plan)),
+    let has_distance = search::has_distance(&plan);
+    let plan = plan.transform_down_with_subqueries(|plan| {
+        match has_distance.then(|| search::recognise(&plan)).transpose()? {
+            Some(Recognition::Match(rebuilt)) => Ok(Transformed::yes(rebuilt)),
+            _ => Ok(Transformed::no(plan)),
+        }
     });
     let plan = plan.data()?.transform_up_with_subqueries(|plan| {
         let mut found = join_product::recognise(&plan)?.map(extension);
-        if matches!(found, Recognition::Unrelated) && is_explained {
-            found = search::recognise(&plan)?;
+        if matches!(found, Recognition::Unrelated) && is_explained && has_distance {
+            found = search::near_miss(&plan)?;
         }
         Ok(match found {
             Recognition::Match(lowered) => Transformed::yes(lowered),
@@ -69,6 +71,17 @@ impl<Node> Recognition<Node> {
             Self::Unrelated => Recognition::Unrelated,
         }
     }
+
+    fn try_map<Other>(
+        self,
+        change: impl FnOnce(Node) -> Result<Other>,
+    ) -> Result<Recognition<Other>> {
+        Ok(match self {
+            Self::Match(node) => Recognition::Match(change(node)?),
+            Self::NearMiss(reason) => Recognition::NearMiss(reason),
+            Self::Unrelated => Recognition::Unrelated,
+        })
+    }
 }
 
 /// The operator for `node`, if it is one of these rules'.
@@ -85,7 +98,7 @@ pub(super) fn plan_lowered(
     let inputs = &Vec::from_iter(inputs.iter().map(SegmentScanExec::for_operator));
     let plan = if let Some(program) = node.downcast_ref::<tensor::Tensor>() {
         program.plan(inputs, compiler, fallback)
-    } else if let Some(search) = node.downcast_ref::<search::NearestNeighbours>() {
+    } else if let Some(search) = node.downcast_ref::<search::AllPairs>() {
         search.plan(inputs, compiler)
     } else if let Some(product) = node.downcast_ref::<join_product::JoinProduct>() {
         product.plan(inputs, compiler, fallback)

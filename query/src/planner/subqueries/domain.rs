@@ -8,21 +8,21 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, JoinType, LogicalPlan, Operator, binary_expr, try_cast,
 };
 
+use super::numbered::Numbered;
 use super::{Unnester, bound_table, outer_columns};
 use crate::exprs::build::{Build, as_exprs, holds, named};
 use crate::exprs::{any_expression, any_node, any_part, is_volatile};
-use crate::planner::spool::Spool;
 
-/// It is spooled only if the subquery reads it, so that both see the same rows.
+/// It is numbered only if the subquery reads it.
 pub(super) struct Outer {
     plan: LogicalPlan,
     /// With the name for its rows' numbers.
-    spool: Option<(Spool, Column)>,
+    numbered: Option<(Numbered, Column)>,
 }
 
 impl Outer {
     pub fn new(plan: LogicalPlan) -> Self {
-        Self { plan, spool: None }
+        Self { plan, numbered: None }
     }
 
     pub fn plan(&self) -> &LogicalPlan {
@@ -44,10 +44,8 @@ impl Outer {
         self,
         join: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>,
     ) -> Result<LogicalPlan> {
-        match self.spool {
-            Some((spool, row)) => {
-                join(spool.read_numbered(&row)?).and_then(|body| spool.around(body))
-            }
+        match self.numbered {
+            Some((rows, row)) => join(rows.read(&row)?).and_then(|body| rows.around(body)),
             None => join(self.plan),
         }
     }
@@ -176,15 +174,15 @@ impl<'a, 'b> Domain<'a, 'b> {
 
     /// A row for each binding.
     pub fn read(&mut self) -> Result<Bound> {
-        let (spool, row) = match self.outer.spool.take() {
+        let (numbered, row) = match self.outer.numbered.take() {
             Some(made) => made,
             None => (
-                Spool::new(self.outer.plan.clone(), self.unnester.options)?,
+                Numbered::new(&self.outer.plan, self.unnester.options)?,
                 self.unnester.fresh("row"),
             ),
         };
-        let rows = spool.read_numbered(&row)?;
-        self.outer.spool = Some((spool, row.clone()));
+        let rows = numbered.read(&row)?;
+        self.outer.numbered = Some((numbered, row.clone()));
         let keys = self.fresh_keys();
         if !self.is_by_row {
             let plan = rows.keep(&self.columns)?.rename(&keys)?.distinct();
@@ -218,7 +216,7 @@ impl<'a, 'b> Domain<'a, 'b> {
 
     /// The conditions under which a row with `keys` is for an outer row.
     pub fn matches(&self, keys: &[Column]) -> Vec<Expr> {
-        match &self.outer.spool {
+        match &self.outer.numbered {
             Some((_, row)) if self.is_by_row => self.same(std::slice::from_ref(row), keys),
             Some(_) => self.same(&self.columns, keys),
             // All keys came from equalities, so none is NULL.

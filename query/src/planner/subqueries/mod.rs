@@ -11,10 +11,12 @@ mod clauses;
 mod domain;
 mod flatten;
 mod limits;
+mod numbered;
 mod push_down;
 mod quantified;
 pub(crate) mod rows;
 mod scalar;
+pub(crate) mod sole;
 
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::config::ConfigOptions;

@@ -2,23 +2,20 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, UInt32Array};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion::functions::core::expr_fn::coalesce;
-use datafusion::functions_aggregate::expr_fn::array_agg;
+use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Subquery, Volatility, lit,
+    Expr, FetchType, JoinType, LogicalPlan, LogicalPlanBuilder, Subquery, lit,
 };
 
 use super::domain::{Domain, Outer};
 use super::flatten::{Matters, peel, replace_columns};
+use super::sole::{sole_value, some_value};
 use super::{Unnester, can_stay};
 use crate::compat::empty_subquery;
 use crate::exprs::build::{Build, as_exprs, column_of};
-use crate::types::take;
 
 /// A scalar subquery or an EXISTS that depends on nothing, in the form that DataFusion computes once.
 pub(super) fn computed_once(expr: Expr) -> Result<Transformed<Expr>> {
@@ -57,11 +54,24 @@ impl Unnester<'_> {
                 return Ok((outer.plan().clone(), outer.bind(value)?));
             }
             LogicalPlan::Aggregate(it) if it.group_expr.is_empty() => {}
+            // One row need not be counted.
+            LogicalPlan::Limit(it)
+                if matches!(it.get_fetch_type()?, FetchType::Literal(Some(0 | 1))) =>
+            {
+                let (rows, matches) = self.for_all_rows(&mut outer, subquery.clone())?;
+                let mut flat =
+                    self.flat(rows.plan, as_exprs(&subquery.columns()), &rows.keys, matches)?;
+                let value = flat.items.remove(0);
+                return Ok((
+                    outer.finish(|rows| rows.join(JoinType::Left, flat.rows, flat.matches))?,
+                    value,
+                ));
+            }
             _ => {
-                let all = array_agg(subquery.columns().remove(0).into());
-                let only_item = OnlyItem(Signature::any(1, Volatility::Immutable));
-                value = ScalarUDF::from(only_item).call(vec![column_of(&all).into()]);
-                aggregate = subquery.clone().aggregate(Vec::new(), vec![all])?;
+                let calls = [some_value(subquery.columns().remove(0)), count(lit(1_i64))];
+                let [any, rows] = calls.each_ref().map(|call| column_of(call).into());
+                value = sole_value(any, rows);
+                aggregate = subquery.clone().aggregate(Vec::new(), calls.into())?;
             }
         }
 
@@ -95,37 +105,4 @@ fn values_for_no_rows(plan: &LogicalPlan) -> Result<Vec<Option<Expr>>> {
         Ok((!value.is_null()).then(|| lit(value)))
     };
     aggregate.aggr_expr.iter().zip(aggregate.schema.fields()).map(value).collect()
-}
-
-/// The one item of a list. It is checked where it is used, so an untaken CASE branch cannot fail.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct OnlyItem(Signature);
-
-impl ScalarUDFImpl for OnlyItem {
-    fn name(&self) -> &str {
-        "only_item"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.0
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        match arguments {
-            [DataType::List(item)] => Ok(item.data_type().clone()),
-            other => internal_err!("only_item was given {other:?}"),
-        }
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let lists = call.args[0].to_array(call.number_rows)?;
-        let lists = lists.as_list::<i32>();
-        let item = |row| match lists.is_valid(row).then(|| lists.value_length(row)) {
-            None | Some(0) => Ok(None),
-            Some(1) => Ok(Some(lists.value_offsets()[row] as u32)),
-            Some(_) => exec_err!("a subquery that stands for one value gave more than one row"),
-        };
-        let items = (0..lists.len()).map(item).collect::<Result<UInt32Array>>()?;
-        Ok(ColumnarValue::Array(take(lists.values(), &items)?))
-    }
 }

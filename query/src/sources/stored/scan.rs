@@ -4,6 +4,7 @@ use std::sync::Arc;
 use core_db::Name;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -19,6 +20,7 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, TryFutureExt, stream};
 
+use super::POSITION_COLUMN;
 use super::spec::{InputRows, ScanSize, ScanSpec};
 use super::steps::Step;
 use crate::exprs::attached_expressions;
@@ -46,7 +48,7 @@ impl SegmentScanExec {
         Arc::new(Self { spec: Arc::new(spec), properties, metrics: Default::default() })
     }
 
-    /// `input` for an operator of ours. Filters and projections over a scan of vectors become steps of it.
+    /// `input` for an operator of ours. Filters and projections over a scan of vectors, or of their positions, become steps of it.
     pub fn for_operator(input: &Plan) -> Plan {
         fn folded(plan: &Plan) -> Option<ScanSpec> {
             if let Some(scan) = plan.downcast_ref::<SegmentScanExec>() {
@@ -56,7 +58,9 @@ impl SegmentScanExec {
             spec.steps.push(Step::of(plan, &spec.slot)?);
             Some(spec)
         }
-        let has_vectors = input.schema().fields().iter().any(|it| it.data_type().is_list());
+        let has_positions = |plan: &Plan| Ok(plan.schema().index_of(POSITION_COLUMN).is_ok());
+        let has_vectors = input.schema().fields().iter().any(|it| it.data_type().is_list())
+            || input.exists(has_positions).unwrap_or(false);
         match folded(input).filter(|spec| has_vectors || spec.steps.is_empty()) {
             Some(spec) => {
                 Self::plan(ScanSpec { size: ScanSize { is_exact: false, ..spec.size }, ..spec })
@@ -71,10 +75,6 @@ impl SegmentScanExec {
 
     pub fn table(&self) -> Name {
         self.spec.name()
-    }
-
-    pub fn has_filter(&self) -> bool {
-        self.spec.steps.iter().any(|step| matches!(step, Step::Filter(_)))
     }
 
     pub fn size(&self) -> ScanSize {

@@ -110,7 +110,9 @@ pub(super) fn join(join: &mut ast::Join) -> Result<()> {
         | LeftAnti(constraint)
         | RightAnti(constraint) => match constraint {
             JoinConstraint::None => {
-                plan_err!("a JOIN needs ON, USING or NATURAL; for all pairs write CROSS JOIN")
+                plan_err!(
+                    "a JOIN needs ON, USING, NATURAL or NEAREST; for all pairs write CROSS JOIN"
+                )
             }
             JoinConstraint::On(_) | JoinConstraint::Using(_) | JoinConstraint::Natural => Ok(()),
         },

@@ -1,77 +1,113 @@
-//! Exact search: the first k rows by distance, of one query or of each of many.
+//! All pairs: items and queries that meet under some conditions, scored by a distance, with an ending.
 //!
-//! The node takes the place of a window. A sort stays above it, to tell DataFusion of the order.
+//! Whatever the spelling, `ranking` says which rows the step above the pairs needs, and `pairing`
+//! brings the joins below it to one form. `pattern` puts the two together, and rebuilds that step over the node.
 
+mod assemble;
 mod compile;
+mod conditions;
+mod ending;
+mod pairing;
 mod pattern;
 mod ranking;
+mod score;
+mod sides;
 
-use compute_bridge::Order;
+use compute_bridge::Score;
 use datafusion::common::DFSchemaRef;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, expr_vec_fmt};
+use datafusion::logical_expr::{Expr, LogicalPlan, expr_vec_fmt};
 
-pub(super) use self::pattern::recognise;
+pub(super) use self::pattern::{has_distance, near_miss, recognise};
 use super::node::{Slots, logical_node};
 use crate::functions::Distance;
+use crate::operators::search::{First, KeyTest, Lookup, PairEnding, Side};
 
-/// The items or the queries. All its expressions are over `input`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Side {
-    input: LogicalPlan,
-    filters: Vec<Expr>,
-    vector: Expr,
-    /// A pair with equal keys is left out. The filters keep NULL keys away.
-    key: Option<Expr>,
-    outputs: Vec<Expr>,
-}
+/// The name of the distance among the pair columns.
+const DISTANCE: &str = "distance that was searched";
 
-/// Its columns are the outputs of the items, those of the queries, the distance, and any row number.
+/// The logical form of an [`AllPairsSpec`](crate::operators::search::AllPairsSpec).
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct NearestNeighbours {
-    items: Side,
-    queries: Side,
+pub(super) struct AllPairs {
+    inputs: Vec<LogicalPlan>,
+    /// The items, and the queries.
+    sides: [Side<Expr>; 2],
+    /// What the expressions of each see. The items' input may hold positions for its vectors.
+    visible: [DFSchemaRef; 2],
+    positions: Option<usize>,
     function: Distance,
-    order: Order,
-    k: usize,
-    /// Over the items.
-    ties: Vec<SortExpr>,
-    /// These are over its own columns.
-    partition: Vec<Expr>,
-    ranking: Vec<SortExpr>,
+    key_test: KeyTest,
+    lookups: Vec<Lookup<Expr>>,
+    conditions: Vec<Expr>,
+    cutoff: Option<Score>,
+    ending: PairEnding<Expr>,
+    /// Why all pairs are scored, if the step above might have been expected to spare that.
+    remark: Option<&'static str>,
+    pair_columns: DFSchemaRef,
+    emitted: Vec<usize>,
     schema: DFSchemaRef,
 }
 
-logical_node!(NearestNeighbours);
+logical_node!(AllPairs);
 
-impl NearestNeighbours {
+impl AllPairs {
     fn children(&self) -> Vec<&LogicalPlan> {
-        vec![&self.items.input, &self.queries.input]
+        self.inputs.iter().collect()
     }
 
     fn slots(&mut self) -> Slots<'_> {
-        let keys = self.ties.iter_mut().chain(&mut self.ranking).map(|key| &mut key.expr);
-        let mut slots = (Vec::new(), Vec::from_iter(keys.chain(&mut self.partition)));
-        for Side { input, filters, vector, key, outputs } in [&mut self.items, &mut self.queries] {
-            slots.0.push(input);
-            slots.1.extend(filters.iter_mut().chain([vector]).chain(key).chain(outputs));
+        let mut exprs = Vec::from_iter(&mut self.conditions);
+        for Side { filters, vector, keys, terms, partition, ties, required, outputs } in
+            &mut self.sides
+        {
+            let lists = [filters, keys, terms, partition, required, outputs].into_iter().flatten();
+            exprs.extend(lists.chain([vector]).chain(ties.iter_mut().map(|key| &mut key.expr)));
         }
-        slots
+        for Lookup { keys, own_keys, filter, .. } in &mut self.lookups {
+            exprs.extend(keys.iter_mut().chain(own_keys).chain(filter));
+        }
+        if let PairEnding::First(first) = &mut self.ending {
+            let First { score, numbering, .. } = &mut **first;
+            let keys =
+                numbering.iter_mut().flat_map(|it| it.partition.iter_mut().chain(&mut it.ranking));
+            exprs.extend(
+                score.iter_mut().map(|(_, exact)| exact).chain(keys.map(|key| &mut key.expr)),
+            );
+        }
+        (self.inputs.iter_mut().collect(), exprs)
     }
 
     fn description(&self) -> String {
-        let Self { items, function, order, k, ties, .. } = self;
-        let direction = if order.descending { "largest" } else { "smallest" };
-        let mut text =
-            format!("kernel=topk, the {k} {direction} {} from {}", function.name, items.vector);
-        if !items.filters.is_empty() {
-            text += &format!(", filter=[{}]", expr_vec_fmt!(items.filters));
+        let Self { sides: [items, queries], function, .. } = self;
+        let wanted = match &self.ending {
+            PairEnding::First(first) => {
+                let end = if first.order.descending { "largest" } else { "smallest" };
+                let ties = if first.keeps_ties { " with ties" } else { "" };
+                let score = if first.score.is_some() { " scores of" } else { "" };
+                format!("the {} {end}{ties}{score}", first.k)
+            }
+            _ if self.cutoff.is_some() => "a threshold on".into(),
+            _ => "every".into(),
+        };
+        let mut text = format!("kernel=topk, {wanted} {} from {}", function.name, items.vector);
+        let test = match self.key_test {
+            KeyTest::Equal => "=",
+            KeyTest::NotDistinct => "IS NOT DISTINCT FROM",
+            KeyTest::Unequal => "<>",
+        };
+        let keys = items.keys.iter().zip(&queries.keys).map(|(a, b)| format!("{a} {test} {b}"));
+        let parts = [
+            ("filter", expr_vec_fmt!(items.filters)),
+            ("keys", Vec::from_iter(keys).join(", ")),
+            ("conditions", expr_vec_fmt!(self.conditions)),
+            ("for each", expr_vec_fmt!(items.partition)),
+            ("ties", expr_vec_fmt!(Vec::from_iter(items.ties.iter().map(|key| &key.expr)))),
+        ];
+        for (name, values) in parts.iter().filter(|(_, values)| !values.is_empty()) {
+            text += &format!(", {name}=[{values}]");
         }
-        if let Some((item, query)) = items.key.as_ref().zip(self.queries.key.as_ref()) {
-            text += &format!(", unless=[{item} = {query}]");
+        if let PairEnding::Matches { kind, .. } = self.ending {
+            text += &format!(", join={kind:?}");
         }
-        if !ties.is_empty() {
-            text += &format!(", ties=[{}]", expr_vec_fmt!(ties));
-        }
-        text
+        text + &self.remark.map(|reason| format!(", because {reason}")).unwrap_or_default()
     }
 }

@@ -1,258 +1,188 @@
-//! Recognises a ranking by distance, and rebuilds it over a search.
+//! Finds the pairs below a step of a plan, and rebuilds that step over an [`AllPairs`].
 
 use std::sync::Arc;
 
-use compute_bridge::Order;
-use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, JoinType, Result};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection,
-    Sort,
-};
+use datafusion::common::{Column, JoinType, Result};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Sort, Window};
 
+use super::assemble::{Wanted, assemble};
+use super::conditions::distance_column;
+use super::pairing::{Pairing, is_distance, kept_by};
 use super::ranking::Ranking;
-use super::{NearestNeighbours, Side};
-use crate::exprs::as_call;
-use crate::exprs::build::extension;
-use crate::functions::Distance;
-use crate::planner::lowering::Recognition;
-use crate::planner::lowering::flat::{Flat, below_steps};
-use crate::planner::lowering::inspect::{is_exact_key, is_over, varies_between_calls};
-use crate::sources::StoredTable;
+use crate::exprs::build::{Build, named};
+use crate::exprs::{any_expression, any_node, any_part};
+use crate::operators::search::MatchKind;
+use crate::planner::lowering::Recognition::{self, Match, NearMiss, Unrelated};
+use crate::planner::lowering::flat::Flat;
+use crate::planner::lowering::inspect::varies_between_calls;
 
-const DISTANCE_COLUMN: &str = "distance that was searched";
-
-/// The inputs that the two vectors come from.
-struct Pairing<'a> {
-    items: Flat<'a>,
-    /// `None` where the query is a constant.
-    queries: Option<Flat<'a>>,
-    /// Of an item and of a query.
-    vectors: [&'a Expr; 2],
-    /// What must differ between an item and a query.
-    keys: Option<[Expr; 2]>,
+/// Whether the rule has anything to look for in `plan`.
+pub(crate) fn has_distance(plan: &LogicalPlan) -> bool {
+    any_node(plan, |node| any_expression(node, is_distance))
 }
 
-/// `plan` is the top of the projections and filters over a ranking.
+/// `plan` is the top of some projections and filters, which say what is read of the step below them.
 pub(crate) fn recognise(plan: &LogicalPlan) -> Result<Recognition<LogicalPlan>> {
-    let Some(mut ranking) = Ranking::of(below_steps(plan)) else {
-        return Ok(Recognition::Unrelated);
-    };
-    let below = Flat::of(ranking.input)?;
-    for key in ranking.keys() {
-        *key = below.inline(key.clone())?;
-    }
-    let first = ranking.order[0].clone();
-    if !first.expr.exists(|part| Ok(as_call::<Distance>(part).is_some()))? {
-        return Ok(Recognition::Unrelated);
-    }
     let above = Flat::of(plan)?;
+    match above.base {
+        LogicalPlan::Aggregate(it) if matches!(it.group_expr[..], [Expr::GroupingSet(_)]) => {
+            Ok(Unrelated)
+        }
+        LogicalPlan::Sort(_) | LogicalPlan::Window(_) | LogicalPlan::Aggregate(_) => {
+            match below_step(plan, &above)? {
+                Unrelated => as_pairs(plan, &above),
+                other => Ok(other),
+            }
+        }
+        LogicalPlan::Join(join) if let Some(pairs) = outer_pairs(join) => {
+            as_matches(plan, &above, join, pairs)
+        }
+        _ => as_pairs(plan, &above),
+    }
+}
+
+/// Why `plan`, which [`recognise`] has left as it was, is no search.
+pub(crate) fn near_miss(plan: &LogicalPlan) -> Result<Recognition<LogicalPlan>> {
     // A filter further up may yet bound a window.
-    let is_open = ranking.own_column().is_some() && above.filters.is_empty();
-    if is_open || !std::ptr::eq(above.base, below_steps(plan)) {
-        return Ok(Recognition::Unrelated);
-    }
-
-    let (call, is_negated) = match &first.expr {
-        Expr::Negative(call) => (&**call, true),
-        call => (call, false),
-    };
-    let Some((function, [a, b])) = as_call::<Distance>(call) else {
-        return Ok(Recognition::NearMiss(
-            "the first ORDER BY key is computed from a distance; order by the distance itself",
-        ));
-    };
-    call.get_type(below.base.schema())?;
-    let analysed =
-        ranking.count(&above.filters).and_then(|k| Ok((k, pairing(&ranking, &below, [a, b])?)));
-    let (k, Pairing { items, queries, vectors, keys }) = match analysed {
-        Ok(analysed) => analysed,
-        Err(reason) => return Ok(Recognition::NearMiss(reason)),
-    };
-
-    // From here on, expressions name the base's columns, the distance and the row number.
-    let with_distance = |expr: Expr| {
-        let substitute = |part: Expr| {
-            Ok(if part == *call {
-                Transformed::yes(distance_column())
-            } else {
-                Transformed::no(part)
-            })
-        };
-        expr.transform_down(substitute).data()
-    };
-    let lift = |exprs: Vec<Expr>| {
-        exprs.into_iter().map(|expr| with_distance(below.inline(expr)?)).collect::<Result<Vec<_>>>()
-    };
-    let (outputs, filters) = (lift(above.columns)?, lift(ranking.not_implied(above.filters, k))?);
-    let is_of_items = |expr: &Expr| expr.any_column_refs() && items.has_columns_of(expr);
-    let ties = ranking.order[1..]
-        .iter()
-        .filter(|key| is_of_items(&key.expr))
-        .map(|key| Ok(key.with_expr(items.inline(key.expr.clone())?)));
-    let ties = ties.collect::<Result<_>>()?;
-    let mut read: Vec<Column> =
-        outputs.iter().chain(&filters).flat_map(Expr::column_refs).cloned().collect();
-    for key in ranking.keys() {
-        *key = with_distance(key.clone())?;
-        read.extend(key.column_refs().into_iter().cloned());
-    }
-
-    let columns = below.base.schema().columns().into_iter().filter(|column| read.contains(column));
-    let (of_items, of_queries): (Vec<_>, Vec<_>) = columns.map(Expr::Column).partition(is_of_items);
-    let mut fields = Vec::new();
-    for column in of_items.iter().chain(&of_queries).filter_map(Expr::try_as_col) {
-        let (qualifier, field) = below.base.schema().qualified_field_from_column(column)?;
-        fields.push((qualifier.cloned(), field.clone()));
-    }
-    fields.push((None, Arc::new(Field::new(DISTANCE_COLUMN, DataType::Float64, true))));
-    let row_number = ranking.own_column();
-    fields.extend(
-        row_number
-            .iter()
-            .map(|column| (None, Arc::new(Field::new(&column.name, DataType::UInt64, false)))),
-    );
-    let [item_key, query_key] = keys.map_or([None, None], |keys| keys.map(Some));
-    let one_row = LogicalPlanBuilder::empty(true).build()?;
-    let search = NearestNeighbours {
-        items: side(&items, vectors[0], item_key, of_items)?,
-        queries: side(&queries.unwrap_or(Flat::bare(&one_row)), vectors[1], query_key, of_queries)?,
-        function: function.clone(),
-        order: Order {
-            descending: first.asc == is_negated,
-            nulls_first: first.nulls_first,
-            nan_is_least: is_negated,
-        },
-        k,
-        ties,
-        partition: ranking.partition,
-        ranking: ranking.order.clone(),
-        schema: Arc::new(DFSchema::new_with_metadata(fields, Default::default())?),
-    };
-
-    let mut rebuilt = extension(search);
-    if row_number.is_none() {
-        rebuilt = LogicalPlan::Sort(Sort {
-            expr: ranking.order,
-            input: Arc::new(rebuilt),
-            fetch: Some(k),
-        });
-    }
-    for filter in filters {
-        rebuilt = LogicalPlan::Filter(Filter::try_new(filter, Arc::new(rebuilt))?);
-    }
-    let named = outputs
-        .into_iter()
-        .zip(plan.schema().columns())
-        .map(|(expr, column)| expr.alias_qualified(column.relation, column.name));
-    let projection =
-        Projection::try_new_with_schema(named.collect(), Arc::new(rebuilt), plan.schema().clone())?;
-    Ok(Recognition::Match(LogicalPlan::Projection(projection)))
-}
-
-fn distance_column() -> Expr {
-    Expr::Column(Column::new_unqualified(DISTANCE_COLUMN))
-}
-
-fn side(flat: &Flat<'_>, vector: &Expr, key: Option<Expr>, outputs: Vec<Expr>) -> Result<Side> {
-    let key = key.map(|key| flat.inline(key)).transpose()?;
-    Ok(Side {
-        input: flat.base.clone(),
-        filters: flat.filters.iter().cloned().chain(key.clone().map(Expr::is_not_null)).collect(),
-        vector: flat.inline(vector.clone())?,
-        key,
-        outputs: outputs.into_iter().map(|output| flat.inline(output)).collect::<Result<_>>()?,
+    let is_open = matches!(plan, LogicalPlan::Window(_));
+    Ok(match recognise(plan)? {
+        NearMiss(reason) if !is_open => NearMiss(reason),
+        _ => Unrelated,
     })
 }
 
-fn pairing<'a>(
-    ranking: &Ranking<'_>,
-    below: &Flat<'a>,
-    [a, b]: [&'a Expr; 2],
-) -> Result<Pairing<'a>, &'static str> {
-    let flat = |plan| Flat::of(plan).map_err(|_| "an input could not be analysed");
-    let later_keys = || ranking.order[1..].iter().map(|key| &key.expr);
-    if [a, b].into_iter().chain(later_keys()).chain(&ranking.partition).any(varies_between_calls) {
-        return Err("an expression is volatile");
-    }
-    if !a.any_column_refs() || !b.any_column_refs() {
-        let vectors = if a.any_column_refs() { [a, b] } else { [b, a] };
-        let items = Flat { filters: below.filters.clone(), ..Flat::bare(below.base) };
-        let is_partitioned = ranking.partition.iter().any(Expr::any_column_refs);
-        return (!is_partitioned)
-            .then_some(Pairing { items, queries: None, vectors, keys: None })
-            .ok_or("PARTITION BY names a column of the items, not of the queries");
-    }
-
-    let LogicalPlan::Join(join) = below.base else { return Err("both vectors come from one row") };
-    if join.join_type != JoinType::Inner || !join.on.is_empty() {
-        return Err(
-            "a join on keys, an outer join or an IN lies over the pairs; apply it to the items or the queries in a subquery",
-        );
-    }
-    let (left, right) = (&*join.left, &*join.right);
-    // Any way round is right, but the larger input is the better one to keep on the device.
-    let mut ways = [
-        (left, right, [a, b]),
-        (left, right, [b, a]),
-        (right, left, [a, b]),
-        (right, left, [b, a]),
-    ];
-    let breaks_ties = |items| later_keys().any(|key| is_over(key, items));
-    ways.sort_by_key(|&(items, ..)| std::cmp::Reverse((likely_rows(items), breaks_ties(items))));
-    let suits = |&(items, queries, [item, query]): &(_, _, [&Expr; 2])| {
-        is_over(item, items)
-            && is_over(query, queries)
-            && ranking.partition.iter().all(|key| is_over(key, queries))
+/// `plan` itself gives pairs.
+fn as_pairs(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<LogicalPlan>> {
+    let on = match above.base {
+        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => join.filter.as_slice(),
+        _ => &[],
     };
-    let (items, queries, vectors) = ways
-        .into_iter()
-        .find(suits)
-        .ok_or("the vectors are not from opposite sides of the join, or PARTITION BY names both")?;
-    if !later_keys().all(|key| is_over(key, items) || is_over(key, queries)) {
-        return Err("a tie-break depends on both the query and the item");
+    let probes =
+        above.filters.iter().chain(on).chain(&above.columns).filter(|it| any_part(it, is_distance));
+    let probes = Vec::from_iter(probes.cloned());
+    if probes.is_empty() {
+        return Ok(Unrelated);
     }
-
-    let conditions: Vec<_> =
-        join.filter.iter().chain(&below.filters).flat_map(split_conjunction).collect();
-    let keys = match conditions[..] {
-        [] => None,
-        [Expr::BinaryExpr(BinaryExpr { left, op: Operator::NotEq, right })]
-            if is_exact_key(left, &join.schema) && !varies_between_calls(conditions[0]) =>
-        {
-            let fits = |[item, query]: &[&Expr; 2]| is_over(item, items) && is_over(query, queries);
-            Some(
-                [[&**left, &**right], [right, left]]
-                    .into_iter()
-                    .find(fits)
-                    .ok_or(ONLY_INEQUALITY)?
-                    .map(Expr::clone),
-            )
-        }
-        _ => return Err(ONLY_INEQUALITY),
-    };
-    Ok(Pairing { items: flat(items)?, queries: Some(flat(queries)?), vectors, keys })
+    let Match(pairs) = Pairing::of_flat(above, &probes)? else { return Ok(Unrelated) };
+    let outputs = lift(&pairs, plan.columns().into_iter().map(Expr::Column))?;
+    let wanted = Wanted { reads: outputs.clone(), ..Wanted::default() };
+    assemble(pairs, wanted)?.try_map(|(node, _)| project(node, Vec::new(), outputs, plan))
 }
 
-const ONLY_INEQUALITY: &str =
-    "a condition on both the query and the item is not one <> between their keys";
+/// The pairs of a join that keeps the rows of one side, if its condition reads their distance.
+fn outer_pairs(join: &Join) -> Option<Pairing> {
+    kept_by(join).filter(|_| !join.null_aware).and(Pairing::across(join, join.filter.as_slice()))
+}
 
-/// An input of unknown size is taken to be large.
-fn likely_rows(plan: &LogicalPlan) -> usize {
-    let stored = match below_steps(plan) {
-        LogicalPlan::TableScan(scan) => StoredTable::scanned_by(scan).map(|table| table.rows),
-        _ => None,
+fn as_matches(
+    plan: &LogicalPlan,
+    above: &Flat<'_>,
+    join: &Join,
+    pairs: Pairing,
+) -> Result<Recognition<LogicalPlan>> {
+    let Some((kind, side)) = kept_by(join) else { return Ok(Unrelated) };
+    // Without a match the distance is NULL, which the call itself is only if its vectors are columns.
+    let is_plain = pairs.vectors.iter().all(|it| matches!(it, Expr::Column(_)));
+    let lifted = |exprs: &[Expr]| {
+        if is_plain { lift(&pairs, exprs.iter().cloned()) } else { Ok(exprs.to_vec()) }
     };
-    let divisor = |condition: &Expr| match condition {
-        Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }) | Expr::InList(_) => 1000,
-        _ => 2,
+    let (filters, outputs) = (lifted(&above.filters)?, lifted(&above.columns)?);
+    let last = join.schema.columns().pop().filter(|_| kind == MatchKind::Mark);
+    let reads = [&filters[..], &outputs].concat();
+    let wanted = Wanted { reads, last, join: Some((kind, side)), ..Wanted::default() };
+    assemble(pairs, wanted)?.try_map(|(node, _)| project(node, filters, outputs, plan))
+}
+
+/// The input of a sort, a window or an aggregate gives pairs.
+fn below_step(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<LogicalPlan>> {
+    let (step, input) = (above.base, above.base.inputs()[0]);
+    let (below, exprs) = (Flat::of(input)?, step.expressions());
+    let ranking = Ranking::of(step, &above.filters, &|expr| below.inline(expr.clone()).ok());
+    let inlined = exprs.iter().map(|it| below.inline(it.clone())).collect::<Result<Vec<_>>>()?;
+    let score = ranking.iter().map(|it| it.order[0].expr.clone());
+    let probes =
+        Vec::from_iter(score.chain(inlined.into_iter().filter(|it| any_part(it, is_distance))));
+    let pairs = match Pairing::of_flat(&below, &probes)? {
+        Match(pairs) => pairs,
+        NearMiss(reason) => return Ok(NearMiss(reason)),
+        Unrelated => return Ok(Unrelated),
     };
-    let filters = Flat::of(plan).map(|flat| flat.filters).unwrap_or_default();
-    let rows = stored.or(plan.max_rows()).unwrap_or(1 << 30);
-    filters
-        .iter()
-        .flat_map(split_conjunction)
-        .fold(rows, |rows, condition| rows / divisor(condition))
+    if exprs.iter().any(varies_between_calls) {
+        return Ok(NearMiss("an expression is volatile"));
+    }
+
+    // From here on, expressions name the pair columns, and those that the step adds.
+    let ranking =
+        Ranking::of(step, &above.filters, &|expr| lift(&pairs, [expr.clone()]).ok()?.pop());
+    let (exprs, is_aggregate) = (lift(&pairs, exprs)?, matches!(step, LogicalPlan::Aggregate(_)));
+    let lifted = |exprs: &[Expr]| {
+        if is_aggregate { Ok(exprs.to_vec()) } else { lift(&pairs, exprs.iter().cloned()) }
+    };
+    let (mut filters, outputs) = (lifted(&above.filters)?, lifted(&above.columns)?);
+    let added =
+        step.columns().split_off(if is_aggregate { 0 } else { input.schema().fields().len() });
+    let wanted = Wanted {
+        reads: if is_aggregate { Vec::new() } else { [&filters[..], &outputs].concat() },
+        step: exprs.clone(),
+        ranking: Some(ranking.clone()),
+        is_numbered: !is_aggregate,
+        last: added.last().cloned().filter(|_| !is_aggregate),
+        join: None,
+    };
+    assemble(pairs, wanted)?.try_map(|(node, is_ranked)| {
+        let rename = |exprs: Vec<Expr>| {
+            Vec::from_iter(exprs.into_iter().zip(&added).map(|(it, name)| named(it, name)))
+        };
+        let rebuilt = match (step, ranking.ok().filter(|_| is_ranked)) {
+            // The sort stays, to tell DataFusion of the order.
+            (LogicalPlan::Sort(sort), _) => {
+                let expr =
+                    sort.expr.iter().zip(exprs).map(|(key, expr)| key.with_expr(expr)).collect();
+                LogicalPlan::Sort(Sort { expr, input: Arc::new(node), fetch: sort.fetch })
+            }
+            (LogicalPlan::Aggregate(aggregate), _) => {
+                let mut keys = rename(exprs);
+                let calls = keys.split_off(aggregate.group_expr.len());
+                node.aggregate(keys, calls)?
+            }
+            (_, Some(ranking)) => {
+                filters = ranking.not_implied(std::mem::take(&mut filters), &added[0]);
+                node
+            }
+            (_, None) => LogicalPlan::Window(Window::try_new(rename(exprs), Arc::new(node))?),
+        };
+        project(rebuilt, filters, outputs, plan)
+    })
+}
+
+/// `exprs`, which are over the plan that `pairs` stand for, over the pair columns.
+fn lift(pairs: &Pairing, exprs: impl IntoIterator<Item = Expr>) -> Result<Vec<Expr>> {
+    exprs.into_iter().map(|expr| with_distance(pairs, pairs.inline(expr)?)).collect()
+}
+
+/// `expr` with the column of the distance for each call of it.
+pub(super) fn with_distance(pairs: &Pairing, expr: Expr) -> Result<Expr> {
+    let substitute = |part: Expr| {
+        Ok(if pairs.is_own_call(&part) {
+            Transformed::yes(distance_column())
+        } else {
+            Transformed::no(part)
+        })
+    };
+    expr.transform_down(substitute).data()
+}
+
+/// The rows of `input` that pass `filters`, with `outputs` as the columns of `like`.
+fn project(
+    input: LogicalPlan,
+    filters: Vec<Expr>,
+    outputs: Vec<Expr>,
+    like: &LogicalPlan,
+) -> Result<LogicalPlan> {
+    let rows = filters.into_iter().try_fold(input, |rows, filter| rows.filter([filter]))?;
+    let name = |(expr, column): (Expr, Column)| expr.alias_qualified(column.relation, column.name);
+    let exprs = outputs.into_iter().zip(like.columns()).map(name).collect();
+    Projection::try_new_with_schema(exprs, Arc::new(rows), like.schema().clone())
+        .map(LogicalPlan::Projection)
 }

@@ -1,70 +1,144 @@
-//! The two ways to ask for the first rows: ORDER BY with LIMIT, and a bound on `row_number`.
+//! The ways to ask for the first rows: ORDER BY with LIMIT, a bound on `row_number` or `rank`, and
+//! the aggregates that pick rows. DataFusion has turned DISTINCT ON into `first_value` by now.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, ScalarValue};
+use datafusion::functions_aggregate::first_last::FirstValue;
+use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_window::rank::Rank;
 use datafusion::functions_window::row_number::RowNumber;
-use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, Sort, SortExpr, Window};
+use datafusion::logical_expr::{
+    Aggregate, BinaryExpr, Expr, LogicalPlan, Operator, Sort, SortExpr, Window,
+};
 
-use crate::planner::lowering::inspect::is_window_call_to;
+use crate::functions::aggregates::ArgExtreme;
+use crate::planner::lowering::inspect::{is_call_to, is_window_call_to};
 
-#[derive(Clone)]
-pub(super) struct Ranking<'a> {
-    step: &'a LogicalPlan,
-    pub input: &'a LogicalPlan,
+/// A step's result depends only on the first `k` rows of each partition of its input.
+#[derive(Clone, PartialEq)]
+pub(super) struct Ranking {
     pub partition: Vec<Expr>,
+    /// It is never empty, and does not start with a key of the partition.
     pub order: Vec<SortExpr>,
+    pub k: usize,
+    /// Whether those that tie with the kth count too.
+    pub has_peers: bool,
+    /// Rows in which one of these is NULL may not count.
+    pub required: Vec<Expr>,
+    /// What an aggregate gives of the rows that it picks.
+    pub picked: Vec<Expr>,
 }
 
-impl<'a> Ranking<'a> {
-    pub fn of(step: &'a LogicalPlan) -> Option<Self> {
-        let (input, partition, order) = match step {
-            LogicalPlan::Sort(sort) => (&sort.input, Vec::new(), sort.expr.clone()),
-            LogicalPlan::Window(window) => {
-                let WindowFunction { params, .. } = window_call(window)?;
-                (&window.input, params.partition_by, params.order_by)
+impl Ranking {
+    /// For a sort, a window or an aggregate with `filters` above it, or why any row may matter.
+    /// `inline` spells an expression over its input in the one way that all are compared in.
+    pub fn of(
+        step: &LogicalPlan,
+        filters: &[Expr],
+        inline: &dyn Fn(&Expr) -> Option<Expr>,
+    ) -> Result<Self, &'static str> {
+        let spelled = |ranking: Self| ranking.map(inline).ok_or("its keys could not be analysed");
+        match step {
+            LogicalPlan::Sort(Sort { expr, fetch: Some(fetch), .. }) => {
+                spelled(Self::new(&[], expr, *fetch))
             }
-            _ => return None,
-        };
-        (!order.is_empty()).then_some(Self { step, input, partition, order })
-    }
-
-    pub fn keys(&mut self) -> impl Iterator<Item = &mut Expr> {
-        self.partition.iter_mut().chain(self.order.iter_mut().map(|key| &mut key.expr))
-    }
-
-    /// The row number that a window adds.
-    pub fn own_column(&self) -> Option<Column> {
-        self.step.schema().columns().into_iter().nth(self.input.schema().fields().len())
-    }
-
-    /// How many rows of each partition can pass the `filters` above, or why that is not known.
-    pub fn count(&self, filters: &[Expr]) -> Result<usize, &'static str> {
-        let window = match self.step {
-            LogicalPlan::Window(window) => window,
-            LogicalPlan::Sort(Sort { fetch: Some(fetch), .. }) => return Ok(*fetch),
-            _ => return Err("ORDER BY a distance has no LIMIT"),
-        };
-        let is_row_number = |call: WindowFunction| is_window_call_to::<RowNumber>(&call);
-        if window.window_expr.len() > 1 || !window_call(window).is_some_and(is_row_number) {
-            return Err("the window over a distance is not for row_number() alone");
+            LogicalPlan::Window(window) => spelled(Self::of_window(window, filters)?),
+            LogicalPlan::Aggregate(Aggregate { group_expr, aggr_expr, .. }) => {
+                let each = aggr_expr.iter().map(|call| spelled(Self::of_call(group_expr, call)?));
+                let mut all: Vec<Self> = each.collect::<Result<_, _>>()?;
+                let last = all.pop().ok_or("the grouping has no aggregate")?;
+                all.into_iter().try_fold(last, |a, b| match a.order == b.order {
+                    true => Ok(Self {
+                        k: a.k.max(b.k),
+                        required: [a.required, b.required].concat(),
+                        picked: [a.picked, b.picked].concat(),
+                        ..a
+                    }),
+                    false => Err("the aggregates pick different rows"),
+                })
+            }
+            _ => Err("ORDER BY a distance has no LIMIT"),
         }
-        let bounds = filters
-            .iter()
-            .flat_map(split_conjunction)
-            .filter_map(|condition| upper_bound(condition, &self.own_column()?));
-        bounds.min().ok_or("no filter bounds the row number by a constant")
     }
 
-    /// `filters` without the bounds on the row number that the first `k` rows meet anyway.
-    pub fn not_implied(&self, filters: Vec<Expr>, k: usize) -> Vec<Expr> {
+    fn new(partition: &[Expr], order: &[SortExpr], k: usize) -> Self {
+        let (partition, order) = (partition.to_vec(), order.to_vec());
+        Self { partition, order, k, has_peers: false, required: Vec::new(), picked: Vec::new() }
+    }
+
+    fn of_window(window: &Window, filters: &[Expr]) -> Result<Self, &'static str> {
+        let is_rank =
+            |call: &WindowFunction| is_window_call_to::<Rank>(call) && call.fun.name() == "rank";
+        let call = match Vec::from_iter(window.window_expr.iter().map(unaliased)).as_slice() {
+            [Expr::WindowFunction(call)]
+                if is_rank(call) || is_window_call_to::<RowNumber>(call) =>
+            {
+                call.clone()
+            }
+            _ => return Err("the window over a distance is not for row_number() or rank() alone"),
+        };
+        let number = Column::from(window.schema.qualified_field(window.schema.fields().len() - 1));
+        let bounds =
+            filters.iter().flat_map(split_conjunction).filter_map(|it| upper_bound(it, &number));
+        let k = bounds.min().ok_or("no filter bounds the row number by a constant")?;
+        Ok(Self {
+            has_peers: is_rank(&call),
+            ..Self::new(&call.params.partition_by, &call.params.order_by, k)
+        })
+    }
+
+    fn of_call(groups: &[Expr], call: &Expr) -> Result<Self, &'static str> {
+        const READS_ALL: &str =
+            "an aggregate other than min, max, arg_min, arg_max and first_value reads every row";
+        let call = unaliased(call);
+        let Expr::AggregateFunction(own) = &call else { return Err(READS_ALL) };
+        if own.params.filter.is_some() || own.params.distinct {
+            return Err("an aggregate has FILTER or DISTINCT");
+        }
+        let by =
+            |key: &Expr, is_max: bool, k| Self::new(groups, &[key.clone().sort(!is_max, false)], k);
+        let ranking = match (&own.params.args[..], own.func.inner().downcast_ref::<ArgExtreme>()) {
+            ([key], _) if is_call_to::<Min>(&call) || is_call_to::<Max>(&call) => {
+                by(key, is_call_to::<Max>(&call), 1)
+            }
+            ([value, key, count @ ..], Some(extreme)) => {
+                let k = match count.first().map(Expr::as_literal) {
+                    None => 1,
+                    Some(Some(&ScalarValue::Int64(Some(k @ 1..)))) => k as usize,
+                    Some(_) => return Err("the count of arg_min or arg_max is no constant"),
+                };
+                Self { required: vec![value.clone()], ..by(key, extreme.is_max, k) }
+            }
+            ([_], _)
+                if is_call_to::<FirstValue>(&call)
+                    && own.params.null_treatment != Some(NullTreatment::IgnoreNulls) =>
+            {
+                Self::new(groups, &own.params.order_by, 1)
+            }
+            _ => return Err(READS_ALL),
+        };
+        Ok(Self { picked: vec![own.params.args[0].clone()], ..ranking })
+    }
+
+    /// With each expression changed. `None` if that fails, or no key is left to order by.
+    pub fn map(mut self, change: &dyn Fn(&Expr) -> Option<Expr>) -> Option<Self> {
+        let lists =
+            [&mut self.partition, &mut self.required, &mut self.picked].into_iter().flatten();
+        for expr in lists.chain(self.order.iter_mut().map(|key| &mut key.expr)) {
+            *expr = change(expr)?;
+        }
+        self.order.retain(|key| !self.partition.contains(&key.expr));
+        (!self.order.is_empty()).then_some(self)
+    }
+
+    /// `filters` without the bounds on `number` that the first rows meet anyway.
+    pub fn not_implied(&self, filters: Vec<Expr>, number: &Column) -> Vec<Expr> {
         let is_implied = |condition: &Expr| {
-            !matches!(condition, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }))
-                && self
-                    .own_column()
-                    .and_then(|it| upper_bound(condition, &it))
-                    .is_some_and(|it| it >= k)
+            let is_equality =
+                matches!(condition, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }));
+            !is_equality && upper_bound(condition, number).is_some_and(|it| it >= self.k)
         };
         let rest = |filter| {
             conjunction(split_conjunction_owned(filter).into_iter().filter(|it| !is_implied(it)))
@@ -73,11 +147,8 @@ impl<'a> Ranking<'a> {
     }
 }
 
-fn window_call(window: &Window) -> Option<WindowFunction> {
-    match window.window_expr.first()?.clone().unalias_nested().data {
-        Expr::WindowFunction(call) => Some(*call),
-        _ => None,
-    }
+fn unaliased(expr: &Expr) -> Expr {
+    expr.clone().unalias_nested().data
 }
 
 fn upper_bound(condition: &Expr, number: &Column) -> Option<usize> {

@@ -20,6 +20,8 @@ use crate::functions::Elementwise;
 use crate::functions::aggregates::ReduceTensors;
 use crate::planner::lowering::inspect::{is_call_to, is_exact_key, varies_between_calls};
 use crate::planner::lowering::near_miss::NearMiss;
+use crate::planner::lowering::positions::with_inputs;
+use crate::planner::subqueries::sole::hands_on;
 use crate::types::tensor::Shape;
 
 /// An aggregate of the form `reduce(weight * vectors) FILTER (WHERE filter)`.
@@ -79,6 +81,9 @@ impl Lowering {
         let has_vectors = exprs[keys..]
             .iter()
             .any(|it| Reduction::of(it, columns).is_some_and(|it| it.reduce.is_some()));
+        if exprs.iter().any(|it| hands_on(it).is_some() && is_tensor(it, columns)) {
+            return self.subquery_value(&plan, &exprs, wishes);
+        }
         let mut reason = obstacle(&exprs[..keys], &exprs[keys..], columns).filter(|_| has_vectors);
         if has_vectors && reason.is_none() {
             match self.group(aggregate, exprs)? {
@@ -92,6 +97,26 @@ impl Lowering {
             None => plan,
         }
         .into())
+    }
+
+    /// The aggregate that picks the vector of a scalar subquery can as well pick its reference.
+    fn subquery_value(
+        &mut self,
+        plan: &LogicalPlan,
+        exprs: &[Expr],
+        wishes: &Wishes,
+    ) -> Result<Lowered> {
+        let (mut below, mut passed) = (Wishes::default(), Vec::new());
+        for (expr, name) in exprs.iter().zip(plan.schema().columns()) {
+            let wish = wishes.0.get(&name).filter(|_| hands_on(expr).is_some());
+            let column = below.pass(expr, wish.copied().unwrap_or(Wish::Values));
+            passed.extend(column.map(|column| (name, column.clone())));
+        }
+        let input = self.lower(plan.inputs()[0], &below)?;
+        Ok(Lowered {
+            sources: input.sources_of(passed),
+            plan: with_inputs(plan, vec![input.plan])?,
+        })
     }
 
     /// The node that defers the aggregates of vectors among `exprs`, or why there is none.

@@ -13,10 +13,10 @@ use datafusion::logical_expr::{
 use super::formula::{is_formula, is_tensor, makes_nulls, map_leaves};
 use super::node::{Delivery, Tensor};
 use super::push_down::{definitions, inline};
-use super::relations::named;
 use super::{Lowered, Lowering, Wish, Wishes};
-use crate::exprs::build::extension;
+use crate::exprs::build::{Build, extension, named};
 use crate::operators::tensor::{Role, Source};
+use crate::planner::subqueries::sole::hands_on;
 
 /// An output of a program.
 #[derive(Clone)]
@@ -135,6 +135,8 @@ impl Lowering {
         while let Some((below, inlined)) = through_formulas(input, &outputs)? {
             (input, outputs) = (below, inlined);
         }
+        let widened = self.with_subquery_values(input, &mut outputs)?;
+        let input = widened.as_ref().unwrap_or(input);
         let (mut formulas, mut wishes, columns) =
             (Formulas::over(input), Wishes::default(), input.schema());
         let mut simplified = outputs.clone();
@@ -157,6 +159,26 @@ impl Lowering {
         }
         let lowered = self.with_formulas(formulas, wishes)?;
         with_fallback(self.node(lowered, input, simplified)?, input, outputs)
+    }
+
+    /// `input` with a column for each vector that `outputs` take from a subquery. That column can hold references.
+    fn with_subquery_values(
+        &mut self,
+        input: &LogicalPlan,
+        outputs: &mut [Wanted],
+    ) -> Result<Option<LogicalPlan>> {
+        let mut added = Vec::new();
+        for Wanted { expr, .. } in outputs {
+            *expr = map_leaves(expr, input.schema(), &mut |leaf, role| {
+                if role == Role::Scalar || hands_on(leaf).is_none() {
+                    return Ok(leaf.clone());
+                }
+                let name = self.new_column();
+                added.push(named(leaf.clone(), &name));
+                Ok(name.into())
+            })?;
+        }
+        (!added.is_empty()).then(|| input.clone().extend(added)).transpose()
     }
 
     /// The node that gives `outputs` from `input`, which `original` was lowered to.
@@ -226,7 +248,7 @@ pub(super) fn with_fallback(
     else {
         return Ok(lowered);
     };
-    let exprs = outputs.into_iter().map(|it| named(it.expr, it.name)).collect();
+    let exprs = outputs.into_iter().map(|it| named(it.expr, &it.name)).collect();
     let plain = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(original.clone()))?);
     Ok(extension(Tensor { plain: Some(Arc::new(plain)), ..node.clone() }).into())
 }

@@ -25,6 +25,7 @@ use crate::exprs::{any_expression, visible_columns};
 use crate::functions::aggregates::ReduceTensors;
 use crate::operators::tensor::Source;
 use crate::planner::lowering::inspect::is_call_to;
+use crate::planner::subqueries::sole::hands_on;
 
 /// How a node would have a column of its input. The least wish of several wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +55,17 @@ impl Wishes {
         expr.column_refs().into_iter().for_each(|column| self.add(column, Wish::Values));
     }
 
+    /// For an output that is `expr`. It gives the column whose references, if any, that output then has.
+    fn pass<'e>(&mut self, expr: &'e Expr, wish: Wish) -> Option<&'e Column> {
+        let Some((column, others)) = expr.try_as_col().zip(Some(&[][..])).or(hands_on(expr)) else {
+            self.read(expr);
+            return None;
+        };
+        others.iter().for_each(|other| self.read(other));
+        self.add(column, wish);
+        Some(column)
+    }
+
     /// Those for the columns of `plan`, under the names that its schema gives them.
     fn within(&self, plan: &LogicalPlan) -> Self {
         let mut own = Self::default();
@@ -81,6 +93,14 @@ struct Lowered {
 impl From<LogicalPlan> for Lowered {
     fn from(plan: LogicalPlan) -> Self {
         Self { plan, sources: HashMap::new() }
+    }
+}
+
+impl Lowered {
+    /// What those columns of a node above it refer to that hand on one of its own.
+    fn sources_of(&self, passed: Vec<(Column, Column)>) -> HashMap<Column, Source> {
+        let source = |(name, own)| Some((name, self.sources.get(&own)?.clone()));
+        passed.into_iter().filter_map(source).collect()
     }
 }
 

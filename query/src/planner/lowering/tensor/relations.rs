@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 use super::formula::tensor_type;
 use super::maps::{Formulas, has_formula};
 use super::{Lowered, Lowering, Wish, Wishes};
+use crate::exprs::build::{Build, named};
 use crate::operators::tensor::Source;
 use crate::planner::lowering::positions::{StoredColumn, scan_by_position, with_inputs};
 use crate::types::tensor::Shape;
@@ -55,26 +56,15 @@ impl Lowering {
         wishes: &Wishes,
     ) -> Result<Lowered> {
         let mut formulas = Formulas::over(&projection.input);
-        let (mut below, mut outputs) = (Wishes::default(), Vec::new());
+        let (mut below, mut outputs, mut passed) = (Wishes::default(), Vec::new(), Vec::new());
         for (expr, name) in projection.expr.iter().zip(projection.schema.columns()) {
             let Some(&wish) = wishes.0.get(&name) else { continue };
             let expr = formulas.extract(self, expr.clone().unalias_nested().data)?;
-            match &expr {
-                Expr::Column(column) => below.add(column, wish),
-                computed => below.read(computed),
-            }
-            outputs.push((expr, name));
+            passed.extend(below.pass(&expr, wish).map(|column| (name.clone(), column.clone())));
+            outputs.push(named(expr, &name));
         }
         let input = self.with_formulas(formulas, below)?;
-        let source = |(expr, name): &(Expr, Column)| {
-            Some((name.clone(), input.sources.get(expr.try_as_col()?)?.clone()))
-        };
-        let sources = outputs.iter().filter_map(source).collect();
-        let named = outputs.into_iter().map(|(expr, name)| named(expr, name)).collect();
-        Ok(Lowered {
-            plan: LogicalPlan::Projection(Projection::try_new(named, Arc::new(input.plan))?),
-            sources,
-        })
+        Ok(Lowered { sources: input.sources_of(passed), plan: input.plan.project(outputs)? })
     }
 
     /// A condition with a formula gets a filter of its own, so that it sees only the rows that passed those before it.
@@ -152,13 +142,5 @@ impl Lowering {
         let (left, right) = (lower(&join.left, &join.right)?, lower(&join.right, &join.left)?);
         let plan = with_inputs(&LogicalPlan::Join(join.clone()), vec![left.plan, right.plan])?;
         Ok(Lowered { plan, sources: left.sources.into_iter().chain(right.sources).collect() })
-    }
-}
-
-pub(super) fn named(expr: Expr, name: Column) -> Expr {
-    if expr.try_as_col() == Some(&name) {
-        expr
-    } else {
-        expr.alias_qualified(name.relation, name.name)
     }
 }

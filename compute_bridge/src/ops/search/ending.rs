@@ -1,0 +1,87 @@
+//! Which pairs a search meets, and which of them it gives.
+
+use parking_lot::Mutex;
+
+use super::Neighbour;
+use crate::tensor::Owner;
+
+/// A number for each query and for each position, which decides whether they meet.
+#[derive(Debug, Clone, Copy)]
+pub struct Labels<'a> {
+    /// One for each query.
+    pub queries: &'a [u32],
+    /// One for each position.
+    pub items: &'a [u32],
+    /// Whether the pairs with equal labels meet, or all the others.
+    pub are_equal: bool,
+}
+
+impl Labels<'_> {
+    /// Whether the labels let this pair meet.
+    #[inline]
+    pub fn admit(&self, query: usize, position: usize) -> bool {
+        (self.queries[query] == self.items[position]) == self.are_equal
+    }
+}
+
+/// Which of some pairs pass, by their indices.
+pub type Condition<'a> = &'a (dyn Fn(&[Neighbour]) -> Vec<usize> + Sync);
+
+/// What a search gives instead of each query's first k.
+#[derive(Debug, Clone, Copy)]
+pub enum Ending<'a> {
+    /// The first k, and all that tie with the kth.
+    WithTies,
+    /// All pairs that the search's cutoff may leave, by position.
+    Threshold,
+    /// The first pair of each cell, by the distance alone.
+    Cells(Cells<'a>),
+}
+
+/// Gathers pairs by the group of their item, and perhaps by their query.
+#[derive(Debug, Clone, Copy)]
+pub struct Cells<'a> {
+    /// The group of each position.
+    pub groups: &'a [u32],
+    /// Lets those stay on the GPU.
+    pub owner: Option<&'a Owner>,
+    /// All groups are below this.
+    pub group_count: usize,
+    /// Whether a group has a cell for each query, or one for all.
+    pub is_per_query: bool,
+    /// Whether all pairs that tie for first are given. Otherwise the earliest query wins.
+    pub keeps_ties: bool,
+    /// Without this, a pair that is plainly first may have NaN for its distance.
+    pub needs_distances: bool,
+}
+
+impl Cells<'_> {
+    pub(super) fn len(&self, queries: usize) -> usize {
+        self.group_count.saturating_mul(if self.is_per_query { queries } else { 1 })
+    }
+
+    #[inline]
+    pub(super) fn of(&self, query: usize, position: usize, queries: usize) -> usize {
+        let group = self.groups[position] as usize;
+        if self.is_per_query { group * queries + query } else { group }
+    }
+}
+
+/// Takes the pairs of an [`Ending`], whose number is not known beforehand. Each run fills it anew.
+#[derive(Debug)]
+pub struct PairList {
+    pub(super) most: usize,
+    pub(super) pairs: Mutex<Option<Vec<Neighbour>>>,
+}
+
+impl PairList {
+    /// A search gives up once it holds more than about `most` pairs.
+    pub fn new(most: usize) -> Self {
+        Self { most, pairs: Mutex::default() }
+    }
+
+    /// The pairs of the last run, query after query or cell after cell. `None` if they were too many.
+    pub fn take(&self) -> Option<Vec<Neighbour>> {
+        self.pairs.lock().take()
+    }
+}

@@ -1,0 +1,193 @@
+//! A search as an operation of the bridge.
+
+use rayon::prelude::*;
+
+use super::cpu::CpuScreen;
+use super::ending::Ending;
+use super::gpu::GpuScreen;
+use super::kernels::{self, Variant};
+use super::round::{Room, Screen};
+use super::rounds::Course;
+use super::shortlist::Shortlist;
+use super::{Neighbour, SCANNED_QUERIES, Search, Selection, cells, groups};
+use crate::backend::{Job, Limits, Throttle};
+use crate::ops::op::{Kernel, Op, Work};
+use crate::tensor::{Dtype, Element, Input, Metric, Result};
+
+/// One of a query's first k, in the memory of a result.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Answer {
+    position: u64,
+    distance: u64,
+}
+
+impl Answer {
+    /// As a distance, it is a NaN that no metric gives.
+    const ABSENT: u64 = u64::MAX;
+    const NONE: Self = Self { position: Self::ABSENT, distance: Self::ABSENT };
+
+    fn new(Neighbour { position, distance, .. }: Neighbour) -> Self {
+        Self { position: position as u64, distance: distance.map_or(Self::ABSENT, f64::to_bits) }
+    }
+
+    pub fn neighbour(self, query: usize) -> Option<Neighbour> {
+        let distance = (self.distance != Self::ABSENT).then(|| f64::from_bits(self.distance));
+        (self.position != Self::ABSENT).then_some(Neighbour {
+            query,
+            position: self.position as usize,
+            distance,
+        })
+    }
+}
+
+impl<T: Element> Search<'_, T> {
+    /// Runs on the current rayon pool. `by_group` suits only the CPU's `screen`.
+    fn run(
+        &self,
+        course: &Course<'_, T>,
+        screen: &mut dyn Screen<T>,
+        by_group: bool,
+        out: &mut [u64],
+    ) -> Result<()> {
+        let mut lists = || match self.labels.filter(|labels| by_group && labels.are_equal) {
+            _ if self.k == 0 => Ok(Vec::new()),
+            Some(labels) => groups::run(course, labels),
+            None => course.run(screen, (0..self.queries.rows()).collect(), None),
+        };
+        let Some((ending, list)) = self.ending else {
+            let answers = bytemuck::cast_slice_mut::<_, Answer>(out);
+            answers.fill(Answer::NONE);
+            for (list, slots) in lists()?.iter().zip(answers.chunks_mut(self.k.max(1))) {
+                slots
+                    .iter_mut()
+                    .zip(list.neighbours())
+                    .for_each(|(slot, it)| *slot = Answer::new(it));
+            }
+            return Ok(());
+        };
+        let pairs = match ending {
+            Ending::Cells(_) if self.k == 0 || self.queries.rows() == 0 => Some(Vec::new()),
+            Ending::Cells(cells) => cells::run(course, screen, cells, list.most)?,
+            Ending::WithTies | Ending::Threshold => {
+                let lists = lists()?;
+                (!course.is_full())
+                    .then(|| lists.par_iter().flat_map_iter(Shortlist::neighbours).collect())
+            }
+        };
+        out.fill(pairs.as_ref().map_or(u64::MAX, |pairs| pairs.len() as u64));
+        *list.pairs.lock() = pairs;
+        Ok(())
+    }
+}
+
+impl<T: Element> Op for Search<'_, T> {
+    type Output = u64;
+    type Variant = Variant;
+
+    const NAME: &'static str = "topk";
+    const DTYPE: Dtype = T::DTYPE;
+    const KERNELS: &'static [Kernel<Variant>] = &[
+        Kernel { name: "topk_rayon", variant: None },
+        kernels::SCAN,
+        kernels::NARROW_TILES,
+        kernels::LARGE_TILES,
+        kernels::MATRICES,
+    ];
+    const SHADERS: &'static [&'static str] = kernels::SHADERS;
+    const MEETS_NAN: bool = false;
+
+    fn shape(&self) -> String {
+        let (Self { k, positions, metric, .. }, width) = (self, self.width());
+        let wanted = match self.ending {
+            None => k.to_string(),
+            Some((Ending::WithTies, _)) => format!("{k} with ties"),
+            Some((Ending::Threshold, _)) => {
+                if self.score.is_some() { "some" } else { "all" }.into()
+            }
+            Some((Ending::Cells(cells), _)) => {
+                format!("1 in {} cells", cells.len(self.queries.rows()))
+            }
+        };
+        let by = if self.score.is_some() && !self.is_threshold() { "a score of " } else { "" };
+        format!(
+            "{wanted} of [{positions}, {width}] by {by}{metric} for [{}, {width}]",
+            self.queries.rows()
+        )
+    }
+
+    fn output_len(&self) -> usize {
+        let words = self.queries.rows() * size_of::<Answer>() / size_of::<u64>();
+        if self.ending.is_some() { 1 } else { words.saturating_mul(self.k) }
+    }
+
+    fn work(&self) -> Work {
+        let family = match self.queries.rows() {
+            _ if self.takes_every_pair() => "every pair",
+            _ if self.is_sparse => "small groups",
+            ..=SCANNED_QUERIES => "scan",
+            _ if self.metric == Metric::L1 => "l1",
+            queries if queries <= kernels::NARROW_QUERIES => "few queries",
+            _ => "many queries",
+        };
+        let values = self.positions as f64 * self.width() as f64;
+        Work {
+            family,
+            flops: 2.0 * values * self.queries.rows() as f64,
+            bytes: values * size_of::<T>() as f64,
+        }
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        let row_bytes = self.width() * size_of::<T>();
+        let mut inputs = vec![Input::joined(self.queries.rows() * row_bytes, None)];
+        inputs.extend(self.item_labels().map(|(labels, owner)| Input::new(labels, owner)));
+        inputs.extend(self.score.map(|it| Input::new(&it.items.values, it.items.owner.as_ref())));
+        for Selection { index, rows } in self.items {
+            inputs.push(Input::joined(index.rows() * row_bytes, index.owners[0].as_ref()));
+            inputs.push(Input::new(index.norms_for_gpu(self.metric), index.owners[1].as_ref()));
+            inputs.extend(rows.map(|rows| Input::new(rows, rows.owner.as_ref())));
+        }
+        inputs
+    }
+
+    fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Variant> {
+        kernels::best(self, limits)
+    }
+
+    fn gpu_obstacle(&self, variant: Variant, limits: &Limits) -> Option<String> {
+        let obstacle = match self {
+            _ if self.takes_every_pair() => Some("every pair needs its exact distance"),
+            _ if self.is_sparse => Some("few of the pairs share a group"),
+            _ => variant.obstacle(self, limits),
+        };
+        obstacle.map(String::from)
+    }
+
+    fn is_one_block(&self, limits: &Limits) -> bool {
+        matches!(self.items, [only] if only.index.rows() <= Variant::Scan.room(self, limits).vectors)
+    }
+
+    fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u64]) {
+        let room = Room {
+            vectors: u32::MAX as usize,
+            hits: usize::MAX,
+            rounds_to_f16: false,
+            most_k_sifted: 0,
+        };
+        // Only cancelling makes it fail, which the caller sees for itself.
+        let _ = self.run(
+            &Course::new(self, room, throttle),
+            &mut CpuScreen::new(self, throttle),
+            true,
+            out,
+        );
+    }
+
+    fn run_on_gpu(&self, variant: Variant, job: &mut Job<'_>, out: &mut [u64]) -> Result<()> {
+        let course = Course::new(self, variant.room(self, &job.limits()), job.throttle());
+        job.with_host_threads(|job| {
+            self.run(&course, &mut GpuScreen::new(self, variant, job), false, out)
+        })
+    }
+}

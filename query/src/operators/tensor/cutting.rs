@@ -1,0 +1,129 @@
+//! Cuts the rows of the input into pieces, each of which is one run of the program.
+
+use compute_bridge::graph::Codes;
+use compute_bridge::steps;
+use core_db::Name;
+use datafusion::arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::common::Result;
+
+use super::references::no_rows;
+use super::stored::segment_starts;
+use super::{Role, Source, TensorSpec};
+use crate::operators::Task;
+use crate::operators::keys::KeyColumns;
+use crate::types::{first_sizes, take_rows};
+
+/// The most in one value of a program: a little under what a shader can be given at once.
+const MOST_VALUE_BYTES: usize = 2000 << 20;
+/// A piece with this much in a value repays a trip to the GPU, so it need not span segments.
+const AMPLE_VALUE_BYTES: usize = 64 << 20;
+/// With fewer rows than this for each matrix, a batched product is faster than one for each.
+const FEWEST_ROWS_PER_MATRIX: usize = 8;
+
+impl TensorSpec {
+    /// The rows of a piece, so that no value of the program is too large.
+    pub(super) fn most_rows(&self, task: &Task) -> usize {
+        let matrices =
+            self.leaves.iter().filter(|leaf| leaf.is_constant && leaf.role == Role::Matrix);
+        // A constant that fails is an error only once a row needs it.
+        let sides = matrices
+            .filter_map(|leaf| first_sizes(&leaf.expr.evaluate(1, |_| Err(no_rows())).ok()?).ok());
+        let widest =
+            sides.flatten().map(|side| side * size_of::<f32>()).fold(self.widest_bytes, usize::max);
+        (task.engine.memory.share(MOST_VALUE_BYTES) / widest.max(1)).max(1)
+    }
+
+    /// One batch for the many small ones of an operator. Threads deliver those in any order, and
+    /// here they get the order of the stored vectors back.
+    pub(super) fn joined(&self, mut batches: Vec<RecordBatch>) -> Result<RecordBatch> {
+        if let Some((column, _)) = self.stored_rows() {
+            batches.sort_by_key(|it| it.column(column).as_primitive::<UInt64Type>().value(0));
+        }
+        Ok(concat_batches(&batches[0].schema(), &batches)?)
+    }
+
+    /// The rows of each piece: at most `most_rows`, which share their matrices. A piece that lies in one
+    /// segment reads it where it is, on either device, and keeps the program's other values as small.
+    pub(super) fn cut(
+        &self,
+        task: &Task,
+        batches: Vec<RecordBatch>,
+        most_rows: usize,
+    ) -> Result<Vec<Vec<RecordBatch>>> {
+        if self.keys.is_some() || self.defers() {
+            return Ok(Vec::from_iter((!batches.is_empty()).then_some(batches)));
+        }
+        let (mut cut, ample_rows) = (Vec::new(), AMPLE_VALUE_BYTES / self.widest_bytes.max(1));
+        for batches in self.by_matrix(batches)? {
+            let (mut piece, mut held) = (Vec::new(), 0);
+            for (batch, starts_segment) in self.by_segment(task, batches)? {
+                for rows in steps(batch.num_rows(), most_rows) {
+                    let is_ample = starts_segment && held.max(rows.len()) >= ample_rows;
+                    if held > 0 && (is_ample || held + rows.len() > most_rows) {
+                        cut.push(std::mem::take(&mut piece));
+                        held = 0;
+                    }
+                    held += rows.len();
+                    piece.push(batch.slice(rows.start, rows.len()));
+                }
+            }
+            cut.extend((held > 0).then_some(piece));
+        }
+        Ok(cut)
+    }
+
+    /// The first column of positions that the program reads as its rows, and their table.
+    fn stored_rows(&self) -> Option<(usize, &[String])> {
+        let vectors = self.leaves.iter().filter(|leaf| leaf.role == Role::Vector);
+        vectors.filter_map(|leaf| self.references_of(leaf)).find_map(|column| {
+            let Some(Source::Stored { table, .. }) = &self.sources[column] else { return None };
+            Some((column, &table[..]))
+        })
+    }
+
+    /// Cuts each batch whose positions rise where they enter a segment, and says of each part whether it was so cut.
+    fn by_segment(
+        &self,
+        task: &Task,
+        batches: Vec<RecordBatch>,
+    ) -> Result<Vec<(RecordBatch, bool)>> {
+        let Some((column, table)) = self.stored_rows().filter(|_| !self.takes_whole_input()) else {
+            return Ok(batches.into_iter().map(|batch| (batch, false)).collect());
+        };
+        let starts = segment_starts(task.kernels.slot.get().table(&Name::new(table))?);
+        let mut parts = Vec::new();
+        for batch in batches {
+            let positions = batch.column(column).as_primitive::<UInt64Type>();
+            if positions.null_count() > 0 || !positions.values().is_sorted() {
+                parts.push((batch, false));
+                continue;
+            }
+            let before =
+                |&start: &usize| positions.values().partition_point(|&it| it < start as u64);
+            let seams = Vec::from_iter(starts.iter().map(before));
+            parts.extend(seams.windows(2).map(|it| (batch.slice(it[0], it[1] - it[0]), true)));
+        }
+        Ok(parts)
+    }
+
+    fn by_matrix(&self, batches: Vec<RecordBatch>) -> Result<Vec<Vec<RecordBatch>>> {
+        let matrices = self.leaves.iter().filter(|leaf| leaf.role == Role::Matrix);
+        let columns = Vec::from_iter(matrices.filter_map(|leaf| self.references_of(leaf)));
+        if columns.is_empty() || batches.is_empty() {
+            return Ok(vec![batches]);
+        }
+        let keys =
+            |batch: &RecordBatch| columns.iter().map(|&it| batch.column(it).clone()).collect();
+        let Codes { of_row, first_rows } =
+            KeyColumns::joined(&Vec::from_iter(batches.iter().map(keys)))?.codes(true)?;
+        if first_rows.len() == 1 || first_rows.len() * FEWEST_ROWS_PER_MATRIX > of_row.len() {
+            return Ok(vec![batches]);
+        }
+        let mut rows = vec![Vec::new(); first_rows.len()];
+        (0..).zip(of_row).for_each(|(row, code)| rows[code as usize].push(row));
+        let all = concat_batches(&batches[0].schema(), &batches)?;
+        rows.into_iter().map(|rows| Ok(vec![take_rows(&all, &UInt32Array::from(rows))?])).collect()
+    }
+}

@@ -1,0 +1,60 @@
+//! Sorts the conditions on the pairs into keys, which the kernel compares itself, and the rest.
+
+use datafusion::common::Column;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
+
+use super::DISTANCE;
+use crate::exprs::any_part;
+use crate::exprs::build::holds;
+use crate::operators::search::KeyTest;
+
+pub(super) fn distance_column() -> Expr {
+    Expr::Column(Column::new_unqualified(DISTANCE))
+}
+
+pub(super) fn reads_distance(expr: &Expr) -> bool {
+    any_part(expr, |part| matches!(part, Expr::Column(column) if column.name == DISTANCE))
+}
+
+/// Whether `expr` reads columns, and only those of `plan`.
+pub(super) fn is_of(expr: &Expr, plan: &LogicalPlan) -> bool {
+    expr.any_column_refs() && expr.column_refs().iter().all(|column| holds(plan.schema(), column))
+}
+
+/// The operands of `condition`, in the order of `sides`, if it applies `test` to a value of each.
+pub(super) fn as_key(
+    condition: &Expr,
+    test: Operator,
+    sides: [&LogicalPlan; 2],
+) -> Option<[Expr; 2]> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
+    let fits = |[a, b]: &[&Expr; 2]| is_of(a, sides[0]) && is_of(b, sides[1]);
+    let [a, b] =
+        [[&**left, &**right], [right, left]].into_iter().find(fits).filter(|_| *op == test)?;
+    let (a_type, b_type) =
+        (a.get_type(sides[0].schema()).ok()?, b.get_type(sides[1].schema()).ok()?);
+    (a_type == b_type && !a_type.is_nested()).then(|| [a.clone(), b.clone()])
+}
+
+/// Takes the keys out of `conditions`: all equalities, or else one `<>` if rows `may_be_dropped` for a NULL in it.
+pub(super) fn take_keys(
+    conditions: &mut Vec<Expr>,
+    sides: [&LogicalPlan; 2],
+    may_be_dropped: bool,
+) -> (KeyTest, [Vec<Expr>; 2]) {
+    let tests = [
+        (Operator::Eq, KeyTest::Equal, usize::MAX),
+        (Operator::IsNotDistinctFrom, KeyTest::NotDistinct, usize::MAX),
+        (Operator::NotEq, KeyTest::Unequal, usize::from(may_be_dropped)),
+    ];
+    for (operator, test, most) in tests {
+        let taken =
+            conditions.extract_if(.., |it| as_key(it, operator, sides).is_some()).take(most);
+        let keys = taken.filter_map(|it| as_key(&it, operator, sides)).map(|[a, b]| (a, b));
+        let (of_items, of_queries): (Vec<_>, Vec<_>) = keys.unzip();
+        if !of_items.is_empty() {
+            return (test, [of_items, of_queries]);
+        }
+    }
+    (KeyTest::Equal, Default::default())
+}

@@ -1,0 +1,152 @@
+//! Translates an expression over the distance into a [`Score`], which the kernel can bound.
+//!
+//! Only functions that give NULL for a NULL are taken.
+
+use compute_bridge::{Function, Metric, Score};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast};
+
+use super::conditions::{distance_column, is_of, reads_distance};
+use crate::exprs::has_placeholder;
+
+/// More would make a shader slow to compile.
+const MOST_PARTS: usize = 64;
+/// Rounding to this many places is lost in the margin that every step has for a rounding to FLOAT.
+const FLOAT_PLACES: i8 = 30;
+/// Two decimals of this many digits are two DOUBLEs.
+const MOST_DIGITS: u8 = 15;
+
+pub(super) struct Scorer<'a> {
+    /// The items, and the queries.
+    sides: [&'a LogicalPlan; 2],
+    columns: &'a DFSchema,
+    /// Of each side, as DOUBLEs.
+    pub terms: [Vec<Expr>; 2],
+    parts: usize,
+}
+
+/// Whether `score` falls as the distance rises, if it orders pairs exactly as the distance does.
+pub(super) fn as_signed_distance(score: &Expr, metric: Metric) -> Option<bool> {
+    match score {
+        Expr::Negative(value) => as_signed_distance(value, metric).map(|falls| !falls),
+        // A cosine distance is 1 - c for a DOUBLE c, so taking it from 1 again rounds nothing.
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right })
+            if metric == Metric::Cosine
+                && left.as_literal() == Some(&ScalarValue::Float64(Some(1.0))) =>
+        {
+            (**right == distance_column()).then_some(true)
+        }
+        other => (*other == distance_column()).then_some(false),
+    }
+}
+
+impl<'a> Scorer<'a> {
+    pub fn new(sides: [&'a LogicalPlan; 2], columns: &'a DFSchema) -> Self {
+        Self { sides, columns, terms: Default::default(), parts: 0 }
+    }
+
+    /// `expr` as a score, and as a DOUBLE that has its order.
+    pub fn score(&mut self, expr: &Expr) -> Option<(Score, Expr)> {
+        let known = self.terms.clone();
+        let score = self.translate(expr).zip(self.as_double(expr));
+        if score.is_none() {
+            self.terms = known;
+        }
+        score
+    }
+
+    /// A score that is above zero only where one of `conditions` fails.
+    pub fn cutoff(&mut self, conditions: &[Expr]) -> Option<Score> {
+        let margin = |condition: &Expr| {
+            let (less, more) = match condition {
+                Expr::BinaryExpr(BinaryExpr {
+                    left,
+                    op: Operator::Lt | Operator::LtEq | Operator::Eq,
+                    right,
+                }) => (left, right),
+                Expr::BinaryExpr(BinaryExpr { left, op: Operator::Gt | Operator::GtEq, right }) => {
+                    (right, left)
+                }
+                _ => return None,
+            };
+            Some(Score::Call(Function::Subtract, vec![self.score(less)?.0, self.score(more)?.0]))
+        };
+        let margins = conditions.iter().filter(|it| reads_distance(it)).filter_map(margin);
+        margins.reduce(|a, b| Score::Call(Function::Maximum, vec![a, b]))
+    }
+
+    fn as_double(&self, expr: &Expr) -> Option<Expr> {
+        match expr.get_type(self.columns).ok()? {
+            DataType::Float64 => Some(expr.clone()),
+            DataType::Decimal128(digits, _) if digits > MOST_DIGITS => None,
+            other => (other.is_numeric()).then(|| cast(expr.clone(), DataType::Float64)),
+        }
+    }
+
+    fn translate(&mut self, expr: &Expr) -> Option<Score> {
+        self.parts += 1;
+        let is_of_items = is_of(expr, self.sides[0]);
+        match expr {
+            _ if self.parts > MOST_PARTS => None,
+            _ if *expr == distance_column() => Some(Score::Distance),
+            _ if !expr.any_column_refs() || is_of(expr, self.sides[1]) => {
+                self.term(1, expr).map(Score::Query)
+            }
+            // The items' terms can be kept for the next query, if they hold none of its arguments.
+            _ if is_of_items && !has_placeholder(expr) => self.term(0, expr).map(Score::Item),
+            _ => self
+                .operation(expr)
+                .or_else(|| is_of_items.then(|| self.term(0, expr).map(Score::Item))?),
+        }
+    }
+
+    fn term(&mut self, side: usize, expr: &Expr) -> Option<usize> {
+        let (value, terms) = (self.as_double(expr)?, &mut self.terms[side]);
+        terms.iter().position(|known| *known == value).or_else(|| {
+            terms.push(value);
+            Some(terms.len() - 1)
+        })
+    }
+
+    fn operation(&mut self, expr: &Expr) -> Option<Score> {
+        let data_type = expr.get_type(self.columns).ok()?;
+        let (name, operands) = match expr {
+            Expr::Cast(it) => {
+                return match data_type {
+                    DataType::Float64 => self.translate(&it.expr),
+                    DataType::Float32 => self.rounded(&it.expr, FLOAT_PLACES),
+                    DataType::Decimal128(_, places) => self.rounded(&it.expr, places),
+                    other => other.is_integer().then(|| self.rounded(&it.expr, 0))?,
+                };
+            }
+            _ if !matches!(data_type, DataType::Float32 | DataType::Float64) => return None,
+            Expr::Negative(value) => ("-".into(), vec![&**value]),
+            Expr::BinaryExpr(it) => (it.op.to_string(), vec![&*it.left, &*it.right]),
+            Expr::ScalarFunction(call) => (call.name().into(), call.args.iter().collect()),
+            _ => return None,
+        };
+        match (&*name, &operands[..]) {
+            ("floor" | "ceil" | "trunc", [value]) => self.rounded(value, 0),
+            ("round" | "trunc", [value, places]) => {
+                match places.as_literal()?.cast_to(&DataType::Int8).ok()? {
+                    ScalarValue::Int8(Some(places)) => self.rounded(value, places),
+                    _ => None,
+                }
+            }
+            _ => {
+                let fits =
+                    |it: &&Function| it.name() == name && it.parameters().len() == operands.len();
+                let function = *Function::ALL.iter().find(fits)?;
+                Some(Score::Call(
+                    function,
+                    operands.into_iter().map(|it| self.translate(it)).collect::<Option<_>>()?,
+                ))
+            }
+        }
+    }
+
+    fn rounded(&mut self, value: &Expr, places: i8) -> Option<Score> {
+        Some(Score::Rounded(Box::new(self.translate(value)?), places))
+    }
+}
