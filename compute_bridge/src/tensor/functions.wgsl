@@ -23,6 +23,16 @@ fn nan() -> Real {
     return Real(bitcast<f32>(0x7fc00000u * params.one));
 }
 
+// A compiler would fold x - x to 0, even for a NaN, and round a * b + c only once. It cannot know
+// that these factors are 1, or that they are equal.
+fn first_operand(x: Real) -> Real {
+    return x * Real(params.one);
+}
+
+fn second_operand(x: Real) -> Real {
+    return x * Real(2 - params.one);
+}
+
 // The factor keeps the compiler from doing the operation in f32 after all.
 fn widened(x: Real) -> Wide {
     return Wide(x) * Wide(params.one);

@@ -61,8 +61,10 @@ fn terms(x: Wide, y: Wide) -> vec3<Wide> {
     }
 }
 
+// The factor has a product rounded before it is added, as on the CPU.
 fn terms_at(row: u32, column: u32) -> vec3<Wide> {
-    return terms(Wide(first(row, column)), Wide(second(row, column)));
+    let own = terms(Wide(first(row, column)), Wide(second(row, column)));
+    return select(own, own * Wide(params.one), REAL_BYTES == 8 || REDUCTION == L2);
 }
 
 fn is_wide_nan(x: Wide) -> bool {

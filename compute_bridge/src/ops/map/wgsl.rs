@@ -34,8 +34,11 @@ impl<T: Element> Map<'_, T> {
         hooks.declare_sources();
         let roots =
             Vec::from_iter(self.formula.roots().iter().map(|root| hooks.function_for(root)));
-        hooks.define("first", &format!("return {}(row, column);", roots[0]));
-        hooks.define("second", &format!("return {}(row, column);", roots[roots.len() - 1]));
+        hooks.define("first", &format!("return first_operand({}(row, column));", roots[0]));
+        hooks.define(
+            "second",
+            &format!("return second_operand({}(row, column));", roots[roots.len() - 1]),
+        );
         shader
             .alias("Wide", if self.needs_f64() { Dtype::F64 } else { Dtype::F32 })
             .alias("Result", self.result_dtype())
@@ -103,11 +106,12 @@ impl Hooks<'_> {
                 format!("return Real(source_{number}[{row} * {}u + column]);", term.width)
             }
             TermKind::Apply(function, operands) => {
-                let bind = |((parameter, part), operand): ((&&str, &String), &Term)| {
-                    let column = if operand.width == term.width { "column" } else { "0u" };
-                    format!("let {parameter} = {part}(row, {column}); ")
+                let bind = |(at, parameter): (usize, &&str)| {
+                    let column = if operands[at].width == term.width { "column" } else { "0u" };
+                    let place = ["first", "second"][at];
+                    format!("let {parameter} = {place}_operand({}(row, {column})); ", parts[at])
                 };
-                let bound = function.parameters().iter().zip(&parts).zip(operands).map(bind);
+                let bound = function.parameters().iter().enumerate().map(bind);
                 format!("{}return {};", String::from_iter(bound), function.wgsl().0)
             }
             TermKind::Slice(_, start) => format!("return {}(row, column + {start}u);", parts[0]),

@@ -27,7 +27,8 @@ impl Operator for AllPairsSpec {
 
     fn ordering(&self) -> Vec<PhysicalSortExpr> {
         let keys =
-            self.sorted_by.iter().zip(self.numbering().into_iter().flat_map(|it| &it.ranking));
+            self.numbering().into_iter().flat_map(|it| it.partition.iter().chain(&it.ranking));
+        let keys = self.sorted_by.iter().zip(keys);
         keys.map(|(expr, key)| PhysicalSortExpr::new(expr.0.clone(), key.options())).collect()
     }
 

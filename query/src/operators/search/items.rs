@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use compute_bridge::{ItemTerms, Owner};
 use core_db::{Chunk, Name};
-use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::compute::interleave;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::{interleave, max};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
@@ -61,6 +62,8 @@ impl Piece {
 pub(super) struct Groups {
     pub of_item: Vec<u32>,
     pub count: usize,
+    /// Whether those numbers rise with the keys, as a numbering sorts them.
+    pub are_in_order: bool,
 }
 
 pub(super) struct Items {
@@ -118,7 +121,16 @@ impl Items {
         if !spec.items.partition.is_empty() && items.len() > 0 {
             let keys = items.evaluate(task, &spec.items.partition)?;
             let codes = task.engine.in_parallel(|| KeyColumns::joined(&keys)?.codes(true))?;
-            items.groups = Some(Groups { count: codes.first_rows.len(), of_item: codes.of_row });
+            // Codes put NULLs first, and read unsigned keys as signed.
+            let sorts_alike = |key: &ArrayRef| {
+                let largest = key.as_primitive_opt::<UInt64Type>().and_then(max);
+                key.logical_null_count() == 0
+                    && !key.data_type().is_nested()
+                    && largest <= Some(i64::MAX as u64)
+            };
+            let (count, are_in_order) =
+                (codes.first_rows.len(), keys.iter().flatten().all(sorts_alike));
+            items.groups = Some(Groups { count, are_in_order, of_item: codes.of_row });
         }
         Ok(items)
     }

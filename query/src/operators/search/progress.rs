@@ -231,7 +231,12 @@ impl<T: Real> Progress<T> {
         let are_ties_settled =
             !first.keeps_ties || (numbering.shares_numbers && numbering.ranking.len() == 1);
         if share.is_whole
-            && share.items.groups.is_some()
+            && share.first(&self.spec).is_some()
+            && share
+                .items
+                .groups
+                .as_ref()
+                .is_some_and(|it| it.are_in_order || self.spec.sorted_by.is_empty())
             && are_ties_settled
             && self.cells_are_partitions()?
         {

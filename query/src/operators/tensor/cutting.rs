@@ -15,8 +15,10 @@ use crate::operators::Task;
 use crate::operators::keys::KeyColumns;
 use crate::types::{first_sizes, take_rows};
 
-/// The most in one value of a program: a little under what a shader can be given at once.
-const MOST_VALUE_BYTES: usize = 2000 << 20;
+/// The most in one value of a program: that of a whole segment.
+const MOST_VALUE_BYTES: usize = 256 << 20;
+/// The same, if each piece repeats a deferred program: a little under what a shader can be given at once.
+const MOST_VALUE_BYTES_AT_ONCE: usize = 2000 << 20;
 /// A piece with this much in a value repays a trip to the GPU, so it need not span segments.
 const AMPLE_VALUE_BYTES: usize = 64 << 20;
 /// With fewer rows than this for each matrix, a batched product is faster than one for each.
@@ -32,7 +34,9 @@ impl TensorSpec {
             .filter_map(|leaf| first_sizes(&leaf.expr.evaluate(1, |_| Err(no_rows())).ok()?).ok());
         let widest =
             sides.flatten().map(|side| side * size_of::<f32>()).fold(self.widest_bytes, usize::max);
-        (task.engine.memory.share(MOST_VALUE_BYTES) / widest.max(1)).max(1)
+        let most =
+            if self.takes_whole_input() { MOST_VALUE_BYTES_AT_ONCE } else { MOST_VALUE_BYTES };
+        (task.engine.memory.share(most) / widest.max(1)).max(1)
     }
 
     /// One batch for the many small ones of an operator. Threads deliver those in any order, and

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use compute_bridge::graph::{Codes, NO_CODE};
 use compute_bridge::{Csr, Data, FloatType};
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, UInt64Array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, PrimitiveArray, UInt32Array, UInt64Array,
+};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, try_binary};
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType};
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
@@ -22,7 +25,7 @@ use crate::exprs::{Attached, AttachedExpr, Reads, RowSelection};
 use crate::operators::Task;
 use crate::operators::keys::KeyColumns;
 use crate::types::tensor::Real;
-use crate::types::{OrFail, take};
+use crate::types::{OrFail, convert, take};
 
 /// While the entries of a sparse matrix are sorted: their codes, cells, weights and order.
 const MOST_BYTES_PER_ROW: usize = 48;
@@ -144,8 +147,7 @@ impl Entries<'_> {
         self.memory.try_grow(
             of_row.len() * (size_of::<u32>() + size_of::<T>()) + groups * size_of::<u32>(),
         )?;
-        let weights = terms.weight.as_ref().map(|weight| weight.on(self.rows)).transpose()?;
-        let weights = weights.map(|weights| cast(&weights, &T::Arrow::DATA_TYPE)).transpose()?;
+        let weights = self.weights::<T>(terms)?;
         let verdicts = terms.filter.as_ref().map(|filter| filter.on(self.rows)).transpose()?;
         let verdicts = verdicts.map(|it| cast(&it, &DataType::Boolean)).transpose()?;
         let passed = verdicts.as_ref().map(|it| NullBuffer::new(it.as_boolean().values().clone()));
@@ -166,10 +168,38 @@ impl Entries<'_> {
             .into_par_iter()
             .map(|row| self.vectors.source_row(row) as u32)
             .collect();
-        let weights =
-            weights.as_ref().map(|weights| &weights.as_primitive::<T::Arrow>().values()[..]);
+        let weights = weights.as_ref().map(|weights| &weights.values()[..]);
         Csr::sorted((groups, self.vectors.source_rows), &rows, &columns, weights).or_fail()
     }
+
+    /// The product of the factors. It fails if that is out of range, as the terms may not be.
+    fn weights<T: Real>(&self, terms: &Terms) -> Result<Option<PrimitiveArray<T::Arrow>>> {
+        let mut product: Option<PrimitiveArray<T::Arrow>> = None;
+        for (scalar, divides) in &terms.factors {
+            let factors = convert(&scalar.on(self.rows)?, &T::Arrow::DATA_TYPE)?;
+            let factors = factors.as_primitive::<T::Arrow>();
+            let scale = |weight: T, factor: T| match if *divides {
+                weight / factor
+            } else {
+                weight * factor
+            } {
+                scaled if scaled.is_normal() || !is_ordinary(weight) || !is_ordinary(factor) => {
+                    Ok(scaled)
+                }
+                _ => Err(ArrowError::ComputeError("a weight is out of range".into())),
+            };
+            product = Some(match product {
+                Some(product) => try_binary(&product, factors, scale)?,
+                None if *divides => factors.try_unary(|factor| scale(T::one(), factor))?,
+                None => factors.clone(),
+            });
+        }
+        Ok(product)
+    }
+}
+
+fn is_ordinary<T: Real>(number: T) -> bool {
+    number.is_finite() && number != T::zero()
 }
 
 impl ScalarAggregate {

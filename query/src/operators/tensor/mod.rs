@@ -108,12 +108,13 @@ pub(crate) struct Formula {
     pub nulls_at: Vec<(Value, f64)>,
 }
 
-/// The rows of `weight * vectors FILTER (WHERE filter)` that are not NULL.
+/// The rows of `a * vectors / b FILTER (WHERE filter)` that are not NULL.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Terms {
     /// The leaf that has the vectors.
     pub vectors: usize,
-    pub weight: Option<BoundExpr>,
+    /// Each scalar, and whether it divides.
+    pub factors: Vec<(BoundExpr, bool)>,
     pub filter: Option<BoundExpr>,
     pub float: FloatType,
     /// The first output that has the same terms, and so the same sparse matrix.

@@ -142,6 +142,10 @@ impl Binder<'_> {
             let within = keys.iter().filter(|key| !on.contains(&key.expr)).cloned();
             let order: Option<Vec<SortExpr>> =
                 (!keys.is_empty()).then(|| groups.chain(within).collect());
+            // Rows that are distinct on the first keys need no later one.
+            let covers =
+                |end: &usize| on.iter().all(|it| keys[..*end].iter().any(|key| key.expr == *it));
+            keys.truncate((1..keys.len()).find(covers).unwrap_or(keys.len()));
             let first = DistinctOn::try_new(on, as_exprs(&plan.columns()), order, Arc::new(plan))?;
             plan = LogicalPlan::Distinct(Distinct::On(first));
         }

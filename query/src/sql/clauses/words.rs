@@ -35,9 +35,6 @@ pub(crate) fn refuse_misread_words(tokens: &[&TokenWithSpan]) -> Result<()> {
         if follows_table && is_at(at, &["asof"]) && is_at(at + 1, &["join", "left", "inner"]) {
             return refuse_and_advise("ASOF JOIN", "use LATERAL with ORDER BY and LIMIT 1");
         }
-        if tokens[at - 1].token == Token::Lt && tokens[at].token == Token::Arrow {
-            return refuse_and_advise("the operator <->", "write l2_distance(a, b)");
-        }
         if is_at(at - 1, &["trim"])
             && is_at(at + 1, &["leading", "trailing"])
             && has_comma(&tokens[at..])

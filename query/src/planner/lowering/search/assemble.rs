@@ -41,6 +41,12 @@ pub(super) struct Wanted {
     pub join: Option<(MatchKind, usize)>,
 }
 
+impl Wanted {
+    pub fn ranking(&self) -> Option<Ranking> {
+        self.ranking.clone()?.ok()
+    }
+}
+
 type Fields = Vec<(Option<TableReference>, FieldRef)>;
 
 /// The plan, and whether it has applied the ranking.
@@ -50,6 +56,10 @@ pub(super) fn assemble(
 ) -> Result<Recognition<(LogicalPlan, bool)>> {
     if pairs.conditions.iter().chain(&pairs.vectors).any(varies_between_calls) {
         return Ok(NearMiss("an expression is volatile"));
+    }
+    // What is computed from the result of another search is a map.
+    if pairs.sides.iter().any(|side| side.schema().has_column_with_unqualified_name(DISTANCE)) {
+        return Ok(Unrelated);
     }
     // In ORDER BY, nothing has asked for the types of the vectors before.
     let types = [0, 1].map(|side| pairs.vectors[side].get_type(pairs.sides[side].schema()));
@@ -107,13 +117,11 @@ pub(super) fn assemble(
     let (ending, last) = match (ranked, wanted.join) {
         (Some((ranking, mut first)), _) => {
             first.shows_distance |= wanted.reads.iter().any(reads_distance);
+            let ascending = |key: Expr| sort_key(&key.sort(true, false));
+            let lacking = ranking.required().map(|value| ascending(value.clone().is_null()));
             first.numbering = wanted.is_numbered.then(|| Numbering {
-                partition: ranking
-                    .partition
-                    .iter()
-                    .map(|key| sort_key(&key.clone().sort(true, false)))
-                    .collect(),
-                ranking: ranking.order.iter().map(sort_key).collect(),
+                partition: ranking.partition.iter().cloned().map(ascending).collect(),
+                ranking: lacking.chain(ranking.order.iter().map(sort_key)).collect(),
                 shares_numbers: ranking.has_peers,
             });
             (PairEnding::First(Box::new(first)), wanted.last.zip(Some(DataType::UInt64)))

@@ -83,7 +83,8 @@ impl AllPairs {
                 };
                 let numbering = |it: &Numbering<Expr>| {
                     // In the very form that a sort above has them, so that DataFusion drops that sort.
-                    for key in it.ranking.iter().filter(|_| it.partition.is_empty()) {
+                    let is_sorted = self.sides[1].partition.is_empty();
+                    for key in it.partition.iter().chain(&it.ranking).filter(|_| is_sorted) {
                         let key = sort_key(key.expr.clone(), &self.schema)?;
                         sorted_by.push(Attached(compiler.compile_as_is(&key, &self.schema)?));
                     }

@@ -74,9 +74,8 @@ pub(super) fn first(
     let (key, later_keys) = (&ranking.order[0], &ranking.order[1..]);
     let side_of =
         |expr: &Expr| [1, 0].into_iter().find(|&side| is_within(expr, &pairs.sides[side]));
-    let required = ranking.required.iter().filter(|value| **value != key.expr);
     let required: Option<Vec<_>> =
-        required.map(|value| Some((side_of(value)?, value.clone()))).collect();
+        ranking.required().map(|value| Some((side_of(value)?, value.clone()))).collect();
     let required = required.ok_or("the value of arg_min or arg_max reads both sides")?;
     let falls = as_signed_distance(&key.expr, pairs.function.metric);
     let score = match falls {
@@ -114,7 +113,7 @@ pub(super) fn first(
         },
         score,
         keeps_ties,
-        shows_distance: ranking.picked.iter().any(reads_distance),
+        shows_distance: ranking.picked.iter().any(|(value, _)| reads_distance(value)),
         numbering: None,
     })
 }

@@ -1,7 +1,7 @@
 //! All pairs: items and queries that meet under some conditions, scored by a distance, with an ending.
 //!
 //! Whatever the spelling, `ranking` says which rows the step above the pairs needs, and `pairing`
-//! brings the joins below it to one form. `pattern` puts the two together, and rebuilds that step over the node.
+//! brings the joins below it to one form. `pattern` puts the two together, and `steps` rebuilds that step over the node.
 
 mod assemble;
 mod compile;
@@ -12,6 +12,7 @@ mod pattern;
 mod ranking;
 mod score;
 mod sides;
+mod steps;
 
 use compute_bridge::Score;
 use datafusion::common::DFSchemaRef;

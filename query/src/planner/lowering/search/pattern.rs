@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, JoinType, Result};
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Sort, Window};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection};
 
 use super::assemble::{Wanted, assemble};
 use super::conditions::distance_column;
 use super::pairing::{Pairing, is_distance, kept_by};
 use super::ranking::Ranking;
-use crate::exprs::build::{Build, named};
+use super::steps;
+use crate::exprs::build::Build;
 use crate::exprs::{any_expression, any_node, any_part};
 use crate::operators::search::MatchKind;
 use crate::planner::lowering::Recognition::{self, Match, NearMiss, Unrelated};
@@ -115,49 +116,17 @@ fn below_step(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<Logica
     // From here on, expressions name the pair columns, and those that the step adds.
     let ranking =
         Ranking::of(step, &above.filters, &|expr| lift(&pairs, [expr.clone()]).ok()?.pop());
-    let (exprs, is_aggregate) = (lift(&pairs, exprs)?, matches!(step, LogicalPlan::Aggregate(_)));
-    let lifted = |exprs: &[Expr]| {
-        if is_aggregate { Ok(exprs.to_vec()) } else { lift(&pairs, exprs.iter().cloned()) }
+    let wanted = Wanted { step: lift(&pairs, exprs)?, ranking: Some(ranking), ..Wanted::default() };
+    let rebuilt = match step {
+        LogicalPlan::Sort(sort) => steps::sort(pairs, wanted, sort, above),
+        LogicalPlan::Aggregate(aggregate) => steps::aggregate(pairs, wanted, aggregate, above),
+        _ => steps::window(pairs, wanted, above),
     };
-    let (mut filters, outputs) = (lifted(&above.filters)?, lifted(&above.columns)?);
-    let added =
-        step.columns().split_off(if is_aggregate { 0 } else { input.schema().fields().len() });
-    let wanted = Wanted {
-        reads: if is_aggregate { Vec::new() } else { [&filters[..], &outputs].concat() },
-        step: exprs.clone(),
-        ranking: Some(ranking.clone()),
-        is_numbered: !is_aggregate,
-        last: added.last().cloned().filter(|_| !is_aggregate),
-        join: None,
-    };
-    assemble(pairs, wanted)?.try_map(|(node, is_ranked)| {
-        let rename = |exprs: Vec<Expr>| {
-            Vec::from_iter(exprs.into_iter().zip(&added).map(|(it, name)| named(it, name)))
-        };
-        let rebuilt = match (step, ranking.ok().filter(|_| is_ranked)) {
-            // The sort stays, to tell DataFusion of the order.
-            (LogicalPlan::Sort(sort), _) => {
-                let expr =
-                    sort.expr.iter().zip(exprs).map(|(key, expr)| key.with_expr(expr)).collect();
-                LogicalPlan::Sort(Sort { expr, input: Arc::new(node), fetch: sort.fetch })
-            }
-            (LogicalPlan::Aggregate(aggregate), _) => {
-                let mut keys = rename(exprs);
-                let calls = keys.split_off(aggregate.group_expr.len());
-                node.aggregate(keys, calls)?
-            }
-            (_, Some(ranking)) => {
-                filters = ranking.not_implied(std::mem::take(&mut filters), &added[0]);
-                node
-            }
-            (_, None) => LogicalPlan::Window(Window::try_new(rename(exprs), Arc::new(node))?),
-        };
-        project(rebuilt, filters, outputs, plan)
-    })
+    rebuilt?.try_map(|(rows, filters, outputs)| project(rows, filters, outputs, plan))
 }
 
 /// `exprs`, which are over the plan that `pairs` stand for, over the pair columns.
-fn lift(pairs: &Pairing, exprs: impl IntoIterator<Item = Expr>) -> Result<Vec<Expr>> {
+pub(super) fn lift(pairs: &Pairing, exprs: impl IntoIterator<Item = Expr>) -> Result<Vec<Expr>> {
     exprs.into_iter().map(|expr| with_distance(pairs, pairs.inline(expr)?)).collect()
 }
 

@@ -25,10 +25,20 @@ pub(super) struct Ranking {
     pub k: usize,
     /// Whether those that tie with the kth count too.
     pub has_peers: bool,
-    /// Rows in which one of these is NULL may not count.
-    pub required: Vec<Expr>,
-    /// What an aggregate gives of the rows that it picks.
-    pub picked: Vec<Expr>,
+    /// What each call of an aggregate gives of the rows that it picks.
+    pub picked: Vec<(Expr, Pick)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pick {
+    /// `min` and `max`.
+    Key,
+    /// `arg_min` and `arg_max`, which skip a row whose key or value is NULL.
+    Value,
+    /// Those two with a count.
+    Values,
+    /// `first_value`.
+    Any,
 }
 
 impl Ranking {
@@ -47,17 +57,14 @@ impl Ranking {
             LogicalPlan::Window(window) => spelled(Self::of_window(window, filters)?),
             LogicalPlan::Aggregate(Aggregate { group_expr, aggr_expr, .. }) => {
                 let each = aggr_expr.iter().map(|call| spelled(Self::of_call(group_expr, call)?));
-                let mut all: Vec<Self> = each.collect::<Result<_, _>>()?;
-                let last = all.pop().ok_or("the grouping has no aggregate")?;
-                all.into_iter().try_fold(last, |a, b| match a.order == b.order {
-                    true => Ok(Self {
-                        k: a.k.max(b.k),
-                        required: [a.required, b.required].concat(),
-                        picked: [a.picked, b.picked].concat(),
-                        ..a
-                    }),
-                    false => Err("the aggregates pick different rows"),
-                })
+                let all: Vec<Self> = each.collect::<Result<_, _>>()?;
+                let all = all.into_iter().map(Ok).reduce(|a, b| match (a?, b?) {
+                    (a, b) if a.order != b.order => Err("the aggregates pick different rows"),
+                    (a, b) => {
+                        Ok(Self { k: a.k.max(b.k), picked: [a.picked, b.picked].concat(), ..a })
+                    }
+                });
+                all.unwrap_or(Err("the grouping has no aggregate"))
             }
             _ => Err("ORDER BY a distance has no LIMIT"),
         }
@@ -65,7 +72,7 @@ impl Ranking {
 
     fn new(partition: &[Expr], order: &[SortExpr], k: usize) -> Self {
         let (partition, order) = (partition.to_vec(), order.to_vec());
-        Self { partition, order, k, has_peers: false, required: Vec::new(), picked: Vec::new() }
+        Self { partition, order, k, has_peers: false, picked: Vec::new() }
     }
 
     fn of_window(window: &Window, filters: &[Expr]) -> Result<Self, &'static str> {
@@ -99,38 +106,55 @@ impl Ranking {
         }
         let by =
             |key: &Expr, is_max: bool, k| Self::new(groups, &[key.clone().sort(!is_max, false)], k);
-        let ranking = match (&own.params.args[..], own.func.inner().downcast_ref::<ArgExtreme>()) {
-            ([key], _) if is_call_to::<Min>(&call) || is_call_to::<Max>(&call) => {
-                by(key, is_call_to::<Max>(&call), 1)
-            }
-            ([value, key, count @ ..], Some(extreme)) => {
-                let k = match count.first().map(Expr::as_literal) {
-                    None => 1,
-                    Some(Some(&ScalarValue::Int64(Some(k @ 1..)))) => k as usize,
-                    Some(_) => return Err("the count of arg_min or arg_max is no constant"),
-                };
-                Self { required: vec![value.clone()], ..by(key, extreme.is_max, k) }
-            }
-            ([_], _)
-                if is_call_to::<FirstValue>(&call)
-                    && own.params.null_treatment != Some(NullTreatment::IgnoreNulls) =>
-            {
-                Self::new(groups, &own.params.order_by, 1)
-            }
-            _ => return Err(READS_ALL),
-        };
-        Ok(Self { picked: vec![own.params.args[0].clone()], ..ranking })
+        let (ranking, pick) =
+            match (&own.params.args[..], own.func.inner().downcast_ref::<ArgExtreme>()) {
+                ([key], _) if is_call_to::<Min>(&call) || is_call_to::<Max>(&call) => {
+                    (by(key, is_call_to::<Max>(&call), 1), Pick::Key)
+                }
+                ([_, key, count @ ..], Some(extreme)) => {
+                    let k = match count.first().map(Expr::as_literal) {
+                        None => 1,
+                        Some(Some(&ScalarValue::Int64(Some(k @ 1..)))) => k as usize,
+                        Some(_) => return Err("the count of arg_min or arg_max is no constant"),
+                    };
+                    (
+                        by(key, extreme.is_max, k),
+                        if count.is_empty() { Pick::Value } else { Pick::Values },
+                    )
+                }
+                ([_], _)
+                    if is_call_to::<FirstValue>(&call)
+                        && own.params.null_treatment != Some(NullTreatment::IgnoreNulls) =>
+                {
+                    (Self::new(groups, &own.params.order_by, 1), Pick::Any)
+                }
+                _ => return Err(READS_ALL),
+            };
+        Ok(Self { picked: vec![(own.params.args[0].clone(), pick)], ..ranking })
     }
 
     /// With each expression changed. `None` if that fails, or no key is left to order by.
     pub fn map(mut self, change: &dyn Fn(&Expr) -> Option<Expr>) -> Option<Self> {
-        let lists =
-            [&mut self.partition, &mut self.required, &mut self.picked].into_iter().flatten();
+        let lists = self.partition.iter_mut().chain(self.picked.iter_mut().map(|it| &mut it.0));
         for expr in lists.chain(self.order.iter_mut().map(|key| &mut key.expr)) {
             *expr = change(expr)?;
         }
         self.order.retain(|key| !self.partition.contains(&key.expr));
         (!self.order.is_empty()).then_some(self)
+    }
+
+    /// Rows in which one of these is NULL may not count.
+    pub fn required(&self) -> impl Iterator<Item = &Expr> {
+        let skips = |(value, pick): &&(Expr, Pick)| {
+            matches!(pick, Pick::Value | Pick::Values) && *value != self.order[0].expr
+        };
+        self.picked.iter().filter(skips).map(|(value, _)| value)
+    }
+
+    /// Whether the calls of an aggregate all pick the same one row, whatever is NULL.
+    pub fn is_one_row(&self) -> bool {
+        self.picked.iter().all(|(_, pick)| *pick != Pick::Values)
+            && (self.required().next().is_none() || self.picked.len() == 1)
     }
 
     /// `filters` without the bounds on `number` that the first rows meet anyway.

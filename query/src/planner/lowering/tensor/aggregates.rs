@@ -1,7 +1,6 @@
 //! A GROUP BY of vectors becomes a sparse product: each group is a row, and each term an entry.
 
-use compute_bridge::{FloatType, Function, Reduce};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
@@ -9,68 +8,19 @@ use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
-use super::formula::{is_tensor, tensor_type};
+use super::formula::is_tensor;
 use super::maps::{Formulas, Wanted, finish, with_fallback};
 use super::node::{Delivery, Tensor};
+use super::pull_up::through_formulas;
 use super::push_down::{column_named, with_column};
+use super::reduction::Reduction;
 use super::{Lowered, Lowering, Wish, Wishes};
-use crate::exprs::as_call;
 use crate::exprs::build::extension;
-use crate::functions::Elementwise;
 use crate::functions::aggregates::ReduceTensors;
 use crate::planner::lowering::inspect::{is_call_to, is_exact_key, varies_between_calls};
 use crate::planner::lowering::near_miss::NearMiss;
 use crate::planner::lowering::positions::with_inputs;
 use crate::planner::subqueries::sole::hands_on;
-use crate::types::tensor::Shape;
-
-/// An aggregate of the form `reduce(weight * vectors) FILTER (WHERE filter)`.
-pub(super) struct Reduction<'a> {
-    /// `None` for a count.
-    pub reduce: Option<Reduce>,
-    pub terms: WeightedVectors<'a>,
-}
-
-#[derive(PartialEq)]
-pub(super) struct WeightedVectors<'a> {
-    pub vectors: &'a Expr,
-    pub weight: Option<&'a Expr>,
-    pub filter: Option<&'a Expr>,
-    pub float: FloatType,
-}
-
-impl<'a> Reduction<'a> {
-    pub fn of(aggregate: &'a Expr, columns: &DFSchema) -> Option<Self> {
-        let Expr::AggregateFunction(call) = aggregate else { return None };
-        let reduce = call.func.inner().downcast_ref::<ReduceTensors>().map(|it| it.reduce);
-        let ([argument], false) = (&call.params.args[..], call.params.distinct) else {
-            return None;
-        };
-        let is_vectors = |expr: &Expr| is_tensor(expr, columns) && expr.any_column_refs();
-        let (vectors, weight) = match as_call::<Elementwise>(argument) {
-            Some((Elementwise { function: Function::Multiply, .. }, [a, b]))
-                if is_tensor(a, columns) != is_tensor(b, columns) =>
-            {
-                let (vectors, weight) = if is_tensor(a, columns) { (a, b) } else { (b, a) };
-                // The plain function refuses a constant that is too large for the vectors' type.
-                if weight.any_column_refs() { (vectors, Some(weight)) } else { (argument, None) }
-            }
-            _ => (argument, None),
-        };
-        let tensor = tensor_type(argument, columns)?;
-        // Matrices of an open size may differ in shape. A count reads no element, and so meets no error.
-        let is_regular = matches!(tensor.shape, Shape::Vector(_)) || tensor.shape.fixed().is_some();
-        let is_known =
-            reduce.is_some() || (is_call_to::<Count>(aggregate) && argument.try_as_col().is_some());
-        let terms = WeightedVectors {
-            vectors,
-            weight,
-            filter: call.params.filter.as_deref(),
-            float: tensor.dtype,
-        };
-        (is_known && is_regular && is_vectors(vectors)).then_some(Self { reduce, terms })
-    }
-}
 
 impl Lowering {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate, wishes: &Wishes) -> Result<Lowered> {
@@ -125,11 +75,10 @@ impl Lowering {
         aggregate: &Aggregate,
         mut exprs: Vec<Expr>,
     ) -> Result<Result<Lowered, &'static str>> {
-        let (mut input, mut pushed) =
-            (LogicalPlan::clone(&aggregate.input), Vec::<(Expr, String)>::new());
-        for vectors in exprs
-            .iter()
-            .filter_map(|it| Some(Reduction::of(it, aggregate.input.schema())?.terms.vectors))
+        let rows = through_formulas(self, &aggregate.input, exprs.iter_mut().collect())?;
+        let (mut input, mut pushed) = (rows.clone(), Vec::<(Expr, String)>::new());
+        for vectors in
+            exprs.iter().filter_map(|it| Some(Reduction::of(it, rows.schema())?.terms.vectors))
         {
             if pushed.iter().all(|(known, _)| known != vectors) {
                 let name = self.new_column().name;
@@ -144,8 +93,7 @@ impl Lowering {
         }
         let (mut formulas, mut wishes) = (Formulas::over(&input), Wishes::default());
         for expr in &mut exprs {
-            let own =
-                Reduction::of(expr, aggregate.input.schema()).map(|it| it.terms.vectors.clone());
+            let own = Reduction::of(expr, rows.schema()).map(|it| it.terms.vectors.clone());
             let Some((vectors, name)) =
                 pushed.iter().find(|(vectors, _)| Some(vectors) == own.as_ref())
             else {
@@ -160,16 +108,20 @@ impl Lowering {
             wishes.add(&column, Wish::Stored);
             let Expr::AggregateFunction(call) = expr else { continue };
             call.params.filter.iter().for_each(|filter| wishes.read(filter));
-            let mut operand = |operand: Expr| match operand == *vectors {
-                true => Ok(Expr::Column(column.clone())),
-                false if has_filter => Ok(operand).inspect(|weight| wishes.read(weight)),
-                false => formulas.extract(self, operand).inspect(|weight| wishes.read(weight)),
+            let operand = |operand: Expr| {
+                let operand = match operand {
+                    _ if operand == *vectors => Expr::Column(column.clone()),
+                    _ if is_tensor(&operand, rows.schema()) => return Ok(Transformed::no(operand)),
+                    _ if has_filter => {
+                        wishes.read(&operand);
+                        operand
+                    }
+                    _ => formulas.extract(self, operand).inspect(|scalar| wishes.read(scalar))?,
+                };
+                Ok(Transformed::new(operand, true, TreeNodeRecursion::Jump))
             };
             let argument = std::mem::take(&mut call.params.args[0]);
-            call.params.args[0] = match argument == *vectors {
-                true => operand(argument)?,
-                false => argument.map_children(|it| operand(it).map(Transformed::yes)).data()?,
-            };
+            call.params.args[0] = argument.transform_down(operand).data()?;
         }
         let lowered = self.with_formulas(formulas, wishes)?;
         if lowered.sources.is_empty() {
@@ -219,9 +171,9 @@ fn obstacle(keys: &[Expr], aggregates: &[Expr], columns: &DFSchema) -> Option<&'
             is_call_to::<Avg>,
             is_call_to::<Min>,
             is_call_to::<Max>,
+            is_call_to::<ReduceTensors>,
         ];
-        (known.iter().any(|is_call| is_call(aggregate))
-            || Reduction::of(aggregate, columns).is_some())
+        known.iter().any(|is_call| is_call(aggregate))
             && matches!(aggregate, Expr::AggregateFunction(call) if call.params.order_by.is_empty())
     };
     if keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {

@@ -9,9 +9,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::aggregates::Reduction;
 use super::formula::{Compilation, is_formula};
 use super::node::{Delivery, Tensor};
+use super::reduction::Reduction;
 use crate::compat::values::repair_expr;
 use crate::exprs::build::extension;
 use crate::exprs::{Attached, Reads};
@@ -101,13 +101,13 @@ impl Tensor {
         let has_same_terms = |(other, _): &(Expr, _)| {
             Reduction::of(other, &self.columns).is_some_and(|it| it.terms == reduction.terms)
         };
-        let bind =
-            |expr: Option<&Expr>| expr.map(|expr| compiler.bind(expr, &self.columns)).transpose();
+        let bind = |expr: &Expr| compiler.bind(expr, &self.columns);
+        let factor = |&(scalar, divides): &(&Expr, bool)| Ok((bind(scalar)?, divides));
         let own = compilation.float_of(reduction.terms.vectors)?;
         let terms = Terms {
             vectors: compilation.leaf(reduction.terms.vectors, Role::Vector, own),
-            weight: bind(reduction.terms.weight)?,
-            filter: bind(reduction.terms.filter)?,
+            factors: reduction.terms.factors.iter().map(factor).collect::<Result<_>>()?,
+            filter: reduction.terms.filter.map(bind).transpose()?,
             float: reduction.terms.float,
             shared_with: self.outputs.iter().position(has_same_terms).unwrap_or_default(),
         };

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 
 use super::formula::{is_formula, is_tensor, makes_nulls, map_leaves};
 use super::node::{Delivery, Tensor};
-use super::push_down::{definitions, inline};
+use super::pull_up::through_formulas;
 use super::{Lowered, Lowering, Wish, Wishes};
 use crate::exprs::build::{Build, extension, named};
 use crate::operators::tensor::{Role, Source};
@@ -127,16 +127,10 @@ impl Lowering {
     }
 
     /// A program for `outputs`, which are over `input`.
-    pub(super) fn map(
-        &mut self,
-        mut input: &LogicalPlan,
-        mut outputs: Vec<Wanted>,
-    ) -> Result<Lowered> {
-        while let Some((below, inlined)) = through_formulas(input, &outputs)? {
-            (input, outputs) = (below, inlined);
-        }
-        let widened = self.with_subquery_values(input, &mut outputs)?;
-        let input = widened.as_ref().unwrap_or(input);
+    pub(super) fn map(&mut self, input: &LogicalPlan, mut outputs: Vec<Wanted>) -> Result<Lowered> {
+        let exprs = outputs.iter_mut().map(|output| &mut output.expr).collect();
+        let input = through_formulas(self, input, exprs)?;
+        let input = &self.with_subquery_values(input, &mut outputs)?;
         let (mut formulas, mut wishes, columns) =
             (Formulas::over(input), Wishes::default(), input.schema());
         let mut simplified = outputs.clone();
@@ -164,9 +158,9 @@ impl Lowering {
     /// `input` with a column for each vector that `outputs` take from a subquery. That column can hold references.
     fn with_subquery_values(
         &mut self,
-        input: &LogicalPlan,
+        input: LogicalPlan,
         outputs: &mut [Wanted],
-    ) -> Result<Option<LogicalPlan>> {
+    ) -> Result<LogicalPlan> {
         let mut added = Vec::new();
         for Wanted { expr, .. } in outputs {
             *expr = map_leaves(expr, input.schema(), &mut |leaf, role| {
@@ -178,7 +172,7 @@ impl Lowering {
                 Ok(name.into())
             })?;
         }
-        (!added.is_empty()).then(|| input.clone().extend(added)).transpose()
+        if added.is_empty() { Ok(input) } else { input.extend(added) }
     }
 
     /// The node that gives `outputs` from `input`, which `original` was lowered to.
@@ -278,27 +272,4 @@ pub(super) fn finish(mut node: Tensor, names: Vec<Column>) -> Result<Lowered> {
     node.schema =
         Arc::new(DFSchema::new_with_metadata(fields, node.input.schema().metadata().clone())?);
     Ok(Lowered { plan: extension(node), sources })
-}
-
-/// `outputs` over what lies below `input`, if that leads to a projection with formulas. They then join this program.
-fn through_formulas<'a>(
-    input: &'a LogicalPlan,
-    outputs: &[Wanted],
-) -> Result<Option<(&'a LogicalPlan, Vec<Wanted>)>> {
-    fn computes(plan: &LogicalPlan) -> bool {
-        definitions(plan).is_some_and(|(exprs, below)| {
-            exprs.iter().any(|it| is_formula(it, below.schema())) || computes(below)
-        })
-    }
-    let Some((exprs, below)) =
-        definitions(input).filter(|(_, below)| computes(input) && !is_ordered(below))
-    else {
-        return Ok(None);
-    };
-    let mut inlined = outputs.to_vec();
-    for output in &mut inlined {
-        let Some(expr) = inline(&output.expr, input.schema(), &exprs)? else { return Ok(None) };
-        output.expr = expr;
-    }
-    Ok(Some((below, inlined)))
 }

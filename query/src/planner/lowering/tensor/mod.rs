@@ -9,7 +9,9 @@ mod compile;
 mod formula;
 mod maps;
 mod node;
+mod pull_up;
 mod push_down;
+mod reduction;
 mod relations;
 
 use std::collections::HashMap;
