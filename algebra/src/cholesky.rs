@@ -9,7 +9,7 @@ use crate::{Context, Dense, Error, Result};
 impl Context<'_> {
     /// The lower triangular L with L · Lᵀ = `a`.
     pub fn cholesky(self, a: &Dense) -> Result<Dense> {
-        let (side, mut l) = (a.symmetric_side()?, a.by_columns());
+        let (side, mut l) = (a.symmetric_side()?, self.by_columns(a));
         self.factor_cholesky(l.as_mut())?;
         // Rounding can leave a singular matrix with a tiny positive pivot.
         if self.is_singular(
@@ -25,7 +25,7 @@ impl Context<'_> {
         ))
     }
 
-    fn factor_cholesky(self, a: MatMut<'_, f64>) -> Result<()> {
+    pub(crate) fn factor_cholesky(self, a: MatMut<'_, f64>) -> Result<()> {
         let side = a.nrows();
         if side <= PANEL {
             let mut room = MemBuffer::new(cholesky_in_place_scratch::<f64>(

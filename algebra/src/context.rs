@@ -61,11 +61,13 @@ impl Context<'_> {
             return Ok(());
         }
         // The rows of the transposed product are the columns that faer stores.
-        let (b, a) = (Packed::new(b.transpose()), Packed::new(a.transpose()));
+        let (b, a) = (Packed::new(self, b.transpose()), Packed::new(self, a.transpose()));
         let mut add = |product: &[f64]| {
-            for (column, terms) in sum.as_mut().col_iter_mut().zip(product.chunks(m)) {
-                column.iter_mut().zip(terms).for_each(|(slot, term)| *slot += scale * term);
-            }
+            self.for_bands(sum.as_mut(), &|first, band| {
+                for (column, terms) in band.col_iter_mut().zip(product[first * m..].chunks(m)) {
+                    column.iter_mut().zip(terms).for_each(|(slot, term)| *slot += scale * term);
+                }
+            });
         };
         self.products.multiply(b.operand(), a.operand(), &mut add).map_err(Error::Other)
     }
@@ -79,11 +81,15 @@ struct Packed<'a> {
 }
 
 impl<'a> Packed<'a> {
-    fn new(matrix: MatRef<'a, f64>) -> Self {
+    fn new(context: Context<'_>, matrix: MatRef<'a, f64>) -> Self {
         let is_transposed = matrix.row_stride() == 1;
         let stored = if is_transposed { matrix.transpose() } else { matrix };
-        let mut values = Vec::with_capacity(stored.nrows() * stored.ncols());
-        stored.row_iter().for_each(|row| values.extend(row.iter()));
+        let (rows, columns) = stored.shape();
+        let mut values = vec![0.0; rows * columns];
+        let copy = MatMut::from_column_major_slice_mut(&mut values, columns, rows);
+        context.for_bands(copy, &|first, mut band| {
+            band.copy_from(stored.subrows(first, band.ncols()).transpose())
+        });
         Self { stored, values, is_transposed }
     }
 

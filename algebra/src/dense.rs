@@ -1,4 +1,4 @@
-use faer::{Mat, MatRef};
+use faer::{MatMut, MatRef};
 
 use crate::{Error, Result};
 
@@ -20,6 +20,12 @@ impl Dense {
         for row in 0..rows {
             values.extend((0..columns).map(|column| at(row, column)));
         }
+        Self { rows, columns, values }
+    }
+
+    /// The matrix whose rows of `columns` lie end to end in `values`. Any that are missing are 0.
+    pub fn new(rows: usize, columns: usize, mut values: Vec<f64>) -> Self {
+        values.resize(rows * columns, 0.0);
         Self { rows, columns, values }
     }
 
@@ -45,9 +51,8 @@ impl Dense {
         MatRef::from_row_major_slice(&self.values, self.rows, self.columns)
     }
 
-    /// A copy in faer's own layout, which its kernels prefer.
-    pub(crate) fn by_columns(&self) -> Mat<f64> {
-        self.view().to_owned()
+    pub(crate) fn view_mut(&mut self) -> MatMut<'_, f64> {
+        MatMut::from_row_major_slice_mut(&mut self.values, self.rows, self.columns)
     }
 
     pub(crate) fn is_finite(&self) -> bool {

@@ -9,6 +9,11 @@ use crate::{Context, Dense, Error, Result};
 
 /// Rows are gathered up to this many, or three times their length, before they are reduced.
 const BLOCK_ROWS: usize = 1024;
+/// The factor by which the other columns may inflate the variance of a coefficient, if it is found
+/// from the Gram matrix. Rounding errors grow by about as much, where a QR's would by its root.
+const MOST_INFLATION: f64 = 256.0;
+/// Below this, the terms of a sum of products may have lost digits to underflow.
+const LEAST_PRODUCT: f64 = 1e-250;
 
 /// Rows of x and y side by side. Whenever there are many, the R of their QR takes their place: it
 /// has the same solution. For the same reason, two of these merge by joining their rows.
@@ -45,6 +50,41 @@ impl LeastSquares {
     /// Adds the observations of another with the same sizes.
     pub fn merge(&mut self, context: Context<'_>, state: &[f64]) -> Result<()> {
         self.add(context, state[0], &state[1..])
+    }
+
+    /// Adds `count` observations by their Gram matrix, Xᵀ · X above Yᵀ · X, and says so. It adds
+    /// nothing if the columns of X are so nearly dependent that this would cost digits.
+    pub fn add_gram(&mut self, context: Context<'_>, count: f64, gram: &[f64]) -> Result<bool> {
+        let features = self.features;
+        let gram = MatRef::from_row_major_slice(gram, self.width, features);
+        let (square, beside) = gram.split_at_row(features);
+        let mut l = square.to_owned();
+        let is_in_range = |it: &f64| (LEAST_PRODUCT..f64::INFINITY).contains(&it.abs());
+        if !square.diagonal().column_vector().iter().all(is_in_range)
+            || !beside.row_iter().all(|row| is_in_range(&row.norm_max()) && row.is_all_finite())
+        {
+            return Ok(false);
+        }
+        match context.factor_cholesky(l.as_mut()) {
+            Err(Error::NotDefinite) => return Ok(false),
+            outcome => outcome?,
+        }
+        // With X = Q · R, R is Lᵀ, and Qᵀ · Y is L⁻¹ · Xᵀ · Y.
+        let mut solved =
+            Mat::from_fn(features, self.width, |row, column| match column < features {
+                true => f64::from(row == column) * square[(row, row)].sqrt(),
+                false => gram[(column, row)],
+            });
+        solve_lower_triangular_in_place(l.as_ref(), solved.as_mut(), context.par());
+        if !(0..features).all(|at| solved.col(at).squared_norm_l2() <= MOST_INFLATION) {
+            return Ok(false);
+        }
+        let rows = Dense::from_fn(features, self.width, |row, column| match column < features {
+            true if column < row => 0.0,
+            true => l[(column, row)],
+            false => solved[(row, column)],
+        });
+        self.add(context, count, rows.values()).map(|()| true)
     }
 
     fn add(&mut self, context: Context<'_>, count: f64, rows: &[f64]) -> Result<()> {

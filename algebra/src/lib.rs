@@ -5,6 +5,7 @@
 //!
 //! Nothing here is generic, so that faer is compiled once and not with every crate above.
 
+mod bands;
 mod cholesky;
 mod context;
 mod dense;

@@ -28,20 +28,31 @@ impl Context<'_> {
                 "a has the shape [{side}, {side}], but b has {rows} rows"
             )));
         }
-        if !a.is_finite() {
-            return Ok(Dense::of_nan(side, columns));
-        }
-        let Lu { factors, order, .. } = self.lu(a)?.ok_or(Error::Singular)?;
-        let mut x = Mat::from_fn(side, columns, |row, column| b.view()[(order[row], column)]);
-        solve_unit_lower_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
-        solve_upper_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
-        Ok(Dense::of(x.as_ref()))
+        self.solve_for(a, columns, |row, column| b.values()[row * columns + column])
     }
 
     /// The inverse.
     pub fn inverse(self, a: &Dense) -> Result<Dense> {
+        self.solve_for(a, a.side()?, |row, column| f64::from(row == column))
+    }
+
+    /// Solves for a right side of `columns`, whose values `b` gives.
+    fn solve_for(
+        self,
+        a: &Dense,
+        columns: usize,
+        b: impl Fn(usize, usize) -> f64 + Sync,
+    ) -> Result<Dense> {
         let side = a.side()?;
-        self.solve(a, &Dense::from_fn(side, side, |row, column| f64::from(row == column)))
+        if !a.is_finite() {
+            return Ok(Dense::of_nan(side, columns));
+        }
+        let Lu { factors, order, .. } = self.lu(a)?.ok_or(Error::Singular)?;
+        let mut x = Mat::zeros(side, columns);
+        self.fill(x.as_mut(), |row, column| b(order[row], column));
+        solve_unit_lower_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
+        solve_upper_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
+        Ok(self.by_rows(&x))
     }
 
     /// The determinant, which is 0 for all that [`solve`](Self::solve) finds singular.
@@ -65,13 +76,19 @@ impl Context<'_> {
 
     /// `None` if `a` is singular.
     fn lu(self, a: &Dense) -> Result<Option<Lu>> {
-        let (side, mut factors) = (a.side()?, a.by_columns());
+        let (side, mut factors) = (a.side()?, self.by_columns(a));
         let (order, is_odd) = self.factor_lu(factors.as_mut())?;
-        let survival = |at: usize| {
-            let terms: f64 = (0..at).map(|k| (factors[(at, k)] * factors[(k, at)]).abs()).sum();
-            (factors[(at, at)] / terms).abs()
-        };
-        let is_singular = self.is_singular(a, (0..side).map(survival).collect())?;
+        // Blocks of pivots keep the rows of U that they read in the cache.
+        let mut terms = vec![0.0; side];
+        for (block, terms) in terms.chunks_mut(PANEL).enumerate() {
+            for k in 0..block * PANEL + terms.len() {
+                for (at, sum) in (block * PANEL..).zip(&mut *terms).filter(|(at, _)| *at > k) {
+                    *sum += (factors[(at, k)] * factors[(k, at)]).abs();
+                }
+            }
+        }
+        let survivals = (0..side).map(|at| (factors[(at, at)] / terms[at]).abs());
+        let is_singular = self.is_singular(a, survivals.collect())?;
         Ok((!is_singular).then_some(Lu { factors, order, is_odd }))
     }
 
@@ -116,23 +133,26 @@ impl Context<'_> {
         let half = columns / 2;
         let (mut left, mut right) = a.split_at_col_mut(half);
         let (mut order, is_odd) = self.factor_lu(left.as_mut())?;
-        reorder(right.as_mut(), &order);
+        self.reorder(right.as_mut(), &order);
 
         let (corner, below) = left.split_at_row_mut(half);
         let (mut beside, mut rest) = right.split_at_row_mut(half);
         solve_unit_lower_triangular_in_place(corner.as_ref(), beside.as_mut(), self.par());
         self.add_product(rest.as_mut(), -1.0, below.as_ref(), beside.as_ref())?;
         let (later, is_later_odd) = self.factor_lu(rest)?;
-        reorder(below, &later);
+        self.reorder(below, &later);
         let earlier = order.split_off(half);
         order.extend(later.iter().map(|&row| earlier[row]));
         Ok((order, is_odd != is_later_odd))
     }
-}
 
-fn reorder(matrix: MatMut<'_, f64>, order: &[usize]) {
-    for column in matrix.col_iter_mut() {
-        let moved: Vec<f64> = order.iter().map(|&row| column[row]).collect();
-        column.iter_mut().zip(moved).for_each(|(slot, value)| *slot = value);
+    fn reorder(self, matrix: MatMut<'_, f64>, order: &[usize]) {
+        self.for_bands(matrix, &|_, band| {
+            let mut moved = Vec::with_capacity(order.len());
+            for column in band.col_iter_mut() {
+                moved.extend(order.iter().map(|&row| column[row]));
+                column.iter_mut().zip(moved.drain(..)).for_each(|(slot, value)| *slot = value);
+            }
+        });
     }
 }

@@ -62,6 +62,24 @@ impl Moments {
         Ok(())
     }
 
+    /// Adds `count` rows whose deviations from `centre` have the Gram matrix `gram`, which is followed
+    /// by their sums. Few digits are lost if the centre lies within their spread of their mean.
+    pub fn add_gram(&mut self, count: f64, centre: &[f64], gram: &[f64]) {
+        let (products, sums) = gram.split_at(self.width * self.width);
+        if self.origin.is_empty() {
+            self.origin = centre.to_vec();
+        }
+        let mean = (0..self.width).map(|at| centre[at] - self.origin[at] + sums[at] / count);
+        self.add_group(count, &Vec::from_iter(mean));
+        let rows = self.scatter.chunks_mut(self.width).zip(products.chunks(self.width));
+        for ((row, products), across) in rows.zip(sums) {
+            let offset = across / count;
+            for ((own, product), along) in row.iter_mut().zip(products).zip(sums) {
+                *own += product - offset * along;
+            }
+        }
+    }
+
     fn reduce(&mut self, context: Context<'_>) -> Result<()> {
         let (width, rows) = (self.width, self.pending.len() / self.width);
         if rows == 0 {

@@ -100,6 +100,39 @@ proptest! {
     }
 }
 
+/// Xᵀ · X above Yᵀ · X.
+fn gram(x: &Dense, y: &Dense) -> Vec<f64> {
+    [x, y].map(|left| times(&transposed(left), x).values().to_vec()).concat()
+}
+
+#[test]
+fn a_gram_matrix_stands_for_its_rows() {
+    let (x, y, centre) = (random(60, 6, 1), random(60, 2, 2), [0.25; 6]);
+    let mut fits = [(); 2].map(|()| LeastSquares::new(6, 2));
+    let mut moments = [(); 2].map(|()| Moments::new(6));
+    for (x, y) in x.values().chunks(6).zip(y.values().chunks(2)) {
+        fits[0].push(CONTEXT, &[x, y].concat()).unwrap();
+        moments[0].push(CONTEXT, x).unwrap();
+    }
+    assert!(fits[1].add_gram(CONTEXT, 60.0, &gram(&x, &y)).unwrap());
+    let deviations = Dense::from_fn(60, 6, |i, j| x.view()[(i, j)] - centre[j]);
+    moments[1].add_gram(60.0, &centre, &gram(&deviations, &Dense::new(60, 1, vec![1.0; 60])));
+    let [by_rows, at_once] = fits.map(|mut it| it.coefficients(CONTEXT, 0.0).unwrap());
+    assert_close(&by_rows, &at_once);
+    let [by_rows, at_once] = moments.map(|mut it| it.covariance(CONTEXT).unwrap().unwrap());
+    assert_close(&by_rows, &at_once);
+
+    let nearly_parallel = Dense::from_fn(60, 6, |i, j| 1000.0 + x.view()[(i, j)]);
+    assert!(!LeastSquares::new(6, 2).add_gram(CONTEXT, 60.0, &gram(&nearly_parallel, &y)).unwrap());
+}
+
+#[test]
+fn threads_share_the_passes_over_a_large_matrix() {
+    let (a, context) = (random(190, 530, 1), Context { threads: 4, ..CONTEXT });
+    assert_eq!(context.by_columns(&a).as_ref(), a.view());
+    assert_eq!(context.by_rows(&context.by_columns(&a)), a);
+}
+
 #[test]
 fn every_factorisation_hands_out_its_products() {
     let a = random(12, 12, 1);

@@ -208,16 +208,27 @@ fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
             "SELECT 1 FROM n JOIN n q ON n.k < q.k ORDER BY l2_distance(n.x, q.x) LIMIT 1",
             "conditions=[n.k < q.k]",
         ),
+        ("SELECT sum(e.w * f.w) FROM e JOIN e f ON e.dst = f.src GROUP BY e.src", "SumProductExec"),
         (
-            "SELECT sum(e.w * f.w) FROM e JOIN e f ON e.dst = f.src GROUP BY e.src",
-            "JoinProductExec",
+            "SELECT sum(k * dst / 2) FROM e JOIN n ON id = src GROUP BY dst",
+            "NotLowered: a division of integers",
         ),
         (
-            "SELECT sum(k * dst) FROM e JOIN n ON id = src GROUP BY dst",
-            "NotLowered: integers and decimals",
+            "SELECT sum(k * w) FROM e JOIN n ON id = src AND k < dst GROUP BY dst",
+            "NotLowered: a condition between tables",
         ),
     ] {
         let plan = query(&database, &format!("EXPLAIN {sql}")).concat();
         assert!(plan.contains(expected), "{plan}");
     }
+}
+
+#[test]
+fn a_large_constant_is_computed_once_and_never_spelled_out() {
+    let database = Database::in_memory().unwrap();
+    query(&database, "CREATE TABLE t AS SELECT 2 * eye(100) AS m");
+    let sql = "SELECT solve(m, eye(100))[7][7], eye(100)[7][7] FROM t";
+    let plan = query(&database, &format!("EXPLAIN {sql}")).concat();
+    assert!(plan.contains("eye(100)") && plan.len() < 2000, "{plan}");
+    assert_eq!([query(&database, sql), query(&database, sql)], [["0.5 1.0"]; 2]);
 }

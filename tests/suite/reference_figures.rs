@@ -1,4 +1,4 @@
-//! Searches, join products and regressions on public data, against published or SciPy's figures.
+//! Searches, sums of products and regressions on public data, against published or SciPy's figures.
 
 use gemmdb::Database;
 

@@ -1,4 +1,4 @@
-//! Searches and join products over inputs that SQL alone cannot make, or under budgets.
+//! Searches and sums of products over inputs that SQL alone cannot make, or under budgets.
 
 use std::sync::Arc;
 
@@ -67,27 +67,27 @@ fn a_join_that_explodes_fits_in_64_mb() {
     let database = Database::in_memory().unwrap();
     query(
         &database,
-        "CREATE TABLE ones AS SELECT value * 7 % 90000 / 300 AS i, value * 7 % 300 AS j, 1.0::DOUBLE AS v FROM range(90000)",
+        "CREATE TABLE twos AS SELECT value * 7 % 90000 / 300 AS i, value * 7 % 300 AS j, 2.0::DOUBLE AS v FROM range(90000)",
     );
     // With less room than the product needs, the plain plan takes over.
     let sales = "(SELECT value % 100 AS p, value % 2 AS r, 1.0::DOUBLE AS qty FROM range(200000))";
     let revenue =
-        format!("SELECT sum(qty * v) FROM ones JOIN {sales} s ON j = p AND i = 0 GROUP BY r");
-    assert!(query(&database, &format!("EXPLAIN {revenue}")).concat().contains("JoinProductExec"));
+        format!("SELECT sum(qty * v) FROM twos JOIN {sales} s ON j = p AND i = 0 GROUP BY r");
+    assert!(query(&database, &format!("EXPLAIN {revenue}")).concat().contains("SumProductExec"));
     assert_eq!(
         query(&database, &format!("SET compute.memory_limit = '4MB'; {revenue}")),
-        ["100000.0"; 2]
+        ["200000.0"; 2]
     );
     query(&database, "SET compute.memory_limit = '64MB'");
     for way in Way::available(&database).into_iter().filter(|&way| way != Way::Plain) {
         let product =
-            "SELECT sum(a.v * b.v) AS v FROM ones a JOIN ones b ON a.j = b.i GROUP BY a.i, b.j";
+            "SELECT sum(a.v * b.v) AS v FROM twos a JOIN twos b ON a.j = b.i GROUP BY a.i, b.j";
         assert_eq!(
             query(
                 &database,
                 &format!("{}; SELECT count(*), min(v), max(v) FROM ({product})", way.settings())
             ),
-            ["90000 300.0 300.0"]
+            ["90000 1200.0 1200.0"]
         );
         let decision = database.decisions().pop().unwrap();
         assert_eq!((decision.op, decision.device), ("gemm", way.device()));

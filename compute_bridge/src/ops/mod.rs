@@ -4,6 +4,7 @@ mod bfs;
 mod cdlp;
 pub mod gcn;
 mod gemm;
+mod gram;
 mod lcc;
 pub(crate) mod map;
 mod network;
@@ -22,6 +23,7 @@ pub use self::bfs::{Bfs, UNREACHED};
 pub use self::cdlp::Cdlp;
 pub use self::gemm::Gemm;
 pub(crate) use self::gemm::{GemmShape, multiply_alone};
+pub use self::gram::Gram;
 pub use self::lcc::Lcc;
 pub use self::map::NO_COSINE;
 pub use self::network::Network;
@@ -48,6 +50,7 @@ pub use self::wcc::Wcc;
 pub static REGISTRY: &[Registration] = &[
     map::REGISTRATION,
     gemm::REGISTRATION,
+    gram::REGISTRATION,
     spmm::REGISTRATION,
     spgemm::REGISTRATION,
     search::REGISTRATION,

@@ -1,6 +1,6 @@
 //! The inputs of the conformance table, and what a plain reference computes from them.
 
-use compute_bridge::{Csr, Element, Gemm, Matrix, Reduce, Spmm};
+use compute_bridge::{Csr, Element, Gemm, Gram, Matrix, Reduce, Spmm};
 
 use crate::support::Random;
 
@@ -114,6 +114,41 @@ impl GemmCase {
             view(&b, counts.1, k, n, transposed.1),
         );
         check(&op.unwrap(), &expected);
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct GramCase {
+    rows: usize,
+    width: usize,
+    targets: usize,
+    specials: bool,
+}
+
+pub fn gram_cases() -> [GramCase; 5] {
+    let plain = |rows, width, targets| GramCase { rows, width, targets, specials: false };
+    let with_specials = GramCase { specials: true, ..plain(19, 9, 1) };
+    [plain(1, 1, 1), plain(700, 5, 2), plain(9, 131, 3), plain(4200, 2, 1), with_specials]
+}
+
+impl GramCase {
+    pub fn with<T: Element>(self, check: impl FnOnce(&Gram<'_, T>, &[Expected])) {
+        let Self { rows, width, targets, specials } = self;
+        let mut random = Random(0x9e37_79b9_7f4a_7c15);
+        let mut x = random.values::<T>(rows * width);
+        let (centre, y) = (random.values::<f64>(width), random.values::<f64>(rows * targets));
+        if specials {
+            plant_specials(&mut x, &mut random);
+        }
+        let at = |row: usize, column: usize| match column.checked_sub(width) {
+            None => x[row * width + column].widened() - centre[column],
+            Some(target) => y[row * targets + target],
+        };
+        let cells = (0..width + targets).flat_map(|i| (0..width).map(move |j| (i, j)));
+        let terms = cells.map(|(i, j)| Vec::from_iter((0..rows).map(|it| at(it, i) * at(it, j))));
+        let expected = Vec::from_iter(terms.map(|terms| Expected::sum::<f64>(&terms)));
+        let (x, y) = (Matrix::new(&x, rows, width), Matrix::new(&y, rows, targets));
+        check(&Gram::new(x.unwrap(), &centre, y.unwrap()).unwrap(), &expected);
     }
 }
 

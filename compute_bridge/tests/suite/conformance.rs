@@ -8,7 +8,7 @@ use compute_bridge::{
     Bridge, BridgeOptions, Device, Dtype, Element, Error, GpuOptions, Op, REGISTRY,
 };
 
-use crate::cases::{Expected, gemm_cases, spmm_cases};
+use crate::cases::{Expected, gemm_cases, gram_cases, spmm_cases};
 use crate::endings::check_endings;
 use crate::graph_cases::{check_algorithms, check_products};
 use crate::program_cases::check_random_program;
@@ -127,6 +127,10 @@ impl<'a> Table<'a> {
             too_large: HashSet::new(),
         };
         for case in gemm_cases() {
+            case.with::<f32>(|op, expected| table.check(op, expected, case));
+            case.with::<f64>(|op, expected| table.check(op, expected, case));
+        }
+        for case in gram_cases() {
             case.with::<f32>(|op, expected| table.check(op, expected, case));
             case.with::<f64>(|op, expected| table.check(op, expected, case));
         }

@@ -208,10 +208,12 @@ pub fn check_products<T: Element>(table: &mut Table<'_>) {
     );
     assert_eq!(cells.len(), square.iter().filter(|&&cell| cell != 0.0).count());
     table.check(
-        &Spgemm::new(&graph[0], &graph[0], &pattern()).unwrap(),
+        &Spgemm::new(&graph[0], &graph[0], Some(&pattern())).unwrap(),
         &within(rounding, &cells),
         T::DTYPE,
     );
+    let every_cell = Spgemm::new(&graph[0], &graph[0], None).unwrap();
+    table.check(&every_cell, &within(rounding, &square), T::DTYPE);
 
     let labels = Vec::from_iter((0..NODES as u32).map(|node| node % 2));
     let stepped = |at: usize| {

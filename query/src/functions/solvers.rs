@@ -136,7 +136,7 @@ fn for_each_row(
         } else {
             (values.len(), 1)
         };
-        Dense::from_fn(rows, columns, |row, column| values[row * columns + column])
+        Dense::new(rows, columns, values.to_vec())
     };
     let solve_row = |row| {
         let given = arguments

@@ -11,9 +11,10 @@ use serde::de::DeserializeOwned;
 use super::exec::OperatorExec;
 use super::graphs::GraphFunctionSpec;
 use super::in_order::InOrderSpec;
-use super::join_product::JoinProductSpec;
 use super::search::AllPairsSpec;
 use super::spool::{FillSpool, ReadSpool};
+use super::statistics::StatisticsSpec;
+use super::sum_product::SumProductSpec;
 use super::tensor::TensorSpec;
 use super::{Operator, Plan, ToJson};
 use crate::exprs::with_attachments;
@@ -39,8 +40,9 @@ const OPERATORS: &[Codec] = &[
     codec::<FillSpool>("WithExec"),
     codec::<GraphFunctionSpec>("GraphFunctionExec"),
     codec::<InOrderSpec>("InOrderExec"),
-    codec::<JoinProductSpec>("JoinProductExec"),
     codec::<ReadSpool>("SpoolExec"),
+    codec::<StatisticsSpec>("StatisticsExec"),
+    codec::<SumProductSpec>("SumProductExec"),
     codec::<TensorSpec>("TensorExec"),
 ];
 

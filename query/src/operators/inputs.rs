@@ -136,8 +136,3 @@ pub(crate) fn is_in_memory(input: &Plan) -> bool {
 pub(crate) fn in_memory(plan: &dyn ExecutionPlan) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
-
-/// Cuts `0..len` into `(start, len)` pieces of at most `step`.
-pub(crate) fn pieces(len: usize, step: usize) -> impl Iterator<Item = (usize, usize)> {
-    compute_bridge::steps(len, step).map(|piece| (piece.start, piece.len()))
-}

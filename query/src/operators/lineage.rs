@@ -113,6 +113,13 @@ pub(crate) struct Kept<T> {
     memory: MemoryReservation,
 }
 
+impl<T> Kept<T> {
+    /// Its account, for what is added to it later.
+    pub fn memory(&self) -> &MemoryReservation {
+        &self.memory
+    }
+}
+
 impl<T> Deref for Kept<T> {
     type Target = T;
 

@@ -6,11 +6,12 @@ mod fallback;
 pub(crate) mod graphs;
 mod in_order;
 mod inputs;
-pub(crate) mod join_product;
 mod keys;
 mod lineage;
 pub(crate) mod search;
 mod spool;
+pub(crate) mod statistics;
+pub(crate) mod sum_product;
 mod supervision;
 pub(crate) mod tensor;
 

@@ -6,8 +6,9 @@
 
 use std::sync::Arc;
 
+use core_db::least_bytes;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -48,7 +49,8 @@ impl OptimizerRule for BindParameters {
             as_placeholder(it).is_some() || matches!(it, Expr::Placeholder(_))
         });
         let execution = &Execution::of(&options);
-        if execution.arguments.is_empty() || !any_expression(&plan, is_parameter) {
+        let has_parameters = !execution.arguments.is_empty() && any_expression(&plan, is_parameter);
+        if !(has_parameters || execution.is_generic() && any_expression(&plan, is_large_constant)) {
             return Ok(Transformed::no(plan));
         }
         if !execution.is_generic() {
@@ -118,14 +120,17 @@ fn fill_in_arguments(call: Expr, execution: &Execution) -> Result<Transformed<Ex
 }
 
 /// Makes a constant over parameters, such as `relu($1)`, a parameter of its own. As a folded
-/// literal would be, it is then computed once, and not for each batch.
+/// literal would be, it is then computed once, and not for each batch. A large constant such as
+/// `eye(2048)` becomes one too, because DataFusion prints and hashes a literal again and again.
 fn derive(
     expr: Expr,
     execution: &Execution,
     options: &Arc<ConfigOptions>,
 ) -> Result<Transformed<Expr>> {
-    if as_placeholder(&expr).is_some() || !is_constant(&expr) || !has_placeholder(&expr) {
+    if as_placeholder(&expr).is_some() || !is_constant(&expr) {
         return Ok(Transformed::no(expr));
+    } else if !has_placeholder(&expr) && !is_large_constant(&expr) {
+        return Ok(Transformed::new(expr, false, TreeNodeRecursion::Jump));
     }
     // This runs before the caller has the rows, and dropping those must be able to stop a long product.
     let is_large_matrix = |value: ScalarValue| {
@@ -182,6 +187,14 @@ fn is_constant(expr: &Expr) -> bool {
         Not(_) | Negative(_) | IsNull(_) | IsNotNull(_) | IsTrue(_) | IsFalse(_) => false,
         _ => true,
     })
+}
+
+fn is_large_constant(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(_))
+        && is_constant(expr)
+        && expr
+            .get_type(&DFSchema::empty())
+            .is_ok_and(|it| least_bytes(&it) > LARGEST_CONSTANT_BYTES)
 }
 
 fn calls_for_placeholders(expr: Expr) -> Result<Transformed<Expr>> {

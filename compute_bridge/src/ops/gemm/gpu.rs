@@ -186,8 +186,18 @@ impl Operand {
 /// whether its transpose is meant. Partial sums take at most `room` values.
 pub(crate) fn dispatches<T: Element>(
     job: &mut Job<'_>,
-    [a, b]: [(&DeviceBuffer, (usize, usize), bool); 2],
+    operands: [(&DeviceBuffer, (usize, usize), bool); 2],
     out: &DeviceBuffer,
+    room: usize,
+) -> Result<Vec<Dispatch>> {
+    dispatches_onto::<T>(job, operands, (out, false), room)
+}
+
+/// Like [`dispatches`], but with `accumulate` the product is added to what `out` holds.
+pub(crate) fn dispatches_onto<T: Element>(
+    job: &mut Job<'_>,
+    [a, b]: [(&DeviceBuffer, (usize, usize), bool); 2],
+    (out, accumulate): (&DeviceBuffer, bool),
     room: usize,
 ) -> Result<Vec<Dispatch>> {
     // A line is a row of A or a column of B.
@@ -202,7 +212,7 @@ pub(crate) fn dispatches<T: Element>(
         });
     let size = BlockSize { products: 1, m, n, k };
     let variant = best_kernel::<T>(size, &job.limits()).variant.unwrap_or(Variant::Direct);
-    block_product::<T>(job, variant, size, [a, b], (out, false), room)
+    block_product::<T>(job, variant, size, [a, b], (out, accumulate), room)
 }
 
 /// What sets `c` to one block's product or, with `accumulate`, adds that to it.

@@ -8,7 +8,7 @@ mod tiling;
 
 pub(crate) use self::cpu::multiply_alone;
 use self::gpu::Variant;
-pub(crate) use self::gpu::dispatches;
+pub(crate) use self::gpu::{dispatches, dispatches_onto};
 pub(crate) use self::registration::GemmShape;
 pub(super) use self::registration::REGISTRATION;
 use self::split::BlockSize;

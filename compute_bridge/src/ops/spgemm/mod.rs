@@ -12,6 +12,7 @@ use crate::tensor::{Csr, Element, Error, Result, steps};
 
 /// Each task needs a row of the result to itself, so there are few of them.
 const TASKS_PER_THREAD: usize = 8;
+const ENTRIES_PER_TASK: usize = 1 << 14;
 
 /// The cells of a product in which at least one pair of entries meets.
 #[derive(Debug)]
@@ -74,24 +75,39 @@ impl Pattern {
     }
 }
 
-/// The values of a · b in the cells of a pattern. An absent entry adds nothing, even opposite a NaN.
+/// The values of a · b in the cells of a pattern, or in all cells, row by row. An absent entry adds nothing, even opposite a NaN.
 #[derive(Debug, Clone, Copy)]
 pub struct Spgemm<'a, T> {
     a: &'a Csr<T>,
     b: &'a Csr<T>,
-    pattern: &'a Pattern,
+    pattern: Option<&'a Pattern>,
     terms: usize,
 }
 
 impl<'a, T: Element> Spgemm<'a, T> {
-    /// `pattern` may be that of operands with more or fewer entries.
-    pub fn new(a: &'a Csr<T>, b: &'a Csr<T>, pattern: &'a Pattern) -> Result<Self> {
+    /// `pattern` may be that of operands with more or fewer entries. Runs on the current rayon pool.
+    pub fn new(a: &'a Csr<T>, b: &'a Csr<T>, pattern: Option<&'a Pattern>) -> Result<Self> {
         check_shapes(a, b)?;
-        if (pattern.offsets.len(), pattern.column_count) != (a.offsets.len(), b.column_count) {
+        let shape = (a.offsets.len(), b.column_count);
+        if pattern.is_some_and(|it| (it.offsets.len(), it.column_count) != shape) {
             return Err(Error::Invalid("the pattern is of a product with another shape".into()));
         }
-        let terms = a.columns.iter().map(|&k| b.entries(&(k as usize..k as usize + 1)).len()).sum();
+        let entries = a.columns.par_iter().with_min_len(ENTRIES_PER_TASK);
+        let terms = entries.map(|&k| b.entries_of(k as usize).len()).sum();
         Ok(Self { a, b, pattern, terms })
+    }
+
+    /// Each row of the result collects its own sums, so no pattern has to be found first.
+    fn fill_all_cells(&self, throttle: &Throttle<'_>, out: &mut [T]) {
+        out.par_chunks_mut(self.b.column_count.max(1)).enumerate().for_each(|(row, sums)| {
+            throttle.chunk(|| {
+                sums.fill(T::zero());
+                for_each_term(self.a, self.b, row, |column, term| {
+                    sums[column] = sums[column] + term
+                });
+                sums.iter_mut().for_each(|sum| *sum = sum.canonical());
+            });
+        });
     }
 }
 
@@ -111,8 +127,12 @@ fn tasks(rows: usize) -> Vec<Range<usize>> {
 fn for_each_term<T: Element>(a: &Csr<T>, b: &Csr<T>, row: usize, mut take: impl FnMut(usize, T)) {
     for left in a.entries_of(row) {
         let (k, factor) = (a.columns[left] as usize, a.weight(left));
-        for right in b.entries_of(k) {
-            take(b.columns[right] as usize, factor * b.weight(right));
+        let columns = b.row(k).iter().map(|&column| column as usize);
+        match &b.weights {
+            Some(weights) => columns
+                .zip(&weights[b.entries_of(k)])
+                .for_each(|(column, &weight)| take(column, factor * weight)),
+            None => columns.for_each(|column| take(column, factor)),
         }
     }
 }
@@ -134,7 +154,8 @@ impl<T: Element> Op for Spgemm<'_, T> {
     }
 
     fn output_len(&self) -> usize {
-        self.pattern.columns.len()
+        let all = self.a.rows().saturating_mul(self.b.column_count);
+        self.pattern.map_or(all, |pattern| pattern.columns.len())
     }
 
     fn work(&self) -> Work {
@@ -147,7 +168,9 @@ impl<T: Element> Op for Spgemm<'_, T> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [T]) {
-        let Pattern { offsets, columns, column_count } = self.pattern;
+        let Some(Pattern { offsets, columns, column_count }) = self.pattern else {
+            return self.fill_all_cells(throttle, out);
+        };
         let tasks = tasks(self.a.rows());
         let shares = pieces(out, tasks.iter().map(|rows| offsets[rows.end] - offsets[rows.start]));
         shares.into_par_iter().zip(tasks).for_each(|(out, rows)| {

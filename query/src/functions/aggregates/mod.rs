@@ -1,6 +1,7 @@
 //! Aggregates of vectors and matrices.
 
 mod arg_extreme;
+mod bulk;
 mod matrix_agg;
 mod observations;
 mod reduce;
@@ -15,6 +16,7 @@ use datafusion::logical_expr::AggregateUDF;
 
 pub(crate) use self::arg_extreme::ArgExtreme;
 pub(crate) use self::matrix_agg::MatrixAgg;
+pub(crate) use self::observations::without_null_rows;
 pub(crate) use self::reduce::ReduceTensors;
 pub(crate) use self::statistics::Statistic;
 use super::manual::Topic;

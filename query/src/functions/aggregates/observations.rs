@@ -1,19 +1,25 @@
 //! The accumulator of the statistics: checks each row, and streams it into a summary.
 
-use algebra::{Context, Dense, LeastSquares, Moments};
-use datafusion::arrow::array::ArrayRef;
+use algebra::{Dense, LeastSquares, Moments};
+use compute_bridge::with_float;
+use datafusion::arrow::array::{ArrayRef, BooleanArray};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::Accumulator;
 
+use super::bulk::Bulk;
 use super::statistics::Kind;
 use crate::functions::linear_algebra::{Solvers, column_of};
-use crate::types::tensor::{Shape, TensorType};
+use crate::types::tensor::{Real, Shape, TensorType};
 use crate::types::{Tensors, dense_column};
 
 /// A regression keeps up to three times as many rows as it has columns.
 const MOST_BYTES: usize = 8 << 30;
+/// Fewer values than this do not repay a call of a kernel.
+const LEAST_BULK_VALUES: usize = 1 << 16;
 
 /// What all rows of a group must agree on.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -69,11 +75,10 @@ impl Observations {
         }
     }
 
-    /// Other partitions are busy with their own rows, so this uses one thread, but for its products.
     fn add(
         &mut self,
         form: Form,
-        add: impl FnOnce(&mut Summary, Context<'_>) -> algebra::Result<()> + Send,
+        add: impl FnOnce(&mut Summary, &Solvers) -> Result<()>,
     ) -> Result<()> {
         let (first, summary) = match &mut self.seen {
             Some(seen) => seen,
@@ -94,7 +99,7 @@ impl Observations {
                 form.parameter
             );
         }
-        self.solvers.run(0, |context| add(summary, context))?;
+        add(summary, &self.solvers)?;
         if self.size() > MOST_BYTES {
             return exec_err!(
                 "{name}: this many rows of {} columns are past the limit of 8 GiB",
@@ -103,46 +108,93 @@ impl Observations {
         }
         Ok(())
     }
-}
 
-impl Accumulator for Observations {
-    fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+    /// The arguments after x: the targets, and k or lambda.
+    fn read_others(&self, arguments: &[ArrayRef]) -> Result<[Option<Tensors<f64>>; 2]> {
         let has_targets = self.is_regression();
         let has_parameter = matches!(self.kind, Kind::Components | Kind::Ridge);
-        let read =
-            |position: usize| Tensors::<f64>::new(self.solvers.function, &arguments[position]);
-        let x = read(0)?;
-        let y = has_targets.then(|| read(1)).transpose()?;
-        let parameter = has_parameter.then(|| read(1 + usize::from(has_targets))).transpose()?;
+        let read = |position: usize| Tensors::new(self.solvers.function, &arguments[position]);
+        let parameter = has_parameter.then(|| read(1 + usize::from(has_targets)));
+        Ok([has_targets.then(|| read(1)).transpose()?, parameter.transpose()?])
+    }
+
+    /// Adds all rows at once, and says so, if they are many and all of one form.
+    fn add_bulk<T: Real>(&mut self, arguments: &[ArrayRef]) -> Result<bool> {
+        let x = Tensors::<T>::new(self.solvers.function, &arguments[0])?;
+        let others = self.read_others(arguments)?;
+        let [y, parameters] = others.each_ref().map(|argument| match argument {
+            Some(argument) => argument.dense().map(|(shape, values)| (shape.len(), &values[..])),
+            None => Some((0, &[][..])),
+        });
+        let (Some((shape, x)), Some((targets, y)), Some((_, parameters))) =
+            (x.dense(), y, parameters)
+        else {
+            return Ok(false);
+        };
+        let (features, parameter) = (shape.len(), parameters.first().copied().unwrap_or(0.0));
+        let least_values = LEAST_BULK_VALUES.max(features * (features + targets));
+        if x.len() < least_values || parameters.iter().any(|&other| other != parameter) {
+            return Ok(false);
+        }
+        self.add(Form { features, targets, parameter }, |summary, solvers| {
+            let bulk = Bulk { solvers, x, width: features };
+            match summary {
+                Summary::Moments(moments) => bulk.add_to_moments(moments),
+                Summary::Fit(fit) => bulk.add_to_fit(y, fit),
+            }
+        })?;
+        Ok(true)
+    }
+
+    /// Other partitions are busy with their own rows, so this uses one thread, but for its products.
+    fn add_each(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+        let x = Tensors::<f64>::new(self.solvers.function, &arguments[0])?;
+        let [y, parameter] = self.read_others(arguments)?;
         let mut joined = Vec::new();
         for row in 0..arguments[0].len() {
-            let given = [Some(&x), y.as_ref(), parameter.as_ref()];
-            if given.iter().flatten().any(|argument| argument.is_null(row)) {
-                continue;
-            }
-            let [x, y, parameter] = given.map(|argument| -> Result<&[f64]> {
-                Ok(argument
-                    .map(|argument| argument.get(row))
-                    .transpose()?
-                    .flatten()
-                    .map_or(&[], |given| given.values))
+            let [x, y, parameter] = [Some(&x), y.as_ref(), parameter.as_ref()].map(|argument| {
+                let given = argument.map(|argument| argument.get(row)).transpose();
+                given.map(|given| given.flatten().map_or(&[][..], |given| given.values))
             });
-            let x = x?;
-            let y = y?;
-            let parameter = parameter?.first().copied().unwrap_or(0.0);
+            let (x, y, parameter) = (x?, y?, parameter?.first().copied().unwrap_or(0.0));
             self.add(
                 Form { features: x.len(), targets: y.len(), parameter },
-                |summary, context| match summary {
-                    Summary::Moments(moments) => moments.push(context, x),
-                    Summary::Fit(fit) => {
-                        joined.clear();
-                        joined.extend(x.iter().chain(y));
-                        fit.push(context, &joined)
-                    }
+                |summary, solvers| {
+                    solvers.run(0, |context| match summary {
+                        Summary::Moments(moments) => moments.push(context, x),
+                        Summary::Fit(fit) => {
+                            joined.clear();
+                            joined.extend(x.iter().chain(y));
+                            fit.push(context, &joined)
+                        }
+                    })
                 },
             )?;
         }
         Ok(())
+    }
+}
+
+/// The rows of `columns` that have no NULL. Nothing is copied if those are all.
+pub(crate) fn without_null_rows(columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+    let add = |nulls: Option<NullBuffer>, column: &ArrayRef| {
+        NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref())
+    };
+    let Some(nulls) = columns.iter().fold(None, add).filter(|it| it.null_count() > 0) else {
+        return Ok(columns.to_vec());
+    };
+    let is_whole = BooleanArray::from(nulls.into_inner());
+    columns.iter().map(|column| Ok(filter(column, &is_whole)?)).collect()
+}
+
+impl Accumulator for Observations {
+    fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+        let arguments = &without_null_rows(arguments)?;
+        let is_added = match TensorType::of(arguments[0].data_type()) {
+            Some(x) => with_float!(x.dtype, T => self.add_bulk::<T>(arguments)?),
+            None => false,
+        };
+        if is_added { Ok(()) } else { self.add_each(arguments) }
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
@@ -166,9 +218,11 @@ impl Accumulator for Observations {
             if let Some(&[features, targets, parameter, ref state @ ..]) = states.if_sound(row) {
                 let form =
                     Form { features: features as usize, targets: targets as usize, parameter };
-                self.add(form, |summary, context| match summary {
-                    Summary::Moments(moments) => moments.merge(context, state),
-                    Summary::Fit(fit) => fit.merge(context, state),
+                self.add(form, |summary, solvers| {
+                    solvers.run(0, |context| match summary {
+                        Summary::Moments(moments) => moments.merge(context, state),
+                        Summary::Fit(fit) => fit.merge(context, state),
+                    })
                 })?;
             }
         }

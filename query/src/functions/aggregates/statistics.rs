@@ -34,7 +34,7 @@ pub(super) const MANUAL: &[Entry] = &[
     },
     Entry {
         call: "lstsq(x, y)",
-        about: "Coefficients by QR, with no implied intercept: a vector for a scalar y, and a matrix with a row for each column of x for a vector y. Dependent columns are an error.",
+        about: "The coefficients, with no implied intercept: a vector for a scalar y, and a matrix with a row for each column of x for a vector y. Dependent columns are an error.",
         example: "SELECT CAST(lstsq(x, y) AS FLOAT[2]) AS coefficients\nFROM (VALUES ([1, 0], 1), ([1, 1], 3), ([1, 2], 5)) t(x, y)",
     },
     Entry {
@@ -85,6 +85,11 @@ impl Statistic {
 
     pub fn with_components(&self, k: Option<usize>) -> Self {
         Self { components: k.filter(|_| self.kind == Kind::Components), ..self.clone() }
+    }
+
+    /// An accumulator that has seen no rows.
+    pub fn start(&self, result: DataType) -> Box<dyn Accumulator> {
+        Box::new(Observations::new(self.kind, self.solvers.clone(), result))
     }
 
     /// An accumulator is not shown the settings, so it has to be given them.
@@ -155,7 +160,7 @@ impl AggregateUDFImpl for Statistic {
         if call.is_distinct {
             return not_impl_err!("{}(DISTINCT …); apply DISTINCT in a subquery", self.name());
         }
-        Ok(Box::new(Observations::new(self.kind, self.solvers.clone(), call.return_type().clone())))
+        Ok(self.start(call.return_type().clone()))
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {

@@ -71,7 +71,7 @@ fn input_of_a_step(plan: &LogicalPlan) -> Option<&LogicalPlan> {
     }
 }
 
-fn is_modest(expr: &Expr) -> bool {
+pub(crate) fn is_modest(expr: &Expr) -> bool {
     let mut parts = 0;
     let walk = expr.apply(|_| {
         parts += 1;

@@ -1,12 +1,11 @@
 //! Questions about plans and expressions that more than one rule asks.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    AggregateUDFImpl, Expr, ExprSchemable, Join, LogicalPlan, WindowFunctionDefinition,
-    WindowUDFImpl,
+    AggregateUDFImpl, Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, WindowUDFImpl,
 };
 
 use crate::exprs::any_part;
@@ -14,37 +13,6 @@ use crate::exprs::any_part;
 /// Whether `expr` names no columns but those of `plan`.
 pub(crate) fn is_over(expr: &Expr, plan: &LogicalPlan) -> bool {
     expr.column_refs().iter().all(|column| plan.schema().has_column(column))
-}
-
-/// Rewrites `exprs` over the join that lies below `plan`'s projections and aliases.
-pub(crate) fn down_to_join(
-    exprs: Vec<Expr>,
-    plan: &LogicalPlan,
-) -> Result<Option<(Vec<Expr>, &Join)>> {
-    let (definitions, input): (Vec<Expr>, _) = match plan {
-        LogicalPlan::Join(join) => return Ok(Some((exprs, join))),
-        LogicalPlan::Projection(projection) => (
-            projection.expr.iter().map(|expr| expr.clone().unalias_nested().data).collect(),
-            &projection.input,
-        ),
-        LogicalPlan::SubqueryAlias(alias) => {
-            (alias.input.schema().columns().into_iter().map(Expr::Column).collect(), &alias.input)
-        }
-        _ => return Ok(None),
-    };
-    let substitute = |part: Expr| match &part {
-        Expr::Column(column) => {
-            Ok(Transformed::yes(definitions[plan.schema().index_of_column(column)?].clone()))
-        }
-        _ => Ok(Transformed::no(part)),
-    };
-    down_to_join(
-        exprs
-            .into_iter()
-            .map(|expr| expr.transform_up(substitute).data())
-            .collect::<Result<_>>()?,
-        input,
-    )
 }
 
 pub(crate) fn varies_between_calls(expr: &Expr) -> bool {
@@ -56,6 +24,7 @@ pub(crate) fn is_exact_key(key: &Expr, schema: &DFSchema) -> bool {
     fn is_exact(data_type: &DataType) -> bool {
         match data_type {
             DataType::Dictionary(_, values) => is_exact(values),
+            DataType::Interval(_) => false,
             other => !other.is_floating() && !other.is_nested(),
         }
     }

@@ -5,12 +5,13 @@
 
 mod flat;
 mod inspect;
-mod join_product;
 mod near_miss;
 pub(crate) mod node;
 mod planned_input;
 mod positions;
 mod search;
+mod statistics;
+mod sum_product;
 mod tensor;
 
 use std::sync::Arc;
@@ -40,7 +41,10 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
         }
     });
     let plan = plan.data()?.transform_up_with_subqueries(|plan| {
-        let mut found = join_product::recognise(&plan)?.map(extension);
+        if let Some(statistics) = statistics::recognise(&plan)? {
+            return Ok(Transformed::yes(extension(statistics)));
+        }
+        let mut found = sum_product::recognise(&plan)?.map(extension);
         if matches!(found, Recognition::Unrelated) && is_explained && has_distance {
             found = search::near_miss(&plan)?;
         }
@@ -100,8 +104,10 @@ pub(super) fn plan_lowered(
         program.plan(inputs, compiler, fallback)
     } else if let Some(search) = node.downcast_ref::<search::AllPairs>() {
         search.plan(inputs, compiler)
-    } else if let Some(product) = node.downcast_ref::<join_product::JoinProduct>() {
+    } else if let Some(product) = node.downcast_ref::<sum_product::SumProduct>() {
         product.plan(inputs, compiler, fallback)
+    } else if let Some(statistics) = node.downcast_ref::<statistics::Statistics>() {
+        statistics.plan(inputs, compiler, fallback)
     } else {
         return Ok(None);
     };
@@ -110,6 +116,9 @@ pub(super) fn plan_lowered(
 
 /// The plan that `node` replaced, if it falls back on that.
 pub(super) fn replaced_by(node: &dyn UserDefinedLogicalNode) -> Option<&LogicalPlan> {
-    let product = node.as_any().downcast_ref::<join_product::JoinProduct>().map(|it| &it.plain);
-    product.or_else(|| node.as_any().downcast_ref::<tensor::Tensor>()?.plain.as_deref())
+    let product = node.as_any().downcast_ref::<sum_product::SumProduct>().map(|it| &it.plain);
+    let statistics = || node.as_any().downcast_ref::<statistics::Statistics>().map(|it| &it.plain);
+    product
+        .or_else(statistics)
+        .or_else(|| node.as_any().downcast_ref::<tensor::Tensor>()?.plain.as_deref())
 }

@@ -1,0 +1,101 @@
+//! Statistics of a whole stored table, taken a segment at a time.
+//!
+//! DataFusion would deal the rows out in small batches. A whole segment is one kernel call, on all
+//! threads or on the copy that the GPU already has.
+
+use std::sync::Arc;
+
+use compute_bridge::{Gemm, Matrix, with_float};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::{Batches, Fallback, Operator, Task};
+use crate::exprs::{Attached, BoundExpr};
+use crate::functions::aggregates::{Statistic, without_null_rows};
+use crate::sources::InputRows;
+use crate::types::tensor::{Real, TensorType};
+use crate::types::{OrFail, Tensors, dense_column};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StatisticsSpec {
+    /// One for each column of the result, with its arguments.
+    pub summaries: Vec<(Summary, Vec<BoundExpr>)>,
+    pub fallback: Fallback,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Summary {
+    Statistic(Attached<Statistic>),
+    /// The sum of the outer products of two columns, of which one may be a scalar.
+    OuterProducts,
+}
+
+impl StatisticsSpec {
+    fn summarise(&self, task: &Task, segments: &[InputRows]) -> Result<RecordBatch> {
+        let column =
+            |((summary, arguments), data_type): (&(Summary, Vec<BoundExpr>), &DataType)| {
+                let mut parts = segments.iter().map(|segment| -> Result<Vec<ArrayRef>> {
+                    arguments.iter().map(|argument| argument.on(&segment.selection)).collect()
+                });
+                match (summary, TensorType::of(data_type)) {
+                    (Summary::Statistic(statistic), _) => {
+                        let mut observations = statistic.start(data_type.clone());
+                        parts.try_for_each(|part| observations.update_batch(&part?))?;
+                        observations.evaluate()?.to_array()
+                    }
+                    (_, Some(result)) => {
+                        with_float!(result.dtype, T => outer_products::<T>(task, parts, result))
+                    }
+                    (_, None) => exec_err!("no sum of outer products is a {data_type}"),
+                }
+            };
+        let types = task.schema.fields().iter().map(|field| field.data_type());
+        let columns = self.summaries.iter().zip(types).map(column).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(task.schema.clone(), columns)?)
+    }
+}
+
+/// Aᵀ · B, over all `parts` of the two columns. It leaves to the plain plan a sum that has no rows, or faulty ones.
+fn outer_products<T: Real>(
+    task: &Task,
+    parts: impl Iterator<Item = Result<Vec<ArrayRef>>>,
+    result: TensorType,
+) -> Result<ArrayRef> {
+    let irregular = || exec_datafusion_err!("the rows do not make two matrices");
+    let mut sums = Vec::new();
+    for part in parts {
+        let part = without_null_rows(&part?)?;
+        let [a, b] = [Tensors::<T>::new("sum", &part[0])?, Tensors::new("sum", &part[1])?];
+        let (a, b) = a.dense().zip(b.dense()).ok_or_else(irregular)?;
+        let owners = [a, b].map(|(_, values)| task.kernels.owner_of(values));
+        let [a, b] = [(a, &owners[0]), (b, &owners[1])].map(|((shape, values), owner)| {
+            Matrix::new(values, part[0].len(), shape.len()).map(|it| it.owned_by(owner.as_ref()))
+        });
+        if !part[0].is_empty() {
+            let product = a.and_then(|a| Gemm::new(a.transposed(), b?)).or_fail()?;
+            let product = task.kernels.run(&task.engine, &product)?;
+            sums.resize(product.len(), T::zero());
+            sums.iter_mut()
+                .zip(&*product)
+                .for_each(|(sum, &term)| *sum = (*sum + term).canonical());
+        }
+    }
+    let shape = result.shape.fixed().filter(|_| !sums.is_empty()).ok_or_else(irregular)?;
+    dense_column(result, shape, 1, sums.into(), None)
+}
+
+impl Operator for StatisticsSpec {
+    fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
+        let (spec, own) = (self.clone(), task.clone());
+        let lowered = async move {
+            let segments: Vec<_> = own.read(0).await?.try_collect().await?;
+            let row = own.compute(move |task| spec.summarise(task, &segments)).await?;
+            Ok(stream::iter([Ok(row)]).boxed())
+        };
+        let or_fallback = move |failure| std::future::ready(self.fallback.run(failure, &task));
+        lowered.or_else(or_fallback).try_flatten_stream().boxed()
+    }
+}
