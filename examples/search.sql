@@ -26,4 +26,10 @@ WHERE q.id < 3
 QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY l2_distance(q.embedding, c.embedding), c.id) <= 2
 ORDER BY q.id, neighbour;
 
+-- A nearest join, by any score: for each wish, the two products that are most alike for their price.
+SELECT w.id, p.id AS product, p.price
+FROM wishes w JOIN products p
+  NEAREST 2 BY SIMILARITY cosine_similarity(w.embedding, p.embedding) - p.price / 200.0
+ORDER BY p.id;
+
 SELECT op, shape, device, kernel FROM system.decisions ORDER BY id;

@@ -53,7 +53,10 @@ fn a_column_times_a_large_parameter_is_one_product() {
         ["[224977500000.0]"]
     );
     let shapes: Vec<_> = database.decisions().into_iter().map(|decision| decision.shape).collect();
-    assert_eq!(shapes, ["[2, 5000] · [5000, 1]", "[9000, 2] · [2, 1]"]);
+    assert_eq!(
+        shapes,
+        ["[2, 5000] · [5000, 1]", "[9000, 2] · [2, 1]", "[1, 9000] with 9000 entries · [9000, 1]"]
+    );
 }
 
 #[test]

@@ -58,12 +58,7 @@ fn what_does_not_fit_in_memory_is_refused_or_done_in_parts() {
     let database = ring(20_000, 8);
     query(&database, "SET compute.memory_limit = '1MB'");
     assert!(refusal(&database, SUMS).contains("compute.memory_limit of 1.0 MB"));
-    let explosion = "SELECT sum(x) FROM edges JOIN nodes ON id % 2 = src % 2 GROUP BY dst";
-    assert!(
-        refusal(&database, &format!("SET compute.memory_limit = '100MB'; {explosion}"))
-            .contains("out of memory")
-    );
-    assert_eq!(query(&database, SUMS), ["80000.0"]);
+    assert_eq!(query(&database, &format!("RESET compute.memory_limit; {SUMS}")), ["80000.0"]);
 
     // The graph that was kept gives way, and 10 MB of products are made a few at a time.
     let products = "SELECT sum(gemm(x, (SELECT stack(zeros(64) + 1) FROM range(8)))[1]) FROM nodes";
@@ -72,6 +67,16 @@ fn what_does_not_fit_in_memory_is_refused_or_done_in_parts() {
         ["160000.0"]
     );
     assert_eq!(budget(&database, "peak BETWEEN 1 AND budget", "memory_limit"), "true");
+}
+
+/// The vectors take 16 MB, as do the sums, and sorting the edges would take 6 MB.
+#[test]
+fn an_aggregation_larger_than_the_memory_limit_streams_and_spills() {
+    let database = ring(20_000, 100);
+    query(&database, "SET compute.memory_limit = '6MB'");
+    assert_eq!(query(&database, SUMS), ["80000.0"]);
+    assert!(database.decisions().is_empty());
+    assert_eq!(budget(&database, "peak <= budget", "memory_limit"), "true");
 }
 
 #[test]
@@ -221,5 +226,5 @@ fn without_a_gpu_the_cpu_is_listed_and_calibrated() {
     ];
     assert_eq!(run(&families), "n\n0\n");
     assert!(run(&["calibrate"]).starts_with("Only the CPU was measured"));
-    assert_eq!(run(&families), "n\n39\n");
+    assert_eq!(run(&families), "n\n41\n");
 }

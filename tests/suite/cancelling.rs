@@ -33,8 +33,11 @@ fn stops(database: &Database, sql: &'static str) -> bool {
     let started = Instant::now();
     let outcome = task.run(work, || started.elapsed() > Duration::from_millis(400));
     assert!(matches!(outcome.flatten(), Err(gemmdb::Error::Interrupted)), "{sql}");
-    let used = "SELECT used FROM system.budgets WHERE name = 'memory_limit'";
-    eventually(|| working.strong_count() == 0 && query(database, used) == ["0.0"])
+    let ended = eventually(|| working.strong_count() == 0);
+    // A limit that nothing fits empties the cache.
+    let used = "SET compute.memory_limit = '1KB'; RESET compute.memory_limit;
+                SELECT used FROM system.budgets WHERE name = 'memory_limit'";
+    ended && eventually(|| query(database, used) == ["0.0"])
 }
 
 #[test]

@@ -19,7 +19,7 @@ WITH looped AS (SELECT src, dst FROM edges UNION ALL SELECT id AS src, id AS dst
      two_hops AS (SELECT dst AS id, sum(w * x) AS h FROM s JOIN one_hop ON id = src GROUP BY dst)
 SELECT array_sum(sum(h)), array_sum(sum(h * h)) FROM two_hops;
 
-SELECT concat_ws(' ', op, device, dtype) FROM system.decisions ORDER BY id;
+SELECT concat_ws(' ', op, device, dtype) FROM system.decisions WHERE op = 'spmm' ORDER BY id;
 ";
 
 #[test]
@@ -48,8 +48,8 @@ fn neighbour_sums_and_two_hops() {
         for (figure, (right, tolerance)) in figures.into_iter().zip(expected) {
             assert!((figure - right).abs() <= tolerance, "{way:?}: {figure} is not {right}");
         }
-        let kernels = ["f32", "f32", "f32", "f64", "f64"]
+        let kernels = ["f32", "f32", "f32", "f64", "f64", "f64", "f64"]
             .map(|dtype| format!("spmm {} {dtype}", way.device()));
-        assert_eq!(lines[5..], kernels[..if way == Way::Plain { 0 } else { 5 }]);
+        assert_eq!(lines[5..], kernels[..if way == Way::Plain { 0 } else { 7 }]);
     }
 }

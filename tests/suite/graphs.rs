@@ -140,10 +140,10 @@ fn cora_gives_its_attention_sum_and_its_two_hops() {
         let before = database.decisions().len();
         assert_eq!(query(&database, attention), ["49456.1914547"]);
         assert_eq!(query(&database, two_hops), ["46136.6630462 11772.0221344"]);
-        let ran = Vec::from_iter(
-            database.decisions()[before..].iter().map(|made| (made.op, made.device)),
-        );
-        assert_eq!(ran, ["sddmm", "spmm", "spmm", "spmm"].map(|op| (op, way.device())));
+        let ran = database.decisions().split_off(before);
+        assert!(ran.iter().all(|made| made.device == way.device()), "{ran:#?}");
+        assert!(ran[0].shape.starts_with("inner product(10556 of"), "{ran:#?}");
+        assert_eq!(ran.iter().filter(|made| made.op == "spmm").count(), 4);
     }
 }
 

@@ -43,7 +43,8 @@ fn sorts_and_groupings_over_vectors_spill() {
         let firsts = firsts.map(|row| row.split(',').next().unwrap().replace('[', ""));
         assert_eq!(Vec::from_iter(firsts), by_k, "{sorted}");
     }
-    let within = "SELECT peak <= budget, used FROM system.budgets WHERE name = 'memory_limit'";
+    let within =
+        "DROP TABLE t; SELECT peak <= budget, used FROM system.budgets WHERE name = 'memory_limit'";
     assert_eq!(query(&database, within), ["true 0.0"]);
 }
 
@@ -52,7 +53,7 @@ fn partitions_that_spill_side_by_side_all_finish() {
     let database = vectors();
     query(
         &database,
-        "SET compute.memory_limit = '70MB'; SET datafusion.execution.target_partitions = 4",
+        "SET compute.lowering = false; SET compute.memory_limit = '70MB'; SET datafusion.execution.target_partitions = 4",
     );
     let groups = "SELECT sum(v) AS s FROM t, range(4) GROUP BY id, value";
     let total = format!("SELECT count(*), sum(s[1]) FROM ({groups})");
@@ -66,9 +67,9 @@ fn what_cannot_spill_fails_and_is_named() {
     for (sql, name) in [
         ("SELECT sum(v) OVER () FROM t", "a window"),
         ("SELECT sum(v) OVER (ORDER BY id / 10000) FROM t", "a window"),
-        ("SELECT a.v + b.v FROM t a JOIN t b ON a.id = b.k", "a join"),
-        ("SELECT a.v + b.v FROM t a LEFT JOIN t b ON a.id < b.k - 3998", "a join"),
-        ("SELECT a.v + b.v FROM t a, t b", "a join"),
+        ("SELECT a.v, b.v FROM t a JOIN t b ON a.id = b.k", "a join"),
+        ("SELECT a.v, b.v FROM t a LEFT JOIN t b ON a.id < b.k - 3998", "a join"),
+        ("SELECT a.v, b.v FROM t a, t b", "a join"),
         ("SELECT array_agg(v) FROM t", "an aggregate"),
         ("SELECT matrix_agg(1, 1, 1.0, 5000, 5000) FROM t GROUP BY id % 100", "matrix_agg"),
         ("SELECT covar_matrix(zeros(16000) + id) FROM t", "covar_matrix"),

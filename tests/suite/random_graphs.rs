@@ -72,5 +72,5 @@ fn lowered_and_plain_plans_agree() {
             format!("SELECT {groups}, {aggregates} FROM {join} GROUP BY {groups}")
         },
     );
-    assert_plans_agree(120, (graph(), sql), "NeighbourAggregateExec");
+    assert_plans_agree(120, (graph(), sql), "TensorExec");
 }

@@ -123,7 +123,7 @@ fn lowered_and_plain_searches_agree() {
             .replace("{k}", &k.to_string())
     });
     assert_plans_agree(
-        std::env::var("CASES").map_or(150, |it| it.parse().unwrap()),
+        150,
         (tables.prop_map(|(items, queries)| items + &queries), sql),
         "AllPairsExec",
     );

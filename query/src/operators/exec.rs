@@ -93,6 +93,7 @@ impl OperatorExec {
             engine: Settings::engine(options)?,
             kernels: Settings::kernels(options),
             compute_time: metrics.elapsed_compute().clone(),
+            constants: Default::default(),
             context,
         };
         Ok((Arc::new(task), metrics))

@@ -23,7 +23,7 @@ pub(crate) struct KeyColumns {
 
 impl KeyColumns {
     /// `columns` gives the keys of some of `len` rows. Runs on the current rayon pool.
-    pub fn evaluate(
+    fn evaluate(
         len: usize,
         columns: impl Fn(Range<usize>) -> Result<Vec<ArrayRef>> + Send + Sync,
     ) -> Result<Self> {
@@ -61,18 +61,18 @@ impl KeyColumns {
         Codes::new(Keys { len: self.len, at }).or_fail()
     }
 
-    pub fn is_one_integer(&self) -> bool {
+    fn is_one_integer(&self) -> bool {
         self.chunks
             .iter()
             .all(|columns| matches!(&columns[..], [only] if only.data_type().is_integer()))
     }
 
-    pub fn has_nulls(&self) -> bool {
+    fn has_nulls(&self) -> bool {
         self.chunks.iter().flatten().any(|column| column.logical_null_count() > 0)
     }
 
     /// From a row to its only key, or `None` for NULL.
-    pub fn integers(&self) -> Result<impl Fn(usize) -> Option<i64> + Sync + use<>> {
+    fn integers(&self) -> Result<impl Fn(usize) -> Option<i64> + Sync + use<>> {
         let widen = |columns: &Vec<ArrayRef>| match columns[0].as_primitive_opt::<UInt64Type>() {
             Some(unsigned) => Ok(unsigned.unary(u64::cast_signed)),
             None => Ok(cast(&columns[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone()),

@@ -16,17 +16,19 @@ mod supervision;
 pub(crate) mod tensor;
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::Time;
 use futures::stream::BoxStream;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use self::codec::OperatorSpec;
@@ -36,6 +38,7 @@ pub(crate) use self::in_order::spread_in_order;
 pub(crate) use self::lineage::{AttachedLineage, Lineage};
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
 pub(crate) use self::supervision::Supervise;
+use crate::exprs::BoundExpr;
 use crate::runtime::{Engine, Kernels, blocking};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
@@ -84,9 +87,22 @@ pub(crate) struct Task {
     pub engine: Arc<Engine>,
     pub kernels: Kernels,
     compute_time: Time,
+    /// By the address of their expression.
+    constants: Mutex<HashMap<usize, ArrayRef>>,
 }
 
 impl Task {
+    /// The value of `expr`, which reads no column. It may be a large product, so it is computed only once.
+    fn constant(&self, expr: &BoundExpr) -> Result<ArrayRef> {
+        let address = std::ptr::from_ref(expr).addr();
+        if let Some(known) = self.constants.lock().get(&address) {
+            return Ok(known.clone());
+        }
+        let value = expr.evaluate(1, |_| internal_err!("a constant reads no column"))?;
+        self.constants.lock().insert(address, value.clone());
+        Ok(value)
+    }
+
     /// Runs `work` on a thread that may block, and counts its time as the operator's.
     pub async fn compute<R: Send + 'static>(
         self: &Arc<Self>,

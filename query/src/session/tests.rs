@@ -138,14 +138,14 @@ async fn operators_give_the_same_rows_after_a_trip_through_their_specs() {
     let (plain, observed) = (session(None).await, session(Some(&observer)).await);
     let queries = [
         ("AllPairsExec", "SELECT id FROM n ORDER BY l2_distance(x, [3, 0]), id LIMIT 3"),
-        ("NeighbourAggregateExec", "SELECT dst, relu(sum(w * x)), max(w) FROM e JOIN n ON id = src WHERE id > 2 GROUP BY dst ORDER BY dst"),
+        ("TensorExec", "SELECT dst, relu(sum(w * x)), max(w) FROM e JOIN n ON id = src WHERE id > 2 GROUP BY dst ORDER BY dst"),
         ("StatisticsExec", "SELECT covar_matrix(x), sum(outer_product(x, x)) FROM n"),
         ("SumProductExec", "SELECT a.src, b.dst, sum(a.w * b.w) FROM e a JOIN e b ON a.dst = b.src GROUP BY 1, 2 ORDER BY 1, 2"),
-        ("WideProjectionExec", "SELECT id, gemm(x, eye(2)) FROM n ORDER BY id"),
+        ("TensorExec", "SELECT id, gemm(x, eye(2)) FROM n ORDER BY id"),
         ("GraphFunctionExec", "SELECT * FROM bfs(e, 1) ORDER BY id"),
         ("SpoolExec", "WITH c AS MATERIALIZED (SELECT id FROM n) SELECT count(*) FROM c a, c b"),
         (
-            "AttentionExec",
+            "TensorExec",
             "SELECT dst, sum(alpha * x) FROM (
                 SELECT dst, s.x, group_softmax(inner_product(s.x, d.x)) OVER (PARTITION BY dst) AS alpha
                 FROM e JOIN n s ON s.id = src JOIN n d ON d.id = dst) GROUP BY dst ORDER BY dst",

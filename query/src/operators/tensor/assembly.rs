@@ -68,7 +68,7 @@ impl<'a> Assembly<'a> {
 
     fn leaf(&mut self, leaf: &Leaf, references: Option<&References>, rows: usize) -> Result<Value> {
         let shared = match references {
-            None => leaf.expr.evaluate(1, |_| internal_err!("a constant reads no column"))?,
+            None => self.task.constant(&leaf.expr)?,
             Some(references) if leaf.role == Role::Matrix => {
                 self.shared_matrix(references, rows)?
             }

@@ -8,7 +8,6 @@ use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::Result;
 
-use super::references::no_rows;
 use super::stored::segment_starts;
 use super::{Role, Source, TensorSpec};
 use crate::operators::Task;
@@ -27,11 +26,13 @@ const FEWEST_ROWS_PER_MATRIX: usize = 8;
 impl TensorSpec {
     /// The rows of a piece, so that no value of the program is too large.
     pub(super) fn most_rows(&self, task: &Task) -> usize {
+        if self.defers() {
+            return usize::MAX;
+        }
         let matrices =
             self.leaves.iter().filter(|leaf| leaf.is_constant && leaf.role == Role::Matrix);
         // A constant that fails is an error only once a row needs it.
-        let sides = matrices
-            .filter_map(|leaf| first_sizes(&leaf.expr.evaluate(1, |_| Err(no_rows())).ok()?).ok());
+        let sides = matrices.filter_map(|leaf| first_sizes(&task.constant(&leaf.expr).ok()?).ok());
         let widest =
             sides.flatten().map(|side| side * size_of::<f32>()).fold(self.widest_bytes, usize::max);
         let most =

@@ -8,7 +8,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast};
 
 use super::conditions::{distance_column, is_of, reads_distance};
-use crate::exprs::has_placeholder;
+use crate::exprs::{CheckedCast, as_call, has_placeholder};
 
 /// More would make a shader slow to compile.
 const MOST_PARTS: usize = 64;
@@ -121,6 +121,9 @@ impl<'a> Scorer<'a> {
                 };
             }
             _ if !matches!(data_type, DataType::Float32 | DataType::Float64) => return None,
+            _ if let Some((_, [value])) = as_call::<CheckedCast>(expr) => {
+                return self.rounded(value, FLOAT_PLACES);
+            }
             Expr::Negative(value) => ("-".into(), vec![&**value]),
             Expr::BinaryExpr(it) => (it.op.to_string(), vec![&*it.left, &*it.right]),
             Expr::ScalarFunction(call) => (call.name().into(), call.args.iter().collect()),

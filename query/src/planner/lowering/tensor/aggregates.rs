@@ -9,7 +9,7 @@ use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 use super::formula::is_tensor;
-use super::maps::{Formulas, Wanted, finish, with_fallback};
+use super::maps::{Formulas, Wanted, finish};
 use super::node::{Delivery, Tensor};
 use super::pull_up::through_formulas;
 use super::push_down::{column_named, with_column};
@@ -159,7 +159,7 @@ impl Lowering {
         let outputs =
             Vec::from_iter(wished.into_iter().map(|(name, wish)| Wanted::column(name, wish)));
         let lowered = self.node(grouped, original, outputs.clone())?;
-        with_fallback(lowered, original, outputs)
+        self.with_fallback(lowered, original, outputs)
     }
 }
 

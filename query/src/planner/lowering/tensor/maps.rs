@@ -6,9 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection,
-};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::formula::{is_formula, is_tensor, makes_nulls, map_leaves};
 use super::node::{Delivery, Tensor};
@@ -21,8 +19,8 @@ use crate::planner::subqueries::sole::hands_on;
 /// An output of a program.
 #[derive(Clone)]
 pub(super) struct Wanted {
-    expr: Expr,
-    name: Column,
+    pub expr: Expr,
+    pub name: Column,
     wish: Wish,
 }
 
@@ -152,7 +150,8 @@ impl Lowering {
             }?;
         }
         let lowered = self.with_formulas(formulas, wishes)?;
-        with_fallback(self.node(lowered, input, simplified)?, input, outputs)
+        let lowered = self.node(lowered, input, simplified)?;
+        self.with_fallback(lowered, input, outputs)
     }
 
     /// `input` with a column for each vector that `outputs` take from a subquery. That column can hold references.
@@ -228,23 +227,6 @@ impl Lowering {
             plain: None,
         })
     }
-}
-
-/// Gives the node of `lowered` a plain plan for `outputs` over `original`, if it ends all references and
-/// others defer to it. Those hold their rows whole, and may meet vectors that no kernel takes.
-pub(super) fn with_fallback(
-    lowered: Lowered,
-    original: &LogicalPlan,
-    outputs: Vec<Wanted>,
-) -> Result<Lowered> {
-    let Some(node) = Tensor::at(&lowered.plan)
-        .filter(|it| lowered.sources.is_empty() && it.has_deferred_input())
-    else {
-        return Ok(lowered);
-    };
-    let exprs = outputs.into_iter().map(|it| named(it.expr, &it.name)).collect();
-    let plain = LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(original.clone()))?);
-    Ok(extension(Tensor { plain: Some(Arc::new(plain)), ..node.clone() }).into())
 }
 
 /// Gives the outputs of `node` their `names`.

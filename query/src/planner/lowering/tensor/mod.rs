@@ -6,6 +6,7 @@
 
 mod aggregates;
 mod compile;
+mod fallback;
 mod formula;
 mod maps;
 mod node;
@@ -27,6 +28,7 @@ use crate::exprs::{any_expression, visible_columns};
 use crate::functions::aggregates::ReduceTensors;
 use crate::operators::tensor::Source;
 use crate::planner::lowering::inspect::is_call_to;
+use crate::planner::lowering::positions::{ByPosition, StoredColumn};
 use crate::planner::subqueries::sole::hands_on;
 
 /// How a node would have a column of its input. The least wish of several wins.
@@ -95,6 +97,15 @@ struct Lowered {
 impl From<LogicalPlan> for Lowered {
     fn from(plan: LogicalPlan) -> Self {
         Self { plan, sources: HashMap::new() }
+    }
+}
+
+impl From<ByPosition> for Lowered {
+    fn from((plan, stored): ByPosition) -> Self {
+        let source = |(name, StoredColumn { table, column })| {
+            (name, Source::Stored { table: table.parts().to_vec(), column })
+        };
+        Self { plan, sources: stored.into_iter().map(source).collect() }
     }
 }
 

@@ -15,7 +15,7 @@ use super::maps::{Formulas, has_formula};
 use super::{Lowered, Lowering, Wish, Wishes};
 use crate::exprs::build::{Build, named};
 use crate::operators::tensor::Source;
-use crate::planner::lowering::positions::{StoredColumn, scan_by_position, with_inputs};
+use crate::planner::lowering::positions::{scan_by_position, with_inputs};
 use crate::types::tensor::Shape;
 
 impl Lowering {
@@ -29,11 +29,7 @@ impl Lowering {
         if wanted.is_empty() {
             return Ok(LogicalPlan::TableScan(scan.clone()).into());
         }
-        let (plan, stored) = scan_by_position(scan, &wanted)?;
-        let source = |(name, StoredColumn { table, column })| {
-            (name, Source::Stored { table: table.parts().to_vec(), column })
-        };
-        Ok(Lowered { plan, sources: stored.into_iter().map(source).collect() })
+        scan_by_position(scan, &wanted).map(Lowered::from)
     }
 
     pub(super) fn alias(&mut self, alias: &SubqueryAlias, wishes: &Wishes) -> Result<Lowered> {
