@@ -14,12 +14,17 @@ impl<T: Element> Map<'_, T> {
         use crate::tensor::Metric::{Cosine, L2};
         use RowFunction::{Mean, Norm};
         matches!(self.formula, Formula::Row(Norm | Mean, _) | Formula::Distance(L2 | Cosine, _))
-            || self.formula.functions().any(|(function, _)| function.wgsl().1 != OnGpu::Exact)
+            || self.has(OnGpu::ThroughF64)
+    }
+
+    fn has(&self, accuracy: OnGpu) -> bool {
+        self.formula.functions().any(|(function, _)| function.wgsl().1 == accuracy)
     }
 
     pub(super) fn needs_f64(&self) -> bool {
         T::DTYPE == Dtype::F64
             || self.divides()
+            || self.has(OnGpu::Approximate)
             || matches!(self.formula, Formula::Row(RowFunction::Sum, _) | Formula::Distance(..))
             || self.sources.iter().any(|source| source.matrix.float() == FloatType::F64)
     }
@@ -43,13 +48,11 @@ impl<T: Element> Map<'_, T> {
             !source.is_aligned()
                 && source.matrix.rows() * source.matrix.row_bytes() > self.buffer_bytes(limits)
         };
-        let is_approximate =
-            self.formula.functions().any(|(it, _)| it.wgsl().1 == OnGpu::Approximate);
         if self.needs_f64() && !limits.has_f64 {
             Some("the GPU has no f64")
         } else if self.divides() && !limits.divides_exactly {
             Some("the GPU does not divide exactly")
-        } else if T::DTYPE == Dtype::F64 && is_approximate {
+        } else if T::DTYPE == Dtype::F64 && self.has(OnGpu::Approximate) {
             Some("the GPU has no exp or ln for f64")
         } else if self.block_rows(limits) == 0 || self.sources.iter().any(is_too_large) {
             Some("an operand exceeds the GPU's buffers")

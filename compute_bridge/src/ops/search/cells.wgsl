@@ -26,7 +26,8 @@ fn report(query: u32, row: RowTerms, floor: Real) {
         if merit(bounds.y) > limit {
             atomicMax(&found.words[at], merit(bounds.y));
         }
-    } else if merit(bounds.x) >= limit {
+    } else if merit(bounds.x) >= limit && atomicLoad(&found.count) <= params.capacity {
+        // The count stops soon after the list is full, as it could otherwise wrap.
         let slot = atomicAdd(&found.count, 1u);
         if slot < params.capacity {
             atomicStore(&found.words[2 * slot], query);

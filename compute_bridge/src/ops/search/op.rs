@@ -188,6 +188,16 @@ impl<T: Element> Op for Search<'_, T> {
         let course = Course::new(self, variant.room(self, &job.limits()), job.throttle());
         job.with_host_threads(|job| {
             self.run(&course, &mut GpuScreen::new(self, variant, job), false, out)
-        })
+        })?;
+        // Far from the origin, f16 tells few pairs apart. The column's own precision may.
+        let has_too_many = self.ending.is_some_and(|(_, list)| list.pairs.lock().is_none());
+        match (variant, kernels::LARGE_TILES.variant) {
+            (Variant::Matrices, Some(finer))
+                if has_too_many && finer.obstacle(self, &job.limits()).is_none() =>
+            {
+                self.run_on_gpu(finer, job, out)
+            }
+            _ => Ok(()),
+        }
     }
 }

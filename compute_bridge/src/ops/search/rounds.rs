@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
-use super::Search;
 use super::probes::Probes;
 use super::round::{Hit, Room, Round, Screen, Stripe};
 use super::selection::Block;
 use super::shortlist::Shortlist;
+use super::{SCANNED_QUERIES, Search};
 use crate::backend::Throttle;
 use crate::tensor::{Element, Result, steps};
 
@@ -136,7 +136,14 @@ impl<'a, T: Element> Course<'a, T> {
             let mut stripes = Vec::new();
             let mut end = done;
             let last = pitch.min(done + allowed);
-            while end < last && (sifts || end == done) {
+            // Only the host turns a limit on scores into one on floors, which spares most pairs their score.
+            let is_early = search.score.is_some() && seen + done == 0;
+            let most_stripes = match sifts {
+                true if is_early && queries.len() > SCANNED_QUERIES => 2,
+                true => usize::MAX,
+                false => 1,
+            };
+            while end < last && stripes.len() < most_stripes {
                 let wanted = ((seen / height + end) * (growth - 1)).max(1);
                 let next = if search.is_threshold() { last } else { last.min(end + wanted) };
                 stripes.push(Stripe::new(end..next, pitch, places));

@@ -115,8 +115,9 @@ impl SumProductSpec {
             .totals
             .iter()
             .any(|total| total.factors.windows(2).any(|pair| pair[0].table != pair[1].table));
-        // A product of tables that have been read to their ends is done sooner than begun again.
-        if is_product && samples.iter().flatten().all(|sample| sample.is_whole) {
+        // Repeats repay the matrices of stored tables. Others that have been read to their ends are done sooner than begun again.
+        if is_product && (self.lineage.is_some() || samples.iter().flatten().all(|it| it.is_whole))
+        {
             return Ok(true);
         }
         let variables =
