@@ -170,7 +170,7 @@ fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
         ("SELECT sum(x / w) FROM e JOIN n ON id < src GROUP BY dst", "TensorExec: kernel=spmm"),
         (
             "SELECT sum(relu(x + w)) FROM e JOIN n ON id = src GROUP BY dst",
-            "NotLowered: the vectors come from both sides of a join",
+            "NotLowered: the vectors can only be computed after a join",
         ),
         (
             "SELECT sum(x) FROM e JOIN n ON id = src GROUP BY w",

@@ -16,7 +16,7 @@ use super::spool::{FillSpool, ReadSpool};
 use super::statistics::StatisticsSpec;
 use super::sum_product::SumProductSpec;
 use super::tensor::TensorSpec;
-use super::{Operator, Plan, ToJson};
+use super::{Fallback, Operator, Plan, ToJson};
 use crate::exprs::with_attachments;
 use crate::sources::SegmentScanExec;
 
@@ -37,6 +37,7 @@ const fn codec<O: Operator + DeserializeOwned>(name: &'static str) -> Codec {
 
 const OPERATORS: &[Codec] = &[
     codec::<AllPairsSpec>("AllPairsExec"),
+    codec::<Fallback>("FallbackExec"),
     codec::<FillSpool>("WithExec"),
     codec::<GraphFunctionSpec>("GraphFunctionExec"),
     codec::<InOrderSpec>("InOrderExec"),

@@ -95,7 +95,8 @@ impl Operator for StatisticsSpec {
             let row = own.compute(move |task| spec.summarise(task, &segments)).await?;
             Ok(stream::iter([Ok(row)]).boxed())
         };
-        let or_fallback = move |failure| std::future::ready(self.fallback.run(failure, &task));
+        let or_fallback =
+            move |failure| std::future::ready(self.fallback.take_over(failure, &task));
         lowered.or_else(or_fallback).try_flatten_stream().boxed()
     }
 }

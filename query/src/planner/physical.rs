@@ -15,7 +15,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 
 use super::compiler::Compiler;
 use super::graphs::GraphFunction;
-use super::lowering::{PlannedInput, lower, plan_lowered, replaced_by};
+use super::lowering::{PlannedInput, is_eager, lower, plan_lowered, replaced_by};
 use super::parameters::with_parameter_calls;
 use super::spool::With;
 use crate::compat::optimizer::{repair_limits, required_rules};
@@ -40,8 +40,17 @@ impl QueryPlanner for LoweringPlanner {
         session: &dyn Session,
     ) -> Result<Plan> {
         let plan = required_rules::apply(plan.clone(), session)?;
-        let plan = if Settings::lowering(session.config_options()) { lower(plan)? } else { plan };
-        NodePlanner::default().plan(plan, session).await
+        if !Settings::lowering(session.config_options()) {
+            return NodePlanner::default().plan(plan, session).await;
+        }
+        let lowered = lower(plan.clone())?;
+        let needs_fallback = is_eager(&lowered) && !matches!(plan, LogicalPlan::Explain(_));
+        let lowered = NodePlanner::default().plan(lowered, session).await?;
+        if !needs_fallback {
+            return Ok(lowered);
+        }
+        let plain = NodePlanner::default().plan(plan, session).await.ok();
+        Ok(Fallback(plain.map(Attached)).behind(lowered))
     }
 }
 

@@ -85,7 +85,12 @@ pub(super) fn parse(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
                 false => parser.advance_token(),
             }
         }
-        Ok(call(name.into(), [count, parser.parse_expr()?]))
+        let score = parser.parse_expr()?;
+        if ["on", "using"].iter().any(|word| is_word(parser.peek_token_ref(), word)) {
+            let advice = "NEAREST takes no condition; write LATERAL with WHERE, ORDER BY and LIMIT";
+            return Err(ParserError::ParserError(advice.into()));
+        }
+        Ok(call(name.into(), [count, score]))
     };
     Some(clause())
 }

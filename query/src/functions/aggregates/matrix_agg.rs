@@ -130,10 +130,9 @@ impl<T: Real> Accumulator for Scatter<T> {
                 );
             }
             let shape = Shape::Matrix(rows as usize, columns as usize).within_limit()?;
-            self.memory.try_resize(shape.len() * size_of::<T>())?;
+            self.memory.try_resize(shape.len() * size_of::<f64>())?;
             let matrix = self.sum.0.only_total(shape)?;
-            let cell = &mut matrix[((i - 1) * columns + j - 1) as usize];
-            *cell = *cell + v.values[0];
+            matrix[((i - 1) * columns + j - 1) as usize] += v.values[0].widened();
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Running element-wise totals: for many groups, and for one.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use compute_bridge::Reduce;
@@ -22,9 +23,10 @@ pub(super) fn state_fields(call: &StateFieldsArgs<'_>) -> Vec<FieldRef> {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Total<T> {
+pub(crate) struct Total {
     shape: Shape,
-    values: Box<[T]>,
+    /// In f32 a sum of ones would stop growing at 2²⁴.
+    values: Box<[f64]>,
     count: u64,
 }
 
@@ -34,13 +36,14 @@ pub(super) struct Totals<T> {
     reduce: Reduce,
     result: TensorType,
     /// `None` until a group has a value.
-    groups: Vec<Option<Total<T>>>,
+    groups: Vec<Option<Total>>,
     values_held: usize,
+    element: PhantomData<T>,
 }
 
 impl<T: Real> Totals<T> {
     pub fn new(function: &'static str, reduce: Reduce, result: TensorType) -> Self {
-        Self { function, reduce, result, groups: Vec::new(), values_held: 0 }
+        Self { function, reduce, result, groups: Vec::new(), values_held: 0, element: PhantomData }
     }
 
     /// A total for each row of `values`.
@@ -48,7 +51,7 @@ impl<T: Real> Totals<T> {
         &self,
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
-    ) -> Result<Vec<Option<Total<T>>>> {
+    ) -> Result<Vec<Option<Total>>> {
         let mut each = self.emptied();
         let groups = Vec::from_iter(0..values[0].len());
         each.update_batch(values, &groups, filter, groups.len())?;
@@ -60,12 +63,12 @@ impl<T: Real> Totals<T> {
     }
 
     /// The values of the only group, which start as zeros.
-    pub fn only_total(&mut self, shape: Shape) -> Result<&mut [T]> {
+    pub fn only_total(&mut self, shape: Shape) -> Result<&mut [f64]> {
         self.groups.resize(1, None);
         Ok(&mut self.total_of(0, shape)?.values)
     }
 
-    fn total_of(&mut self, group: usize, shape: Shape) -> Result<&mut Total<T>> {
+    fn total_of(&mut self, group: usize, shape: Shape) -> Result<&mut Total> {
         let total = self.groups[group].get_or_insert_with(|| {
             self.values_held += shape.len();
             Total { shape, values: vec![self.reduce.identity(); shape.len()].into(), count: 0 }
@@ -76,16 +79,16 @@ impl<T: Real> Totals<T> {
         Ok(total)
     }
 
-    fn add(&mut self, group: usize, tensor: Tensor<'_, T>, count: u64) -> Result<()> {
+    fn add<S: Real>(&mut self, group: usize, tensor: Tensor<'_, S>, count: u64) -> Result<()> {
         let reduce = self.reduce;
         let total = self.total_of(group, tensor.shape)?;
         total.count += count;
-        let pairs = total.values.iter_mut().zip(tensor.values);
+        let pairs = total.values.iter_mut().zip(tensor.values.iter().map(|it| it.widened()));
         // A constant in each arm lets its loop vectorise.
         match reduce {
-            Reduce::Min => pairs.for_each(|(kept, &next)| *kept = Reduce::Min.combine(*kept, next)),
-            Reduce::Max => pairs.for_each(|(kept, &next)| *kept = Reduce::Max.combine(*kept, next)),
-            _ => pairs.for_each(|(kept, &next)| *kept = Reduce::Sum.combine(*kept, next)),
+            Reduce::Min => pairs.for_each(|(kept, next)| *kept = Reduce::Min.combine(*kept, next)),
+            Reduce::Max => pairs.for_each(|(kept, next)| *kept = Reduce::Max.combine(*kept, next)),
+            _ => pairs.for_each(|(kept, next)| *kept = Reduce::Sum.combine(*kept, next)),
         }
         Ok(())
     }
@@ -107,29 +110,26 @@ impl<T: Real> Totals<T> {
         Ok(())
     }
 
-    pub fn column(&self, groups: &[Option<Total<T>>], is_final: bool) -> Result<ArrayRef> {
+    pub fn column(&self, groups: &[Option<Total>], is_final: bool) -> Result<ArrayRef> {
         let shapes = groups.iter().map(|total| Ok(total.as_ref().map(|total| total.shape)));
         build_column(self.result, shapes, |group, out| {
             if let Some(total) = &groups[group] {
-                let divisor = if is_final && self.reduce == Reduce::Mean {
-                    T::rounded(total.count as f64)
-                } else {
-                    T::one()
-                };
+                let divisor =
+                    if is_final && self.reduce == Reduce::Mean { total.count as f64 } else { 1.0 };
                 out.iter_mut()
                     .zip(&total.values)
-                    .for_each(|(slot, &value)| *slot = (value / divisor).canonical());
+                    .for_each(|(slot, &value)| *slot = T::rounded(value / divisor).canonical());
             }
             Ok(())
         })
     }
 
-    fn state_of(&self, groups: &[Option<Total<T>>]) -> Result<Vec<ArrayRef>> {
+    fn state_of(&self, groups: &[Option<Total>]) -> Result<Vec<ArrayRef>> {
         let counts = groups.iter().map(|total| total.as_ref().map_or(0, |total| total.count));
         Ok(vec![self.column(groups, false)?, Arc::new(UInt64Array::from_iter_values(counts))])
     }
 
-    fn take(&mut self, emit_to: EmitTo) -> Vec<Option<Total<T>>> {
+    fn take(&mut self, emit_to: EmitTo) -> Vec<Option<Total>> {
         let taken = emit_to.take_needed(&mut self.groups);
         self.values_held -= taken.iter().flatten().map(|total| total.values.len()).sum::<usize>();
         taken
@@ -137,19 +137,19 @@ impl<T: Real> Totals<T> {
 }
 
 impl<T: Real> Summary for Totals<T> {
-    type Total = Total<T>;
+    type Total = Total;
 
-    fn of_rows(&self, values: &[ArrayRef]) -> Result<Vec<Option<Total<T>>>> {
+    fn of_rows(&self, values: &[ArrayRef]) -> Result<Vec<Option<Total>>> {
         self.of_each_row(values, None)
     }
 
-    fn merge(&self, older: &Total<T>, newer: &Total<T>) -> Result<Total<T>> {
+    fn merge(&self, older: &Total, newer: &Total) -> Result<Total> {
         let mut both = Self { groups: vec![Some(older.clone())], ..self.emptied() };
-        both.add(0, Tensor { shape: newer.shape, values: &newer.values }, newer.count)?;
+        both.add(0, Tensor { shape: newer.shape, values: &newer.values[..] }, newer.count)?;
         Ok(both.groups.swap_remove(0).unwrap_or_else(|| older.clone()))
     }
 
-    fn result(&self, total: Option<Total<T>>) -> Result<ScalarValue> {
+    fn result(&self, total: Option<Total>) -> Result<ScalarValue> {
         ScalarValue::try_from_array(&self.column(&[total], true)?, 0)
     }
 }
@@ -205,7 +205,7 @@ impl<T: Real> GroupsAccumulator for Totals<T> {
     }
 
     fn size(&self) -> usize {
-        self.groups.capacity() * size_of::<Option<Total<T>>>() + self.values_held * size_of::<T>()
+        self.groups.capacity() * size_of::<Option<Total>>() + self.values_held * size_of::<f64>()
     }
 }
 

@@ -130,7 +130,8 @@ impl SumProductSpec {
 impl Operator for SumProductSpec {
     fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
         let lowered = self.clone().answer(task.clone());
-        let or_fallback = move |failure| std::future::ready(self.fallback.run(failure, &task));
+        let or_fallback =
+            move |failure| std::future::ready(self.fallback.take_over(failure, &task));
         lowered.or_else(or_fallback).try_flatten_stream().boxed()
     }
 }

@@ -37,11 +37,8 @@ impl Operator for TensorSpec {
 
     fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
         let start = async move {
-            let mut batches = self.clone().batches(task.clone()).try_flatten_stream().boxed();
-            match batches.next().await {
-                Some(Err(failure)) => self.fallback.run(failure, &task),
-                first => Ok(stream::iter(first).chain(batches).boxed()),
-            }
+            let batches = self.clone().batches(task.clone()).try_flatten_stream().boxed();
+            self.fallback.backing(batches, &task).await
         };
         start.try_flatten_stream().boxed()
     }

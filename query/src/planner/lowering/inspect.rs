@@ -50,3 +50,12 @@ pub(crate) fn has_subqueries(plan: &LogicalPlan) -> bool {
         Ok(TreeNodeRecursion::Continue)
     )
 }
+
+/// Whether the rows of `plan` come in an order that the user asked for, which a kernel would not keep.
+pub(crate) fn is_ordered(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Sort(_) => true,
+        LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) => false,
+        other => matches!(other.inputs()[..], [input] if is_ordered(input)),
+    }
+}

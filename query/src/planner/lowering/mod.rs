@@ -26,6 +26,7 @@ pub(crate) use self::inspect::has_subqueries;
 use self::near_miss::NearMiss;
 pub(crate) use self::planned_input::PlannedInput;
 use super::compiler::Compiler;
+use crate::exprs::any_node;
 use crate::exprs::build::extension;
 use crate::operators::Fallback;
 use crate::sources::SegmentScanExec;
@@ -57,6 +58,14 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
         })
     });
     tensor::lower(plan.data()?, is_explained)
+}
+
+/// Whether `lowered` may fail on a row that the plain plan never evaluates, with no fallback of its own.
+pub(super) fn is_eager(lowered: &LogicalPlan) -> bool {
+    any_node(lowered, |node| {
+        let LogicalPlan::Extension(extension) = node else { return false };
+        extension.node.as_any().downcast_ref::<search::AllPairs>().is_some_and(|it| it.is_eager)
+    })
 }
 
 /// What a rule makes of a plan.

@@ -19,7 +19,7 @@ use crate::exprs::build::{Build, as_exprs, extension};
 use crate::operators::search::{KeyTest, MatchKind, Numbering, PairEnding, Side};
 use crate::planner::lowering::Recognition::{self, Match, NearMiss, Unrelated};
 use crate::planner::lowering::flat::below_steps;
-use crate::planner::lowering::inspect::varies_between_calls;
+use crate::planner::lowering::inspect::{is_ordered, varies_between_calls};
 use crate::planner::spool::With;
 
 /// The queries are held with their vectors. More than this from a join, on keys, are the edges of a graph.
@@ -108,11 +108,17 @@ pub(super) fn assemble(
     if is_map {
         return Ok(remark.map_or(Unrelated, NearMiss));
     }
+    if ranked.is_none() && pairs.is_single && is_ordered(&pairs.sides[0]) {
+        return Ok(NearMiss("the rows come in an order that a kernel would not keep"));
+    }
     let is_joined = matches!(below_steps(&pairs.sides[1]), LogicalPlan::Join(it) if it.join_type == JoinType::Inner);
     if is_keyed && is_joined && likely_rows(&pairs.sides[1]) > MOST_JOINED_QUERIES {
         return Ok(NearMiss("the queries are the rows of a large join"));
     }
 
+    let is_computed = |it: &Expr| it.any_column_refs() && it.try_as_col().is_none();
+    let drops_rows = !pairs.is_single && !pairs.conditions.is_empty();
+    let is_eager = pairs.is_eager || (drops_rows && pairs.vectors.iter().any(is_computed));
     let is_ranked = ranked.is_some();
     let (ending, last) = match (ranked, wanted.join) {
         (Some((ranking, mut first)), _) => {
@@ -179,6 +185,7 @@ pub(super) fn assemble(
         cutoff,
         ending,
         remark,
+        is_eager,
         pair_columns: columns,
         emitted,
         schema: schema_of(fields)?,

@@ -43,6 +43,8 @@ pub(super) struct AllPairs {
     ending: PairEnding<Expr>,
     /// Why all pairs are scored, if the step above might have been expected to spare that.
     remark: Option<&'static str>,
+    /// Whether it computes something for rows that the plain plan would have dropped by then.
+    pub is_eager: bool,
     pair_columns: DFSchemaRef,
     emitted: Vec<usize>,
     schema: DFSchemaRef,

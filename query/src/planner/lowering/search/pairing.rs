@@ -37,6 +37,8 @@ pub(super) struct Pairing {
     pub lookups: Vec<(Lookup<Expr>, LogicalPlan, Column)>,
     /// The spools that its plans may read, from the innermost.
     pub spools: Vec<With>,
+    /// Whether a join has moved below conditions that used to thin out its input.
+    pub is_eager: bool,
     /// How many joins lay above the pairs.
     joins: usize,
     /// The plan's schema, and what each of its columns is.
@@ -169,6 +171,7 @@ impl Pairing {
             conditions: Vec::new(),
             lookups: Vec::new(),
             spools: Vec::new(),
+            is_eager: false,
             joins: 0,
             schema: schema.clone(),
             columns: as_exprs(&schema.columns()),
@@ -266,6 +269,7 @@ impl Pairing {
                 return Ok(None);
             };
             self.sides[side] = joined;
+            self.is_eager |= !self.conditions.is_empty();
             self.conditions.extend(far);
         } else {
             // A key that has a match is not NULL.

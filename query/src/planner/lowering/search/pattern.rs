@@ -46,7 +46,8 @@ pub(crate) fn recognise(plan: &LogicalPlan) -> Result<Recognition<LogicalPlan>> 
 /// Why `plan`, which [`recognise`] has left as it was, is no search.
 pub(crate) fn near_miss(plan: &LogicalPlan) -> Result<Recognition<LogicalPlan>> {
     // A filter further up may yet bound a window.
-    let is_open = matches!(plan, LogicalPlan::Window(_));
+    let above = Flat::of(plan)?;
+    let is_open = matches!(above.base, LogicalPlan::Window(_)) && above.filters.is_empty();
     Ok(match recognise(plan)? {
         NearMiss(reason) if !is_open => NearMiss(reason),
         _ => Unrelated,

@@ -84,7 +84,7 @@ impl Lowering {
                 let name = self.new_column().name;
                 let Some(wider) = with_column(&input, vectors, &name)? else {
                     return Ok(Err(
-                        "the vectors come from both sides of a join, so a program computes them and DataFusion adds them",
+                        "the vectors can only be computed after a join, so a program does that and DataFusion adds them",
                     ));
                 };
                 input = wider;

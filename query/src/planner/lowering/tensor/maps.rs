@@ -14,6 +14,7 @@ use super::pull_up::through_formulas;
 use super::{Lowered, Lowering, Wish, Wishes};
 use crate::exprs::build::{Build, extension, named};
 use crate::operators::tensor::{Role, Source};
+use crate::planner::lowering::inspect::is_ordered;
 use crate::planner::subqueries::sole::hands_on;
 
 /// An output of a program.
@@ -90,15 +91,6 @@ fn replace_formulas(
         None => Ok(Transformed::no(part)),
     };
     expr.map_children(part).data()
-}
-
-/// Whether the rows of `plan` come in an order that the user asked for, which a program would not keep.
-pub(super) fn is_ordered(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::Sort(_) => true,
-        LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) => false,
-        other => matches!(other.inputs()[..], [input] if is_ordered(input)),
-    }
 }
 
 impl Lowering {

@@ -5,9 +5,10 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::Lowering;
 use super::formula::{is_formula, map_leaves, tensor_type};
-use super::maps::{has_formula, is_ordered};
+use super::maps::has_formula;
 use super::push_down::{definitions, inline};
 use crate::exprs::build::{Build, as_exprs, named};
+use crate::planner::lowering::inspect::is_ordered;
 use crate::types::tensor::Shape;
 
 /// What lies below the formulas of `input`. `exprs` are rewritten to be over that.
