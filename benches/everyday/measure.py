@@ -112,7 +112,9 @@ class Subject:
 
     def _reset_peaks(self) -> int:
         """Gives the resident size of the process, which its peak starts from."""
-        self.db.sql("RESET compute.memory_limit; RESET compute.vram_budget")
+        # A limit that nothing fits drops what other spellings have left in the cache.
+        self.db.sql("SET compute.memory_limit = '1KB'; RESET compute.memory_limit")
+        self.db.sql("RESET compute.vram_budget")
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
         return peak_resident_bytes()
