@@ -52,7 +52,10 @@ impl<T: Element> Screen<T> for CpuScreen<'_, T> {
         let limits: Vec<_> =
             (0..cells.len(count)).into_par_iter().map(|_| AtomicU32::new(0)).collect();
         let hits = self.each_tile(round, |queries, tile| {
-            self.contenders(round, cells, &limits, queries, tile)
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || self.contenders(round, cells, &limits, queries, tile),
+            )
         })?;
         let stays = |hit: &&Hit| {
             let cell =
@@ -168,6 +171,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
     }
 
     /// As `cells.wgsl`, for one run of rows of a group at a time. A hit has its lower key for a floor.
+    #[inline(always)]
     fn contenders(
         &self,
         round: &Round<'_, T>,
@@ -177,8 +181,9 @@ impl<'a, T: Element> CpuScreen<'a, T> {
         Workspace { places, sums, .. }: &mut Workspace<T>,
     ) -> Vec<Hit> {
         let (count, width) = (round.queries.len(), queries.len());
-        let (terms, slacks) =
-            (&round.terms[queries.clone()], &round.terms[count..][queries.clone()]);
+        let terms: [Vec<T>; 8] = std::array::from_fn(|term| {
+            round.terms[term / 4 * count..][queries.clone()].iter().map(|it| it[term % 4]).collect()
+        });
         let cell = |query, place| cells.of(query, round.block.position(place), count);
         let (mut hits, mut lowest, mut first) = (Vec::new(), vec![T::zero(); width], 0);
         for run in places.chunk_by(|&a, &b| cell(0, a) == cell(0, b)) {
@@ -187,7 +192,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
             lowest.fill(T::infinity());
             for (&place, keys) in run.iter().zip(keys.chunks_mut(width)) {
                 match self.row_terms(round, place) {
-                    Some(row) => bound_keys(row, terms, slacks, keys, &mut lowest),
+                    Some(row) => bound_keys(row, &terms, keys, &mut lowest),
                     None => keys.fill(T::nan()),
                 }
             }
@@ -201,14 +206,20 @@ impl<'a, T: Element> CpuScreen<'a, T> {
                     .zip(queries.clone())
                     .for_each(|(it, query)| *it = lower(query, *it));
             } else {
-                let limit =
-                    lower(0, lowest.iter().fold(T::infinity(), |a, &b| if b < a { b } else { a }));
+                let limit = lower(0, least(&lowest));
                 lowest.fill(limit);
             }
             for (&place, keys) in run.iter().zip(keys.chunks(width)) {
-                let pairs = queries.clone().zip(keys.iter().zip(&lowest));
-                let within = pairs.filter(|(_, (key, limit))| key <= limit);
-                hits.extend(within.map(|(query, (&key, _))| Hit::new(query, place, key)));
+                // Few keys are within their limits, and a first look at several needs no branch.
+                for (at, (keys, limits)) in keys.chunks(LANES).zip(lowest.chunks(LANES)).enumerate()
+                {
+                    let pairs = || (queries.start + at * LANES..).zip(keys.iter().zip(limits));
+                    if keys.iter().zip(limits).fold(false, |any, (key, limit)| any | (key <= limit))
+                    {
+                        let within = pairs().filter(|(_, (key, limit))| key <= limit);
+                        hits.extend(within.map(|(query, (&key, _))| Hit::new(query, place, key)));
+                    }
+                }
             }
         }
         hits
@@ -221,23 +232,36 @@ fn floor<T: Element>([scale, norm]: [T; 2], &[gain, curve, slope, _]: &[T; 4], s
 }
 
 /// Turns one row's `sums` into lower bounds on its keys, and lowers `lowest` to the upper bounds.
-/// A query that is not screened gets NaN.
-fn bound_keys<T: Element>(
-    row: [T; 2],
-    terms: &[[T; 4]],
-    slacks: &[[T; 4]],
-    sums: &mut [T],
-    lowest: &mut [T],
-) {
+/// A query that is not screened gets NaN. `terms` are the round's first two rows, transposed so that the loop vectorises.
+#[inline(always)]
+fn bound_keys<T: Element>(row: [T; 2], terms: &[Vec<T>; 8], sums: &mut [T], lowest: &mut [T]) {
     let (norm, below, above) = (row[1], T::rounded(0.125), T::rounded(1.125));
-    for ((sum, lowest), (terms, &[constant, linear, square, origin])) in
-        sums.iter_mut().zip(lowest).zip(terms.iter().zip(slacks))
-    {
-        let key = if terms[3] > T::zero() { floor(row, terms, *sum) + origin } else { T::nan() };
-        let slack = constant + norm * (linear + norm * square);
-        let ceiling = key + above * slack;
-        (*sum, *lowest) = (key - below * slack, if ceiling < *lowest { ceiling } else { *lowest });
+    let (len, lowest) = (sums.len(), &mut lowest[..sums.len()]);
+    let [gain, curve, slope, limit, constant, linear, square, origin] = terms;
+    let (gain, curve, slope, limit) = (&gain[..len], &curve[..len], &slope[..len], &limit[..len]);
+    let (constant, linear) = (&constant[..len], &linear[..len]);
+    let (square, origin) = (&square[..len], &origin[..len]);
+    for at in 0..len {
+        let key = floor(row, &[gain[at], curve[at], slope[at], limit[at]], sums[at]) + origin[at];
+        let key = if limit[at] > T::zero() { key } else { T::nan() };
+        let slack = constant[at] + norm * (linear[at] + norm * square[at]);
+        (sums[at], lowest[at]) = (key - below * slack, lesser(lowest[at], key + above * slack));
     }
+}
+
+/// Passes over a `next` that is NaN.
+#[inline(always)]
+fn lesser<T: Element>(kept: T, next: T) -> T {
+    if next < kept { next } else { kept }
+}
+
+#[inline(always)]
+fn least<T: Element>(values: &[T]) -> T {
+    let (mut lanes, (chunks, rest)) = ([T::infinity(); 16], values.as_chunks::<16>());
+    for chunk in chunks {
+        lanes.iter_mut().zip(chunk).for_each(|(kept, &next)| *kept = lesser(*kept, next));
+    }
+    lanes.into_iter().chain(rest.iter().copied()).fold(T::infinity(), lesser)
 }
 
 /// An integer that falls as `key` rises, and stays above the 0 of a cell without a limit.
@@ -261,7 +285,10 @@ fn scan<'a, T: Element>(
     pulp::Arch::new().dispatch(
         #[inline(always)]
         || {
-            for (row, sums) in rows.zip(sums.chunks_mut(queries)) {
+            let (mut rows, mut outs) = (rows.peekable(), sums.chunks_mut(queries));
+            while let Some((row, sums)) = rows.next().zip(outs.next()) {
+                // The processor's own prefetching stops at each page, and at each gap between rows.
+                rows.peek().into_iter().for_each(|next| platform::prefetch(next));
                 for (query, sum) in sums.iter_mut().enumerate() {
                     *sum = lane_sum::<LANES, _, _, _>(
                         row,

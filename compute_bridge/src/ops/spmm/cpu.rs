@@ -14,7 +14,7 @@ const TASK_VALUES: usize = 1 << 17;
 const LONGEST_RUN: usize = 4096;
 /// How many entries ahead the dense rows are fetched, and how much of each.
 const PREFETCH_DISTANCE: usize = 8;
-const PREFETCH_BYTES: usize = 512;
+const PREFETCH_BYTES: usize = 2048;
 
 pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, throttle: &Throttle<'_>, out: &mut [T]) {
     if !out.is_empty() {
