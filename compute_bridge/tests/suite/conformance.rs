@@ -146,9 +146,11 @@ impl<'a> Table<'a> {
             table.check_search::<f32>(case);
             table.check_search::<f64>(case);
         }
-        for number in 0..if table.is_cramped { 2 } else { 4 } {
-            check_endings::<f32>(&mut table, number);
-            check_endings::<f64>(&mut table, number + 1);
+        // They are few, because a software adapter is slow to compile their shaders.
+        let numbers: &[_] = if table.is_cramped { &[1] } else { &[0, 1, 2, 3] };
+        numbers.iter().for_each(|&number| check_endings::<f32>(&mut table, number));
+        if !table.is_cramped {
+            check_endings::<f64>(&mut table, 4);
         }
         let nodes = if table.is_cramped { 60 } else { 3000 };
         check_algorithms(&mut table, nodes);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Search;
 use super::ending::Cells;
-use super::kernels::{CLEAR_THREADS, Variant, can_sift, clearing_shader, sifting_shader};
+use super::kernels::{CLEAR_THREADS, Variant, clearing_shader};
 use super::round::{Hit, Round, Screen, Stripe};
 use super::selection::Block;
 use crate::backend::{DeviceBuffer, Dispatch, Job, Region, Shader};
@@ -78,13 +78,13 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
         let (search, list, limits) = (self.search, &mut self.list, self.job.limits());
         let queries = round.queries.len();
         let capacity = round.capacity / queries;
-        let k = if round.sifts && can_sift(search, &limits) { search.k } else { 0 };
+        let k = if round.sifts && self.variant.can_sift(search, &limits) { search.k } else { 0 };
         let count = self.job.as_kernel(|job| {
             // Rounding up lets the next search use the same buffers.
             let len = (queries + round.capacity).next_power_of_two();
             let len = len.min(2 * launch.variant.room(search, &limits).hits);
             let [hits, entries] = [job.scratch::<Hit>(len)?, job.scratch::<Hit>(len)?];
-            let shader = sifting_shader(search, &limits);
+            let shader = launch.variant.sifting_shader(search, &limits);
             let sift = |step: Step| {
                 Dispatch::new(
                     shader.clone(),

@@ -2,7 +2,7 @@
 
 use super::ending::Cells;
 use super::round::{Hit, Room};
-use super::{SCANNED_QUERIES, Search, hook};
+use super::{Formula, SCANNED_QUERIES, Search, hook};
 use crate::backend::{DEEPEST_TILE, Limits, MOST_TURNS, Shader};
 use crate::ops::gemm::{TILED_WGSL, Tiling};
 use crate::ops::op::Kernel;
@@ -67,40 +67,50 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
     by_queries.into_iter().find(suits).map_or(SCAN, |(_, kernel)| kernel)
 }
 
-/// Whether the GPU bounds the score of `search` itself.
-fn is_scored<T: Element>(search: &Search<'_, T>, limits: &Limits) -> bool {
-    // A threshold on the distance and the query alone is all in the query's reach.
-    search.score.is_some_and(|it| {
-        hook::suits(it.score, T::DTYPE, limits) && (!search.is_threshold() || it.items.count > 0)
-    })
-}
-
-/// Whether the limits that the GPU can compute are those of `search`.
-pub(super) fn can_sift<T: Element>(search: &Search<'_, T>, limits: &Limits) -> bool {
-    search.score.is_none() || is_scored(search, limits)
-}
-
-/// Adds `score.wgsl`, and its hook.
-fn with_score<T: Element>(shader: Shader, search: &Search<'_, T>, limits: &Limits) -> Shader {
-    let formula = search.score.filter(|_| is_scored(search, limits));
-    shader
-        .flag("SCORED", formula.is_some())
-        .flag("L2", formula.is_some() && search.metric == Metric::L2)
-        .number("ITEM_TERMS", formula.map_or(0, |it| it.items.count))
-        .code(SCORE_WGSL)
-        .code(&formula.map_or_else(hook::idle, |it| hook::generate(it.score)))
-}
-
-pub(super) fn sifting_shader<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Shader {
-    let shader = Shader::new(T::DTYPE, &[SIFT_WGSL]).number("THREADS", SIFT_THREADS).outputs(3);
-    with_score(shader, search, limits)
-}
-
 pub(super) fn clearing_shader() -> Shader {
     Shader::new(Dtype::U32, &[CLEAR_WGSL]).number("THREADS", CLEAR_THREADS)
 }
 
 impl Variant {
+    /// Whether it bounds the score of `search` itself. Tiles would inline that for each of a thread's
+    /// 64 sums, which is very slow to compile.
+    fn is_scored<T: Element>(self, search: &Search<'_, T>, limits: &Limits) -> bool {
+        // A threshold on the distance and the query alone is all in the query's reach.
+        let gains = |it: Formula<'_>| !search.is_threshold() || it.items.count > 0;
+        !matches!(self, Self::Tiled(_))
+            && search.score.is_some_and(|it| hook::suits(it.score, T::DTYPE, limits) && gains(it))
+    }
+
+    /// Whether the limits that it can compute are those of `search`.
+    pub(super) fn can_sift<T: Element>(self, search: &Search<'_, T>, limits: &Limits) -> bool {
+        search.score.is_none() || self.is_scored(search, limits)
+    }
+
+    /// Adds `score.wgsl`, and its hook.
+    fn with_score<T: Element>(
+        self,
+        shader: Shader,
+        search: &Search<'_, T>,
+        limits: &Limits,
+    ) -> Shader {
+        let formula = search.score.filter(|_| self.is_scored(search, limits));
+        shader
+            .flag("SCORED", formula.is_some())
+            .flag("L2", formula.is_some() && search.metric == Metric::L2)
+            .number("ITEM_TERMS", formula.map_or(0, |it| it.items.count))
+            .code(SCORE_WGSL)
+            .code(&formula.map_or_else(hook::idle, |it| hook::generate(it.score)))
+    }
+
+    pub(super) fn sifting_shader<T: Element>(
+        self,
+        search: &Search<'_, T>,
+        limits: &Limits,
+    ) -> Shader {
+        let shader = Shader::new(T::DTYPE, &[SIFT_WGSL]).number("THREADS", SIFT_THREADS).outputs(3);
+        self.with_score(shader, search, limits)
+    }
+
     pub(super) fn obstacle<T: Element>(
         self,
         search: &Search<'_, T>,
@@ -142,7 +152,7 @@ impl Variant {
             vectors: bytes / (search.width().max(terms) * size_of::<T>()),
             hits: bytes / size_of::<Hit>() / 2,
             rounds_to_f16: matches!(self, Self::Matrices),
-            most_k_sifted: if can_sift(search, limits) { SIFT_THREADS / 2 } else { 0 },
+            most_k_sifted: if self.can_sift(search, limits) { SIFT_THREADS / 2 } else { 0 },
         }
     }
 
@@ -165,7 +175,7 @@ impl Variant {
                 (shader.number("TILE_M", MATRIX_TILE).number("TILE_N", MATRIX_TILE), true)
             }
         };
-        with_score(shader, search, limits)
+        self.with_score(shader, search, limits)
             .code(if search.cells().is_some() { CELLS_WGSL } else { LISTS_WGSL })
             .alias("Unit", if is_vec4 { "vec4<Real>" } else { "Real" })
             .number("UNIT_LEN", if is_vec4 { 4 } else { 1 })
@@ -195,7 +205,7 @@ mod tests {
     use wgpu::naga;
 
     use super::*;
-    use crate::ops::search::{Ending, FlatIndex, Formula, ItemTerms, Order, PairList, Score};
+    use crate::ops::search::{Ending, FlatIndex, ItemTerms, Order, PairList, Score};
     use crate::tensor::Function;
 
     /// No software adapter can run these.
