@@ -4,15 +4,25 @@ use faer::diag::Diag;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::linalg::svd::{ComputeSvdVectors, svd, svd_scratch};
-use faer::{ColRef, Mat};
+use faer::{ColRef, Mat, Par};
 
 use crate::dense::power_of_two_near;
 use crate::{Context, Dense, Error, Result};
 
+/// Reducing a matrix takes a step for each column. With fewer values, a step is done before other threads wake.
+const FEWEST_SHARED_VALUES: usize = 1 << 19;
+
 impl Context<'_> {
+    fn par_for(self, a: &Dense) -> Par {
+        if a.values().len() < FEWEST_SHARED_VALUES { Par::Seq } else { self.par() }
+    }
+
     /// The thin U, the singular values in one descending row, and Vᵀ.
     pub fn svd(self, a: &Dense) -> Result<[Dense; 3]> {
         let (rows, columns) = a.shape();
+        if rows == columns && a.view() == a.view().transpose() {
+            return self.symmetric_svd(a);
+        }
         let rank = rows.min(columns);
         let (mut u, mut v) = (Mat::zeros(rows, rank), Mat::zeros(columns, rank));
         let values = self.singular_values(a, Some([&mut u, &mut v]))?;
@@ -21,6 +31,20 @@ impl Context<'_> {
             Dense::from_fn(rows, rank, |row, column| u[(row, column)] * signs[column]),
             values,
             Dense::from_fn(rank, columns, |row, column| v[(column, row)] * signs[row]),
+        ])
+    }
+
+    /// The singular values are the magnitudes of the eigenvalues, which take half the time.
+    fn symmetric_svd(self, a: &Dense) -> Result<[Dense; 3]> {
+        let [values, vectors] = self.eigh(a)?;
+        let (values, vectors, side) = (values.values(), vectors.view(), a.side()?);
+        let mut order = Vec::from_iter(0..side);
+        order.sort_by(|&i, &j| values[j].abs().total_cmp(&values[i].abs()));
+        let sign = |at: usize| if values[order[at]] < 0.0 { -1.0 } else { 1.0 };
+        Ok([
+            Dense::from_fn(side, side, |row, at| vectors[(row, order[at])] * sign(at)),
+            Dense::from_fn(1, side, |_, at| values[order[at]].abs()),
+            Dense::from_fn(side, side, |at, column| vectors[(column, order[at])]),
         ])
     }
 
@@ -40,7 +64,7 @@ impl Context<'_> {
             columns,
             wanted,
             wanted,
-            self.par(),
+            self.par_for(a),
             Default::default(),
         ));
         svd(
@@ -48,7 +72,7 @@ impl Context<'_> {
             values.as_mut(),
             u,
             v,
-            self.par(),
+            self.par_for(a),
             MemStack::new(&mut room),
             Default::default(),
         )
@@ -68,7 +92,7 @@ impl Context<'_> {
         let room = self_adjoint_evd_scratch::<f64>(
             side,
             ComputeEigenvectors::Yes,
-            self.par(),
+            self.par_for(a),
             Default::default(),
         );
         let mut room = MemBuffer::new(room);
@@ -76,7 +100,7 @@ impl Context<'_> {
             scaled.as_ref(),
             values.as_mut(),
             Some(vectors.as_mut()),
-            self.par(),
+            self.par_for(a),
             MemStack::new(&mut room),
             Default::default(),
         )

@@ -71,6 +71,15 @@ proptest! {
     }
 
     #[test]
+    fn the_svd_of_a_symmetric_matrix_multiplies_back(side in 0usize..20, seed: u32) {
+        let half = random(side, side, seed);
+        let a = Dense::from_fn(side, side, |i, j| half.view()[(i.min(j), i.max(j))]);
+        let [u, s, vt] = CONTEXT.svd(&a).unwrap();
+        assert_close(&times(&times(&u, &diagonal(s.values())), &vt), &a);
+        assert!(s.values().iter().rev().is_sorted() && s.values().iter().all(|&it| it >= 0.0));
+    }
+
+    #[test]
     fn square_systems_agree_with_each_other(side in 0usize..20, seed: u32) {
         let (a, b) = (random(side, side, seed), random(side, 3, seed / 7));
         assert_close(&times(&a, &CONTEXT.solve(&a, &b).unwrap()), &b);

@@ -14,6 +14,8 @@ from .timing import Timer, TooSlow, alarm, settled
 
 # The process also grows by what the driver takes to compile shaders, and by the allocator's slack.
 UNRESERVED_BYTES = 128 << 20
+# The ledger also counts the staging buffers, which are in host memory and of a fixed size.
+STAGING_BYTES = 96 << 20
 _NAMED = re.compile(r"\$([a-z]\w*)")
 
 
@@ -45,11 +47,12 @@ def measure_peer(job: Job, peer: Peer, timer: Timer) -> Measurement:
 
     try:
         work = job.peer(peer)
+        first_ms = timer.warm_up(run, lambda: True)
         times, answer = timer(run)
         job.check(*(tensor.numpy() for tensor in answer))
     except Exception as error:
         return Measurement("PyTorch", 1e3 * timer.limit_s, describe(error))
-    return Measurement("PyTorch", settled(times), first_ms=times[0], runs=len(times))
+    return Measurement("PyTorch", settled(times), first_ms=first_ms, runs=len(times))
 
 
 def several(values: Any) -> tuple[Any, ...]:
@@ -62,7 +65,8 @@ class Subject:
     def __init__(self, data: Dataset, device: str) -> None:
         self.data = data
         self.db = gemmdb.connect()
-        if device == "auto":
+        self.may_move = device == "auto"
+        if self.may_move:
             # This opens the GPU, if there is one, which `auto` would put off.
             with suppress(gemmdb.Error):
                 self.db.sql("SET compute.device = 'gpu'")
@@ -81,11 +85,19 @@ class Subject:
             nonlocal decided
             [(decided,)] = self.db.sql("SELECT coalesce(max(id), 0) FROM system.decisions")
 
+        def run() -> dict[str, Any]:
+            return self.db.sql(sql, arguments).to_numpy()
+
+        def is_placed() -> bool:
+            on_gpu = "SELECT 1 FROM system.decisions WHERE id > $1 AND device = 'gpu'"
+            return not self.may_move or bool(self.db.sql(on_gpu, [decided]).fetchall())
+
         mark()
         resident = self._reset_peaks()
         try:
-            times, result = timer(lambda: self.db.sql(sql, arguments).to_numpy(), mark)
-            found.first_ms, found.runs = times[0], len(times)
+            found.first_ms = timer.warm_up(run, is_placed)
+            times, result = timer(run, mark)
+            found.runs = len(times)
             self._read_peaks(found, resident, sum(it.nbytes for it in result.values()))
             if any(np.ma.is_masked(column) for column in result.values()):
                 raise AssertionError("it has a NULL")
@@ -114,7 +126,7 @@ class Subject:
         """Gives the resident size of the process, which its peak starts from."""
         # A limit that nothing fits drops what other spellings have left in the cache.
         self.db.sql("SET compute.memory_limit = '1KB'; RESET compute.memory_limit")
-        self.db.sql("RESET compute.vram_budget")
+        self.db.sql("SET compute.vram_budget = '1KB'; RESET compute.vram_budget")
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
         return peak_resident_bytes()
@@ -125,7 +137,7 @@ class Subject:
         growth = peak_resident_bytes() - resident - UNRESERVED_BYTES
         inputs = self.data.stored_bytes()
         found.host_bytes = inputs + max(peaks["memory_limit"], growth)
-        found.card_bytes = peaks.get("vram_budget", 0)
+        found.card_bytes = max(peaks.get("vram_budget", 0) - STAGING_BYTES, 0)
         if not self.data.is_smoke:
             found.memory_ratio = max(found.host_bytes, found.card_bytes) / (inputs + result_bytes)
 

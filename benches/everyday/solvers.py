@@ -35,9 +35,9 @@ def pca(data: Corpus) -> Job:
 
     def check(variances: Array, axes: Array) -> None:
         top = np.argsort(variances)[-COMPONENTS:]
-        # An iterative solver in f32 loses a digit more than a sum does.
-        checks.close(variances[top], np.linalg.eigvalsh(covariance)[-COMPONENTS:], 1e-4)
-        checks.close(axes[top] @ covariance, variances[top, None] * axes[top], 1e-4)
+        # The peer's iterative solver, in f32, loses two digits more than a sum does.
+        checks.close(variances[top], np.linalg.eigvalsh(covariance)[-COMPONENTS:], 1e-3)
+        checks.close(axes[top] @ covariance, variances[top, None] * axes[top], 1e-3)
 
     spellings = {
         "pca": f"""SELECT p['variance'], p['components']

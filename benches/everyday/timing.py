@@ -21,8 +21,17 @@ class Timer:
     """Quick work is repeated for half of this, and slow work for about all of it."""
     limit_s: float
     """A single run is interrupted after this."""
-    slow_runs: int = 2
-    """How often slow work is repeated, if these runs together stay within the limit."""
+    warm_up_s: float = 0
+    """How long `auto` may take to find that repeats repay the GPU."""
+
+    def warm_up(self, run: Callable[[], Any], is_warm: Callable[[], bool]) -> float:
+        """Runs until `is_warm`, and gives the milliseconds of the first run."""
+        started, first_s = time.perf_counter(), 0.0
+        while not first_s or not (time.perf_counter() - started > self.warm_up_s or is_warm()):
+            with alarm(self.limit_s):
+                run()
+            first_s = first_s or time.perf_counter() - started
+        return 1e3 * first_s
 
     def __call__(
         self, run: Callable[[], Any], before_last: Callable[[], None] = lambda: None
@@ -44,12 +53,11 @@ class Timer:
     def _is_last(self, run: int, spent_s: float, latest_s: float) -> bool:
         if latest_s * self.runs <= self.budget_s / 2:
             return run >= self.runs and spent_s >= self.budget_s / 2
-        allowed_s = self.limit_s if run < self.slow_runs else self.budget_s
-        return run >= self.runs or spent_s + 2 * latest_s > allowed_s
+        return run >= self.runs or spent_s + 2 * latest_s > self.budget_s
 
 
 def settled(times: list[float]) -> float:
-    """The median of the later half: an idle GPU is slow at first, and `auto` needs some runs."""
+    """The median of the later half: an idle GPU is slow at first."""
     return statistics.median(times[len(times) // 2 :])
 
 

@@ -51,10 +51,7 @@ class Scope:
             bounds.mean(f"array_avg({s})", x, n),
             x.named(f"array_{dice.choice(('min', 'max'))}({s})"),
             x.named(f"({s})[{dice.randint(1, n)}]"),
-            replace(
-                function(f"norm({s})", x, x.bound * math.sqrt(n), math.sqrt(n)),
-                is_decisive=bool(x.grain),
-            ),
+            _norm(x),
         ]
         if not x.error:
             choices += [Value(f"{dice.choice(('argmax', 'argmin'))}({s})", 0, 0, n, 1)] * 3
@@ -72,6 +69,8 @@ class Scope:
         metrics = ["l2", "l2", "l1"] + ["inner"] * 2 * can_multiply(a, b)
         metric = self.dice.choice(metrics + ["cosine"] * 3 * (not (a.error or b.error)))
         a, b = self.dice.sample((a, b), 2)
+        if metric == "l2" and a.grain and b.grain and self.dice.chance(0.15):
+            return _norm(plus(f"{a.sql} - {b.sql}", a, b))
         sql = self.dice.choice(_DISTANCES[metric]).format(a.sql, b.sql)
         return bounds.distance(sql, metric, a, b)
 
@@ -196,6 +195,12 @@ class Scope:
         if self.dice.chance(0.1):
             return self.scalar(depth - 1)
         return self._partner(Value("", width, 0, 0, 0), depth)
+
+
+def _norm(x: Value) -> Value:
+    root = math.sqrt(x.width)
+    norm = function(f"norm({x.sql})", x, x.bound * root, root)
+    return replace(norm, width=0, is_decisive=bool(x.grain))
 
 
 _ONE = number(1)

@@ -92,11 +92,14 @@ def joined(parts: list[Array]) -> Array:
     """Batches are mostly slices of one array, and then need no copy."""
     if len(parts) == 1:
         return parts[0]
-    are_adjacent = all(a.ctypes.data + a.nbytes == b.ctypes.data for a, b in pairwise(parts))
-    if not are_adjacent or parts[0].dtype.kind not in "fiu":
+    shape, dtype = (sum(map(len, parts)),), parts[0].dtype
+    if dtype.kind not in "fiu":
         return np.concatenate(parts)
-    shape = (sum(map(len, parts)),)
-    return np.asarray(View(parts, parts[0].ctypes.data, shape, parts[0].dtype, True))
+    if all(a.ctypes.data + a.nbytes == b.ctypes.data for a, b in pairwise(parts)):
+        return np.asarray(View(parts, parts[0].ctypes.data, shape, dtype, True))
+    # Arrow's pool reuses its pages, and fresh ones cost more than the copy.
+    room = pa.allocate_buffer(shape[0] * dtype.itemsize)
+    return np.concatenate(parts, out=np.frombuffer(room, dtype))
 
 
 def frame(table: Any) -> Any:

@@ -193,7 +193,7 @@ fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
             "NotLowered: the score is not made of",
         ),
         (
-            "SELECT 1 FROM n, n q QUALIFY dense_rank() OVER (PARTITION BY q.id ORDER BY l2_distance(n.x, q.x)) < 3",
+            "SELECT 1 FROM n, n q QUALIFY cume_dist() OVER (PARTITION BY q.id ORDER BY l2_distance(n.x, q.x)) < 3",
             "because the window over a distance",
         ),
         (

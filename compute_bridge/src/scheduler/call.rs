@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::capabilities::Subject;
 use super::executor::Executor;
-use crate::backend::{Cancel, Gpu, HostPool, Limits, Phases, RawBuffer, Throttle};
+use crate::backend::{Cancel, Gpu, Limits, Phases, RawBuffer, Throttle};
 use crate::ops::{Outline, Stage};
 use crate::program::{Stages, with_stage};
 use crate::tensor::{Error, Owner, Result};
@@ -93,7 +93,7 @@ impl<'a> Call<'a> {
                 Ok(outline)
             })?;
             let bytes = if readers.is_empty() { 0 } else { outline.output_bytes() };
-            placeholders.push(HostPool::placeholder(bytes)?);
+            placeholders.push(executor.cpu.memory.placeholder(bytes)?);
             outlines.push(outline);
         }
         let summary = Summary { outlines, shapes: shapes.finish() };
@@ -246,13 +246,15 @@ impl<'a> Call<'a> {
     pub fn on_gpu(&self, gpu: &Gpu, out: &mut [u8]) -> Result<Vec<Phases>> {
         let (pool, last) = (self.executor.cpu.copying_pool()?, self.stages.len() - 1);
         let mut slots = self.slots(out);
+        let is_queued = self.executor.costs().knows_stages(&self.summary);
         let phases = gpu.run(&pool, self.cancel, |job| {
+            job.queues_stages = is_queued;
             // Only now can the budget no longer change.
             let plans = self.route(Some(gpu)).map_err(Error::Gpu)?;
             let run = |(index, &StagePlan { kernel, keeps_result, .. }): (usize, &StagePlan)| {
                 let bytes = self.summary.outlines[index].output_bytes();
                 if keeps_result {
-                    slots[index] = Slot::Own(HostPool::placeholder(bytes)?);
+                    slots[index] = Slot::Own(self.executor.cpu.memory.placeholder(bytes)?);
                 } else if !self.stages.is_output(index) {
                     slots[index] = Slot::Own(self.executor.cpu.memory.take_raw(bytes)?);
                 }

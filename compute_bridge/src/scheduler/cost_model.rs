@@ -12,6 +12,8 @@ use crate::tensor::Dtype;
 
 /// Shorter runs teach too little to be worth writing the cache for.
 const WORTH_SAVING_SECONDS: f64 = 1e-3;
+/// A program's stages are timed one by one in this many runs on the GPU.
+const TIMED_RUNS: usize = 3;
 
 /// An operation, one of its families of shapes, and a type to compute in.
 pub(crate) type WorkKind = (&'static str, &'static str, Dtype);
@@ -164,8 +166,15 @@ impl CostModel {
         own.or_else(|| self.copy_seconds(Subject::UPLOAD, bytes)).unwrap_or(0.0)
     }
 
+    /// Whether the GPU has timed the stages of this program, and so need no longer wait between them.
+    pub fn knows_stages(&mut self, summary: &Summary) -> bool {
+        summary.outlines.len() > 1
+            && self.repeats.of(summary.shapes).runs(Device::Gpu) >= TIMED_RUNS
+    }
+
     /// Learns from a real call.
     pub fn learn(&mut self, summary: &Summary, plans: Option<&[StagePlan]>, phases: &[Phases]) {
+        let was_queued = plans.is_some() && self.knows_stages(summary);
         let repeat = self.repeats.of(summary.shapes);
         let device = device_of(plans);
         let is_first_run = repeat.runs(device) == 0;
@@ -196,7 +205,9 @@ impl CostModel {
             repeat.record(device, seconds);
             self.is_worth_saving |= seconds > WORTH_SAVING_SECONDS;
         }
-        self.learn_curves(summary, plans, phases, is_first_run);
+        if !was_queued {
+            self.learn_curves(summary, plans, phases, is_first_run);
+        }
     }
 
     pub fn learn_curves(

@@ -198,6 +198,7 @@ impl Ladder<'_> {
             return Ok(None);
         };
         let first = call.on_gpu(gpu, &mut out)?[0];
+        self.deadline += first.compile;
         let best = Phases { compile: first.compile, ..best_of(|| call.on_gpu(gpu, &mut out))? };
         self.gpu = Some(gpu).filter(|_| best.kernel < SETTLED);
 

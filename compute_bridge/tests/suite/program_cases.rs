@@ -43,13 +43,13 @@ fn run_all(
 
 pub fn assert_close(found: &[f64], expected: &[f64], tolerance: f64, case: impl std::fmt::Debug) {
     assert_eq!(found.len(), expected.len(), "{case:?}");
-    for (at, (a, b)) in found.iter().zip(expected).enumerate() {
-        let is_same = a == b || (a.is_nan() && b.is_nan());
-        assert!(
-            is_same || (a - b).abs() <= tolerance * b.abs(),
-            "value {at} is {a:e}, not {b:e}, in {case:?}"
-        );
-    }
+    let is_close = |a: f64, b: f64| {
+        a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * b.abs()
+    };
+    let wrong = found.iter().zip(expected).enumerate().filter(|(_, (a, b))| !is_close(**a, **b));
+    let wrong =
+        Vec::from_iter(wrong.take(12).map(|(at, (a, b))| format!("{at} is {a:e}, not {b:e}")));
+    assert!(wrong.is_empty(), "{wrong:#?} in {case:?}");
 }
 
 /// Gives the decisions of the stages that ran on `device`.

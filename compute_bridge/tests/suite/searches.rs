@@ -135,6 +135,7 @@ impl SearchCase {
         let labels = is_awkward.then_some(Labels {
             queries: &query_labels,
             items: &item_labels,
+            owner: None,
             are_equal: false,
         });
         check(

@@ -31,7 +31,7 @@ pub(crate) struct OperatorExec {
     pub(super) operator: Arc<dyn Operator>,
     /// What EXPLAIN shows after the name.
     pub(super) description: Arc<str>,
-    inputs: Vec<Plan>,
+    pub(super) inputs: Vec<Plan>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }

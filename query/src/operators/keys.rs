@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use compute_bridge::graph::{Codes, Keys};
-use compute_bridge::steps;
+use compute_bridge::{Error, steps};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{cast, concat};
+use datafusion::arrow::compute::{cast, concat, interleave};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::arrow::row::{RowConverter, Rows as EncodedRows, SortField};
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
 use crate::exprs::CHUNK_ROWS;
@@ -52,13 +53,19 @@ impl KeyColumns {
     }
 
     /// Numbers the distinct keys. For a join, a key with a NULL has no code.
-    pub fn codes(&self, null_is_a_key: bool) -> Result<Codes> {
+    /// While it works, it reserves from the pool of `memory`.
+    pub fn codes(&self, null_is_a_key: bool, memory: &MemoryReservation) -> Result<Codes> {
+        let scratch = memory.new_empty();
+        let admit = |bytes| {
+            scratch.try_grow(bytes).map_err(|cause| Error::TooLarge(cause.message().into()))
+        };
         if self.is_one_integer() && !(null_is_a_key && self.has_nulls()) {
-            return Codes::new(Keys { len: self.len, at: self.integers()? }).or_fail();
+            return Codes::admitted(Keys { len: self.len, at: self.integers()? }, admit).or_fail();
         }
         let bytes = self.bytes()?;
+        scratch.try_grow(bytes.0.iter().map(|(rows, _)| rows.size()).sum())?;
         let at = |row| if null_is_a_key { Some(bytes.at(row)) } else { bytes.unless_null(row) };
-        Codes::new(Keys { len: self.len, at }).or_fail()
+        Codes::admitted(Keys { len: self.len, at }, admit).or_fail()
     }
 
     fn is_one_integer(&self) -> bool {
@@ -116,4 +123,18 @@ impl KeyBytes {
             .is_none_or(|nulls| nulls.is_valid(row % CHUNK_ROWS))
             .then(|| self.at(row))
     }
+}
+
+/// The `rows` of `parts`, which lie end to end, in each of their columns.
+pub(crate) fn values_at(parts: &[Vec<ArrayRef>], rows: &[u32]) -> Result<Vec<ArrayRef>> {
+    let starts =
+        parts.iter().scan(0, |next, it| Some(std::mem::replace(next, *next + it[0].len())));
+    let starts = Vec::from_iter(starts);
+    let place = |&row: &u32| {
+        let part = starts.partition_point(|&start| start <= row as usize) - 1;
+        (part, row as usize - starts[part])
+    };
+    let places = Vec::from_iter(rows.iter().map(place));
+    let column = |at: usize| interleave(&Vec::from_iter(parts.iter().map(|it| &*it[at])), &places);
+    Ok((0..parts[0].len()).map(column).collect::<Result<_, _>>()?)
 }

@@ -3,6 +3,7 @@
 mod codec;
 mod exec;
 mod fallback;
+mod few_rows;
 pub(crate) mod graphs;
 mod in_order;
 mod inputs;
@@ -34,6 +35,7 @@ use serde::Serialize;
 pub use self::codec::OperatorSpec;
 pub(crate) use self::exec::OperatorExec;
 pub(crate) use self::fallback::Fallback;
+pub(crate) use self::few_rows::KeepFewRowsTogether;
 pub(crate) use self::in_order::spread_in_order;
 pub(crate) use self::lineage::{AttachedLineage, Lineage};
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
@@ -53,6 +55,11 @@ pub(crate) trait Operator: ToJson + Any + Debug + Send + Sync {
 
     /// Whether it may run once for each partition of its only input. Otherwise it runs once, on all rows.
     fn runs_per_partition(&self) -> bool {
+        false
+    }
+
+    /// Whether its rows are likely to fit one batch.
+    fn gives_few_rows(&self, _inputs: &[Plan]) -> bool {
         false
     }
 

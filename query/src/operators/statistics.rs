@@ -12,7 +12,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{Batches, Fallback, Operator, Task};
+use super::{Batches, Fallback, Operator, Plan, Task};
 use crate::exprs::{Attached, BoundExpr};
 use crate::functions::aggregates::{Statistic, without_null_rows};
 use crate::sources::InputRows;
@@ -88,6 +88,10 @@ fn outer_products<T: Real>(
 }
 
 impl Operator for StatisticsSpec {
+    fn gives_few_rows(&self, _: &[Plan]) -> bool {
+        true
+    }
+
     fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
         let (spec, own) = (self.clone(), task.clone());
         let lowered = async move {

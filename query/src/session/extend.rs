@@ -10,7 +10,7 @@ use datafusion::prelude::SessionContext;
 
 use crate::compat;
 use crate::functions::{self, aggregates};
-use crate::operators::Supervise;
+use crate::operators::{KeepFewRowsTogether, Supervise};
 use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
     BindParameters, GraphPlanner, LoweringPlanner, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
@@ -54,6 +54,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         .with_optimizer_rules(optimizers)
         .with_type_planner(Arc::new(TensorTypeNames))
         .with_physical_optimizer_rule(Arc::new(files::UseTextSinks))
+        .with_physical_optimizer_rule(Arc::new(KeepFewRowsTogether))
         .with_physical_optimizer_rule(Arc::new(Supervise(engine.memory.clone())))
         .with_query_planner(Arc::new(LoweringPlanner));
     *builder.analyzer() = Some(analyzer);

@@ -32,6 +32,8 @@ pub trait MemoryAccount: fmt::Debug + Send + Sync {
 pub(crate) struct HostPool {
     /// Oldest first.
     idle: Arc<Idle>,
+    /// The same for placeholders. Mapping one takes as long as a small kernel does.
+    idle_addresses: Arc<Idle>,
     account: Option<Arc<dyn MemoryAccount>>,
 }
 
@@ -41,8 +43,9 @@ impl HostPool {
     }
 
     /// Addresses for `bytes` that will never be written, and so take no memory.
-    pub fn placeholder(bytes: usize) -> Result<RawBuffer> {
-        Self::default().take_raw(bytes)
+    pub fn placeholder(&self, bytes: usize) -> Result<RawBuffer> {
+        let words = self.take_from(&self.idle_addresses, bytes.div_ceil(size_of::<u64>()), None)?;
+        Ok(RawBuffer { words, bytes })
     }
 
     pub fn take_raw(&self, bytes: usize) -> Result<RawBuffer> {
@@ -56,13 +59,23 @@ impl HostPool {
 
     pub fn release_idle(&self) {
         self.idle.lock().clear();
+        self.idle_addresses.lock().clear();
     }
 
     /// Room for `len` values, holding whatever its last user left.
     pub fn take<T: Scalar>(&self, len: usize) -> Result<HostBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         let reservation = self.account.as_ref().map(|account| account.reserve(bytes));
-        let _reservation = reservation.transpose().map_err(Error::TooLarge)?;
+        self.take_from(&self.idle, len, reservation.transpose().map_err(Error::TooLarge)?)
+    }
+
+    fn take_from<T: Scalar>(
+        &self,
+        idle: &Arc<Idle>,
+        len: usize,
+        _reservation: Option<Reservation>,
+    ) -> Result<HostBuffer<T>> {
+        let bytes = len.saturating_mul(size_of::<T>());
         let recycles = !self.is_limited();
         if !recycles {
             self.release_idle();
@@ -71,7 +84,7 @@ impl HostPool {
             return Ok(HostBuffer { storage: Storage::Heap(vec![T::zeroed(); len]), _reservation });
         }
         let recycled = {
-            let mut idle = self.idle.lock();
+            let mut idle = idle.lock();
             let fits =
                 |pages: &Pages| (bytes..=bytes.saturating_add(bytes / 4)).contains(&pages.len());
             idle.iter().rposition(fits).map(|index| idle.remove(index))
@@ -79,7 +92,7 @@ impl HostPool {
         let pages = recycled.map_or_else(|| Pages::new(bytes), Ok).map_err(|cause| {
             Error::TooLarge(format!("cannot allocate {len} {} values: {cause}", T::DTYPE))
         })?;
-        let pool = if recycles { Arc::downgrade(&self.idle) } else { Weak::new() };
+        let pool = if recycles { Arc::downgrade(idle) } else { Weak::new() };
         Ok(HostBuffer { storage: Storage::Pooled { pages, bytes, pool }, _reservation })
     }
 }

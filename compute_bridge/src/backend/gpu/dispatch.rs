@@ -55,9 +55,10 @@ impl Job<'_> {
     pub(crate) fn compute(&mut self, mut dispatches: Vec<Dispatch>) -> Result<()> {
         let mut pipelines = self.pipelines(&dispatches)?;
         let queue = &self.gpu.queue;
-        let overlaps = self.stage.streams && !self.throttle.is_governed();
+        let is_queued = self.queues_stages && self.stage.keeps_result;
+        let overlaps = (self.stage.streams || is_queued) && !self.throttle.is_governed();
         let waiting = Instant::now();
-        if !overlaps {
+        if !overlaps && !self.queues_stages {
             queue.wait(None)?;
             self.stage.phases.upload += waiting.elapsed();
         }

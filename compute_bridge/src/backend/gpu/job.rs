@@ -24,6 +24,8 @@ pub struct Job<'a> {
     pub(super) stage: StageState,
     /// Otherwise a kernel that skips an element may find the right value left over there.
     pub(crate) poisons_scratch: bool,
+    /// Whether only a stage that downloads waits for the device, and is charged with those before it.
+    pub(crate) queues_stages: bool,
     /// The results of earlier stages, by the address of the host memory that was spared their copy.
     carried: HashMap<usize, DeviceBuffer>,
 }
@@ -33,7 +35,7 @@ pub(super) struct StageState {
     pub phases: Phases,
     /// Whether it has several blocks, whose copies then overlap the computing of others.
     pub streams: bool,
-    keeps_result: bool,
+    pub keeps_result: bool,
     kept: Option<DeviceBuffer>,
     pub computing: Option<wgpu::SubmissionIndex>,
 }
@@ -52,6 +54,7 @@ impl<'a> Job<'a> {
             throttle,
             stage: StageState::default(),
             poisons_scratch: false,
+            queues_stages: false,
             carried: HashMap::new(),
         }
     }

@@ -115,10 +115,14 @@ impl Queue {
 
     pub fn send(&self, commands: Commands<'_>) -> Result<SubmissionIndex> {
         let submission = self.hand_over(commands)?;
-        if self.receipts.is_nearly_full() {
-            self.fetch_receipts()?;
-        }
-        Ok(submission)
+        self.make_room_for_receipts().map(|()| submission)
+    }
+
+    /// Copies a few `bytes` at the start of the next submission, which spares them one of their own.
+    pub fn write(&self, (buffer, offset): (&Buffer, u64), bytes: &[u8]) -> Result<()> {
+        self.raw.write_buffer(buffer, offset, bytes);
+        self.receipts.sign_write(&self.raw);
+        self.make_room_for_receipts()
     }
 
     fn hand_over(&self, commands: Commands<'_>) -> Result<SubmissionIndex> {
@@ -132,7 +136,10 @@ impl Queue {
     }
 
     /// For a long run of steps without a result that would have brought them.
-    fn fetch_receipts(&self) -> Result<()> {
+    fn make_room_for_receipts(&self) -> Result<()> {
+        if !self.receipts.is_nearly_full() {
+            return Ok(());
+        }
         let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size: RING_BYTES as u64,

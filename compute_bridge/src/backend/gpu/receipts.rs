@@ -70,6 +70,11 @@ impl Receipts {
         commands.copy_buffer_to_buffer(&self.tokens, token, &self.ring, slot, TOKEN_BYTES as u64);
     }
 
+    pub fn sign_write(&self, queue: &wgpu::Queue) {
+        let [slot, token] = self.issue();
+        queue.write_buffer(&self.ring, u64::from(slot) * TOKEN_BYTES as u64, &token.to_ne_bytes());
+    }
+
     pub fn sign_pass(&self, pass: &mut wgpu::ComputePass<'_>) {
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, &self.binding, &[]);

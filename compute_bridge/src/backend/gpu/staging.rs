@@ -22,6 +22,8 @@ use crate::tensor::{Result, Scalar, steps};
 
 /// One thread copies this much sooner than it could share the work.
 const SERIAL_BYTES: usize = 256 << 10;
+/// Up to this size, a submission costs more than wgpu's plain call does.
+const SMALL_BYTES: usize = 128 << 10;
 
 #[derive(Default)]
 pub(super) struct Staging {
@@ -60,6 +62,11 @@ impl Staging {
     ) -> Result<()> {
         let queue = &allocator.gpu.queue;
         let chunk_bytes = allocator.gpu.limits().staging_bytes();
+        if (1..=SMALL_BYTES.min(chunk_bytes)).contains(&(region.len() * size_of::<T>())) {
+            let runs = Vec::from_iter(region.runs(0..region.len()).map(|run| &values[run]));
+            let offset = (start * size_of::<T>()) as u64;
+            return queue.write((&target.raw, offset), bytemuck::cast_slice(&runs.concat()));
+        }
         for chunk in steps(region.len(), chunk_bytes / size_of::<T>()) {
             let (offset, bytes) = byte_span::<T>(&chunk);
             let buffer = self.writable_buffer(allocator, chunk_bytes)?;

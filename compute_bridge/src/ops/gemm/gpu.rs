@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::split::{BlockSize, block_of, stored_block};
-use super::tiling::{TILED_WGSL, Tiling};
+use super::tiling::{PLAIN_TILES_WGSL, TILED_WGSL, Tiling};
 use super::{Gemm, is_many_small};
 use crate::backend::{DEEPEST_TILE, DeviceBuffer, Dispatch, Job, Limits, Shader};
 use crate::ops::op::Kernel;
@@ -26,9 +26,9 @@ pub(super) const DIRECT: Kernel<Variant> =
 /// The workgroup size of the shaders that give each thread one output.
 const THREADS: usize = 256;
 /// Enough workgroups to occupy a large card.
-const BUSY_WORKGROUPS: usize = 256;
+pub(crate) const BUSY_WORKGROUPS: usize = 256;
 /// A shallower slice of k spends more time storing its partial product than computing it.
-const SHALLOWEST_SLICE: usize = 256;
+pub(crate) const SHALLOWEST_SLICE: usize = 256;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Variant {
@@ -51,7 +51,7 @@ impl Variant {
     fn shader(self, dtype: Dtype) -> Shader {
         match self {
             Self::Tiled(tiling) => {
-                tiling.shader(dtype, &[OPERANDS_WGSL, TILE_ENDS_WGSL, TILED_WGSL])
+                tiling.shader(dtype, &[OPERANDS_WGSL, TILE_ENDS_WGSL, PLAIN_TILES_WGSL, TILED_WGSL])
             }
             Self::Direct => {
                 Shader::new(dtype, &[OPERANDS_WGSL, DIRECT_WGSL]).number("THREADS", THREADS)
@@ -186,18 +186,8 @@ impl Operand {
 /// whether its transpose is meant. Partial sums take at most `room` values.
 pub(crate) fn dispatches<T: Element>(
     job: &mut Job<'_>,
-    operands: [(&DeviceBuffer, (usize, usize), bool); 2],
-    out: &DeviceBuffer,
-    room: usize,
-) -> Result<Vec<Dispatch>> {
-    dispatches_onto::<T>(job, operands, (out, false), room)
-}
-
-/// Like [`dispatches`], but with `accumulate` the product is added to what `out` holds.
-pub(crate) fn dispatches_onto<T: Element>(
-    job: &mut Job<'_>,
     [a, b]: [(&DeviceBuffer, (usize, usize), bool); 2],
-    (out, accumulate): (&DeviceBuffer, bool),
+    out: &DeviceBuffer,
     room: usize,
 ) -> Result<Vec<Dispatch>> {
     // A line is a row of A or a column of B.
@@ -212,7 +202,7 @@ pub(crate) fn dispatches_onto<T: Element>(
         });
     let size = BlockSize { products: 1, m, n, k };
     let variant = best_kernel::<T>(size, &job.limits()).variant.unwrap_or(Variant::Direct);
-    block_product::<T>(job, variant, size, [a, b], (out, accumulate), room)
+    block_product::<T>(job, variant, size, [a, b], (out, false), room)
 }
 
 /// What sets `c` to one block's product or, with `accumulate`, adds that to it.
@@ -239,11 +229,21 @@ fn block_product<T: Element>(
         return Ok(vec![product_into(c)]);
     }
     let partials = job.scratch::<T>(slices * outputs)?;
-    let sum = Dispatch::new(
-        Shader::new(T::DTYPE, &[SUM_SLICES_WGSL]).number("THREADS", THREADS),
+    let sum = sum_of_slices(T::DTYPE, &partials, [slices, outputs], (c, accumulate));
+    Ok(vec![product_into(&partials), sum])
+}
+
+/// What sets `c` to the sum of some partial products or, with `accumulate`, adds that to it.
+pub(crate) fn sum_of_slices(
+    dtype: Dtype,
+    partials: &DeviceBuffer,
+    [slices, outputs]: [usize; 2],
+    (c, accumulate): (&DeviceBuffer, bool),
+) -> Dispatch {
+    Dispatch::new(
+        Shader::new(dtype, &[SUM_SLICES_WGSL]).number("THREADS", THREADS),
         outputs.div_ceil(THREADS),
         vec![outputs, slices, accumulate.into()],
         vec![c.clone(), partials.clone()],
-    );
-    Ok(vec![product_into(&partials), sum])
+    )
 }

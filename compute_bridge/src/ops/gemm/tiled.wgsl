@@ -5,7 +5,8 @@
 // is multiplied, the next TILE_K columns of A and rows of B are fetched into the other.
 //
 // A tile_ends.wgsl says where operands come from and where sums go, by defining layer_at,
-// rows_of_a, begin_tile, accumulate, store and STORE_IS_SHORT.
+// rows_of_a, begin_tile, accumulate, store and STORE_IS_SHORT. It also defines what plain_tiles.wgsl
+// does, unless it comes with that.
 //
 // A "line" is a row of A or a column of B, and a "quad" is four lines a quarter of a tile apart,
 // held as one vec4. Quads are gathered with scalar loads, so any stride and alignment will do, and
@@ -66,16 +67,14 @@ fn fetch_a(line_starts: vec4<u32>, k: u32, layer: Layer) -> vec4<Real> {
     if k >= layer.k_end {
         return vec4<Real>();
     }
-    let at = line_starts + k * layer.a.k;
-    return vec4(a[at.x], a[at.y], a[at.z], a[at.w]);
+    return quad_of_a(line_starts, line_starts + k * layer.a.k);
 }
 
 fn fetch_b(line_starts: vec4<u32>, k: u32, layer: Layer) -> vec4<Real> {
     if k >= layer.k_end {
         return vec4<Real>();
     }
-    let at = line_starts + k * layer.b.k;
-    return vec4(b[at.x], b[at.y], b[at.z], b[at.w]);
+    return quad_of_b(line_starts, line_starts + k * layer.b.k);
 }
 
 alias Sums = array<array<array<vec4<Real>, 4>, BLOCKS_N>, BLOCKS_M>;
@@ -152,6 +151,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let tiles_n = (params.n + TILE_N - 1) / TILE_N;
     let first_column = group % tiles_n * TILE_N;
     let first_row = group / tiles_n % tiles_m * TILE_M;
+    if !is_wanted(first_row, first_column) {
+        return;
+    }
     let layer = layer_at(group / (tiles_n * tiles_m));
     begin_tile(thread, first_row, first_column);
 

@@ -1,24 +1,91 @@
-//! The GPU widens and centres a band of the rows at a time, and adds up their tiled products.
+//! The GPU cuts the rows into slices, multiplies each in tiles, and adds up the slices in order.
 
 use super::Gram;
-use crate::backend::{DEEPEST_TILE, Dispatch, Job, Limits, Region, Shader};
-use crate::ops::gemm::dispatches_onto;
+use crate::backend::{DEEPEST_TILE, DeviceBuffer, Dispatch, Job, Limits, Region};
+use crate::ops::gemm::{BUSY_WORKGROUPS, SHALLOWEST_SLICE, TILED_WGSL, Tiling, sum_of_slices};
 use crate::tensor::{Dtype, Element, Result, steps};
 
-pub(super) const CENTRE_WGSL: &str = include_str!("centre.wgsl");
+pub(super) const SHADERS: &[&str] = &[include_str!("tile_ends.wgsl"), TILED_WGSL];
 
-const THREADS: usize = 256;
-/// Enough to fill a large card, whose memory is better spent on tables than on wider copies of them.
-const MOST_BAND_VALUES: usize = 1 << 24;
-
-/// In one buffer: of x, of its deviations, of y, of either product, or of their partial sums.
-pub(super) fn most_values(limits: &Limits) -> usize {
-    limits.buffer_bytes(8) / size_of::<f64>()
+/// In one buffer: of x, of y, of either product, or of their partial sums.
+fn most_values(limits: &Limits) -> usize {
+    limits.buffer_bytes(7) / size_of::<f64>()
 }
 
-/// The rows of x that are uploaded together.
+fn fits(tiling: Tiling, limits: &Limits) -> bool {
+    tiling.stage_bytes(Dtype::F64) <= limits.workgroup_memory_bytes
+}
+
+pub(super) fn obstacle(outputs: usize, limits: &Limits) -> Option<&'static str> {
+    let has_tiles = fits(Tiling::SMALL, limits) && fits(Tiling::WIDE, limits);
+    (outputs > most_values(limits))
+        .then_some("the result does not fit the GPU's buffers")
+        .or((!has_tiles).then_some("the GPU has too little workgroup memory"))
+}
+
+/// The rows that are uploaded together.
 pub(super) fn block_rows<T>(op: &Gram<'_, T>, limits: &Limits) -> usize {
-    (most_values(limits) * size_of::<f64>() / size_of::<T>() / op.x.columns).max(1)
+    let row_bytes = (op.x.columns * size_of::<T>()).max(op.y.columns * size_of::<f64>());
+    (most_values(limits) * size_of::<f64>() / row_bytes).max(1)
+}
+
+/// Dᵀ · D or Yᵀ · D.
+struct Product {
+    is_symmetric: bool,
+    tiling: Tiling,
+    shape: [usize; 2],
+    /// As many as keep a large card busy.
+    slices: usize,
+    partials: DeviceBuffer,
+    sums: DeviceBuffer,
+}
+
+impl Product {
+    fn new<T>(op: &Gram<'_, T>, is_symmetric: bool, job: &mut Job<'_>) -> Result<Self> {
+        let (limits, n) = (job.limits(), op.x.columns);
+        let m = if is_symmetric { n } else { op.y.columns };
+        let tiling = match m {
+            ..=32 if !is_symmetric => Tiling::WIDE,
+            65.. if fits(Tiling::LARGE, &limits) => Tiling::LARGE,
+            _ => Tiling::SMALL,
+        };
+        let (all, side) = (tiling.workgroups(m, n), m.div_ceil(tiling.tile.0));
+        let tiles = if is_symmetric { (all + side) / 2 } else { all };
+        let slices = (BUSY_WORKGROUPS / tiles).min(most_values(&limits) / (m * n));
+        let slices = slices.min(op.x.rows / SHALLOWEST_SLICE).max(1);
+        let (partials, sums) = (job.scratch::<f64>(slices * m * n)?, job.scratch::<f64>(m * n)?);
+        Ok(Self { is_symmetric, tiling, shape: [m, n], slices, partials, sums })
+    }
+
+    /// What adds a block of `rows` to the sums, which start from 0 if it `is_first`.
+    fn dispatches<T: Element>(
+        &self,
+        [x, y, centre]: [&DeviceBuffer; 3],
+        rows: usize,
+        is_first: bool,
+    ) -> Vec<Dispatch> {
+        let Self { is_symmetric, tiling, shape: [m, n], .. } = *self;
+        let (left, left_dtype) = if is_symmetric { (x, T::DTYPE) } else { (y, Dtype::F64) };
+        let shader = tiling
+            .shader(Dtype::F64, SHADERS)
+            .alias("Left", left_dtype)
+            .alias("Stored", T::DTYPE)
+            .flag("IS_SYMMETRIC", is_symmetric);
+        let depth = rows.div_ceil(self.slices * rows.div_ceil(self.slices * DEEPEST_TILE));
+        let of_band = |band: std::ops::Range<usize>| {
+            let slices = band.len().div_ceil(depth);
+            let workgroups = slices * tiling.workgroups(m, n);
+            let buffers = [&self.partials, left, x, centre].map(Clone::clone).into();
+            let params = vec![m, n, band.start, band.end, depth];
+            let sums = (&self.sums, !is_first || band.start > 0);
+            [
+                Dispatch::new(shader.clone(), workgroups, params, buffers)
+                    .costing(workgroups * tiling.tile.0 * tiling.tile.1 * depth),
+                sum_of_slices(Dtype::F64, &self.partials, [slices, m * n], sums),
+            ]
+        };
+        steps(rows, self.slices * depth).flat_map(of_band).collect()
+    }
 }
 
 pub(super) fn multiply<T: Element>(
@@ -26,39 +93,16 @@ pub(super) fn multiply<T: Element>(
     job: &mut Job<'_>,
     out: &mut [f64],
 ) -> Result<()> {
-    let (Gram { x, y, .. }, limits) = (op, job.limits());
-    let (width, room, square) = (x.columns, most_values(&limits), x.columns * x.columns);
-    // A product has partial sums for each slice of its depth.
-    let deepest = (room / out.len()).saturating_mul(DEEPEST_TILE);
-    let band_rows =
-        (room.min(MOST_BAND_VALUES) / width.max(y.columns)).min(deepest).min(x.rows).max(1);
-
     let centre = job.upload_all(op.centre, None)?;
-    let deviations = job.scratch::<f64>(band_rows * width)?;
-    let sums = [job.scratch::<f64>(square)?, job.scratch::<f64>(out.len() - square)?];
-    let shader = Shader::new(Dtype::F64, &[CENTRE_WGSL])
-        .alias("Stored", T::DTYPE)
-        .number("THREADS", THREADS);
-    for block in steps(x.rows, block_rows(op, &limits)) {
-        let stored = job.upload_block(x, block.clone(), 0..width)?;
-        for band in steps(block.len(), band_rows) {
-            let (first, rows) = (block.start + band.start, band.len());
-            let targets = job.upload_all(y.band(&(first..first + rows)).values, None)?;
-            let mut dispatches = vec![Dispatch::new(
-                shader.clone(),
-                (rows * width).div_ceil(THREADS),
-                vec![rows * width, width, band.start * width],
-                vec![deviations.clone(), stored.clone(), centre.clone()],
-            )];
-            for ((left, columns), sums) in
-                [(&deviations, width), (&targets, y.columns)].into_iter().zip(&sums)
-            {
-                let operands = [(left, (rows, columns), true), (&deviations, (rows, width), false)];
-                dispatches.extend(dispatches_onto::<f64>(job, operands, (sums, first > 0), room)?);
-            }
-            job.compute(dispatches)?;
-        }
+    let products = [Product::new(op, true, job)?, Product::new(op, false, job)?];
+    for block in steps(op.x.rows, block_rows(op, &job.limits())) {
+        let x = job.upload_block(&op.x, block.clone(), 0..op.x.columns)?;
+        let y = job.upload_block(&op.y, block.clone(), 0..op.y.columns)?;
+        let add =
+            |it: &Product| it.dispatches::<T>([&x, &y, &centre], block.len(), block.start == 0);
+        job.compute(products.iter().flat_map(add).collect())?;
     }
-    job.download(&sums[0], out, Region::span(0..square))?;
-    job.download(&sums[1], out, Region::span(square..out.len()))
+    let square = op.x.columns * op.x.columns;
+    job.download(&products[0].sums, out, Region::span(0..square))?;
+    job.download(&products[1].sums, out, Region::span(square..out.len()))
 }

@@ -45,7 +45,7 @@ impl<T: Element> Op for Gram<'_, T> {
 
     const NAME: &'static str = "gram";
     const KERNELS: &'static [Kernel<()>] = &Kernel::pair("gram_rayon", "gram_tiles");
-    const SHADERS: &'static [&'static str] = &[gpu::CENTRE_WGSL];
+    const SHADERS: &'static [&'static str] = gpu::SHADERS;
 
     fn shape(&self) -> String {
         let Self { x, y, .. } = self;
@@ -67,8 +67,7 @@ impl<T: Element> Op for Gram<'_, T> {
     }
 
     fn gpu_obstacle(&self, (): (), limits: &Limits) -> Option<String> {
-        (self.output_len() > gpu::most_values(limits))
-            .then(|| "the result does not fit the GPU's buffers".into())
+        gpu::obstacle(self.output_len(), limits).map(String::from)
     }
 
     fn is_one_block(&self, limits: &Limits) -> bool {

@@ -16,11 +16,10 @@ fn scaled_sums(row: u32, first_scale: f64, second_scale: f64) -> vec3<f64> {
         let x = first(row, column);
         let y = second(row, column);
         // A difference is taken first, as two large values may be close.
-        if REDUCTION == L2 {
-            sums += terms((x - y) * first_scale, 0);
-        } else {
-            sums += terms(x * first_scale, y * second_scale);
-        }
+        let is_difference = REDUCTION == L2;
+        let own = terms(select(x, x - y, is_difference) * first_scale, select(y * second_scale, 0, is_difference));
+        // The factor has a product rounded before it is added. Otherwise equal terms would not cancel.
+        sums += own * f64(params.one);
     }
     return sums;
 }

@@ -10,6 +10,7 @@ use super::ending::Cells;
 use super::probes::Probes;
 use super::round::{Round, Screen, Stripe};
 use super::rounds::{Course, MOST_MULTIPLICATIONS};
+use crate::tensor::graph::{pieces, sorted};
 use crate::tensor::{Element, Result};
 
 /// A pair, which sorts by its cell.
@@ -28,7 +29,7 @@ pub(super) fn run<T: Element>(
     most: usize,
 ) -> Result<Option<Vec<Neighbour>>> {
     let Some(mut contenders) = contenders(course, screen, cells, most)? else { return Ok(None) };
-    contenders.par_sort_unstable();
+    contenders = sorted(contenders.len(), |at| contenders[at]);
     let search = course.search;
     // A row without a key contends once for each query, so one that is alone has a distance.
     let may_skip = !cells.needs_distances && !cells.is_per_query && search.queries.rows() > 1;
@@ -50,8 +51,17 @@ pub(super) fn run<T: Element>(
         winners
     };
     let by_cell = contenders.par_chunk_by(|a, b| a.cell == b.cell);
-    let winners = by_cell.fold(Vec::new, add_winners).flatten_iter().collect();
+    let winners = concatenated(&by_cell.fold(Vec::new, add_winners).collect::<Vec<_>>());
     course.throttle.cancel.check().map(|()| Some(winners))
+}
+
+/// Unlike `concat`, it copies on all threads.
+fn concatenated(parts: &[Vec<Neighbour>]) -> Vec<Neighbour> {
+    let blank = Neighbour { query: 0, position: 0, distance: None };
+    let mut all: Vec<_> = rayon::iter::repeat_n(blank, parts.iter().map(Vec::len).sum()).collect();
+    let places = pieces(&mut all, parts.iter().map(Vec::len));
+    places.into_par_iter().zip(parts).for_each(|(place, part)| place.copy_from_slice(part));
+    all
 }
 
 fn contenders<T: Element>(

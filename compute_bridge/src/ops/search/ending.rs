@@ -12,6 +12,8 @@ pub struct Labels<'a> {
     pub queries: &'a [u32],
     /// One for each position.
     pub items: &'a [u32],
+    /// Lets those of the positions stay on the GPU.
+    pub owner: Option<&'a Owner>,
     /// Whether the pairs with equal labels meet, or all the others.
     pub are_equal: bool,
 }

@@ -4,7 +4,7 @@ use super::ending::Cells;
 use super::round::{Hit, Room};
 use super::{Formula, SCANNED_QUERIES, Search, hook};
 use crate::backend::{DEEPEST_TILE, Limits, MOST_TURNS, Shader};
-use crate::ops::gemm::{TILED_WGSL, Tiling};
+use crate::ops::gemm::{PLAIN_TILES_WGSL, TILED_WGSL, Tiling};
 use crate::ops::op::Kernel;
 use crate::tensor::{Dtype, Element, Metric};
 
@@ -21,6 +21,7 @@ pub(super) const SHADERS: &[&str] = &[
     SCREEN_WGSL,
     SCAN_WGSL,
     TILE_ENDS_WGSL,
+    PLAIN_TILES_WGSL,
     TILED_WGSL,
     MATRICES_WGSL,
     SIFT_WGSL,
@@ -166,9 +167,10 @@ impl Variant {
                     width.is_multiple_of(4),
                 )
             }
-            Self::Tiled(tiling) => {
-                (tiling.shader(dtype, &[SCREEN_WGSL, TILE_ENDS_WGSL, TILED_WGSL]), false)
-            }
+            Self::Tiled(tiling) => (
+                tiling.shader(dtype, &[SCREEN_WGSL, TILE_ENDS_WGSL, PLAIN_TILES_WGSL, TILED_WGSL]),
+                false,
+            ),
             Self::Matrices => {
                 let shader = Shader::new(dtype, &[SCREEN_WGSL, MATRICES_WGSL])
                     .enable("f16, wgpu_cooperative_matrix");

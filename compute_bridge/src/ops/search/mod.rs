@@ -214,7 +214,7 @@ impl<'a, T: Element> Search<'a, T> {
 
     /// The number that a shader reads for each position.
     fn item_labels(&self) -> Option<(&'a [u32], Option<&'a Owner>)> {
-        self.cells().map(|it| (it.groups, it.owner)).or(self.labels.map(|it| (it.items, None)))
+        self.cells().map(|it| (it.groups, it.owner)).or(self.labels.map(|it| (it.items, it.owner)))
     }
 
     /// Each with its first position.

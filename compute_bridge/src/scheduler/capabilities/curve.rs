@@ -30,8 +30,9 @@ impl Curve {
                 None
             }
             ([.., (from, start), (to, end)], []) => {
-                let rate = end / to;
-                Some(end + (size - to) * ((end - start) / (to - from)).clamp(rate / 4.0, rate))
+                let (rate, slope) = (end / to, (end - start) / (to - from));
+                (slope > rate / 2.0 || size <= NEAR * NEAR * to)
+                    .then(|| end + (size - to) * slope.clamp(rate / 4.0, rate))
             }
             ([(only, seconds)], []) => Some(seconds * size / only),
             ([], []) => None,
@@ -80,6 +81,7 @@ mod tests {
             [1.0, 8.0, 64.0]
         );
         assert_eq!(Curve(vec![(4.0, FIXED_COST)]).seconds(4000.0), None);
+        assert_eq!(Curve(vec![(1.0, 0.7e-3), (4.0, 0.8e-3)]).seconds(4000.0), None);
     }
 
     #[test]

@@ -28,6 +28,14 @@ pub struct Codes {
 impl Codes {
     /// Runs on the current rayon pool.
     pub fn new<K: Key>(keys: Keys<impl Fn(usize) -> Option<K> + Sync>) -> Result<Self> {
+        Self::admitted(keys, |_| Ok(()))
+    }
+
+    /// Like [`Self::new`], if `admit` grants the bytes that it needs beside the code of each row.
+    pub fn admitted<K: Key>(
+        keys: Keys<impl Fn(usize) -> Option<K> + Sync>,
+        admit: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<Self> {
         check_limit(keys.len)?;
         let integer = |row| (keys.at)(row)?.as_integer();
         let widest = |a: (i64, i64), b: (i64, i64)| (a.0.min(b.0), a.1.max(b.1));
@@ -36,9 +44,14 @@ impl Codes {
                 if highest.abs_diff(lowest) / MOST_SLOTS_PER_ROW < keys.len as u64 =>
             {
                 let slot = |row| Some(integer(row)?.abs_diff(lowest) as usize);
-                Self::by_table(keys.len, highest.abs_diff(lowest) as usize + 1, slot)
+                let slots = highest.abs_diff(lowest) as usize + 1;
+                admit((slots + slots.min(keys.len)) * size_of::<u32>())?;
+                Self::by_table(keys.len, slots, slot)
             }
-            _ => Self::by_sorting(&keys),
+            _ => {
+                admit(keys.len * (size_of::<(Option<K>, u32)>() + size_of::<u32>()))?;
+                Self::by_sorting(&keys)
+            }
         })
     }
 

@@ -9,6 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::Call;
 use super::arguments::Arguments;
@@ -47,7 +48,12 @@ impl Reading {
 
 impl Graph {
     /// With its size. Runs on the current rayon pool.
-    pub fn new(call: &Call, tables: &[RecordBatch], reading: Reading) -> Result<(Self, usize)> {
+    pub fn new(
+        call: &Call,
+        tables: &[RecordBatch],
+        reading: Reading,
+        memory: &MemoryReservation,
+    ) -> Result<(Self, usize)> {
         let mut tables = tables.to_vec();
         match reading.weighted {
             Some(false) => tables[0] = tables[0].project(&[0, 1])?,
@@ -57,7 +63,7 @@ impl Graph {
             }
             _ => {}
         }
-        let numbering = Numbering::new(call, &tables)?;
+        let numbering = Numbering::new(call, &tables, memory)?;
         let ids = numbering.ids()?;
         let (sources, targets) = numbering.ends();
         let weights = numbering.weights.as_ref().map(|weights| &weights.values()[..]);

@@ -44,8 +44,10 @@ pub(super) fn train<T: Real>(
             .choice("optimizer", &[("adam", Optimizer::Adam), ("sgd", Optimizer::Sgd)])?,
         seed: arguments.count("seed", 0, 0..=u32::MAX as usize)? as u32,
     };
-    let classes =
-        engine.in_parallel(|| KeyColumns::joined(&[vec![given_labels.clone()]])?.codes(false))?;
+    let classes = engine.in_parallel(|| {
+        KeyColumns::joined(&[vec![given_labels.clone()]])?
+            .codes(false, &engine.memory.open_account())
+    })?;
     let layers = Layers {
         features: graph.width,
         hidden: arguments.count("hidden", 16, 1..=MOST_HIDDEN)?,

@@ -93,8 +93,8 @@ impl GraphFunctionSpec {
             return with_float!(TensorType::widest(last), T => self.with_vectors::<T>(call, task).await);
         }
         let (reading, builder) = (analytics::Reading::of(&call.arguments)?, call.clone());
-        let build = move |tables: &[RecordBatch], _: &[Whole], _: &MemoryReservation| {
-            analytics::Graph::new(&builder, tables, reading)
+        let build = move |tables: &[RecordBatch], _: &[Whole], memory: &MemoryReservation| {
+            analytics::Graph::new(&builder, tables, reading, memory)
         };
         let kept = self.graph(format!("{reading:?}"), task, build).await?;
         task.compute(move |_| kept.analyse(&call)).await

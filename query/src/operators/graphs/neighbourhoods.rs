@@ -93,7 +93,7 @@ impl<T: Real> Neighbourhoods<T> {
         weighting: Weighting,
         memory: &MemoryReservation,
     ) -> Result<(Self, usize)> {
-        let numbering = Numbering::new(call, tables)?;
+        let numbering = Numbering::new(call, tables, memory)?;
         let nodes = tables[1].clone();
         let name = call.arguments.function.name();
         let tensors = Tensors::<T>::new(name, nodes.column(1))?;

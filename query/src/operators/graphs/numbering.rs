@@ -5,6 +5,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, RecordBat
 use datafusion::arrow::compute::{and, filter_record_batch, interleave, is_not_null};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::Call;
 use crate::operators::keys::KeyColumns;
@@ -20,7 +21,7 @@ pub(super) struct Numbering {
 
 impl Numbering {
     /// `tables` are the edges, and any nodes. Runs on the current rayon pool.
-    pub fn new(call: &Call, tables: &[RecordBatch]) -> Result<Self> {
+    pub fn new(call: &Call, tables: &[RecordBatch], memory: &MemoryReservation) -> Result<Self> {
         let mut edges = tables[0].clone();
         let name = call.arguments.function.name();
         if edges.columns()[..2].iter().any(|end| end.logical_null_count() > 0) {
@@ -46,7 +47,7 @@ impl Numbering {
             convert(edges.column(0), &call.id_type)?,
             convert(edges.column(1), &call.id_type)?,
         ];
-        let codes = KeyColumns::joined(&ids.clone().map(|ids| vec![ids]))?.codes(false)?;
+        let codes = KeyColumns::joined(&ids.clone().map(|ids| vec![ids]))?.codes(false, memory)?;
         let is_repeated = |&row: &usize| {
             codes.of_row[row] != NO_CODE
                 && codes.first_rows[codes.of_row[row] as usize] as usize != row

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use compute_bridge::graph::NO_CODE;
 use compute_bridge::{
-    Cells, Ending, FlatIndex, FloatType, Formula, Labels, Neighbour, PairList, Queries, Search,
-    Selection, steps, with_float,
+    Cells, Ending, FlatIndex, FloatType, Formula, Labels, Neighbour, PairList, Queries, Scalar,
+    Search, Selection, steps, with_float,
 };
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::Float64Type;
@@ -17,10 +17,10 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
 
 use super::indexes::{Vectors, flat_index, part};
-use super::items::Items;
+use super::items::{ItemLabels, Items};
 use super::pairs::PairColumns;
 use super::sides::{encode, is_lacking, term_values};
-use super::{AllPairsSpec, First, KeyTest};
+use super::{AllPairsSpec, Counting, First, KeyTest};
 use crate::exprs::{BoundExpr, CHUNK_ROWS, RowSelection};
 use crate::operators::Task;
 use crate::operators::keys::KeyColumns;
@@ -40,7 +40,7 @@ const HEADROOM: usize = 4;
 pub(super) struct Share<T> {
     pub items: Arc<Kept<Items>>,
     query_vectors: ArrayRef,
-    /// A number for the key of each item, and then of each query.
+    /// For each query, the label of the items that have its keys.
     labels: Option<Vec<u32>>,
     /// For each piece, encoded only when a tie needs them.
     tie_keys: Vec<OnceLock<Option<Rows>>>,
@@ -142,20 +142,17 @@ fn labels(
     items: &Items,
     queries: &RowSelection,
 ) -> Result<Option<Vec<u32>>> {
-    if spec.items.keys.is_empty() {
-        return Ok(None);
-    }
-    let mut keys = items.evaluate(task, &spec.items.keys)?;
-    keys.push(spec.queries.keys.iter().map(|key| key.on(queries)).collect::<Result<_>>()?);
-    let null_is_a_key = spec.key_test == KeyTest::NotDistinct;
-    let mut codes = task.engine.in_parallel(|| KeyColumns::joined(&keys)?.codes(null_is_a_key))?;
-    // A query with a NULL gets a label that no item has.
-    let unused = codes.first_rows.len() as u32;
-    codes.of_row[items.len()..]
-        .iter_mut()
-        .filter(|code| **code == NO_CODE)
-        .for_each(|code| *code = unused);
-    Ok(Some(codes.of_row))
+    let Some(ItemLabels { keys: known, .. }) = &items.labels else { return Ok(None) };
+    let own = spec.queries.keys.iter().map(|key| key.on(queries)).collect::<Result<_>>()?;
+    let (keys, memory) = ([known.clone(), own], task.engine.memory.open_account());
+    let number = || KeyColumns::joined(&keys)?.codes(spec.key_test.matches_null(), &memory);
+    let (codes, count) = (task.engine.in_parallel(number)?, known[0].len());
+    // The known keys come first, in the order of their labels. No item has the label `count`.
+    let label = |&code: &u32| match code {
+        NO_CODE => count as u32,
+        _ => codes.first_rows[code as usize].min(count as u32),
+    };
+    Ok(Some(codes.of_row[count..].iter().map(label).collect()))
 }
 
 struct Call<'a, T> {
@@ -183,9 +180,13 @@ impl<T: Real> Call<'_, T> {
     }
 
     fn labels(&self) -> Option<Labels<'_>> {
-        let (items, queries) = self.share.labels.as_ref()?.split_at(self.share.items.len());
-        let are_equal = self.columns.spec.key_test != KeyTest::Unequal;
-        Some(Labels { queries: &queries[self.own.clone()], items, are_equal })
+        let Share { items, labels, .. } = self.share;
+        Some(Labels {
+            queries: &labels.as_ref()?[self.own.clone()],
+            items: &items.labels.as_ref()?.of_item,
+            owner: items.owner.as_ref(),
+            are_equal: self.columns.spec.key_test != KeyTest::Unequal,
+        })
     }
 
     /// Fails as the function would, if a pair that the plain plan scores has two lengths.
@@ -270,7 +271,7 @@ impl<T: Real> Call<'_, T> {
         let expected = items.groups.as_ref().map_or(0, |groups| groups.count).max(most_pairs(task));
         let list = PairList::new(if self.own.len() > 1 { HEADROOM * expected } else { usize::MAX });
         let ending = self.ending();
-        let build = || {
+        let build = |k| {
             let order = first.map(|first| first.order).unwrap_or_default();
             let mut search = Search::new(spec.function.metric, order, k, probes, &selections)?
                 .labelled(self.labels())?
@@ -282,12 +283,34 @@ impl<T: Real> Call<'_, T> {
             }
             ending.map_or(Ok(search), |ending| search.ending(ending, &list))
         };
-        let search = build().or_fail()?;
-        let result = task.kernels.run(&task.engine, &search)?;
-        let pairs =
-            if ending.is_some() { list.take() } else { Some(search.neighbours(&result).collect()) };
-        let failure = failure.lock().take();
-        failure.map_or(Ok(pairs), Err)
+        let is_dense =
+            first.and(spec.numbering()).is_some_and(|it| it.counting == Counting::DenseRank);
+        let mut wanted = k;
+        loop {
+            let search = build(wanted).or_fail()?;
+            let result = task.kernels.run(&task.engine, &search)?;
+            let pairs = match ending {
+                Some(_) => list.take(),
+                None => Some(search.neighbours(&result).collect()),
+            };
+            // A dense rank counts values, so ties call for more pairs.
+            let lacks_values = |own: &[Neighbour]| {
+                let mut values = match score {
+                    Some(_) => exact_scores(own),
+                    None => own.iter().map(|pair| pair.distance).collect(),
+                };
+                values.dedup_by_key(|value| value.map(|it| it.canonical().to_bits()));
+                own.len() >= wanted && own.len() < items.len() && values.len() < k
+            };
+            let lists = pairs.iter().filter(|_| is_dense && k > 1);
+            let lists = lists.flat_map(|pairs| pairs.chunk_by(|a, b| a.query == b.query));
+            let longest = lists.filter(|own| lacks_values(own)).map(<[_]>::len).max();
+            let failure = failure.lock().take();
+            match (failure, longest) {
+                (None, Some(longest)) => wanted = HEADROOM * longest,
+                (failure, _) => return failure.map_or(Ok(pairs), Err),
+            }
+        }
     }
 
     /// `None` for each query's first k.

@@ -6,15 +6,17 @@ use compute_bridge::with_float;
 use core_db::row_bytes;
 use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use futures::stream::{self, BoxStream, Fuse};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::items::Items;
 use super::progress::{Arrival, Progress};
-use super::{AllPairsSpec, ITEMS};
+use super::{AllPairsSpec, ITEMS, QUERIES};
+use crate::exprs::CHUNK_ROWS;
 use crate::operators::inputs::is_in_memory;
-use crate::operators::{Batches, Operator, Task};
-use crate::sources::InputRows;
+use crate::operators::{Batches, Operator, Plan, Task};
+use crate::sources::{InputRows, SegmentScanExec};
 use crate::types::tensor::Real;
 
 /// How much of an input that is not stored is searched at once. A memory limit makes it less.
@@ -23,6 +25,26 @@ const SHARE_BYTES: usize = 128 << 20;
 impl Operator for AllPairsSpec {
     fn takes_rows_in_any_order(&self) -> bool {
         true
+    }
+
+    fn gives_few_rows(&self, inputs: &[Plan]) -> bool {
+        let is_single = inputs[QUERIES].is::<PlaceholderRowExec>();
+        let most_queries = match inputs[QUERIES].downcast_ref::<SegmentScanExec>() {
+            Some(scan) => scan.size().rows,
+            None => {
+                if is_single {
+                    1
+                } else {
+                    CHUNK_ROWS
+                }
+            }
+        };
+        match self.first() {
+            Some(first) => {
+                self.items.partition.is_empty() && first.k < CHUNK_ROWS / most_queries.max(1)
+            }
+            None => is_single && self.cutoff.is_some(),
+        }
     }
 
     fn ordering(&self) -> Vec<PhysicalSortExpr> {

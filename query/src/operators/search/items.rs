@@ -15,10 +15,10 @@ use rayon::prelude::*;
 
 use super::indexes::RowLists;
 use super::sides::term_values;
-use super::{AllPairsSpec, ITEMS, positions};
+use super::{AllPairsSpec, ITEMS, Side, positions};
 use crate::exprs::{BoundExpr, RowSelection};
 use crate::operators::Task;
-use crate::operators::keys::KeyColumns;
+use crate::operators::keys::{KeyColumns, values_at};
 use crate::sources::{InputRows, SegmentScanExec};
 
 pub(super) const PIECE_ROWS: usize = 1 << 15;
@@ -66,6 +66,13 @@ pub(super) struct Groups {
     pub are_in_order: bool,
 }
 
+/// A number for the keys of each item.
+pub(super) struct ItemLabels {
+    pub of_item: Vec<u32>,
+    /// The keys that each number stands for.
+    pub keys: Vec<ArrayRef>,
+}
+
 pub(super) struct Items {
     /// None is empty.
     pub pieces: Vec<Piece>,
@@ -73,6 +80,7 @@ pub(super) struct Items {
     pub table: Option<Name>,
     pub terms: ItemTerms,
     pub groups: Option<Groups>,
+    pub labels: Option<ItemLabels>,
     pub row_lists: RowLists,
     /// If they are kept, it lets what the GPU is told of them stay there.
     pub owner: Option<Owner>,
@@ -105,22 +113,33 @@ impl Items {
                 .map(|scan| scan.table()),
             terms: ItemTerms::default(),
             groups: None,
+            labels: None,
             row_lists: RowLists::default(),
             owner: is_kept.then(|| Arc::new(()) as Owner),
         };
-        // A selection and a row list have a number for each item, as do each term and the groups.
+        // A selection and a row list have a number for each item, as do each term, the groups and the labels.
         let is_listed = items.pieces.iter().any(|piece| piece.vector_rows().rows.is_some());
+        let Side { terms, partition, keys, .. } = &spec.items;
         let numbers =
-            2 * usize::from(is_listed) + spec.items.terms.len() + spec.items.partition.len();
+            2 * usize::from(is_listed) + terms.len() + partition.len() + keys.len().min(1);
         memory.try_grow(items.len() * numbers * size_of::<u32>())?;
         if !spec.items.terms.is_empty() {
             let terms = task.engine.in_parallel(|| Ok(items.terms_of(&spec.items.terms)))?;
             task.kernels.check_cancelled()?;
             items.terms = if is_kept { terms.lasting() } else { terms };
         }
+        if !keys.is_empty() && items.len() > 0 {
+            let (keys, null_is_a_key) = (items.evaluate(task, keys)?, spec.key_test.matches_null());
+            let number = || KeyColumns::joined(&keys)?.codes(null_is_a_key, memory);
+            let codes = task.engine.in_parallel(number)?;
+            let keys = values_at(&keys, &codes.first_rows)?;
+            memory.try_grow(keys.iter().map(|key| key.get_buffer_memory_size()).sum())?;
+            items.labels = Some(ItemLabels { of_item: codes.of_row, keys });
+        }
         if !spec.items.partition.is_empty() && items.len() > 0 {
             let keys = items.evaluate(task, &spec.items.partition)?;
-            let codes = task.engine.in_parallel(|| KeyColumns::joined(&keys)?.codes(true))?;
+            let codes =
+                task.engine.in_parallel(|| KeyColumns::joined(&keys)?.codes(true, memory))?;
             // Codes put NULLs first, and read unsigned keys as signed.
             let sorts_alike = |key: &ArrayRef| {
                 let largest = key.as_primitive_opt::<UInt64Type>().and_then(max);

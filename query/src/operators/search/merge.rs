@@ -6,8 +6,8 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::common::{Result, exec_err};
 use rayon::prelude::*;
 
-use super::Numbering;
 use super::sides::encode;
+use super::{Counting, Numbering};
 use crate::exprs::{BoundExpr, RowSelection};
 use crate::runtime::Engine;
 use crate::types::take_rows;
@@ -46,13 +46,13 @@ impl Numbering<BoundExpr> {
         let (mut rows, mut numbers) = (Vec::new(), Vec::new());
         for members in order.chunk_by(|&a, &b| partition(a) == partition(b)) {
             let mut before = 0;
-            for peers in members.chunk_by(|&a, &b| self.shares_numbers && key(a) == key(b)) {
+            for peers in members.chunk_by(|&a, &b| self.counting.has_peers() && key(a) == key(b)) {
                 if before >= k {
                     break;
                 }
                 rows.extend_from_slice(peers);
                 numbers.resize(rows.len(), before as u64 + 1);
-                before += peers.len();
+                before += if self.counting == Counting::DenseRank { 1 } else { peers.len() };
             }
         }
         Ok((take_rows(&found.batch, &rows.into())?, Arc::new(UInt64Array::from(numbers))))

@@ -90,8 +90,22 @@ pub(crate) struct First<E> {
 pub(crate) struct Numbering<E> {
     pub partition: Vec<SortKey<E>>,
     pub ranking: Vec<SortKey<E>>,
-    /// Whether pairs that tie share a number, as in `rank()`.
-    pub shares_numbers: bool,
+    pub counting: Counting,
+}
+
+/// As the window functions of these names number their rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Counting {
+    RowNumber,
+    Rank,
+    DenseRank,
+}
+
+impl Counting {
+    /// Whether pairs that tie share a number.
+    pub fn has_peers(self) -> bool {
+        self != Self::RowNumber
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -229,7 +229,7 @@ impl<T: Real> Progress<T> {
             return Ok(());
         };
         let are_ties_settled =
-            !first.keeps_ties || (numbering.shares_numbers && numbering.ranking.len() == 1);
+            !first.keeps_ties || (numbering.counting.has_peers() && numbering.ranking.len() == 1);
         if share.is_whole
             && share.first(&self.spec).is_some()
             && share

@@ -36,6 +36,12 @@ pub(crate) enum KeyTest {
     Unequal,
 }
 
+impl KeyTest {
+    pub(super) fn matches_null(self) -> bool {
+        self == Self::NotDistinct
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct SortKey<E> {
     pub expr: E,

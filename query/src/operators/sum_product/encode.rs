@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::compute::interleave;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
@@ -11,12 +10,9 @@ use rayon::prelude::*;
 
 use super::measures::{Measures, Readout};
 use super::relation::{Axis, Indices, Relation};
-use super::{SumProductSpec, Table, Variable};
+use super::{SumProductSpec, Table, Total, Variable};
 use crate::exprs::{BoundExpr, RowSelection};
-use crate::operators::keys::KeyColumns;
-
-/// A row's keys while they are sorted, and its factors while they are weighed.
-const SCRATCH_BYTES_PER_ROW: usize = 40;
+use crate::operators::keys::{KeyColumns, values_at};
 
 pub(super) struct Encoded {
     /// One for each table.
@@ -53,14 +49,18 @@ impl Encoded {
             rows.into_par_iter().zip(&spec.tables).map(filtered).collect::<Result<_>>()?;
         let lens =
             Vec::from_iter(rows.iter().map(|it| it.iter().map(RowSelection::len).sum::<usize>()));
-        for (len, table) in lens.iter().zip(&spec.tables) {
-            scratch.try_grow(len * SCRATCH_BYTES_PER_ROW)?;
+        for (at, (len, table)) in lens.iter().zip(&spec.tables).enumerate() {
+            // One total at a time holds the product of a table's factors, and the next of them.
+            let factors =
+                |total: &Total<_>| total.factors.iter().filter(|it| it.table == at).count();
+            let held = spec.totals.iter().map(factors).max().unwrap_or(0).min(3);
+            scratch.try_grow(len * held * size_of::<f64>())?;
             memory.try_grow(len * table.keys.len() * size_of::<u32>())?;
         }
 
         let keys = spec.tables.iter().flat_map(|table| &table.keys);
         let variables = keys.map(|(variable, _)| variable + 1).max().unwrap_or(0);
-        let domain = |variable| Domain::new(spec, variable, &rows, &lens);
+        let domain = |variable| Domain::new(spec, variable, &rows, &lens, scratch);
         let mut measures = Measures::new(&rows, &lens, memory);
         let (domains, readouts) = rayon::join(
             || (0..variables).into_par_iter().map(domain).collect::<Result<Vec<_>>>(),
@@ -90,6 +90,7 @@ impl Domain {
         variable: Variable,
         rows: &[Vec<RowSelection>],
         lens: &[usize],
+        memory: &MemoryReservation,
     ) -> Result<Self> {
         let holders = Vec::from_iter(spec.tables.iter().enumerate().filter_map(|(table, own)| {
             own.keys.iter().find(|(it, _)| *it == variable).map(|(_, key)| (table, key))
@@ -98,10 +99,11 @@ impl Domain {
             holders.iter().flat_map(|&(table, key)| rows[table].iter().map(move |it| (key, it)));
         let parts = Vec::from_iter(pieces).into_par_iter().map(|(key, it)| Ok(vec![key.on(it)?]));
         let parts: Vec<_> = parts.collect::<Result<_>>()?;
-        let numbered = KeyColumns::joined(&parts)?.codes(true)?;
+        let numbered = KeyColumns::joined(&parts)?.codes(true, memory)?;
 
         let is_output = spec.group_keys.contains(&variable);
         let keys = is_output.then(|| values_at(&parts, &numbered.first_rows)).transpose()?;
+        let keys = keys.and_then(|mut columns| columns.pop());
         let (of_row, mut end) = (Indices::from(numbered.of_row), 0);
         let codes = holders.iter().map(|&(table, _)| {
             end += lens[table];
@@ -109,16 +111,4 @@ impl Domain {
         });
         Ok(Self { len: numbered.first_rows.len(), codes: codes.collect(), keys })
     }
-}
-
-/// The `rows` of `parts`, which lie end to end and have one column.
-fn values_at(parts: &[Vec<ArrayRef>], rows: &[u32]) -> Result<ArrayRef> {
-    let arrays = Vec::from_iter(parts.iter().map(|part| &*part[0]));
-    let starts = arrays.iter().scan(0, |next, it| Some(std::mem::replace(next, *next + it.len())));
-    let starts = Vec::from_iter(starts);
-    let place = |&row: &u32| {
-        let part = starts.partition_point(|&start| start <= row as usize) - 1;
-        (part, row as usize - starts[part])
-    };
-    Ok(interleave(&arrays, &Vec::from_iter(rows.iter().map(place)))?)
 }

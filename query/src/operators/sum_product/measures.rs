@@ -105,6 +105,9 @@ impl<'a> Measures<'a> {
             let mut values: Products = pieces.collect::<Result<_>>()?;
             let ranges = values.par_iter().map(magnitude);
             let range = ranges.reduce(|| (1.0, true), |a, b| (a.0.max(b.0), a.1 && b.1));
+            if factor.is_distributed && !range.1 {
+                return exec_err!("a sum is multiplied by a number that is not finite");
+            }
             magnitudes.push(range.0);
             is_finite &= range.1;
             if !products[factor.table].is_empty() {

@@ -75,6 +75,8 @@ pub(crate) struct Factor<E> {
     pub table: usize,
     pub value: E,
     pub is_divisor: bool,
+    /// Whether SQL multiplies it by a sum, not by each of its terms. For an infinity that differs.
+    pub is_distributed: bool,
 }
 
 impl SumProductSpec {

@@ -148,7 +148,13 @@ impl Multiplier<'_> {
         {
             return Ok(found.clone());
         }
-        memory.try_grow(relation.len() * SORTING_BYTES_PER_CELL)?;
+        // A table's dense matrix over plain variables is filled without any sorting.
+        let is_plain =
+            relation.operands.is_some() && layout.variables.iter().all(|it| it.len() <= 1);
+        let sorting = memory.new_empty();
+        if !(is_plain && layout.is_dense) {
+            sorting.try_grow(relation.len() * SORTING_BYTES_PER_CELL)?;
+        }
         let list = relation.listed();
         let axes =
             [self.axis(&list, &layout.variables[0])?, self.axis(&list, &layout.variables[1])?];

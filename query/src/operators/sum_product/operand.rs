@@ -13,7 +13,6 @@ use crate::types::OrFail;
 
 /// Each thread reads all entries to fill its band of a dense matrix, which pays only beyond a core's cache.
 const LEAST_BAND_CELLS: usize = 1 << 18;
-const BYTES_PER_SPARSE_ENTRY: usize = 12;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Layout {
@@ -57,9 +56,9 @@ impl Operand {
                     matrices.push(matrix.clone());
                     continue;
                 }
-                memory
-                    .try_grow(rows.len() * BYTES_PER_SPARSE_ENTRY + shape.0 * size_of::<u32>())?;
                 let values = (*weights != Weights::ONES).then(|| weights.to_buffer(rows.len()));
+                let weight_bytes = values.as_deref().map_or(0, size_of_val);
+                memory.try_grow((rows.len() + shape.0) * size_of::<u32>() + weight_bytes)?;
                 let matrix = Csr::sorted(shape, &rows, &columns, values.as_deref());
                 matrices.push(Arc::new(matrix.or_fail()?));
             }

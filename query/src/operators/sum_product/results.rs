@@ -21,6 +21,10 @@ use super::relation::{ROWS, Relation};
 use crate::exprs::{BoundExpr, CHUNK_ROWS};
 use crate::types::take;
 
+/// Whoever takes the result pays for each batch, so they are as large as even shares allow.
+const BATCHES_PER_THREAD: usize = 2;
+const MOST_BATCH_ROWS: usize = 8 * CHUNK_ROWS;
+
 /// Some cells of the last relation.
 struct Groups<'a> {
     spec: &'a SumProductSpec,
@@ -50,7 +54,10 @@ impl SumProductSpec {
             // Without a GROUP BY there is one row, even if nothing joins.
             return Ok(vec![batch([vec![0], vec![0]])?]);
         }
-        let chunks = Vec::from_iter(steps(relation.len(), CHUNK_ROWS)).into_par_iter();
+        let share = relation.len().div_ceil(BATCHES_PER_THREAD * rayon::current_num_threads());
+        let chunks =
+            Vec::from_iter(steps(relation.len(), share.clamp(CHUNK_ROWS, MOST_BATCH_ROWS)));
+        let chunks = chunks.into_par_iter();
         let cells = chunks.map(|chunk| relation.present(chunk));
         cells.filter(|[rows, _]| !rows.is_empty()).map(batch).collect()
     }

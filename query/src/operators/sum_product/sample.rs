@@ -91,7 +91,9 @@ impl SumProductSpec {
             samples.push(reader.as_ref().map(Reader::sample));
             readers.push(reader);
         }
-        if !task.engine.in_parallel(|| self.is_worthwhile(&samples))? && self.fallback.0.is_some() {
+        if !task.engine.in_parallel(|| self.is_worthwhile(&samples, memory))?
+            && self.fallback.0.is_some()
+        {
             return exec_err!("the joins only look rows up");
         }
         let mut tables = Vec::new();
@@ -110,7 +112,11 @@ impl SumProductSpec {
         Ok(tables)
     }
 
-    fn is_worthwhile(&self, samples: &[Option<Sample>]) -> Result<bool> {
+    fn is_worthwhile(
+        &self,
+        samples: &[Option<Sample>],
+        memory: &MemoryReservation,
+    ) -> Result<bool> {
         let is_product = self
             .totals
             .iter()
@@ -125,7 +131,8 @@ impl SumProductSpec {
         for (a, b) in (0..self.tables.len()).flat_map(|b| (0..b).map(move |a| (a, b))) {
             let shared =
                 Vec::from_iter(variables(a).filter(|own| variables(b).any(|it| it == *own)));
-            let repeats = |table: usize| self.repeats(table, &shared, samples[table].as_ref());
+            let repeats =
+                |table: usize| self.repeats(table, &shared, samples[table].as_ref(), memory);
             if !shared.is_empty() && repeats(b)? && repeats(a)? {
                 return Ok(true);
             }
@@ -139,6 +146,7 @@ impl SumProductSpec {
         table: usize,
         variables: &[Variable],
         sample: Option<&Sample>,
+        memory: &MemoryReservation,
     ) -> Result<bool> {
         let keys = &self.tables[table].keys;
         // A table that cannot be sampled is taken to have one row for each combination of its keys.
@@ -150,7 +158,7 @@ impl SumProductSpec {
             wanted.map(|(_, key)| key.on(piece)).collect()
         };
         let parts: Vec<_> = pieces.iter().map(keys_of).collect::<Result<_>>()?;
-        let codes = KeyColumns::joined(&parts)?.codes(false)?;
+        let codes = KeyColumns::joined(&parts)?.codes(false, memory)?;
         let rows = codes.of_row.iter().filter(|&&code| code != NO_CODE).count();
         let rarest = if *is_whole { ROWS_PER_REPEAT } else { SAMPLED_ROWS_PER_REPEAT };
         Ok((rows - codes.first_rows.len()) * rarest >= rows.max(1))

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::stored::segment_starts;
 use super::{Role, Source, TensorSpec};
@@ -61,7 +62,7 @@ impl TensorSpec {
             return Ok(Vec::from_iter((!batches.is_empty()).then_some(batches)));
         }
         let (mut cut, ample_rows) = (Vec::new(), AMPLE_VALUE_BYTES / self.widest_bytes.max(1));
-        for batches in self.by_matrix(batches)? {
+        for batches in self.by_matrix(batches, &task.engine.memory.open_account())? {
             let (mut piece, mut held) = (Vec::new(), 0);
             for (batch, starts_segment) in self.by_segment(task, batches)? {
                 for rows in steps(batch.num_rows(), most_rows) {
@@ -113,7 +114,11 @@ impl TensorSpec {
         Ok(parts)
     }
 
-    fn by_matrix(&self, batches: Vec<RecordBatch>) -> Result<Vec<Vec<RecordBatch>>> {
+    fn by_matrix(
+        &self,
+        batches: Vec<RecordBatch>,
+        memory: &MemoryReservation,
+    ) -> Result<Vec<Vec<RecordBatch>>> {
         let matrices = self.leaves.iter().filter(|leaf| leaf.role == Role::Matrix);
         let columns = Vec::from_iter(matrices.filter_map(|leaf| self.references_of(leaf)));
         if columns.is_empty() || batches.is_empty() {
@@ -122,7 +127,7 @@ impl TensorSpec {
         let keys =
             |batch: &RecordBatch| columns.iter().map(|&it| batch.column(it).clone()).collect();
         let Codes { of_row, first_rows } =
-            KeyColumns::joined(&Vec::from_iter(batches.iter().map(keys)))?.codes(true)?;
+            KeyColumns::joined(&Vec::from_iter(batches.iter().map(keys)))?.codes(true, memory)?;
         if first_rows.len() == 1 || first_rows.len() * FEWEST_ROWS_PER_MATRIX > of_row.len() {
             return Ok(vec![batches]);
         }

@@ -1,5 +1,6 @@
 //! A GROUP BY on keys alone. Each aggregate of vectors becomes a sparse matrix, with a row for each group.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use compute_bridge::graph::{Codes, NO_CODE};
@@ -27,8 +28,8 @@ use crate::operators::keys::KeyColumns;
 use crate::types::tensor::Real;
 use crate::types::{OrFail, convert, take};
 
-/// While the entries of a sparse matrix are sorted: their codes, cells, weights and order.
-const MOST_BYTES_PER_ROW: usize = 48;
+/// While the entries of a sparse matrix are sorted: their groups, and the order.
+const SORTING_BYTES_PER_ROW: usize = 21;
 
 pub(super) struct Groups {
     pub len: usize,
@@ -77,12 +78,13 @@ impl TensorSpec {
         leaves: &[Option<Arc<References>>],
         memory: &MemoryReservation,
     ) -> Result<(Groups, Vec<Option<NullBuffer>>)> {
-        let _sorting = task.engine.memory.reserve("a kernel", rows.len() * MOST_BYTES_PER_ROW)?;
+        let _sorting =
+            task.engine.memory.reserve("a kernel", rows.len() * SORTING_BYTES_PER_ROW)?;
         let keys =
             self.keys.iter().flatten().map(|key| key.on(&rows)).collect::<Result<Vec<_>>>()?;
         let Codes { of_row, first_rows } = match keys.is_empty() {
             true => Codes { of_row: vec![0; rows.len()], first_rows: vec![0] },
-            false => KeyColumns::joined(std::slice::from_ref(&keys))?.codes(true)?,
+            false => KeyColumns::joined(std::slice::from_ref(&keys))?.codes(true, memory)?,
         };
         let (len, first_rows) = (first_rows.len(), UInt32Array::from(first_rows));
 
@@ -160,14 +162,15 @@ impl Entries<'_> {
             .into_iter()
             .fold(self.vectors.nulls.clone(), |all, mask| NullBuffer::union(all.as_ref(), mask));
 
-        let group = |(row, &group): (usize, &u32)| {
-            if is_term.as_ref().is_none_or(|it| it.is_valid(row)) { group } else { NO_CODE }
+        let group = |is_term: NullBuffer| {
+            let rows = of_row.par_iter().enumerate();
+            rows.map(|(row, &group)| if is_term.is_valid(row) { group } else { NO_CODE }).collect()
         };
-        let rows: Vec<u32> = of_row.par_iter().enumerate().map(group).collect();
-        let columns: Vec<u32> = (0..rows.len())
-            .into_par_iter()
-            .map(|row| self.vectors.source_row(row) as u32)
-            .collect();
+        let rows = is_term.map_or(Cow::Borrowed(of_row), |it| Cow::Owned(group(it)));
+        let columns = match &self.vectors.index {
+            Some(index) => Cow::Borrowed(index.rows()),
+            None => Cow::Owned((0..rows.len() as u32).into_par_iter().collect()),
+        };
         let weights = weights.as_ref().map(|weights| &weights.values()[..]);
         Csr::sorted((groups, self.vectors.source_rows), &rows, &columns, weights).or_fail()
     }

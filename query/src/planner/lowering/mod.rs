@@ -62,10 +62,7 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Whether `lowered` may fail on a row that the plain plan never evaluates, with no fallback of its own.
 pub(super) fn is_eager(lowered: &LogicalPlan) -> bool {
-    any_node(lowered, |node| {
-        let LogicalPlan::Extension(extension) = node else { return false };
-        extension.node.as_any().downcast_ref::<search::AllPairs>().is_some_and(|it| it.is_eager)
-    })
+    any_node(lowered, |it| node::as_node::<search::AllPairs>(it).is_some_and(|it| it.is_eager))
 }
 
 /// What a rule makes of a plan.

@@ -1,3 +1,5 @@
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
 /// Makes a lowered node part of logical plans.
 ///
 /// It has a field `schema`, and the methods `children`, `description` and `slots`. The last gives
@@ -47,8 +49,11 @@ macro_rules! logical_node {
 }
 pub(crate) use logical_node;
 
+/// The node of `plan`, if it is an `N`.
+pub(crate) fn as_node<N: 'static>(plan: &LogicalPlan) -> Option<&N> {
+    let LogicalPlan::Extension(extension) = plan else { return None };
+    extension.node.as_any().downcast_ref()
+}
+
 /// The children and the expressions of a node, to be replaced.
-pub(crate) type Slots<'a> = (
-    Vec<&'a mut datafusion::logical_expr::LogicalPlan>,
-    Vec<&'a mut datafusion::logical_expr::Expr>,
-);
+pub(crate) type Slots<'a> = (Vec<&'a mut LogicalPlan>, Vec<&'a mut Expr>);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, Result, TableReference};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl};
 
 use super::conditions::{reads_distance, take_keys};
 use super::ending::{Roles, first, sort_key};
@@ -21,6 +21,7 @@ use crate::planner::lowering::Recognition::{self, Match, NearMiss, Unrelated};
 use crate::planner::lowering::flat::below_steps;
 use crate::planner::lowering::inspect::{is_ordered, varies_between_calls};
 use crate::planner::spool::With;
+use crate::types::tensor::{Shape, TensorType};
 
 /// The queries are held with their vectors. More than this from a join, on keys, are the edges of a graph.
 const MOST_JOINED_QUERIES: usize = 1 << 16;
@@ -63,10 +64,14 @@ pub(super) fn assemble(
     }
     // In ORDER BY, nothing has asked for the types of the vectors before.
     let types = [0, 1].map(|side| pairs.vectors[side].get_type(pairs.sides[side].schema()));
-    datafusion::logical_expr::ScalarUDFImpl::return_type(
-        &pairs.function,
-        &types.into_iter().collect::<Result<Vec<_>>>()?,
-    )?;
+    let types = types.into_iter().collect::<Result<Vec<_>>>()?;
+    let vector = |it| TensorType::of(it).filter(|it| matches!(it.shape, Shape::Vector(_)));
+    let are_alike =
+        vector(&types[0]).zip(vector(&types[1])).is_some_and(|(a, b)| a.dtype == b.dtype);
+    if pairs.is_implied && !are_alike {
+        return Ok(Unrelated);
+    }
+    pairs.function.return_type(&types)?;
     let conditions = pairs.conditions.iter().map(|it| with_distance(&pairs, it.clone()));
     pairs.conditions = conditions.collect::<Result<_>>()?;
     pairs.conditions.sort_by_key(reads_distance);
@@ -87,7 +92,7 @@ pub(super) fn assemble(
     let mut sides = [0, 1].map(|side| new_side(&pairs.vectors[side], &keys[side], key_test));
 
     let all_columns = pair_columns(&pairs, [0, 1].map(|side| pairs.sides[side].columns()))?;
-    let mut scorer = Scorer::new(pairs.sides.each_ref(), &all_columns);
+    let mut scorer = Scorer::new(&pairs, &all_columns);
     let ranked = ranked.map(|ranked| {
         let (ranking, roles) = ranked?;
         first(&pairs, ranking, roles.has_cells, &mut scorer, &mut sides)
@@ -103,7 +108,7 @@ pub(super) fn assemble(
     let is_map = match (&ranked, &cutoff) {
         (Some(_), _) => false,
         (None, Some(_)) => pairs.is_single && !matches!(pairs.vectors[0], Expr::Column(_)),
-        (None, None) => pairs.is_single || is_keyed,
+        (None, None) => pairs.is_single || is_keyed || pairs.is_implied,
     };
     if is_map {
         return Ok(remark.map_or(Unrelated, NearMiss));
@@ -128,7 +133,7 @@ pub(super) fn assemble(
             first.numbering = wanted.is_numbered.then(|| Numbering {
                 partition: ranking.partition.iter().cloned().map(ascending).collect(),
                 ranking: lacking.chain(ranking.order.iter().map(sort_key)).collect(),
-                shares_numbers: ranking.has_peers,
+                counting: ranking.counting,
             });
             (PairEnding::First(Box::new(first)), wanted.last.zip(Some(DataType::UInt64)))
         }

@@ -10,7 +10,9 @@ use super::sides::largest_table;
 use crate::compat::values::{canonical, sort_key};
 use crate::exprs::build::Build;
 use crate::exprs::{Attached, BoundExpr};
-use crate::operators::search::{AllPairsSpec, First, Lookup, Numbering, PairEnding, Side, SortKey};
+use crate::operators::search::{
+    AllPairsSpec, First, KeyTest, Lookup, Numbering, PairEnding, Side, SortKey,
+};
 use crate::operators::{AttachedLineage, Lineage, OperatorExec};
 use crate::planner::compiler::Compiler;
 use crate::types::tensor::TensorType;
@@ -89,11 +91,7 @@ impl AllPairs {
                         sorted_by.push(Attached(compiler.compile_as_is(&key, &self.schema)?));
                     }
                     let (partition, ranking) = (own.order(&it.partition)?, own.order(&it.ranking)?);
-                    Result::<_>::Ok(Numbering {
-                        partition,
-                        ranking,
-                        shares_numbers: it.shares_numbers,
-                    })
+                    Result::<_>::Ok(Numbering { partition, ranking, counting: it.counting })
                 };
                 let score = first.score.as_ref().map(exact).transpose()?;
                 let numbering = first.numbering.as_ref().map(numbering).transpose()?;
@@ -136,11 +134,11 @@ impl AllPairs {
 
     /// Of the items, if working them out takes time and keeping them holds no vector of its own.
     fn lineage(&self) -> AttachedLineage {
-        let (input, Side { filters, vector, terms, partition, .. }) =
+        let (input, Side { filters, vector, keys, terms, partition, .. }) =
             (&self.inputs[0], &self.sides[0]);
         let is_scan = matches!(input, LogicalPlan::TableScan(_));
-        let is_slow =
-            self.positions.is_some() || [filters, terms, partition].iter().any(|it| !it.is_empty());
+        let is_slow = self.positions.is_some()
+            || [filters, keys, terms, partition].iter().any(|it| !it.is_empty());
         let is_light = match self.positions {
             Some(_) => input.schema().fields().iter().all(|it| !it.data_type().is_nested()),
             None => is_scan,
@@ -152,6 +150,7 @@ impl AllPairs {
         let roles = [
             ("filter", &filters[..]),
             ("vector", std::slice::from_ref(vector)),
+            (if self.key_test == KeyTest::NotDistinct { "key or NULL" } else { "key" }, keys),
             ("term", terms),
             ("group", partition),
         ];

@@ -1,11 +1,13 @@
 //! Sorts the conditions on the pairs into keys, which the kernel compares itself, and the rest.
 
+use compute_bridge::{Function, RowFunction};
 use datafusion::common::Column;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::DISTANCE;
-use crate::exprs::any_part;
 use crate::exprs::build::holds;
+use crate::exprs::{any_part, as_call};
+use crate::functions::{Elementwise, SimpleFunction};
 use crate::operators::search::KeyTest;
 
 pub(super) fn distance_column() -> Expr {
@@ -13,7 +15,15 @@ pub(super) fn distance_column() -> Expr {
 }
 
 pub(super) fn reads_distance(expr: &Expr) -> bool {
-    any_part(expr, |part| matches!(part, Expr::Column(column) if column.name == DISTANCE))
+    let is_column = |part: &Expr| matches!(part, Expr::Column(column) if column.name == DISTANCE);
+    any_part(expr, |part| is_column(part) || as_difference_norm(part).is_some())
+}
+
+/// The operands of `norm(a - b)`. It rounds each difference, and so is not quite `l2_distance(a, b)`.
+pub(super) fn as_difference_norm(expr: &Expr) -> Option<[&Expr; 2]> {
+    let (outer, [difference]) = as_call::<SimpleFunction>(expr)? else { return None };
+    let (inner, [a, b]) = as_call::<Elementwise>(difference)? else { return None };
+    (outer.is(RowFunction::Norm.name()) && inner.function == Function::Subtract).then_some([a, b])
 }
 
 /// Whether `expr` reads columns, and only those of `plan`.

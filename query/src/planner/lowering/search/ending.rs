@@ -94,7 +94,7 @@ pub(super) fn first(
     let keys_of = |side| later_keys.iter().filter(move |key| side_of(&key.expr) == Some(side));
     let is_comparable =
         |key: &SortExpr| side_of(&key.expr).is_some_and(|side| side == 1 || !has_cells);
-    let keeps_ties = ranking.has_peers || !later_keys.iter().all(is_comparable);
+    let keeps_ties = ranking.counting.has_peers() || !later_keys.iter().all(is_comparable);
     if !keeps_ties {
         let varying = usize::from(has_cells);
         sides[varying].ties = keys_of(varying).map(sort_key).collect();

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use compute_bridge::Metric;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{
     Column, DFSchemaRef, ExprSchema, JoinType, NullEquality, Result, ScalarValue,
@@ -14,7 +15,7 @@ use datafusion::logical_expr::{
     Expr, Join, JoinConstraint, LogicalPlan, Operator, binary_expr, lit,
 };
 
-use super::conditions::{as_key, is_of};
+use super::conditions::{as_difference_norm, as_key, is_of};
 use crate::exprs::build::{Build, as_exprs, holds, one_row};
 use crate::exprs::{any_part, as_call};
 use crate::functions::Distance;
@@ -27,6 +28,8 @@ use crate::planner::spool::With;
 /// The rows of a plan, as pairs. Its expressions name the columns of its sides, and the marks of its lookups.
 pub(super) struct Pairing {
     pub function: Distance,
+    /// Whether the query has the norm of their difference instead, for which it is only a bound.
+    pub is_implied: bool,
     pub sides: [LogicalPlan; 2],
     /// Over each side.
     pub vectors: [Expr; 2],
@@ -46,24 +49,31 @@ pub(super) struct Pairing {
     columns: Vec<Expr>,
 }
 
-/// The calls of a distance in `exprs` that read a column.
-fn distances(exprs: &[Expr]) -> Vec<(&Distance, [&Expr; 2])> {
+/// The distances in `exprs` that read a column, with their vectors. Those that are only implied come last.
+fn distances(exprs: &[Expr]) -> Vec<(Metered, [&Expr; 2])> {
     let mut calls = Vec::new();
     for expr in exprs {
         let _ = expr.apply(|part| {
-            if let Some((function, [a, b])) =
-                as_call::<Distance>(part).filter(|_| part.any_column_refs())
-            {
-                calls.push((function, [a, b]));
-            }
+            let called = as_distance_call(part).map(|(it, vectors)| ((it.clone(), false), vectors));
+            let implied = || Some(((Distance::new(Metric::L2), true), as_difference_norm(part)?));
+            calls.extend(called.or_else(implied).filter(|_| part.any_column_refs()));
             Ok(TreeNodeRecursion::Continue)
         });
     }
+    calls.sort_by_key(|((_, is_implied), _)| *is_implied);
     calls
 }
 
+/// A distance, and whether the query only has the norm of a difference.
+type Metered = (Distance, bool);
+
+fn as_distance_call(expr: &Expr) -> Option<(&Distance, [&Expr; 2])> {
+    let (function, [a, b]) = as_call::<Distance>(expr)? else { return None };
+    Some((function, [a, b]))
+}
+
 pub(super) fn is_distance(expr: &Expr) -> bool {
-    as_call::<Distance>(expr).is_some()
+    as_distance_call(expr).is_some() || as_difference_norm(expr).is_some()
 }
 
 fn conditions_of(join: &Join) -> Vec<Expr> {
@@ -117,9 +127,9 @@ impl Pairing {
                     vectors,
                     flat.base.schema(),
                 );
-                let plain = Vec::from_iter(
-                    filters.extract_if(.., |it| !any_part(it, |part| pairs.is_own_call(part))),
-                );
+                let plain = Vec::from_iter(filters.extract_if(.., |it| {
+                    !any_part(it, |part| pairs.is_own_call(part) || pairs.is_own_norm(part))
+                }));
                 pairs.sides[0] =
                     plain.into_iter().try_fold(flat.base.clone(), |rows, it| rows.filter([it]))?;
                 Match(Self { is_single: true, ..pairs })
@@ -147,24 +157,26 @@ impl Pairing {
     /// The pairs that `join` itself forms, if a distance in `probes` has a vector from each of its inputs.
     pub fn across(join: &Join, probes: &[Expr]) -> Option<Self> {
         let suits = |(_, [a, b]): &(_, [&Expr; 2])| is_of(a, &join.left) && is_of(b, &join.right);
-        let mut ways =
-            distances(probes).into_iter().flat_map(|(it, [a, b])| [(it, [a, b]), (it, [b, a])]);
+        let mut ways = distances(probes)
+            .into_iter()
+            .flat_map(|(it, [a, b])| [(it.clone(), [a, b]), (it, [b, a])]);
         let (function, vectors) = ways.find(suits)?;
         let sides = [&join.left, &join.right].map(|side| LogicalPlan::clone(side));
         Some(Self {
             conditions: conditions_of(join),
-            ..Self::new(function, sides, vectors, &join.schema)
+            ..Self::new(&function, sides, vectors, &join.schema)
         })
     }
 
     fn new(
-        function: &Distance,
+        (function, is_implied): &Metered,
         sides: [LogicalPlan; 2],
         vectors: [&Expr; 2],
         schema: &DFSchemaRef,
     ) -> Self {
         Self {
             function: function.clone(),
+            is_implied: *is_implied,
             sides,
             vectors: vectors.map(Expr::clone),
             is_single: false,
@@ -183,6 +195,12 @@ impl Pairing {
         let [x, y] = &self.vectors;
         matches!(as_call::<Distance>(expr), Some((function, [a, b]))
             if function.metric == self.function.metric && ([a, b] == [x, y] || [a, b] == [y, x]))
+    }
+
+    /// Whether `expr` is its distance but for rounding.
+    pub fn is_own_norm(&self, expr: &Expr) -> bool {
+        let [x, y] = &self.vectors;
+        self.is_implied && as_difference_norm(expr).is_some_and(|it| it == [x, y] || it == [y, x])
     }
 
     /// `expr`, which is over the plan, in its own terms.

@@ -1,4 +1,4 @@
-//! The ways to ask for the first rows: ORDER BY with LIMIT, a bound on `row_number` or `rank`, and
+//! The ways to ask for the first rows: ORDER BY with LIMIT, a bound on `row_number` or a rank, and
 //! the aggregates that pick rows. DataFusion has turned DISTINCT ON into `first_value` by now.
 
 use datafusion::arrow::datatypes::DataType;
@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use crate::functions::aggregates::ArgExtreme;
+use crate::operators::search::Counting;
 use crate::planner::lowering::inspect::{is_call_to, is_window_call_to};
 
 /// A step's result depends only on the first `k` rows of each partition of its input.
@@ -23,8 +24,8 @@ pub(super) struct Ranking {
     /// It is never empty, and does not start with a key of the partition.
     pub order: Vec<SortExpr>,
     pub k: usize,
-    /// Whether those that tie with the kth count too.
-    pub has_peers: bool,
+    /// How the rows are counted up to k.
+    pub counting: Counting,
     /// What each call of an aggregate gives of the rows that it picks.
     pub picked: Vec<(Expr, Pick)>,
 }
@@ -72,28 +73,25 @@ impl Ranking {
 
     fn new(partition: &[Expr], order: &[SortExpr], k: usize) -> Self {
         let (partition, order) = (partition.to_vec(), order.to_vec());
-        Self { partition, order, k, has_peers: false, picked: Vec::new() }
+        Self { partition, order, k, counting: Counting::RowNumber, picked: Vec::new() }
     }
 
     fn of_window(window: &Window, filters: &[Expr]) -> Result<Self, &'static str> {
-        let is_rank =
-            |call: &WindowFunction| is_window_call_to::<Rank>(call) && call.fun.name() == "rank";
-        let call = match Vec::from_iter(window.window_expr.iter().map(unaliased)).as_slice() {
-            [Expr::WindowFunction(call)]
-                if is_rank(call) || is_window_call_to::<RowNumber>(call) =>
-            {
-                call.clone()
-            }
-            _ => return Err("the window over a distance is not for row_number() or rank() alone"),
+        let counting = |call: &WindowFunction| match call.fun.name() {
+            _ if is_window_call_to::<RowNumber>(call) => Some(Counting::RowNumber),
+            "rank" if is_window_call_to::<Rank>(call) => Some(Counting::Rank),
+            "dense_rank" if is_window_call_to::<Rank>(call) => Some(Counting::DenseRank),
+            _ => None,
+        };
+        let (call, counting) = match &Vec::from_iter(window.window_expr.iter().map(unaliased))[..] {
+            [Expr::WindowFunction(call)] if let Some(it) = counting(call) => (call.clone(), it),
+            _ => return Err("the window over a distance is not for row_number() or a rank alone"),
         };
         let number = Column::from(window.schema.qualified_field(window.schema.fields().len() - 1));
         let bounds =
             filters.iter().flat_map(split_conjunction).filter_map(|it| upper_bound(it, &number));
         let k = bounds.min().ok_or("no filter bounds the row number by a constant")?;
-        Ok(Self {
-            has_peers: is_rank(&call),
-            ..Self::new(&call.params.partition_by, &call.params.order_by, k)
-        })
+        Ok(Self { counting, ..Self::new(&call.params.partition_by, &call.params.order_by, k) })
     }
 
     fn of_call(groups: &[Expr], call: &Expr) -> Result<Self, &'static str> {

@@ -5,9 +5,10 @@
 use compute_bridge::{Function, Metric, Score};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast};
 
 use super::conditions::{distance_column, is_of, reads_distance};
+use super::pairing::Pairing;
 use crate::exprs::{CheckedCast, as_call, has_placeholder};
 
 /// More would make a shader slow to compile.
@@ -18,8 +19,8 @@ const FLOAT_PLACES: i8 = 30;
 const MOST_DIGITS: u8 = 15;
 
 pub(super) struct Scorer<'a> {
-    /// The items, and the queries.
-    sides: [&'a LogicalPlan; 2],
+    /// Its sides are the items, and the queries.
+    pairs: &'a Pairing,
     columns: &'a DFSchema,
     /// Of each side, as DOUBLEs.
     pub terms: [Vec<Expr>; 2],
@@ -42,8 +43,8 @@ pub(super) fn as_signed_distance(score: &Expr, metric: Metric) -> Option<bool> {
 }
 
 impl<'a> Scorer<'a> {
-    pub fn new(sides: [&'a LogicalPlan; 2], columns: &'a DFSchema) -> Self {
-        Self { sides, columns, terms: Default::default(), parts: 0 }
+    pub fn new(pairs: &'a Pairing, columns: &'a DFSchema) -> Self {
+        Self { pairs, columns, terms: Default::default(), parts: 0 }
     }
 
     /// `expr` as a score, and as a DOUBLE that has its order.
@@ -86,11 +87,16 @@ impl<'a> Scorer<'a> {
 
     fn translate(&mut self, expr: &Expr) -> Option<Score> {
         self.parts += 1;
-        let is_of_items = is_of(expr, self.sides[0]);
+        let is_of_items = is_of(expr, &self.pairs.sides[0]);
         match expr {
             _ if self.parts > MOST_PARTS => None,
             _ if *expr == distance_column() => Some(Score::Distance),
-            _ if !expr.any_column_refs() || is_of(expr, self.sides[1]) => {
+            // Each difference is rounded, and then the norm.
+            _ if self.pairs.is_own_norm(expr) => {
+                let round = |value| Score::Rounded(Box::new(value), FLOAT_PLACES);
+                Some(round(round(Score::Distance)))
+            }
+            _ if !expr.any_column_refs() || is_of(expr, &self.pairs.sides[1]) => {
                 self.term(1, expr).map(Score::Query)
             }
             // The items' terms can be kept for the next query, if they hold none of its arguments.

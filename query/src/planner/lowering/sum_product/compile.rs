@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::SumProduct;
@@ -29,8 +28,9 @@ impl SumProduct {
         }
         let mut totals = Vec::new();
         for Total { function, factors, limits } in &self.totals {
-            let factors = factors.iter().map(|&Factor::<Expr> { table, ref value, is_divisor }| {
-                Ok(Factor { table, value: bind(value, table)?, is_divisor })
+            let factors = factors.iter().map(|it| {
+                let Factor { table, ref value, is_divisor, is_distributed } = *it;
+                Ok(Factor { table, value: bind(value, table)?, is_divisor, is_distributed })
             });
             let factors = factors.collect::<Result<_>>()?;
             totals.push(Total { function: *function, factors, limits: limits.clone() });

@@ -73,7 +73,7 @@ impl Splitter<'_> {
         if !own.is_integer() && !own.is_floating() {
             return Err("only integers and floats are multiplied; CAST decimals to DOUBLE");
         } else if let Some((table, value)) = self.joined.localise(expr) {
-            self.total.factors.push(Factor { table, value, is_divisor });
+            self.total.factors.push(Factor { table, value, is_divisor, is_distributed: false });
             return Ok(());
         } else if own.is_integer() && is_divisor {
             // An integer product of 0 has no sign, but its factors would give the infinity one.

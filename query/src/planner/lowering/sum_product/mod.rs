@@ -6,6 +6,7 @@
 mod compile;
 mod factors;
 mod joins;
+mod nested;
 mod pattern;
 
 use datafusion::common::DFSchemaRef;

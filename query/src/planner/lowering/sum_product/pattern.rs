@@ -45,7 +45,8 @@ pub(crate) fn recognise(plan: &LogicalPlan) -> Result<Recognition<SumProduct>> {
     };
     Ok(match found {
         Ok(node) => {
-            Recognition::Match(SumProduct { plain: over_inputs(plan, &joined.tables)?, ..node })
+            let plain = over_inputs(plan, &joined.tables)?;
+            Recognition::Match(SumProduct { plain, ..node }.with_inner_sums())
         }
         Err(reason) if is_product => Recognition::NearMiss(reason),
         Err(_) => Recognition::Unrelated,
