@@ -88,7 +88,7 @@ def _examples(findings: list[Finding], shown: list[str], most: int) -> list[Find
     """The shortest queries, in turn from each kind and judgement."""
     groups = defaultdict(list)
     for it in sorted(findings, key=lambda it: it.length):
-        lacks_kernel = it.reach and not it.reach.has_kernel
+        lacks_kernel = it.reach and not (it.reach.has_kernel or it.reach.is_blank)
         if it.judgement.verdict.value in shown or lacks_kernel and _NO_KERNEL in shown:
             groups[it.kind, it.judgement].append(it)
     return list(islice(filter(None, chain(*zip_longest(*groups.values()))), max(most, 0)))

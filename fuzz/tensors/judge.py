@@ -43,6 +43,8 @@ class Reach:
     is_on_gpu: bool | None
     """None if it was not tried there, or has no kernel."""
     kept_on_cpu: frozenset[str] = frozenset()
+    is_blank: bool = False
+    """Whether the answer has only NULLs and zeros, as when no rows meet and no kernel is needed."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Judge:
         lowered = {mode: it for mode, it in answers.items() if isinstance(it, Answer)}
         if isinstance(plain, Failure) or Mode.CPU not in lowered:
             return judgement, None
-        return judgement, self._reach(case, plain, lowered)
+        is_blank = not any(map(any, plain.rows))
+        return judgement, replace(self._reach(case, plain, lowered), is_blank=is_blank)
 
     def _ask(self, case: Case, mode: Mode, statement: Statement | None = None) -> Answer | Failure:
         return self.run(

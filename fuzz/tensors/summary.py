@@ -19,7 +19,7 @@ def lines(findings: list[Finding]) -> Iterator[str]:
         yield f"{len(theirs):8} {len(theirs) / len(findings):7.2%}  {verdict.value}"
         yield from _reasons(theirs, lambda it: filter(None, [it.judgement.reason]))
 
-    yield f"\n{'kind':20}{'answered':>9}{'kernel':>9}{'whole':>9}{'GPU':>9}"
+    yield f"\n{'kind':20}{'answered':>9}{'kernel':>9}{'nonblank':>9}{'whole':>9}{'GPU':>9}"
     groups = {kind: [it for it in findings if it.kind == kind] for kind in KINDS}
     groups["alone"] = [it for it in findings if not it.is_nested]
     groups["nested"] = [it for it in findings if it.is_nested]
@@ -39,18 +39,19 @@ def complaints(findings: list[Finding], least_kernel: float) -> Iterator[str]:
         yield f"{faults} queries differ, fail or break"
     if sum(it.reach is None for it in findings) > MOST_UNANSWERED * len(findings):
         yield f"over {MOST_UNANSWERED:.0%} have no answer"
-    kernel, _, gpu = _shares(findings)
+    _, kernel, _, gpu = _shares(findings)
     if (kernel or 0) < least_kernel:
-        yield f"under {least_kernel:.0%} reach a kernel"
+        yield f"under {least_kernel:.0%} of the nonblank answers come from a kernel"
     if gpu is not None and gpu < LEAST_ON_GPU:
         yield f"the GPU ran under {LEAST_ON_GPU:.0%} of those that reach a kernel"
 
 
 def _shares(findings: list[Finding]) -> list[float | None]:
-    """Those with a kernel; with no NotLowered either; and, of the first, those on the GPU."""
+    """With a kernel; the same among nonblank answers; with no NotLowered either; on the GPU."""
     reaches = [it.reach for it in findings if it.reach]
     columns = (
         [it.has_kernel for it in reaches],
+        [it.has_kernel for it in reaches if not it.is_blank],
         [it.has_kernel and not it.not_lowered for it in reaches],
         [it.is_on_gpu for it in reaches if it.is_on_gpu is not None],
     )

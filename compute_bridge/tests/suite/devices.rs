@@ -72,8 +72,8 @@ fn every_call_survives_a_reset_of_the_driver() {
 fn dropped_work_is_never_taken_for_an_answer() {
     let options = GpuOptions { checked_shaders: true, ..Default::default() };
     let Some((bridge, driver)) = FaultyDriver::open(options) else { return };
-    // Two uploads, the kernel and the download: the receipts add none.
-    assert_eq!(submissions_of(&bridge, &driver, &product(&[2.0, 3.0], &[4.0, 5.0], 2)), 4);
+    // The kernel, which small uploads go with, and the download: the receipts add none.
+    assert_eq!(submissions_of(&bridge, &driver, &product(&[2.0, 3.0], &[4.0, 5.0], 2)), 2);
     let path = Network::new(3, &[0, 1], &[1, 2], None, true).unwrap();
     assert!(submissions_of(&bridge, &driver, &Wcc(&path)) > 4);
 

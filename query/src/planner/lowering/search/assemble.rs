@@ -20,6 +20,7 @@ use crate::operators::search::{KeyTest, MatchKind, Numbering, PairEnding, Side};
 use crate::planner::lowering::Recognition::{self, Match, NearMiss, Unrelated};
 use crate::planner::lowering::flat::below_steps;
 use crate::planner::lowering::inspect::{is_ordered, varies_between_calls};
+use crate::planner::lowering::node::as_node;
 use crate::planner::spool::With;
 use crate::types::tensor::{Shape, TensorType};
 
@@ -59,7 +60,12 @@ pub(super) fn assemble(
         return Ok(NearMiss("an expression is volatile"));
     }
     // What is computed from the result of another search is a map.
-    if pairs.sides.iter().any(|side| side.schema().has_column_with_unqualified_name(DISTANCE)) {
+    let is_searched = |side: &LogicalPlan| {
+        // The step above a search keeps its own norm, where a distance becomes a column.
+        side.schema().has_column_with_unqualified_name(DISTANCE)
+            || pairs.is_implied && as_node::<AllPairs>(below_steps(side)).is_some()
+    };
+    if pairs.sides.iter().any(is_searched) {
         return Ok(Unrelated);
     }
     // In ORDER BY, nothing has asked for the types of the vectors before.
