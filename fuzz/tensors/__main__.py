@@ -30,8 +30,9 @@ def main() -> int:
     with ProcessPoolExecutor(options.jobs, PROCESSES, campaign.start, (shared,)) as pool:
         surveys = [pool.submit(campaign.survey, it) for it in batches]
         for survey in surveys:
-            if options.seconds and time.monotonic() - started > options.seconds:
-                for it in surveys:
+            is_late = options.seconds and time.monotonic() - started > options.seconds
+            if is_late and not surveys[-1].done():
+                for it in reversed(surveys):
                     it.cancel()
             if not survey.cancelled():
                 findings += survey.result()

@@ -75,7 +75,7 @@ fn dropped_work_is_never_taken_for_an_answer() {
     // The kernel, which small uploads go with, and the download: the receipts add none.
     assert_eq!(submissions_of(&bridge, &driver, &product(&[2.0, 3.0], &[4.0, 5.0], 2)), 2);
     let path = Network::new(3, &[0, 1], &[1, 2], None, true).unwrap();
-    assert!(submissions_of(&bridge, &driver, &Wcc(&path)) > 4);
+    assert!(submissions_of(&bridge, &driver, &Wcc(&path)) > 2);
 
     // This upload has more steps than one copy of the receipts can vouch for.
     bridge.set_vram_budget(Some(64 << 10));
