@@ -62,6 +62,9 @@ impl Scheduler {
         started: Instant,
     ) -> Result<Vec<Decision>> {
         let choice = match placement {
+            _ if self.executor.cpu.pool_of_gpu_job().is_some() => {
+                Choice::cpu("the GPU is waiting for this, as part of a search")
+            }
             Placement::Auto => self.choose(call)?,
             Placement::Cpu => Choice::cpu("the device is set to cpu"),
             Placement::Gpu => {

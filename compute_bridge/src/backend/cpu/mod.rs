@@ -30,7 +30,14 @@ impl Cpu {
     }
 
     pub fn pool(&self) -> Result<Arc<ThreadPool>> {
-        started(&self.threads, platform::compute_threads)
+        // The usual threads may all be waiting for the GPU that the caller's job holds.
+        self.pool_of_gpu_job().map_or_else(|| started(&self.threads, platform::compute_threads), Ok)
+    }
+
+    /// `Some` if the caller is the host's part of a GPU job, such as the condition of a search.
+    pub fn pool_of_gpu_job(&self) -> Option<Arc<ThreadPool>> {
+        rayon::current_thread_index()?;
+        self.copying_threads.lock().clone().filter(|pool| pool.current_thread_index().is_some())
     }
 
     pub fn copying_pool(&self) -> Result<Arc<ThreadPool>> {
