@@ -1,7 +1,7 @@
 """Small random tables, and the statements that load them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from .values import COMMON, EXTREME, Type, Value, literal, quoted
@@ -46,12 +46,15 @@ class Table:
     chunk: int
     """The rows in each INSERT, and in each row group."""
     is_parquet: bool
+    has_key: bool = False
+    """Whether the first field is declared its PRIMARY KEY."""
 
     def create(self, name: str) -> Iterator[str]:
         fields = (
             f"{it.name} {it.declared}{' NOT NULL' * (not it.is_nullable)}" for it in self.fields
         )
-        yield f"CREATE TABLE {name} ({', '.join(fields)})"
+        key = f", PRIMARY KEY ({self.fields[0].name})" * self.has_key
+        yield f"CREATE TABLE {name} ({', '.join(fields)}{key})"
         for start in range(0, len(self.rows), self.chunk):
             rows = (
                 ", ".join(map(_cell, self.fields, row)) for row in self.rows[start:][: self.chunk]
@@ -91,6 +94,7 @@ def random_dataset(random: Random) -> Dataset:
         _table(random, "a", random.randint(5, 12), extremes, is_parquet=False),
         _table(random, "b", random.randint(3, 10), extremes, is_parquet=random.random() < 0.7),
         _table(random, "c", random.choice((0, 1, 2, 4, 8, 20)), extremes, random.random() < 0.3),
+        replace(_table(random, "e", random.randint(2, 12), extremes, False), has_key=True),
     )
     settings = (
         f"SET datafusion.execution.target_partitions = {random.choice((1, 1, 2, 3, 4))}",

@@ -53,14 +53,15 @@ class Engine(ABC):
     def cause(self, error: Exception) -> Cause: ...
 
     def run(self, sql: str, target: str | None) -> Outcome:
-        """The rows of a query, or those that a write leaves in `target`. The write is undone."""
+        """The rows of a query, or those that a write returns and leaves. The write is undone."""
         try:
             if target is None:
                 return self.execute(sql)
             self.execute("BEGIN")
             try:
-                self.execute(sql)
-                return self.execute(f"SELECT * FROM {target}")
+                returned = self.execute(sql)
+                marked = [("returned", *it) for it in returned if " RETURNING " in sql]
+                return [*marked, *self.execute(f"SELECT * FROM {target}")]
             finally:
                 self.execute("ROLLBACK")
         except Exception as error:

@@ -101,7 +101,9 @@ def _smaller_datasets(case: Case) -> Iterator[Case]:
 
 
 def _narrowed(table: Table, names: set[str]) -> Table:
-    kept = [at for at, it in enumerate(table.fields) if it.name in names] or [0]
+    kept = [
+        at for at, it in enumerate(table.fields) if it.name in names or table.has_key and not at
+    ] or [0]
     rows = tuple(tuple(row[at] for at in kept) for row in table.rows)
     return replace(table, fields=tuple(table.fields[at] for at in kept), rows=rows)
 

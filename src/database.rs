@@ -13,7 +13,7 @@ use query::{Engine, Script, Session};
 use crate::executor::{Executor, block_on};
 use crate::{
     Adapter, Calibration, Csr, Decision, Element, HostBuffer, Matrix, Placement, Reduce, Result,
-    Rows, Value,
+    Rows, Value, opening,
 };
 
 /// Leaves room under 20 seconds for the last measurement to finish.
@@ -21,7 +21,7 @@ const CALIBRATION_ALLOWANCE: Duration = Duration::from_secs(16);
 
 /// A handle to a database, for any number of threads.
 ///
-/// Clones share the tables, the settings and the device, but each has transactions of its own.
+/// Clones share the tables, the settings and the device, but each has transactions and temporary tables of its own.
 /// Dropping a handle rolls its transaction back, and dropping the last closes the database.
 #[derive(Clone)]
 pub struct Database {
@@ -47,16 +47,25 @@ impl Database {
 
     /// Opens the database in the folder `path`, or creates it there if the folder is missing or empty.
     ///
-    /// Every write is durable when it returns. Until it is closed, no one else can open it.
+    /// Every write is durable when it returns. Opening it again in this process shares it.
+    /// Until it is closed, other processes can only open it read-only.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::over(Catalog::open(path.as_ref())?)
+        Self::of(opening::writer(path.as_ref(), |catalog| catalog)?)
+    }
+
+    /// Opens the database in the folder `path` without changing it, beside any process that writes.
+    ///
+    /// Each statement sees the latest commit. Only temporary tables and views can be changed.
+    pub fn open_read_only(path: impl AsRef<Path>) -> Result<Self> {
+        Self::over(Catalog::open_read_only(path.as_ref())?)
     }
 
     pub(crate) fn over(catalog: Catalog) -> Result<Self> {
-        Ok(Self {
-            session: Session::new(Engine::for_user(catalog))?,
-            executor: Arc::new(Executor::start()?),
-        })
+        Self::of(Session::new(Engine::for_user(catalog))?)
+    }
+
+    pub(crate) fn of(session: Session) -> Result<Self> {
+        Ok(Self { session, executor: Arc::new(Executor::start()?) })
     }
 
     /// Runs the statements of `sql` up to the first error, and gives the rows of the last.

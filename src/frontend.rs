@@ -18,7 +18,7 @@ pub use crate::command::command;
 use crate::executor::Executor;
 pub use crate::preview::Preview;
 pub use crate::printable::printable;
-use crate::{Database, Error, Result, Value};
+use crate::{Database, Error, Result, Value, opening};
 
 const TICK: Duration = Duration::from_millis(25);
 /// A step that cannot stop, such as an SVD, is then left to end by itself.
@@ -37,8 +37,12 @@ pub unsafe fn quieten_drivers() {
 }
 
 /// A database for callers who may change an array after they have handed it in.
-pub fn open_copying(path: Option<&Path>) -> Result<Database> {
-    Database::over(path.map_or(Ok(Catalog::default()), Catalog::open)?.copying_rows())
+pub fn open_copying(path: Option<&Path>, is_read_only: bool) -> Result<Database> {
+    match path {
+        Some(path) if is_read_only => Database::over(Catalog::open_read_only(path)?.copying_rows()),
+        Some(path) => Database::of(opening::writer(path, Catalog::copying_rows)?),
+        None => Database::over(Catalog::default().copying_rows()),
+    }
 }
 
 /// A parameter whose precision nobody chose, so that a FLOAT column takes it as it would a literal.

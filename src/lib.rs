@@ -12,6 +12,7 @@ mod excerpt;
 mod executor;
 #[doc(hidden)]
 pub mod frontend;
+mod opening;
 mod preview;
 mod printable;
 mod rows;

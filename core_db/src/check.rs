@@ -1,8 +1,6 @@
 use std::path::Path;
-use std::sync::Arc;
 
-use crate::disk::{Folder, Journal, RealDisk};
-use crate::{Chunk, Error, Result};
+use crate::{Catalog, Chunk, Result};
 
 /// What a check of a whole database found.
 #[derive(Debug, Default)]
@@ -20,11 +18,7 @@ pub struct CheckReport {
 
 /// Verifies every checksum of the database at `path`. Damage that keeps it shut is an error.
 pub fn check(path: &Path) -> Result<CheckReport> {
-    path.metadata().map_err(Error::io("open", path))?;
-    if !Folder::holds_a_database(path)? {
-        return Err(Error::NotADatabase { path: path.into(), reason: "nothing is stored in it" });
-    }
-    let (_journal, snapshot) = Journal::open_or_create(Folder::lock(Arc::new(RealDisk), path)?)?;
+    let snapshot = Catalog::open_read_only(path)?.snapshot();
     let mut report = CheckReport::default();
     for (name, table) in snapshot.tables() {
         let mut rows = 0;
@@ -43,7 +37,7 @@ pub fn check(path: &Path) -> Result<CheckReport> {
             rows += segment.rows();
         }
         report.tables += 1;
-        report.rows += rows;
+        report.rows += table.rows();
     }
     Ok(report)
 }

@@ -25,7 +25,8 @@ pub struct Chunk {
 
 #[derive(Debug)]
 enum Source {
-    Memory(ArrayRef),
+    /// With its place, once a checkpoint has given it one.
+    Memory(ArrayRef, OnceLock<Place>),
     File(Place),
 }
 
@@ -39,7 +40,7 @@ pub(crate) struct Place {
 
 impl Chunk {
     pub(crate) fn in_memory(values: ArrayRef) -> Arc<Self> {
-        Self::new(value_bytes(&values), Source::Memory(values))
+        Self::new(value_bytes(&values), Source::Memory(values, OnceLock::new()))
     }
 
     pub(crate) fn in_file(place: Place) -> Arc<Self> {
@@ -64,7 +65,7 @@ impl Chunk {
 
     /// Whether [`values`](Self::values) has a checksum to verify first.
     pub fn is_unverified(&self) -> bool {
-        self.place().is_some() && self.loaded.get().is_none()
+        matches!(self.source, Source::File(_)) && self.loaded.get().is_none()
     }
 
     /// The values, which are not copied.
@@ -73,7 +74,7 @@ impl Chunk {
             return Ok(values);
         }
         let values = match &self.source {
-            Source::Memory(values) => values.clone(),
+            Source::Memory(values, _) => values.clone(),
             Source::File(place) => place.file.read(place.values)?,
         };
         let floats = float_addresses(&values);
@@ -86,7 +87,7 @@ impl Chunk {
             return Ok(bounds.as_ref());
         }
         let bounds = match &self.source {
-            Source::Memory(values) => Bounds::of(values)?,
+            Source::Memory(values, _) => Bounds::of(values)?,
             Source::File(place) => {
                 place.bounds.map(|extent| place.file.read(extent).map(Bounds)).transpose()?
             }
@@ -95,7 +96,17 @@ impl Chunk {
     }
 
     pub(crate) fn place(&self) -> Option<&Place> {
-        if let Source::File(place) = &self.source { Some(place) } else { None }
+        match &self.source {
+            Source::Memory(_, place) => place.get(),
+            Source::File(place) => Some(place),
+        }
+    }
+
+    /// Notes that its values are now also at `place`. It stays the same chunk to whatever was derived from it.
+    pub(crate) fn settle(&self, place: Place) {
+        if let Source::Memory(_, own) = &self.source {
+            own.get_or_init(|| place);
+        }
     }
 
     /// Whether `floats` is this chunk's own memory, and not a copy.

@@ -10,8 +10,8 @@ use crate::FORMAT_VERSION;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// Another process, or another handle in this one, has the database open.
-    #[error("the database {} is in use: another process or handle has it open", .0.display())]
+    /// Another process has the database open for writing.
+    #[error("the database {} is in use by another process; open it read-only to read beside that", .0.display())]
     InUse(PathBuf),
     /// The path holds something else.
     #[error("{} is not a gemmdb database: {reason}", path.display())]
@@ -60,8 +60,11 @@ pub enum Error {
     /// The last handle to the database was dropped.
     #[error("the database is closed")]
     Closed,
-    /// The write was derived from a snapshot that is no longer the current one.
-    #[error("the database has changed since this transaction first read it; ROLLBACK and retry")]
+    /// The database was opened read-only.
+    #[error("the database is open read-only; only temporary tables and views can be changed")]
+    ReadOnly,
+    /// Another transaction has changed, or is changing, what this one has read.
+    #[error("another transaction has changed what this one has read; ROLLBACK and retry")]
     Conflict,
     /// One update had two sets of new values for one row.
     #[error("the update gives one row more than one new value")]

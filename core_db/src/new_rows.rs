@@ -5,7 +5,7 @@ use arrow_schema::SchemaRef;
 use arrow_select::concat::concat_batches;
 
 use crate::store::WRITTEN_AT_ONCE_BYTES;
-use crate::{Result, Segment, Store, row_bytes};
+use crate::{Result, Segment, Store, Table, row_bytes};
 
 /// Rows on their way into a table. Each full segment leaves the heap for a file at once.
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl NewRows {
         let rows = RecordBatch::try_new(self.schema.clone(), rows.columns().to_vec())?;
         let size = row_bytes(&rows);
         if size > self.segment_bytes && rows.num_rows() > 1 && !self.store.is_in_memory() {
-            // A change to one row rewrites its segment, so none may grow without bound.
+            // Compaction rewrites a whole segment, so none may grow without bound.
             let piece_rows = rows.num_rows().div_ceil(size.div_ceil(self.segment_bytes));
             return (0..rows.num_rows()).step_by(piece_rows).try_for_each(|start| {
                 let piece = rows.slice(start, piece_rows.min(rows.num_rows() - start));
@@ -78,6 +78,13 @@ impl NewRows {
         if self.sealed.is_empty() { Ok(()) } else { self.seal() }
     }
 
+    /// The rows as a table of their own, for a statement to read. Unless they are many, no file is written.
+    pub fn into_table(mut self) -> Result<Table> {
+        self.store = self.store.in_memory();
+        let columns = self.schema.fields().iter().cloned().map(Into::into).collect();
+        Ok(Table::of(columns, self.finish()?))
+    }
+
     pub(crate) fn finish(mut self) -> Result<Vec<Arc<Segment>>> {
         self.seal()?;
         Ok(self.sealed)
@@ -94,7 +101,9 @@ impl NewRows {
 
     fn seal(&mut self) -> Result<()> {
         if !self.pending.is_empty() {
-            if self.store.copies_rows {
+            // A few rows stay in memory after their commit, and must not hold on to what they are a slice of.
+            let is_few = self.pending_bytes < WRITTEN_AT_ONCE_BYTES && !self.store.is_in_memory();
+            if self.store.copies_rows || is_few {
                 // A batch that is joined with no other is not copied.
                 self.pending.push(RecordBatch::new_empty(self.schema.clone()));
             }

@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Chunk, Table};
+use crate::reads::Read;
+use crate::{Chunk, Reads, Table};
 
 /// The path to an entry: its namespaces from the outermost, then its own name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,12 +60,23 @@ pub struct View {
     pub sql: String,
     /// Where the short names in `sql` are looked up.
     pub namespace: Name,
+    /// As for a [`Table`].
+    pub is_temporary: bool,
 }
 
 impl Entry {
     /// The table, if it is one.
     pub fn as_table(&self) -> Option<&Arc<Table>> {
         if let Self::Table(table) = self { Some(table) } else { None }
+    }
+
+    /// Whether it belongs to one handle, and is never committed.
+    pub fn is_temporary(&self) -> bool {
+        match self {
+            Self::Namespace => false,
+            Self::Table(table) => table.is_temporary,
+            Self::View(view) => view.is_temporary,
+        }
     }
 
     fn is_same_version(&self, other: &Self) -> bool {
@@ -79,12 +91,27 @@ impl Entry {
 
 /// The whole database at one moment. A change to it shows in no clone.
 #[derive(Debug, Clone, Default)]
-pub struct Snapshot(Arc<BTreeMap<Name, Entry>>);
+pub struct Snapshot {
+    entries: Arc<BTreeMap<Name, Entry>>,
+    reads: Option<Reads>,
+}
 
 impl Snapshot {
+    /// This snapshot, whose lookups and those of its clones are added to `reads`.
+    pub fn noting(&self, reads: &Reads) -> Self {
+        Self { entries: self.entries.clone(), reads: Some(reads.clone()) }
+    }
+
+    fn note(&self, read: impl FnOnce() -> Read) {
+        if let Some(reads) = &self.reads {
+            reads.0.lock().insert(read());
+        }
+    }
+
     /// What `name` stands for.
     pub fn get(&self, name: &Name) -> Option<&Entry> {
-        self.0.get(name)
+        self.note(|| Read::Entry(name.clone()));
+        self.entries.get(name)
     }
 
     /// The table called `name`.
@@ -94,12 +121,13 @@ impl Snapshot {
 
     /// Every table, in order of name.
     pub fn tables(&self) -> impl Iterator<Item = (&Name, &Arc<Table>)> {
-        self.0.iter().filter_map(|(name, entry)| Some((name, entry.as_table()?)))
+        self.entries.iter().filter_map(|(name, entry)| Some((name, entry.as_table()?)))
     }
 
     /// The names directly within `namespace`, in order.
     pub fn children(&self, namespace: &Name) -> impl Iterator<Item = &Name> {
-        let later = self.0.range::<Name, _>(namespace..).map(|(name, _)| name);
+        self.note(|| Read::Listing(namespace.clone()));
+        let later = self.entries.range::<Name, _>(namespace..).map(|(name, _)| name);
         later
             .take_while(|name| name.0.starts_with(&namespace.0))
             .filter(|name| name.0.len() == namespace.0.len() + 1)
@@ -107,7 +135,7 @@ impl Snapshot {
 
     /// Makes `name` stand for `entry`.
     pub fn put(&mut self, name: Name, entry: Entry) {
-        Arc::make_mut(&mut self.0).insert(name, entry);
+        Arc::make_mut(&mut self.entries).insert(name, entry);
     }
 
     /// Makes `name` stand for `table`.
@@ -117,12 +145,12 @@ impl Snapshot {
 
     /// Removes `name`, and all that is within it.
     pub fn remove(&mut self, name: &Name) {
-        Arc::make_mut(&mut self.0).retain(|other, _| !other.0.starts_with(&name.0));
+        Arc::make_mut(&mut self.entries).retain(|other, _| !other.0.starts_with(&name.0));
     }
 
     /// Whether one is an unchanged clone of the other.
     pub fn is_same_version(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.entries, &other.entries)
     }
 
     /// The chunk that `floats` is a view of. They cannot change while it lives.
@@ -131,13 +159,41 @@ impl Snapshot {
         segments.flat_map(|segment| segment.chunks()).find(|chunk| chunk.holds(floats))
     }
 
+    /// The names that stand for something else in `other`, or for nothing in one of the two.
+    pub fn differences(&self, other: &Self) -> Vec<Name> {
+        let own = self.not_in(other).map(|(name, _)| name);
+        let theirs = other.entries.keys().filter(|name| !self.entries.contains_key(name));
+        own.chain(theirs).cloned().collect()
+    }
+
+    /// Makes `name` stand for what it does in `other`, or for nothing.
+    pub fn adopt(&mut self, name: &Name, other: &Self) {
+        let entries = Arc::make_mut(&mut self.entries);
+        match other.entries.get(name) {
+            Some(entry) => entries.insert(name.clone(), entry.clone()),
+            None => entries.remove(name),
+        };
+    }
+
+    /// This snapshot with all entries of `other`, which hide its own of the same names.
+    pub fn behind(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        other.entries.keys().for_each(|name| both.adopt(name, other));
+        both
+    }
+
+    pub(crate) fn has_same(&self, other: &Self, name: &Name) -> bool {
+        match (self.entries.get(name), other.entries.get(name)) {
+            (Some(own), Some(theirs)) => own.is_same_version(theirs),
+            (own, theirs) => own.is_none() && theirs.is_none(),
+        }
+    }
+
     /// The entries that `other` lacks, or has in another version.
     pub(crate) fn not_in<'a>(
         &'a self,
         other: &'a Self,
     ) -> impl Iterator<Item = (&'a Name, &'a Entry)> {
-        self.0.iter().filter(|(name, entry)| {
-            !other.get(name).is_some_and(|theirs| theirs.is_same_version(entry))
-        })
+        self.entries.iter().filter(|(name, _)| !self.has_same(other, name))
     }
 }

@@ -9,9 +9,9 @@ use arrow_schema::ArrowError;
 
 use crate::disk::{Folder, SegmentFile};
 use crate::layout::{value_bytes, without_unused_text};
-use crate::{Chunk, Result, Segment, SegmentId};
+use crate::{Chunk, Result, Segment};
 
-/// Fewer new bytes than this wait in memory for the commit, as they may yet be merged or undone.
+/// Fewer new bytes than this stay in memory and go into the log, as they will soon be merged.
 pub(crate) const WRITTEN_AT_ONCE_BYTES: usize = 1 << 20;
 
 /// Rows are joined into segments of up to this size, so that a kernel sees a column as one slice.
@@ -46,6 +46,11 @@ impl Store {
         Self { allowance: Some(allowance), ..self.clone() }
     }
 
+    /// This store, for rows that never reach a file.
+    pub fn in_memory(&self) -> Self {
+        Self { folder: None, ..self.clone() }
+    }
+
     pub(crate) fn segment_bytes(&self) -> usize {
         let share = self.allowance.as_ref().map(|allowance| allowance.share(SEGMENT_BYTES));
         share.unwrap_or(SEGMENT_BYTES).max(2 * WRITTEN_AT_ONCE_BYTES)
@@ -72,6 +77,10 @@ impl Store {
         self.last_id.fetch_add(1, Ordering::Relaxed) + 1
     }
 
+    pub(crate) fn last_id(&self) -> u64 {
+        self.last_id.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn never_give(&self, id: u64) {
         self.last_id.fetch_max(id, Ordering::Relaxed);
     }
@@ -81,7 +90,7 @@ impl Store {
     }
 
     pub(crate) fn segment_of(&self, rows: usize, chunks: Vec<Arc<Chunk>>) -> Arc<Segment> {
-        Segment::new(SegmentId(self.next_id()), rows, chunks)
+        Segment::new(self.next_id(), rows, chunks)
     }
 
     pub(crate) fn chunks(&self, columns: &[ArrayRef]) -> Result<Vec<Arc<Chunk>>> {
@@ -92,7 +101,7 @@ impl Store {
         self.write(columns)
     }
 
-    /// `segment` under the same id, with all its chunks in files that are mostly in use.
+    /// `segment` under the same id, with no chunk in a file that is mostly unused.
     pub(crate) fn settle(&self, segment: &Arc<Segment>) -> Result<Arc<Segment>> {
         let mut used_bytes = HashMap::<u64, usize>::new();
         for place in segment.chunks().iter().filter_map(|chunk| chunk.place()) {
@@ -104,7 +113,7 @@ impl Store {
             .iter_mut()
             .filter(|chunk| {
                 // A damaged chunk stays where it is, so that its neighbours can still be changed.
-                chunk.place().is_none_or(|at| {
+                chunk.place().is_some_and(|at| {
                     2 * used_bytes[&at.file.id()] < at.file.bytes() && chunk.values().is_ok()
                 })
             })
@@ -114,12 +123,12 @@ impl Store {
         }
         let columns = moving.iter().map(|chunk| chunk.values().cloned()).collect::<Result<_>>()?;
         moving.into_iter().zip(self.write(columns)?).for_each(|(chunk, moved)| *chunk = moved);
-        Ok(Segment::new(segment.id(), segment.rows(), chunks))
+        Ok(segment.with_chunks(segment.id, chunks))
     }
 
-    /// The rows of a segment of any store, in this one.
+    /// The live rows of a segment of any store, in this one.
     pub(crate) fn copy(&self, segment: &Segment) -> Result<Arc<Segment>> {
-        Ok(self.segment_of(segment.rows(), self.write(segment.columns()?)?))
+        Ok(self.segment_of(segment.live_rows(), self.write(segment.live_columns()?)?))
     }
 
     fn write(&self, columns: Vec<ArrayRef>) -> Result<Vec<Arc<Chunk>>> {

@@ -1,42 +1,36 @@
 use std::sync::Arc;
 
-use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
+use arrow_array::{ArrayRef, new_empty_array};
+use arrow_schema::{Fields, Schema, SchemaRef};
+use arrow_select::interleave::interleave;
 
-use crate::compaction::compact;
 use crate::disk::ipc;
-use crate::{Error, NewRows, Result, Segment, Store};
-
-/// The definition of a column.
-#[derive(Debug, Clone)]
-pub struct Column {
-    /// Its name and type, and whether it takes NULLs.
-    pub field: FieldRef,
-    /// The SQL expression for rows that give it no value.
-    pub default: Option<String>,
-    /// The `n` of `VARCHAR(n)`.
-    pub most_characters: Option<u64>,
-}
+use crate::{Column, Constraint, Error, Result, Segment};
 
 /// One version of a table.
+///
+/// A row's position counts through the segments, deleted rows included. Only compaction changes it.
 #[derive(Debug, Clone)]
 pub struct Table {
     columns: Arc<[Column]>,
     schema: SchemaRef,
     segments: Vec<Arc<Segment>>,
+    /// Its keys and checks.
+    pub constraints: Arc<[Constraint]>,
+    /// Whether it belongs to one handle, and is never committed.
+    pub is_temporary: bool,
 }
 
 impl Table {
     /// A table without rows. It needs at least one column.
     pub fn new(columns: Vec<Column>) -> Result<Self> {
-        match columns.iter().find(|column| !ipc::can_encode(&column.field)) {
-            Some(column) => Err(Error::UnstorableType(column.field.data_type().clone())),
-            None => Ok(Self::from_parts(columns, Vec::new())),
-        }
+        columns.iter().try_for_each(check_storable).map(|()| Self::of(columns, Vec::new()))
     }
 
-    pub(crate) fn from_parts(columns: Vec<Column>, segments: Vec<Arc<Segment>>) -> Self {
+    pub(crate) fn of(columns: Vec<Column>, segments: Vec<Arc<Segment>>) -> Self {
         let fields: Fields = columns.iter().map(|column| column.field.clone()).collect();
-        Self { columns: columns.into(), schema: Arc::new(Schema::new(fields)), segments }
+        let (schema, constraints) = (Arc::new(Schema::new(fields)), Arc::default());
+        Self { columns: columns.into(), schema, segments, constraints, is_temporary: false }
     }
 
     /// The definitions of the columns.
@@ -49,33 +43,72 @@ impl Table {
         &self.schema
     }
 
+    /// Its PRIMARY KEY and UNIQUE constraints.
+    pub fn keys(&self) -> impl Iterator<Item = &Constraint> + Clone {
+        self.constraints.iter().filter(|constraint| constraint.is_key())
+    }
+
     /// The rows, in the order in which they were written.
     pub fn segments(&self) -> &[Arc<Segment>] {
         &self.segments
     }
 
-    /// The number of rows.
-    pub fn rows(&self) -> usize {
+    /// The position of each segment's first row, and then the position that a new row would get.
+    pub fn starts(&self) -> Vec<usize> {
+        let mut starts = vec![0];
+        self.segments.iter().for_each(|it| starts.push(starts[starts.len() - 1] + it.rows()));
+        starts
+    }
+
+    /// The position that a new row would get.
+    pub fn end(&self) -> usize {
         self.segments.iter().map(|segment| segment.rows()).sum()
     }
 
-    /// The size of all its values.
+    /// The number of rows that are not deleted.
+    pub fn rows(&self) -> usize {
+        self.segments.iter().map(|segment| segment.live_rows()).sum()
+    }
+
+    /// The size of all its chunks.
     pub fn bytes(&self) -> usize {
         self.segments.iter().map(|segment| segment.bytes()).sum()
     }
 
-    /// The next version, with `rows` at the end.
-    pub fn with_rows(&self, store: &Store, rows: NewRows) -> Result<Self> {
-        self.compacted(store, &[self.segments.clone(), rows.finish()?].concat())
+    /// The values of `column` at `positions`. Only the chunks that hold them are read.
+    pub fn values_at(&self, column: usize, positions: &[usize]) -> Result<ArrayRef> {
+        let (starts, mut sources) = (self.starts(), Vec::new());
+        let (mut slots, mut picks) = (vec![None; self.segments.len()], Vec::new());
+        for &position in positions {
+            let segment = starts.partition_point(|&start| start <= position) - 1;
+            let slot = *slots[segment].get_or_insert(sources.len());
+            if slot == sources.len() {
+                sources.push(self.segments[segment].chunks()[column].values()?.as_ref());
+            }
+            picks.push((slot, position - starts[segment]));
+        }
+        match picks.is_empty() {
+            true => Ok(new_empty_array(self.schema.field(column).data_type())),
+            false => Ok(interleave(&sources, &picks)?),
+        }
     }
 
-    /// These columns, with other rows.
+    /// The next version, without any row. It reads none, so it also empties a damaged table.
+    pub fn emptied(&self) -> Self {
+        self.with_segments(Vec::new())
+    }
+
+    /// This definition, with other rows.
     pub(crate) fn with_segments(&self, segments: Vec<Arc<Segment>>) -> Self {
-        Self { columns: self.columns.clone(), schema: self.schema.clone(), segments }
+        let Self { columns, schema, constraints, is_temporary, .. } = self;
+        let (columns, schema, constraints) = (columns.clone(), schema.clone(), constraints.clone());
+        Self { columns, schema, segments, constraints, is_temporary: *is_temporary }
     }
 
-    pub(crate) fn compacted(&self, store: &Store, segments: &[Arc<Segment>]) -> Result<Self> {
-        Ok(self.with_segments(compact(store, &self.schema, segments)?))
+    /// These constraints, with other columns and rows.
+    pub(crate) fn with_columns(&self, columns: Vec<Column>, segments: Vec<Arc<Segment>>) -> Self {
+        let (constraints, is_temporary) = (self.constraints.clone(), self.is_temporary);
+        Self { constraints, is_temporary, ..Self::of(columns, segments) }
     }
 
     pub(crate) fn map_segments(
@@ -83,5 +116,12 @@ impl Table {
         change: impl FnMut(&Arc<Segment>) -> Result<Arc<Segment>>,
     ) -> Result<Self> {
         Ok(self.with_segments(self.segments.iter().map(change).collect::<Result<_>>()?))
+    }
+}
+
+pub(crate) fn check_storable(column: &Column) -> Result<()> {
+    match ipc::can_encode(&column.field) {
+        true => Ok(()),
+        false => Err(Error::UnstorableType(column.field.data_type().clone())),
     }
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..dataset import Dataset, Table
 from ..tree import Node, joined, optional, pinned, sql, tagged
 from ..values import Type
-from . import expressions, queries, relations
+from . import expressions, queries, relations, upserts
 from .scope import Dice, Output, Scope
 
 
@@ -28,7 +28,14 @@ def random_statement(dice: Dice, dataset: Dataset) -> Statement:
     if dice.chance(0.88):
         return Statement(queries.query(scope, dice.outputs(3), ordered=0.3))
     table = dice.choice([it for it in dataset.tables if not it.is_parquet])
-    return Statement(dice.choice((_insert, _update, _delete))(scope, table), table.name)
+    keyed = (upserts.upsert, upserts.merge, _update, _delete)
+    node = dice.choice(keyed if table.has_key else (_insert, _update, _delete, upserts.merge))(
+        scope, table
+    )
+    if dice.chance(0.4):
+        names = ", ".join(it.name for it in dice.sample(table.fields, 2))
+        node = sql("{}{}", node, optional(" RETURNING {}", dice.choice(("*", names))))
+    return Statement(node, table.name)
 
 
 def _insert(scope: Scope, table: Table) -> Node:
@@ -62,10 +69,7 @@ def _update(scope: Scope, table: Table) -> Node:
         rest = optional(" FROM {} WHERE {} = {}{}", other.node, other.key[0], wanted, more)
     else:
         rest = optional(" WHERE {}", expressions.condition(rows))
-    assignments = joined(
-        optional("{} = {}", it.name, expressions.expression(rows, it.type))
-        for it in dice.sample(table.fields, dice.randint(1, 2))
-    )
+    assignments = upserts.assignments(rows, table.fields[table.has_key :])
     return sql("UPDATE {} SET {}{}", pinned(target.node), assignments, rest)
 
 

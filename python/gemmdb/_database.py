@@ -20,9 +20,15 @@ if TYPE_CHECKING:
 Device = Literal["auto", "cpu", "gpu"]
 
 
-def connect(path: str | os.PathLike[str] | None = None) -> Database:
-    """Opens the database in the folder `path`, or creates it there. Without one it is in memory."""
-    return Database(_native.Connection(None if path == ":memory:" else path))
+def connect(path: str | os.PathLike[str] | None = None, *, read_only: bool = False) -> Database:
+    """Opens the database in the folder `path`, or creates it there. Without one it is in memory.
+
+    One process can write to a folder. Any number can open it `read_only` beside that.
+    """
+    folder = None if path == ":memory:" else path
+    if read_only and folder is None:
+        raise ValueError("read_only needs the path of a database")
+    return Database(_native.Connection(folder, read_only))
 
 
 def gemm(a: ArrayLike, b: ArrayLike, *, device: Device = "auto") -> NDArray[Any]:
@@ -108,7 +114,7 @@ class Database:
         return product
 
     def cursor(self) -> Database:
-        """Another handle to the same tables and settings, with a transaction of its own."""
+        """Another handle to the same database, with its own transaction and temporary tables."""
         other = Database(self._connection.duplicate())
         other._numbering = self._numbering
         return other

@@ -67,8 +67,8 @@ impl Connection {
 #[pymethods]
 impl Connection {
     #[new]
-    fn new(py: Python<'_>, path: Option<PathBuf>) -> PyResult<Self> {
-        let opened = py.detach(|| frontend::open_copying(path.as_deref()));
+    fn new(py: Python<'_>, path: Option<PathBuf>, read_only: bool) -> PyResult<Self> {
+        let opened = py.detach(|| frontend::open_copying(path.as_deref(), read_only));
         opened.map(Self::over).map_err(|error| exception(&error, ""))
     }
 

@@ -24,6 +24,10 @@ pub struct Arguments {
     /// The folder of a database, which is created if need be. Without one, tables live in memory
     pub database: Option<PathBuf>,
 
+    /// Only read the database, beside any process that writes to it
+    #[arg(long, requires = "database")]
+    pub read_only: bool,
+
     /// Run these statements
     #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
     commands: Vec<String>,

@@ -48,7 +48,11 @@ fn run(arguments: Arguments) -> Result<bool> {
 }
 
 fn run_sql(arguments: &Arguments) -> Result<()> {
-    let database = arguments.database.as_ref().map_or_else(Database::in_memory, Database::open)?;
+    let database = match &arguments.database {
+        Some(path) if arguments.read_only => Database::open_read_only(path)?,
+        Some(path) => Database::open(path)?,
+        None => Database::in_memory()?,
+    };
     database.sql_blocking(&format!("SET compute.device = '{}'", arguments.device), &[])?;
     let mut console = Console::new(database, arguments.format);
     for source in &arguments.sources {

@@ -11,13 +11,14 @@ use crate::support::{
 
 const ROWS: [&str; 3] = ["1 [1.0, 1.0]", "2 [2.0, 2.0]", "3 [3.0, 3.0]"];
 
-/// The files of a database after each of three commits.
+/// The files of a database after each of three commits. The first two have left the log by the end.
 fn history() -> Vec<BTreeMap<PathBuf, Vec<u8>>> {
     let folder = tempfile::tempdir().unwrap();
     let database = Database::open(&folder).unwrap();
     query(&database, "CREATE TABLE t (id INT, v FLOAT[2])");
     let commit = |id| {
         query(&database, &format!("INSERT INTO t VALUES ({id}, [{id}, {id}])"));
+        query(&database, if id == 2 { "CHECKPOINT" } else { "" });
         files_in(folder.path())
     };
     (1..=3).map(commit).collect()
@@ -74,17 +75,14 @@ fn no_damage_to_one_file_shows_an_earlier_state() {
 }
 
 #[test]
-fn a_catalog_that_lost_commits_is_refused() {
+fn a_log_that_lost_commits_is_refused_and_left_alone() {
     let history = history();
     let mut files = history[2].clone();
-    files.extend(history[1].clone().into_iter().filter(|(path, _)| path.ends_with("db")));
+    files.extend(history[1].clone().into_iter().filter(|(path, _)| !path.ends_with("HEAD")));
     let folder = folder_of(&files);
     let message = rows_of(folder.path()).unwrap_err().to_string();
-    assert!(
-        files_in(folder.path())[Path::new("catalog-1.damaged/db")]
-            == files[Path::new("catalog-1/db")]
-    );
-    assert!(message.ends_with("it ends at commit 4, but 5 were made"), "{message}");
+    assert!(files_in(folder.path()) == files);
+    assert!(message.contains("log-") && message.ends_with(" were made"), "{message}");
 }
 
 #[test]
@@ -123,10 +121,10 @@ fn check_names_a_damaged_column_and_the_rest_stays_usable() {
 #[test]
 fn what_is_not_ours_is_refused_and_left_alone() {
     let mut newer = history().remove(0);
-    newer.insert("HEAD".into(), b"gemmdb format 2\nsomething new".to_vec());
+    newer.insert("HEAD".into(), b"gemmdb format 3\nsomething new".to_vec());
     let only = |name: &str| BTreeMap::from([(PathBuf::from(name), b"text".to_vec())]);
     for (files, cause) in [
-        (newer, "has format version 2, but this gemmdb reads up to version 1"),
+        (newer, "has format version 3, but this gemmdb reads up to version 2"),
         (only("notes.txt"), "is not a gemmdb database"),
         (only("HEAD"), "names no gemmdb format"),
         (only("HEAD.backup"), "a backup that did not finish"),

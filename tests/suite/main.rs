@@ -21,6 +21,7 @@ mod mistakes;
 mod random_graphs;
 mod random_products;
 mod random_searches;
+mod readers;
 mod reference_figures;
 mod scripts;
 mod searches;

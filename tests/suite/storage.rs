@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gemmdb::{Database, Error, StorageError};
+use gemmdb::Database;
 
 use crate::support::{Way, command, failure_of, files_in, folder_of, query, refusal, stdout_of};
 
@@ -35,7 +35,48 @@ fn assert_holds_the_fixture(database: &Database) {
 fn a_database_of_format_1_opens_whole() {
     let folder = folder_of(&files_in(Path::new("tests/fixtures/format-1")));
     assert_eq!(gemmdb::check(&folder).unwrap().damage, [""; 0]);
+    let head = || std::fs::read_to_string(folder.path().join("HEAD")).unwrap();
+    query(&Database::open(&folder).unwrap(), "SELECT * FROM items");
+    assert!(head().starts_with("gemmdb format 1"));
+    query(&Database::open(&folder).unwrap(), "CREATE TABLE later (n INT)");
+    assert!(head().starts_with("gemmdb format 2"));
     assert_holds_the_fixture(&Database::open(&folder).unwrap());
+}
+
+/// `tests/fixtures/format-2.sql` made it.
+#[test]
+fn a_database_of_format_2_opens_whole() {
+    let folder = folder_of(&files_in(Path::new("tests/fixtures/format-2")));
+    assert_eq!(gemmdb::check(&folder).unwrap().damage, [""; 0]);
+    let database = Database::open(&folder).unwrap();
+    let rows =
+        ["10 a [1.0, 0.0]", "30 c [3.0, 0.0]", "40 d [4.0, 0.0]", "50 e [5.0, 0.0]", "60 f NULL"];
+    assert_eq!(query(&database, "SELECT * FROM named"), rows);
+    assert_eq!(query(&database, "INSERT INTO docs (name) VALUES ('g') RETURNING id"), ["70"]);
+    for (values, cause) in
+        [("10, 'x', NULL", "PRIMARY KEY"), ("1, 'a', NULL", "UNIQUE"), ("1, 'x', [0, 0]", "CHECK")]
+    {
+        assert!(refusal(&database, &format!("INSERT INTO docs VALUES ({values})")).contains(cause));
+    }
+}
+
+#[test]
+fn a_change_to_one_row_writes_no_segment() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = Database::open(&folder).unwrap();
+    query(
+        &database,
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, v FLOAT[16]) AS SELECT value, random_vector(16, value) FROM range(40000); CHECKPOINT",
+    );
+    let bytes = || files_in(folder.path()).values().map(Vec::len).sum::<usize>();
+    let before = bytes();
+    query(
+        &database,
+        "DELETE FROM t WHERE id = 7; UPDATE t SET v = -v WHERE id = 8; INSERT OR REPLACE INTO t VALUES (9, NULL)",
+    );
+    assert!(bytes() - before < 16 << 10, "{before} grew to {}", bytes());
+    query(&database, "DELETE FROM t WHERE id % 2 = 0");
+    assert!(bytes() < before);
 }
 
 #[test]
@@ -84,7 +125,7 @@ fn a_backup_beside_a_writer_is_one_commit() {
 fn the_lock_lasts_exactly_as_long_as_the_handle() {
     let folder = tempfile::tempdir().unwrap();
     let database = Database::open(&folder).unwrap();
-    assert!(matches!(Database::open(&folder), Err(Error::Storage(StorageError::InUse(_)))));
+    drop(Database::open(&folder).unwrap());
     assert!(
         failure_of(command().arg(folder.path()).args(["-c", "SELECT 1"])).1.contains("is in use")
     );
@@ -108,7 +149,7 @@ fn files_last_while_they_are_read_and_no_longer() {
     let folder = tempfile::tempdir().unwrap();
     let writer = Database::open(&folder).unwrap();
     let reader = writer.clone();
-    query(&writer, "CREATE TABLE t AS SELECT 1 AS id");
+    query(&writer, "CREATE TABLE t AS SELECT 1 AS id; CHECKPOINT");
     query(&reader, "BEGIN; SELECT 1");
     query(&writer, "DROP TABLE t; BEGIN; CREATE TABLE u AS SELECT * FROM range(200000); ROLLBACK");
     assert_eq!(
@@ -126,7 +167,7 @@ fn a_wide_schema_stays_out_of_the_files_that_are_never_synced() {
         (0..1200).map(|n| format!("{n} AS column_with_a_long_name_{n}")).collect();
     query(
         &Database::open(&folder).unwrap(),
-        &format!("CREATE TABLE t AS SELECT {}", columns.join(", ")),
+        &format!("CREATE TABLE t AS SELECT {}; CHECKPOINT", columns.join(", ")),
     );
     let database = Database::open(&folder).unwrap();
     assert_eq!(query(&database, "SELECT column_with_a_long_name_1199 FROM t"), ["1199"]);
@@ -231,7 +272,7 @@ fn a_write_without_room_fails_and_the_database_goes_on() {
     let (_, message) = failure_of(
         limited.arg(folder.path()).args(["-c", "INSERT INTO t SELECT * FROM range(2000000)"]),
     );
-    assert!(message.contains("cannot write") && segment_files(folder.path()) == 1, "{message}");
+    assert!(message.contains("cannot write") && segment_files(folder.path()) == 0, "{message}");
     let database = Database::open(&folder).unwrap();
     assert_eq!(query(&database, "INSERT INTO t VALUES (2); SELECT id FROM t"), ["1", "2"]);
 }

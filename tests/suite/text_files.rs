@@ -234,3 +234,32 @@ fn copy_keeps_nan_and_rows_of_nulls_whatever_its_options() {
     query(&database, &format!("{copy} '{}' STORED AS JSON PARTITIONED BY (k)", parts.display()));
     assert_eq!(Vec::from_iter(files_in(&parts).into_values()), [b"{\"x\":\"NaN\"}\n"]);
 }
+
+#[test]
+fn copy_from_goes_by_name_where_it_can_and_asks_about_a_doubtful_header() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = gemmdb::Database::in_memory().unwrap();
+    let copy = |name: &str, text: &str, [columns, options]: [&str; 2]| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        let table = "CREATE OR REPLACE TABLE t (code TEXT PRIMARY KEY, city TEXT DEFAULT 'none')";
+        let sql = format!("{table}; COPY t {columns} FROM '{}' {options}; FROM t", path.display());
+        crate::support::try_query(&database, &sql, &[])
+            .map_or_else(|it| it.to_string(), |rows| rows.join("|"))
+    };
+    for (name, text, clauses, expected) in [
+        ("a.csv", "City;CODE\nOslo;007\n", ["", ""], "007 Oslo"),
+        ("a.txt", "x|Oslo\ny|Bern\n", ["", "(DELIMITER '|', HEADER false)"], "x Oslo|y Bern"),
+        ("a.csv", "k\nx\n", ["(code)", "CSV HEADER"], "x none"),
+        ("a.jsonl", "{\"code\": \"x\"}\n", ["", ""], "x none"),
+        ("a.csv", "x,Oslo\ny,Bern\n", ["", ""], "add (HEADER true) or (HEADER false)"),
+        ("a.csv", "1,Oslo\n2,Bern\n", ["", ""], "1 Oslo|2 Bern"),
+        ("a.csv", "town,code\nOslo,x\n", ["", ""], "a column \"town\""),
+        ("a.csv", "code\nx\nx\n", ["", ""], "duplicate key"),
+        ("a.csv", "code,b,c\nx,1,2\n", ["", ""], "neither by name nor by position"),
+        ("a.csv", "code\nx\n", ["", "(NULL 'x')"], "no option NULL"),
+    ] {
+        let found = copy(name, text, clauses);
+        assert!(found.contains(expected), "{text}: {found}");
+    }
+}

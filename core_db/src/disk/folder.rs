@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
+use same_file::Handle;
 
 use super::head::Head;
 use super::reserve::Reserve;
-use super::{Disk, SegmentFile, Step};
+use super::{Disk, RealDisk, SegmentFile, Step};
 use crate::{Error, Result};
 
 pub(super) const HEAD: &str = "HEAD";
@@ -18,16 +19,19 @@ pub(super) const HEAD: &str = "HEAD";
 pub(super) const HEAD_OF_NEW_DATABASE: &str = "HEAD.new";
 pub(super) const HEAD_OF_BACKUP: &str = "HEAD.backup";
 const LOCK: &str = "lock";
+const WRITER: &str = "writer";
 const SEGMENTS: &str = "segments";
 const SEGMENT_SUFFIX: &str = ".arrows";
 const CATALOG_PREFIX: &str = "catalog-";
+const LOG_PREFIX: &str = "log-";
 
 #[derive(Debug)]
 pub(crate) struct Folder {
     path: PathBuf,
     disk: Arc<dyn Disk>,
-    /// `None` once the folder is closed, after which nothing in it is changed.
-    lock: RwLock<Option<File>>,
+    is_read_only: bool,
+    /// Empty if it is read-only or closed. Nothing in the folder is then changed.
+    locks: RwLock<Vec<File>>,
     reserve: Mutex<Reserve>,
     /// Each segment file that anything refers to, by its id.
     pub(super) files: Mutex<HashMap<u64, Weak<SegmentFile>>>,
@@ -42,23 +46,54 @@ impl Folder {
             }
             _ => Self::holds_a_database(path)?,
         };
-        // Windows locks no file that is open only for appending.
-        let lock = File::options().write(true).create(true).truncate(false).open(path.join(LOCK));
-        let lock = lock.map_err(Error::io("open", path))?;
+        let lock = open_to_lock(&path.join(LOCK)).map_err(Error::io("open", path))?;
         lock.try_lock().map_err(|failure| match failure {
             TryLockError::WouldBlock => Error::InUse(path.into()),
             TryLockError::Error(cause) => Error::io("lock", path)(cause),
         })?;
+        Self::new(disk, path, vec![lock])
+    }
+
+    /// The folder of a database, which someone else may be writing.
+    pub fn read_only(path: &Path) -> Result<Arc<Self>> {
+        path.metadata().map_err(Error::io("open", path))?;
+        if !Self::holds_a_database(path)? {
+            return Err(Error::NotADatabase {
+                path: path.into(),
+                reason: "nothing is stored in it",
+            });
+        }
+        Self::new(Arc::new(RealDisk), path, Vec::new())
+    }
+
+    fn new(disk: Arc<dyn Disk>, path: &Path, locks: Vec<File>) -> Result<Arc<Self>> {
         // The working directory may change while the database is open.
         let path = std::path::absolute(path).map_err(Error::io("open", path))?;
-        let reserve = Mutex::new(Reserve::in_folder(&path));
         Ok(Arc::new(Self {
+            reserve: Reserve::in_folder(&path).into(),
             path,
             disk,
-            lock: RwLock::new(Some(lock)),
-            reserve,
+            is_read_only: locks.is_empty(),
+            locks: locks.into(),
             files: Mutex::default(),
         }))
+    }
+
+    /// Tells readers that the end of the log may from now on be a commit that can still fail.
+    pub fn start_writing(&self) -> Result<()> {
+        let path = self.path.join(WRITER);
+        let lock = open_to_lock(&path).and_then(|lock| lock.lock().map(|()| lock));
+        self.locks.write().push(lock.map_err(Error::io("lock", &path))?);
+        Ok(())
+    }
+
+    /// Runs `read` if no process is writing, and keeps any from starting meanwhile.
+    pub fn without_writer<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        let lock = File::open(self.path.join(WRITER)).ok();
+        let is_held = |it: &File| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let outcome = (!lock.as_ref().is_some_and(is_held)).then(read);
+        lock.iter().for_each(release);
+        outcome
     }
 
     /// False if a database can be made at `path`. Anything else there is an error, and is left alone.
@@ -73,18 +108,24 @@ impl Folder {
             Head::check_format(&path.join(HEAD)).map(|()| true)
         } else if has(HEAD_OF_BACKUP) {
             refuse("it is a backup that did not finish")
-        } else if has(HEAD_OF_NEW_DATABASE) || names.iter().all(|name| name == LOCK) {
+        } else if has(HEAD_OF_NEW_DATABASE)
+            || names.iter().all(|name| name == LOCK || name == WRITER)
+        {
             Ok(false)
         } else {
             refuse("it holds other files, but none called HEAD")
         }
     }
 
+    /// Whether its lock is that of the folder which is at `path` now.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let own =
+            self.locks.read().first().and_then(|it| Handle::from_file(it.try_clone().ok()?).ok());
+        own.is_some() && own == Handle::from_path(path.join(LOCK)).ok()
+    }
+
     pub fn close(&self) {
-        if let Some(lock) = self.lock.write().take() {
-            // Closing would not do: a child process holds a copy until it has started.
-            let _ = lock.unlock();
-        }
+        self.locks.write().drain(..).rev().for_each(|lock| release(&lock));
     }
 
     pub fn path(&self) -> &Path {
@@ -103,19 +144,26 @@ impl Folder {
         self.path.join(format!("{CATALOG_PREFIX}{id}"))
     }
 
+    pub fn log(&self, id: u64) -> PathBuf {
+        self.path.join(format!("{LOG_PREFIX}{id}"))
+    }
+
     pub fn segment_ids(&self) -> Result<Vec<u64>> {
         let names = names_in(&self.segments())?.into_iter();
         Ok(names.filter_map(|name| name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok()).collect())
     }
 
+    /// The numbers of the catalogs and logs.
     pub fn catalog_ids(&self) -> Result<Vec<u64>> {
-        let names = names_in(&self.path)?.into_iter();
-        Ok(names.filter_map(|name| name.strip_prefix(CATALOG_PREFIX)?.parse().ok()).collect())
+        let id = |name: String| {
+            name.strip_prefix(CATALOG_PREFIX).or(name.strip_prefix(LOG_PREFIX))?.parse().ok()
+        };
+        Ok(names_in(&self.path)?.into_iter().filter_map(id).collect())
     }
 
     pub fn take<T>(&self, step: Step<'_>, mut action: impl FnMut() -> io::Result<T>) -> Result<T> {
-        let lock = self.lock.read();
-        lock.as_ref().ok_or(Error::Closed)?;
+        let locks = self.locks.read();
+        locks.first().ok_or(if self.is_read_only { Error::ReadOnly } else { Error::Closed })?;
         let (mut outcome, (verb, path)) = (None, step.verb_and_path());
         self.disk
             .take(step, &mut || action().map(|value| outcome = Some(value)))
@@ -166,6 +214,16 @@ impl Folder {
             outcome => outcome,
         }
     }
+}
+
+fn open_to_lock(path: &Path) -> io::Result<File> {
+    // Windows locks no file that is open only for appending.
+    File::options().write(true).create(true).truncate(false).open(path)
+}
+
+/// Closing would not do: a child process holds a copy until it has started.
+fn release(lock: &File) {
+    let _ = lock.unlock();
 }
 
 pub(super) fn names_in(folder: &Path) -> Result<Vec<String>> {

@@ -1,16 +1,20 @@
 //! A database in a folder. docs/storage.md describes the format and the order of a commit.
 
+mod changes;
 mod folder;
+mod follower;
 mod head;
 pub(crate) mod ipc;
 mod journal;
+mod log;
 mod records;
 mod reserve;
 mod segment_file;
-mod sled_log;
+mod sled_catalog;
 mod steps;
 
 pub(crate) use folder::Folder;
+pub(crate) use follower::Follower;
 pub use head::FORMAT_VERSION;
 pub(crate) use journal::Journal;
 pub(crate) use segment_file::{Extent, SegmentFile};

@@ -1,148 +1,191 @@
-//! A snapshot as numbered JSON records. Only the root is ever rewritten; others come and go whole.
+//! What has changed between two snapshots, as numbered JSON records. A catalog is the change from nothing.
 
-use std::collections::{BTreeMap, HashMap};
-use std::error::Error;
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::ArrowError;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use super::{Extent, Folder, SegmentFile, ipc};
+use super::{Extent, ipc};
 use crate::chunk::Place;
-use crate::{Chunk, Column, Entry, Name, Segment, SegmentId, Snapshot, Table, View};
+use crate::{Column, Constraint, Entry, Identity, Name, Result, Segment, Snapshot, Store};
 
-pub(super) const ROOT_ID: u64 = 0;
+const ROOT_ID: u64 = 0;
 
+/// Format 1 lacks the fields that have a default.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Record {
-    Root { commit: u64, entries: usize },
-    Namespace { name: Vec<String> },
-    View { name: Vec<String>, sql: String, namespace: Vec<String> },
-    Table { name: Vec<String>, schema: String, columns: Vec<ColumnRecord>, segments: Vec<u64> },
-    Segment { rows: usize, chunks: Vec<ChunkRecord> },
+    Root {
+        commit: u64,
+        entries: usize,
+        #[serde(default)]
+        last_id: u64,
+    },
+    Namespace {
+        name: Vec<String>,
+    },
+    View {
+        name: Vec<String>,
+        sql: String,
+        namespace: Vec<String>,
+    },
+    Table {
+        name: Vec<String>,
+        schema: String,
+        columns: Vec<ColumnRecord>,
+        #[serde(default)]
+        constraints: Vec<Constraint>,
+        segments: Vec<u64>,
+    },
+    Dropped {
+        name: Vec<String>,
+    },
+    Segment {
+        rows: usize,
+        chunks: Vec<ChunkRecord>,
+    },
+    /// Further rows of a segment.
+    Deleted {
+        segment: u64,
+        rows: String,
+    },
 }
 
 /// What Arrow's schema does not say of a column.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ColumnRecord {
-    default: Option<String>,
-    most_characters: Option<u64>,
+    pub default: Option<String>,
+    pub most_characters: Option<u64>,
+    #[serde(default)]
+    pub identity: Option<Identity>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct ChunkRecord {
-    file: u64,
-    file_bytes: usize,
-    values: Extent,
-    bounds: Option<Extent>,
+#[serde(untagged)]
+pub(super) enum ChunkRecord {
+    InFile {
+        file: u64,
+        file_bytes: usize,
+        values: Extent,
+        bounds: Option<Extent>,
+    },
+    /// Among the values of its frame.
+    InLog {
+        logged: Range<usize>,
+    },
+}
+
+/// Records, and the values of their chunks that have no file.
+#[derive(Default)]
+pub(super) struct Records {
+    pub numbered: Vec<(u64, Record)>,
+    pub values: Vec<u8>,
+}
+
+impl Records {
+    /// What makes `after`, which is commit number `commit`, of `before`.
+    pub fn between(
+        before: &Snapshot,
+        after: &Snapshot,
+        commit: u64,
+        store: &Store,
+    ) -> Result<Self> {
+        let (mut records, old) = (Self::default(), segments_of_changes(before, after));
+        for (id, segment) in segments_of_changes(after, before) {
+            if !old.contains_key(&id) {
+                let record = records.of_segment(segment)?;
+                records.numbered.push((id, record));
+            }
+            let known = old.get(&id).and_then(|it| it.deletions());
+            if let Some(all) =
+                segment.deletions().filter(|it| known.is_none_or(|known| known.id() != it.id()))
+            {
+                let new = known.map_or_else(|| all.rows.clone(), |known| &all.rows - &known.rows);
+                let record = Record::Deleted { segment: id, rows: encode_rows(new)? };
+                records.numbered.push((store.next_id(), record));
+            }
+        }
+        let names = after.differences(before);
+        for name in &names {
+            records.numbered.push((store.next_id(), Record::of_entry(name, after.get(name))?));
+        }
+        let root = Record::Root { commit, entries: names.len(), last_id: store.last_id() };
+        records.numbered.push((ROOT_ID, root));
+        Ok(records)
+    }
+
+    fn of_segment(&mut self, segment: &Segment) -> Result<Record> {
+        let mut chunks = Vec::new();
+        for chunk in segment.chunks() {
+            let start = self.values.len();
+            chunks.push(match chunk.place() {
+                Some(&Place { ref file, values, bounds }) => ChunkRecord::InFile {
+                    file: file.id(),
+                    file_bytes: file.bytes(),
+                    values,
+                    bounds,
+                },
+                None => {
+                    ipc::write_column(&mut self.values, chunk.values()?)?;
+                    ChunkRecord::InLog { logged: start..self.values.len() }
+                }
+            });
+        }
+        Ok(Record::Segment { rows: segment.rows(), chunks })
+    }
 }
 
 impl Record {
-    pub fn of_entry(name: &Name, entry: &Entry) -> Result<Self, ArrowError> {
+    fn of_entry(name: &Name, entry: Option<&Entry>) -> Result<Self, ArrowError> {
         let name = name.parts().to_vec();
-        let column =
-            |Column { default, most_characters, .. }| ColumnRecord { default, most_characters };
+        let column = |Column { default, most_characters, identity, .. }| ColumnRecord {
+            default,
+            most_characters,
+            identity,
+        };
         Ok(match entry {
-            Entry::Namespace => Self::Namespace { name },
-            Entry::View(view) => {
+            None => Self::Dropped { name },
+            Some(Entry::Namespace) => Self::Namespace { name },
+            Some(Entry::View(view)) => {
                 Self::View { name, sql: view.sql.clone(), namespace: view.namespace.parts().into() }
             }
-            Entry::Table(table) => Self::Table {
+            Some(Entry::Table(table)) => Self::Table {
                 name,
                 schema: BASE64_STANDARD.encode(ipc::encode_schema(table.schema())?),
                 columns: table.columns().iter().cloned().map(column).collect(),
-                segments: table.segments().iter().map(|segment| segment.id().0).collect(),
+                constraints: table.constraints.to_vec(),
+                segments: table.segments().iter().map(|segment| segment.id).collect(),
             },
         })
     }
-
-    /// The record of a segment that is wholly in files.
-    pub fn of_segment(segment: &Segment) -> Self {
-        let chunk = |Place { file, values, bounds }: &Place| ChunkRecord {
-            file: file.id(),
-            file_bytes: file.bytes(),
-            values: *values,
-            bounds: *bounds,
-        };
-        let places = segment.chunks().iter().filter_map(|chunk| chunk.place());
-        Self::Segment { rows: segment.rows(), chunks: places.map(chunk).collect() }
-    }
-
-    pub fn encode(&self) -> Result<Vec<u8>, ArrowError> {
-        serde_json::to_vec(self).map_err(|cause| ArrowError::JsonError(cause.to_string()))
-    }
 }
 
-/// What all the records of a catalog say.
-pub(super) struct Contents {
-    pub commit: u64,
-    pub snapshot: Snapshot,
-    pub entry_ids: HashMap<Name, u64>,
-    pub files: HashMap<u64, Arc<SegmentFile>>,
+pub(super) fn to_json(value: &impl Serialize) -> Result<Vec<u8>, ArrowError> {
+    serde_json::to_vec(value).map_err(|cause| ArrowError::JsonError(cause.to_string()))
 }
 
-impl Contents {
-    /// An error says what is wrong with the records.
-    pub fn decode(
-        folder: &Arc<Folder>,
-        records: &BTreeMap<u64, Vec<u8>>,
-    ) -> Result<Self, Box<dyn Error>> {
-        let record = |id: u64| -> Result<Record, Box<dyn Error>> {
-            let bytes = records.get(&id).ok_or_else(|| format!("record {id} is missing"))?;
-            Ok(serde_json::from_slice(bytes).map_err(|cause| format!("record {id}: {cause}"))?)
-        };
-        let Record::Root { commit, entries } = record(ROOT_ID)? else {
-            return Err("the root record is missing".into());
-        };
-        let mut files = HashMap::new();
-        let mut segment = |id: u64, columns: usize| -> Result<_, Box<dyn Error>> {
-            let chunk = |ChunkRecord { file, file_bytes, values, bounds }| {
-                let new = || SegmentFile::new(folder.clone(), file, file_bytes, true);
-                let file = files.entry(file).or_insert_with(new).clone();
-                Chunk::in_file(Place { file, values, bounds })
-            };
-            match record(id)? {
-                Record::Segment { rows, chunks } if chunks.len() == columns => {
-                    Ok(Segment::new(SegmentId(id), rows, chunks.into_iter().map(chunk).collect()))
-                }
-                _ => Err(format!("record {id} is not a segment of {columns} columns").into()),
-            }
-        };
+/// Roaring's portable format, in base64.
+fn encode_rows(mut rows: RoaringBitmap) -> Result<String, ArrowError> {
+    let mut bytes = Vec::new();
+    rows.optimize();
+    rows.serialize_into(&mut bytes)?;
+    Ok(BASE64_STANDARD.encode(bytes))
+}
 
-        let mut snapshot = Snapshot::default();
-        let mut entry_ids = HashMap::new();
-        for &id in records.keys() {
-            let (name, entry) = match record(id)? {
-                Record::Root { .. } | Record::Segment { .. } => continue,
-                Record::Namespace { name } => (name, Entry::Namespace),
-                Record::View { name, sql, namespace } => {
-                    (name, Entry::View(Arc::new(View { sql, namespace: Name::new(namespace) })))
-                }
-                Record::Table { name, schema, columns, segments } => {
-                    let schema = ipc::decode_schema(&BASE64_STANDARD.decode(schema)?)?;
-                    let fields = schema.fields().iter().cloned();
-                    let columns: Vec<_> = fields
-                        .zip(columns)
-                        .map(|(field, ColumnRecord { default, most_characters })| Column {
-                            field,
-                            default,
-                            most_characters,
-                        })
-                        .collect();
-                    let segments = segments.into_iter().map(|id| segment(id, columns.len()));
-                    let segments = segments.collect::<Result<_, _>>()?;
-                    (name, Entry::Table(Arc::new(Table::from_parts(columns, segments))))
-                }
-            };
-            let name = Name::new(name);
-            entry_ids.insert(name.clone(), id);
-            snapshot.put(name, entry);
-        }
-        if entry_ids.len() != entries {
-            return Err(format!("it holds {} of {entries} entries", entry_ids.len()).into());
-        }
-        Ok(Self { commit, snapshot, entry_ids, files })
-    }
+pub(super) fn decode_rows(text: &str) -> io::Result<RoaringBitmap> {
+    RoaringBitmap::deserialize_from(&*BASE64_STANDARD.decode(text).map_err(io::Error::other)?)
+}
+
+/// The segments, by id, of the tables in which `snapshot` differs from `other`.
+pub(super) fn segments_of_changes<'a>(
+    snapshot: &'a Snapshot,
+    other: &'a Snapshot,
+) -> HashMap<u64, &'a Arc<Segment>> {
+    let tables = snapshot.not_in(other).filter_map(|(_, entry)| entry.as_table());
+    tables.flat_map(|table| table.segments()).map(|segment| (segment.id, segment)).collect()
 }

@@ -8,7 +8,7 @@ use super::{Folder, Step};
 use crate::Result;
 
 const NAME: &str = "reserve";
-/// As it opens, sled fills up its last segment of 512 KiB. A commit may then start another.
+/// An open copies the catalog, and sled fills up the copy's last segment of 512 KiB.
 const LEAST_BYTES: u64 = 2 << 20;
 /// It grows by this much at a time, so that few commits have to write it.
 const STEP_BYTES: u64 = 1 << 20;
@@ -26,7 +26,7 @@ impl Reserve {
         Self { path: folder.join(NAME), wanted_bytes: LEAST_BYTES, is_whole: false }
     }
 
-    /// A commit that fails builds a second catalog before it removes the first.
+    /// An open and a checkpoint each make a second catalog.
     pub fn allow_for_catalog(&mut self, bytes: u64) {
         let wanted_bytes = LEAST_BYTES + bytes / STEP_BYTES * STEP_BYTES;
         self.is_whole &= wanted_bytes <= self.wanted_bytes;

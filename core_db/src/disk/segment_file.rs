@@ -39,18 +39,29 @@ pub(crate) struct SegmentFile {
 }
 
 impl SegmentFile {
-    pub(super) fn new(folder: Arc<Folder>, id: u64, bytes: usize, is_kept: bool) -> Arc<Self> {
+    fn new(folder: Arc<Folder>, id: u64, bytes: usize, is_kept: bool) -> Arc<Self> {
         let file =
             Arc::new(Self { folder, id, bytes, is_kept: is_kept.into(), mapped: OnceLock::new() });
         file.folder.files.lock().insert(id, Arc::downgrade(&file));
         file
     }
 
+    /// The file that a commit names. All its chunks share one map.
+    pub(super) fn committed(folder: &Arc<Folder>, id: u64, bytes: usize) -> Arc<Self> {
+        let known = folder.files.lock().get(&id).and_then(Weak::upgrade);
+        known.unwrap_or_else(|| Self::new(folder.clone(), id, bytes, true))
+    }
+
+    /// Whether it could be mapped. It can then be read even after a writer has removed it.
+    pub(super) fn hold(&self) -> bool {
+        self.mapped().is_ok()
+    }
+
     /// Maps the files of `folder` that are still referred to. Whoever opens it next may remove them.
     pub fn hold_open(folder: &Folder) {
         let files = Vec::from_iter(folder.files.lock().values().filter_map(Weak::upgrade));
         // A file that cannot be mapped is reported to whoever reads it.
-        files.iter().for_each(|file| drop(file.mapped()));
+        files.iter().for_each(|file| _ = file.hold());
     }
 
     /// Writes and syncs a file of `columns`. The commit syncs its name.
@@ -109,7 +120,7 @@ impl SegmentFile {
         }
         let path = self.path();
         // SAFETY: gemmdb never changes a segment file or reuses its name, and the folder's lock
-        // keeps other copies of gemmdb out. Nothing else may write to the folder.
+        // keeps other writers out. Nothing else may write to the folder.
         let map = match File::open(&path).and_then(|file| unsafe { Mmap::map(&file) }) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 return Err(Error::damaged(&path, "the file is missing"));

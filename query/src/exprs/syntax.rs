@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::common::{Result, internal_err};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     self, Function, Ident, ObjectNamePart, VisitMut, VisitorMut,
 };
@@ -18,13 +19,25 @@ pub(crate) fn select(
     tables: Vec<ast::TableWithJoins>,
     condition: Option<ast::Expr>,
 ) -> Result<Box<ast::Query>> {
+    let item = |(number, value)| numbered(number, value);
+    select_items((1..).zip(values).map(item).collect(), tables, condition)
+}
+
+/// `SELECT * FROM table`.
+pub(crate) fn select_all(table: ast::TableFactor) -> Result<Box<ast::Query>> {
+    select_items(vec![ast::SelectItem::Wildcard(Default::default())], vec![alone(table)], None)
+}
+
+pub(crate) fn select_items(
+    items: Vec<ast::SelectItem>,
+    tables: Vec<ast::TableWithJoins>,
+    condition: Option<ast::Expr>,
+) -> Result<Box<ast::Query>> {
     let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
     let ast::SetExpr::Select(select) = query.body.as_mut() else {
         return internal_err!("SELECT was parsed as {query}");
     };
-    let item = |(number, value)| numbered(number, value);
-    (select.projection, select.from, select.selection) =
-        ((1..).zip(values).map(item).collect(), tables, condition);
+    (select.projection, select.from, select.selection) = (items, tables, condition);
     Ok(query)
 }
 
@@ -38,6 +51,66 @@ pub(crate) fn quoted(name: impl Into<String>) -> ast::Ident {
 
 pub(crate) fn table_alias(name: &str) -> ast::TableAlias {
     ast::TableAlias { explicit: true, name: quoted(name), columns: Vec::new(), at: None }
+}
+
+/// `function() AS alias`, as an item of a FROM.
+pub(crate) fn table_call(function: &'static str, alias: Ident) -> Result<ast::TableFactor> {
+    let mut call = Parser::new(&GenericDialect).try_with_sql("f()")?.parse_table_factor()?;
+    if let ast::TableFactor::Table { name, alias: own, .. } = &mut call {
+        *name = Ident::new(function).into();
+        *own = Some(ast::TableAlias { name: alias, ..table_alias("") });
+    }
+    Ok(call)
+}
+
+/// The name by which a statement refers to the columns of `table`.
+pub(crate) fn qualifier(table: &ast::TableFactor) -> Option<&Ident> {
+    use ast::TableFactor::{Derived, Function, Table, UNNEST};
+    match table {
+        Table { name, alias: None, args: None, .. } => name.0.last()?.as_ident(),
+        Table { alias, .. }
+        | Derived { alias, .. }
+        | Function { alias, .. }
+        | UNNEST { alias, .. } => alias.as_ref().map(|alias| &alias.name),
+        _ => None,
+    }
+}
+
+pub(crate) fn alone(relation: ast::TableFactor) -> ast::TableWithJoins {
+    ast::TableWithJoins { relation, joins: Vec::new() }
+}
+
+pub(crate) fn column(table: &Ident, name: Ident) -> ast::Expr {
+    ast::Expr::CompoundIdentifier(vec![table.clone(), name])
+}
+
+pub(crate) fn equal(left: ast::Expr, right: ast::Expr) -> ast::Expr {
+    ast::Expr::BinaryOp { left: left.into(), op: ast::BinaryOperator::Eq, right: right.into() }
+}
+
+/// `None` if there are no `conditions`.
+pub(crate) fn all_of(conditions: impl IntoIterator<Item = ast::Expr>) -> Option<ast::Expr> {
+    conditions.into_iter().reduce(|left, right| ast::Expr::BinaryOp {
+        left: left.into(),
+        op: ast::BinaryOperator::And,
+        right: ast::Expr::Nested(right.into()).into(),
+    })
+}
+
+/// `CASE WHEN … THEN … END`.
+pub(crate) fn case(branches: impl IntoIterator<Item = (ast::Expr, ast::Expr)>) -> ast::Expr {
+    let branch = |(condition, result)| ast::CaseWhen { condition, result };
+    ast::Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: branches.into_iter().map(branch).collect(),
+        else_result: None,
+    }
+}
+
+pub(crate) fn number(value: usize) -> ast::Expr {
+    ast::Expr::value(ast::Value::Number(value.to_string(), false))
 }
 
 pub(crate) fn null() -> ast::Expr {

@@ -4,7 +4,7 @@ use datafusion::common::tree_node::TreeNode;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use core_db::{ChunkId, Name, Segment, Snapshot};
+use core_db::{ChunkId, Deletions, Name, Segment, Snapshot};
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
@@ -81,12 +81,16 @@ impl Lineage {
         !self.parameters.is_empty()
     }
 
-    /// For each scan, and each segment of it in `tables`, its rows and the chunks that are read.
+    /// For each scan, and each segment of it in `tables`, its rows, its deletions and the chunks that are read.
     fn chunks(&self, tables: &Snapshot) -> Option<Vec<Vec<SegmentChunks>>> {
         let of_scan = |(name, columns): &(Name, Vec<usize>)| {
             let of_segment = |segment: &Arc<Segment>| {
                 let read = columns.iter().filter_map(|&column| segment.chunks().get(column));
-                (segment.rows(), read.map(|chunk| chunk.id()).collect())
+                (
+                    segment.rows(),
+                    segment.deletions().map(Deletions::id),
+                    read.map(|chunk| chunk.id()).collect(),
+                )
             };
             Some(tables.table(name)?.segments().iter().map(of_segment).collect())
         };
@@ -94,7 +98,7 @@ impl Lineage {
     }
 }
 
-type SegmentChunks = (usize, Vec<ChunkId>);
+type SegmentChunks = (usize, Option<u64>, Vec<ChunkId>);
 
 /// A lineage with the very chunks and values that it read. Together they fix its rows.
 #[derive(PartialEq)]

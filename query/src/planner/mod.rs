@@ -4,6 +4,7 @@ pub(crate) mod bind;
 mod catalog;
 mod compiler;
 mod graphs;
+mod keys;
 mod lowering;
 mod parameters;
 mod parse;
@@ -19,6 +20,7 @@ pub(crate) use self::catalog::{
     is_external_table, is_reserved,
 };
 pub(crate) use self::graphs::GraphPlanner;
+pub(crate) use self::keys::UseKeys;
 pub(crate) use self::parameters::BindParameters;
 pub(crate) use self::parse::Command;
 pub(crate) use self::physical::LoweringPlanner;

@@ -10,20 +10,27 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::exprs::syntax::is_word;
 use crate::planner::graphs::expand_table_names;
-use crate::sql::{self, Source, is_code};
+use crate::sql::{self, CopyFrom, Source, is_code};
 
 pub(crate) enum Command {
     Sql(Statement),
     /// `BACKUP TO 'path'`
     Backup(String),
+    Checkpoint,
+    CopyFrom(CopyFrom),
 }
 
 impl Source {
     pub(crate) fn parse(&self, functions: &dyn FunctionRegistry) -> Result<Command> {
-        if let [first, rest @ ..] = &self.tokens[..]
-            && is_word(first, "backup")
-        {
-            return backup_path(rest).map(Command::Backup);
+        match &self.tokens[..] {
+            [first, rest @ ..] if is_word(first, "backup") => {
+                return backup_path(rest).map(Command::Backup);
+            }
+            [only] if is_word(only, "checkpoint") => return Ok(Command::Checkpoint),
+            tokens if let Some(copy) = CopyFrom::parse(tokens)? => {
+                return Ok(Command::CopyFrom(copy));
+            }
+            _ => {}
         }
         let mut statement = sql::parse(self.tokens.clone())?;
         sql::prepare(&mut statement, functions, expand_table_names)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use core_db::{Entry, Name, Snapshot, Table, View};
+use core_db::{Constraint, Entry, Name, Snapshot, Table, View};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_expr::PhysicalExpr;
@@ -13,10 +13,12 @@ use super::execution::Execution;
 const MOST_DRIFT: usize = 2;
 
 pub(crate) enum Assumption {
-    /// A table has these columns, and about this many rows and bytes.
+    /// A table has these columns and constraints, and about this many rows and bytes.
     Table {
         name: Name,
         schema: SchemaRef,
+        constraints: Arc<[Constraint]>,
+        is_temporary: bool,
         size: [usize; 2],
     },
     /// A table has exactly these rows, which the optimiser was told.
@@ -55,6 +57,8 @@ impl Assumption {
         match snapshot.get(&name)? {
             Entry::Table(table) => Some(Self::Table {
                 schema: table.schema().clone(),
+                constraints: table.constraints.clone(),
+                is_temporary: table.is_temporary,
                 size: size_of_table(table),
                 name,
             }),
@@ -66,10 +70,14 @@ impl Assumption {
     /// Whether it is true of the tables of `snapshot`. An assumption that involves parameters always is.
     pub fn holds_for_tables(&self, snapshot: &Snapshot) -> bool {
         match self {
-            Self::Table { name, schema, size } => snapshot.table(name).is_some_and(|table| {
-                let mut sizes = size.iter().zip(size_of_table(table));
-                table.schema() == schema && sizes.all(|(&planned, now)| is_near(planned, now))
-            }),
+            Self::Table { name, schema, constraints, is_temporary, size } => {
+                snapshot.table(name).is_some_and(|table| {
+                    let mut sizes = size.iter().zip(size_of_table(table));
+                    table.schema() == schema
+                        && (&table.constraints, &table.is_temporary) == (constraints, is_temporary)
+                        && sizes.all(|(&planned, now)| is_near(planned, now))
+                })
+            }
             Self::RowCount { name, rows } => {
                 snapshot.table(name).is_some_and(|it| it.rows() == *rows)
             }
@@ -132,7 +140,12 @@ mod tests {
     fn only_a_parameter_that_planning_reads_is_assumed() {
         let with = |values: [i64; 2]| {
             let arguments = values.map(|it| Argument { value: it.into(), is_typed: true });
-            Execution::new(Snapshot::default(), arguments.into(), Default::default())
+            Execution::new(
+                Default::default(),
+                Snapshot::default(),
+                arguments.into(),
+                Default::default(),
+            )
         };
         let first = with([1, 2]);
         let recording = Recording::start(&first);

@@ -1,5 +1,5 @@
-//! The one cache for what is derived from stored chunks: flat indexes with their norms, sparse
-//! matrices and graphs.
+//! The one cache for what is derived from stored chunks: flat indexes with their norms, key
+//! indexes, sparse matrices and graphs.
 //!
 //! An entry's memory is reserved in the pool, which evicts the least recently used when it needs room.
 //! An entry also owns its copies on the GPU, and they go with it.
@@ -78,9 +78,9 @@ impl Cache {
         });
     }
 
-    /// Drops what no query of `tables` can ask for again.
-    pub fn retain_current(&self, tables: &Snapshot) {
-        self.entries.lock().retain(|entry| entry.is_current(tables));
+    /// Drops what no query of any of `views` can ask for again.
+    pub fn retain_current(&self, views: &[Snapshot]) {
+        self.entries.lock().retain(|entry| views.iter().any(|tables| entry.is_current(tables)));
     }
 
     /// Keeps nothing from now on.
@@ -143,7 +143,7 @@ mod tests {
     fn replaced_stale_and_surplus_entries_go() {
         let cache = cache_of(3, "abcbd");
         assert_eq!(names(&cache), "cbd");
-        cache.retain_current(&Snapshot::default());
+        cache.retain_current(&[Snapshot::default()]);
         assert_eq!(names(&cache), "cd");
     }
 }

@@ -1,12 +1,14 @@
 use datafusion::execution::memory_pool::MemoryPool;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use compute_bridge::{Bridge, BridgeOptions, Budget, Device};
-use core_db::Catalog;
+use core_db::{Catalog, Snapshot};
 use datafusion::common::Result;
+use parking_lot::Mutex;
 
 use super::cache::Cache;
+use super::lease::Users;
 use super::memory::{HostMemory, KernelResults};
 use super::progress::{Progress, ProgressLog};
 use super::writers::Writers;
@@ -24,6 +26,8 @@ pub struct Engine {
     pub(crate) writers: Writers,
     pub(crate) cache: Cache,
     pub(crate) progress: ProgressLog,
+    pub(super) users: Mutex<Users>,
+    temporaries: Mutex<Vec<Weak<Mutex<Snapshot>>>>,
 }
 
 impl Engine {
@@ -51,6 +55,8 @@ impl Engine {
                 writers: Writers::default(),
                 cache: Cache::new(entries),
                 progress: ProgressLog::default(),
+                users: Mutex::default(),
+                temporaries: Mutex::default(),
             }
         })
     }
@@ -98,21 +104,32 @@ impl Engine {
         self.bridge.in_parallel(work).or_fail()?
     }
 
+    /// The latest commit, of any process.
+    pub(crate) fn latest(&self) -> Result<Snapshot> {
+        if self.catalog.refresh().or_fail()? {
+            self.release_stale();
+        }
+        Ok(self.catalog.snapshot())
+    }
+
+    /// Lets the cache keep what is derived from one handle's `temporary` tables.
+    pub(crate) fn watch(&self, temporary: &Arc<Mutex<Snapshot>>) {
+        let (mut all, own) = (self.temporaries.lock(), Arc::downgrade(temporary));
+        all.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&own));
+        all.push(own);
+    }
+
+    /// The tables as each handle sees them.
+    pub(crate) fn views(&self) -> Vec<Snapshot> {
+        let (stored, temporaries) = (self.catalog.snapshot(), self.temporaries.lock());
+        let own = temporaries.iter().filter_map(|it| Some(stored.behind(&it.upgrade()?.lock())));
+        own.chain([stored.clone()]).collect()
+    }
+
     /// Frees what was derived from rows that a write has replaced.
     pub(crate) fn release_stale(&self) {
-        self.cache.retain_current(&self.catalog.snapshot());
+        self.cache.retain_current(&self.views());
         self.bridge.release_orphans();
-    }
-}
-
-/// Closes the cache when the last configuration of a session or a query lets go of it. Cache keys hold
-/// functions that hold the engine, which would otherwise never be dropped.
-#[derive(Debug)]
-pub(crate) struct CloseCacheOnDrop(pub Arc<Engine>);
-
-impl Drop for CloseCacheOnDrop {
-    fn drop(&mut self) {
-        self.0.cache.close();
     }
 }
 

@@ -20,6 +20,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use parking_lot::{Mutex, RwLock};
 
+use super::Engine;
 use super::assumptions::Assumption;
 use super::settings::Settings;
 use crate::types::OrFail;
@@ -40,6 +41,7 @@ type Anything = dyn Any + Send + Sync;
 
 #[derive(Default)]
 pub(crate) struct Execution {
+    pub engine: Weak<Engine>,
     pub snapshot: Snapshot,
     pub cancel: Cancel,
     /// The values of `$1`, `$2` and so on.
@@ -61,8 +63,18 @@ pub(crate) struct Execution {
 }
 
 impl Execution {
-    pub fn new(snapshot: Snapshot, arguments: Arc<[Argument]>, cancel: Cancel) -> Arc<Self> {
-        Arc::new(Self { snapshot, arguments, cancel, ..Self::default() })
+    pub fn new(
+        engine: Weak<Engine>,
+        snapshot: Snapshot,
+        arguments: Arc<[Argument]>,
+        cancel: Cancel,
+    ) -> Arc<Self> {
+        Arc::new(Self { engine, snapshot, arguments, cancel, ..Self::default() })
+    }
+
+    /// Another step of this statement, over other tables.
+    pub fn over(&self, snapshot: Snapshot) -> Arc<Self> {
+        Self::new(self.engine.clone(), snapshot, self.arguments.clone(), self.cancel.clone())
     }
 
     /// The execution that a plan with these `options` is being made for, or is running in.

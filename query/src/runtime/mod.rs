@@ -2,9 +2,11 @@
 
 mod assumptions;
 mod cache;
+mod claims;
 mod engine;
 mod execution;
 mod kernels;
+mod lease;
 mod memory;
 mod progress;
 mod settings;
@@ -13,11 +15,12 @@ mod writers;
 
 pub(crate) use self::assumptions::{Assumption, Recording};
 pub(crate) use self::cache::Derived;
-pub(crate) use self::engine::CloseCacheOnDrop;
+pub(crate) use self::claims::{Claim, Writer};
 pub use self::engine::Engine;
 pub use self::execution::Argument;
 pub(crate) use self::execution::{Execution, ExecutionSlot, LARGEST_CONSTANT_BYTES, bare_context};
 pub(crate) use self::kernels::{CancelOnDrop, Kernels};
+pub(crate) use self::lease::Lease;
 pub(crate) use self::memory::{HostMemory, WriteAllowance};
 pub use self::progress::Progress;
 pub(crate) use self::settings::Settings;

@@ -17,19 +17,15 @@ use super::{Session, Shared};
 use crate::planner::{Command, Names, bind, is_reusable, plan_query};
 use crate::runtime::{Execution, Recording};
 use crate::sql::Source;
-use crate::statements::{Outcome, analyze, copy, describe, is_write, with_own_tables_only};
+use crate::statements::{Aim, Outcome, analyze, copy, describe, is_write, with_own_tables_only};
+use crate::types::OrFail;
 
 impl Session {
     pub(super) async fn run(&self, source: Source, cancel: &Cancel) -> Result<Outcome> {
         let Shared { context, prepared, plans, .. } = &*self.shared;
         let (key, settings) = (PlanKey::of(&source), PlanSettings::of(context, self.engine()));
-        let execution = || {
-            Ok(Execution::new(
-                self.transaction.snapshot()?,
-                source.arguments.clone(),
-                cancel.clone(),
-            ))
-        };
+        let execution =
+            || Ok(self.execution(self.transaction.snapshot()?, source.arguments.clone(), cancel));
         if let Some(rows) = plans.run(&key, &settings, execution)? {
             return Ok(Outcome::streaming(rows));
         }
@@ -37,15 +33,28 @@ impl Session {
             async |statement| self.read(statement, &source, execution()?, key, settings).await;
         let statement = match source.parse(context)? {
             Command::Backup(path) => return self.back_up(Path::new(&path)).and(Outcome::nothing()),
+            Command::Checkpoint => {
+                let mut write = self.transaction.write(Aim::default()).await?;
+                self.write_context(&mut write, None, cancel).compact()?;
+                self.finish(write)?;
+                return self.engine().catalog.checkpoint().or_fail().and(Outcome::nothing());
+            }
+            Command::CopyFrom(copy) => {
+                let aim = Aim::tables([&copy.table], &context.state_ref().read());
+                let mut write = self.transaction.write(aim).await?;
+                let outcome =
+                    Box::pin(self.write_context(&mut write, Some(&source), cancel).copy_from(copy))
+                        .await?;
+                return self.finish(write).map(|()| outcome);
+            }
             Command::Sql(statement) if is_write(&statement) => {
-                let mut write = self.transaction.write().await?;
-                let store = self.store(cancel);
-                let count = self
-                    .write_context(&mut write, &store, Some(&source), cancel)
+                let aim = Aim::of(&statement, &context.state_ref().read());
+                let mut write = self.transaction.write(aim).await?;
+                let outcome = self
+                    .write_context(&mut write, Some(&source), cancel)
                     .run(statement, &source.text)
                     .await?;
-                self.finish(write)?;
-                return count.map_or_else(Outcome::nothing, Outcome::written);
+                return self.finish(write).map(|()| outcome);
             }
             Command::Sql(Statement::Statement(statement)) => *statement,
             Command::Sql(other) => return read(other).await,
@@ -71,7 +80,7 @@ impl Session {
             ast::Statement::Execute { name: Some(name), parameters, .. } => {
                 // The arguments read no table, so a transaction does not take its snapshot yet.
                 let (_, state) = self.scope(
-                    Execution::new(Snapshot::default(), source.arguments.clone(), cancel.clone()),
+                    self.execution(Snapshot::default(), source.arguments.clone(), cancel),
                     &source.quoted_names(),
                 );
                 let bound = prepared.bind(state, &name, parameters).await?;

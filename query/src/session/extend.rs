@@ -14,9 +14,9 @@ use crate::operators::{KeepFewRowsTogether, Supervise};
 use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
     BindParameters, GraphPlanner, LoweringPlanner, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
-    TensorOperators, bind,
+    TensorOperators, UseKeys, bind,
 };
-use crate::runtime::{CloseCacheOnDrop, Engine, Settings};
+use crate::runtime::{Engine, Settings};
 use crate::sources::{files, system_schema};
 use crate::sql::{self, TensorTypeNames};
 
@@ -28,7 +28,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let session_id = state.session_id().to_owned();
     let default_catalog = context.catalog(&state.config_options().catalog.default_catalog);
     let config = state.config().clone().with_option_extension(Settings::new(engine.clone()));
-    let config = config.with_extension(Arc::new(CloseCacheOnDrop(engine.clone())));
+    let config = config.with_extension(engine.cache_closer());
     let our_planner: Arc<dyn ExprPlanner> = Arc::new(TensorOperators);
     let expr_planners = [&[our_planner], state.expr_planners()].concat();
     let our_rules: [Arc<dyn AnalyzerRule + Send + Sync>; _] = [
@@ -45,6 +45,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let mut optimizers = state.optimizers().to_vec();
     optimizers.retain(|rule| !REPLACED_RULES.contains(&rule.name()));
     optimizers.insert(0, Arc::new(BindParameters));
+    optimizers.push(Arc::new(UseKeys));
     optimizers.push(Arc::new(PruneSpools));
 
     let mut builder = SessionStateBuilder::new_from_existing(state)

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use compute_bridge::Cancel;
-use core_db::{Name, Snapshot, Store};
+use core_db::{Name, Snapshot};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
@@ -26,18 +26,18 @@ pub use self::extend::extend;
 use self::plan_cache::PlanCache;
 use crate::planner::bind::{self};
 use crate::planner::{Names, Registered, Scope, check_free};
-use crate::runtime::{Argument, CancelOnDrop, Engine, Execution, Settings, WriteAllowance};
+use crate::runtime::{Argument, CancelOnDrop, Engine, Execution, Lease, Settings, WriteAllowance};
 use crate::sources::files::FileSettings;
 use crate::sql::{Script, Source};
 use crate::statements::{
-    Outcome, PreparedStatements, Transaction, Write, WriteContext, attach_diagnostic,
+    Aim, Outcome, PreparedStatements, Transaction, Write, WriteContext, attach_diagnostic,
     refuse_unusable_columns,
 };
 use crate::types::OrFail;
 
 /// Runs SQL over an engine's tables, and over files.
 ///
-/// A clone shares the settings and prepared statements, but has transactions of its own.
+/// A clone shares the settings and prepared statements, but has transactions and temporary tables of its own.
 pub struct Session {
     shared: Arc<Shared>,
     transaction: Arc<Transaction>,
@@ -47,18 +47,10 @@ pub struct Session {
 struct Shared {
     context: SessionContext,
     first_settings: Arc<ConfigOptions>,
-    engine: Arc<Engine>,
+    lease: Lease,
     plans: Arc<PlanCache>,
     prepared: PreparedStatements,
     registered: Mutex<Registered>,
-}
-
-/// Results and cached plans keep the engine alive, but must not keep its folder locked.
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.engine.catalog.close();
-        self.engine.bridge.close();
-    }
 }
 
 impl Clone for Session {
@@ -68,8 +60,18 @@ impl Clone for Session {
 }
 
 impl Session {
-    /// A session with default settings. When its last clone is dropped, the database is closed.
+    /// A session with default settings. When the engine's last one is dropped, the database is closed.
     pub fn new(engine: Arc<Engine>) -> Result<Self> {
+        Self::holding(engine.lease())
+    }
+
+    /// One more session of `engine`, unless its last one has closed the database.
+    pub fn join(engine: &Arc<Engine>) -> Option<Result<Self>> {
+        engine.another_lease().map(Self::holding)
+    }
+
+    fn holding(lease: Lease) -> Result<Self> {
+        let engine = &lease.engine;
         let runtime = engine.memory.runtime()?;
         let mut config = SessionConfig::new().with_information_schema(true);
         config.options_mut().sql_parser = bind::parser_defaults();
@@ -77,21 +79,21 @@ impl Session {
             config.with_option_extension(FileSettings::default()),
             runtime,
         );
-        extend(&context, &engine)?;
+        extend(&context, engine)?;
         let (prepared, registered) = Default::default();
         let first_settings = context.copied_config().options().clone();
         Ok(Self::sharing(Arc::new(Shared {
             context,
             first_settings,
             plans: Arc::new(PlanCache::new(engine.cache.capacity())),
-            engine,
+            lease,
             prepared,
             registered,
         })))
     }
 
     fn sharing(shared: Arc<Shared>) -> Self {
-        let transaction = Arc::new(Transaction::new(shared.engine.clone()));
+        let transaction = Arc::new(Transaction::new(shared.lease.engine.clone()));
         Self { shared, transaction, cancel: Cancel::default() }
     }
 
@@ -107,7 +109,7 @@ impl Session {
 
     /// The engine that it runs on.
     pub fn engine(&self) -> &Arc<Engine> {
-        &self.shared.engine
+        &self.shared.lease.engine
     }
 
     /// Whether BEGIN has run, and neither COMMIT nor ROLLBACK since.
@@ -160,16 +162,13 @@ impl Session {
         table: &str,
         batches: impl IntoIterator<Item = Result<RecordBatch>>,
     ) -> Result<usize> {
-        let mut write = self.transaction.write().await?;
+        let mut write = self.transaction.write(Aim::at(self.name_of(table))).await?;
         let mut source = batches.into_iter();
         let batches =
             std::iter::from_fn(move || self.engine().writers.ask_caller(|| source.next()));
         let batches = batches.map(|batch| self.cancel.check().or_fail().and(batch));
-        let store = self.store(&self.cancel);
-        let count = self
-            .write_context(&mut write, &store, None, &self.cancel)
-            .append(table, batches)
-            .await?;
+        let count =
+            self.write_context(&mut write, None, &self.cancel).append(table, batches).await?;
         self.finish(write).map(|()| count)
     }
 
@@ -238,25 +237,36 @@ impl Session {
         (scope, state)
     }
 
-    fn store(&self, cancel: &Cancel) -> Store {
-        let Engine { catalog, memory, .. } = &**self.engine();
-        (catalog.store())
-            .within(Arc::new(WriteAllowance { memory: memory.clone(), cancel: cancel.clone() }))
+    fn execution(
+        &self,
+        snapshot: Snapshot,
+        arguments: Arc<[Argument]>,
+        cancel: &Cancel,
+    ) -> Arc<Execution> {
+        Execution::new(Arc::downgrade(self.engine()), snapshot, arguments, cancel.clone())
     }
 
     fn write_context<'a>(
         &self,
         write: &'a mut Write<'_>,
-        store: &'a Store,
         source: Option<&Source>,
         cancel: &Cancel,
     ) -> WriteContext<'a> {
         let (arguments, quoted_names) =
             source.map(|it| (it.arguments.clone(), it.quoted_names())).unwrap_or_default();
-        let execution = Execution::new(write.snapshot.clone(), arguments, cancel.clone());
-        let (scope, state) = self.scope(execution, &quoted_names);
-        let is_in_transaction = write.is_in_transaction();
-        WriteContext { store, snapshot: &mut write.snapshot, scope, state, is_in_transaction }
+        let (scope, state) =
+            self.scope(self.execution(write.snapshot.clone(), arguments, cancel), &quoted_names);
+        let (engine, is_in_transaction) = (self.engine().clone(), write.is_in_transaction);
+        let allowance = WriteAllowance { memory: engine.memory.clone(), cancel: cancel.clone() };
+        let store = engine.catalog.store().within(Arc::new(allowance));
+        WriteContext {
+            engine,
+            store,
+            snapshot: &mut write.snapshot,
+            scope,
+            state,
+            is_in_transaction,
+        }
     }
 }
 

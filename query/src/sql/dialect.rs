@@ -4,15 +4,15 @@ use std::any::TypeId;
 
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::sql::parser::{DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, SetExpr, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, SetExpr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{self, GenericDialect, PostgreSqlDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
+use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, MERGE, NOT};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::clauses::refuse_misread_words;
 use super::limits::{PARSER_DEPTH, check_tokens};
-use super::nearest;
+use super::{merge, nearest};
 use crate::compat::syntax::{Backtracking, MaterializedCtes};
 use crate::exprs::syntax::is_word;
 
@@ -22,9 +22,10 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
         tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
     check_tokens(&words)?;
     refuse_misread_words(&words)?;
+    let has_insert_alias = has_insert_alias(&words);
     nearest::insert_on(&mut tokens);
     let materialized = MaterializedCtes::take_from(&mut tokens);
-    let dialect = Dialect::default();
+    let dialect = Dialect { has_insert_alias, ..Dialect::default() };
     let parser =
         DFParserBuilder::new(tokens).with_dialect(&dialect).with_recursion_limit(PARSER_DEPTH);
     let statements = parser.build()?.parse_statements();
@@ -34,10 +35,19 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     Ok(materialized.mark(statement))
 }
 
+/// Whether they have `INTO table AS`. A parser that expects an alias there takes any word for one.
+fn has_insert_alias(words: &[&TokenWithSpan]) -> bool {
+    let name =
+        words.iter().position(|it| is_word(it, "into")).map_or(&[][..], |at| &words[at + 1..]);
+    let after = name.iter().skip(1).step_by(2).find(|it| it.token != Token::Period);
+    after.is_some_and(|it| is_word(it, "as"))
+}
+
 /// It remembers places in the text, so each text needs its own.
 #[derive(Debug, Default)]
 pub(crate) struct Dialect {
     backtracking: Backtracking,
+    has_insert_alias: bool,
 }
 
 macro_rules! enable {
@@ -81,7 +91,15 @@ impl dialect::Dialect for Dialect {
 
     enable! {
         supports_lambda_functions supports_notnull_operator supports_numeric_literal_underscores
-        supports_order_by_all
+        supports_order_by_all supports_alter_column_type_using
+    }
+
+    fn supports_insert_table_alias(&self) -> bool {
+        self.has_insert_alias
+    }
+
+    fn parse_statement(&self, parser: &mut Parser) -> Option<Result<ast::Statement, ParserError>> {
+        parser.parse_keyword(MERGE).then(|| merge::parse(parser).map(ast::Statement::Merge))
     }
 
     fn is_delimited_identifier_start(&self, letter: char) -> bool {

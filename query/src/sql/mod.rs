@@ -1,9 +1,11 @@
 //! gemmdb's dialect: what it adds to DataFusion's SQL, and what it refuses.
 
 mod clauses;
+mod copy_from;
 mod dialect;
 pub(crate) mod limits;
 mod lists;
+mod merge;
 mod nearest;
 mod pass;
 mod sample;
@@ -16,6 +18,7 @@ use datafusion::common::Result;
 use datafusion::prelude::SessionContext;
 
 pub(crate) use self::clauses::refuse_clauses;
+pub(crate) use self::copy_from::CopyFrom;
 pub(crate) use self::dialect::{Dialect, parse};
 pub(crate) use self::lists::ListsStayLists;
 pub(crate) use self::nearest::Nearest;

@@ -1,6 +1,5 @@
 //! Column defaults, which are stored as SQL text and planned for each statement that needs them.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use core_db::Column;
@@ -9,48 +8,20 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::PhysicalExpr;
-use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::ast;
 
-use super::narrowing;
+use super::{identity, narrowing, stored_sql};
 use crate::compat::optimizer::simplify;
 use crate::compat::values::{keep_digits, repair_expr};
 use crate::exprs::syntax;
 use crate::planner::bind;
-use crate::sql::Dialect;
 
-/// Text that parses back to `default`.
-pub(super) fn text_of(mut default: ast::Expr) -> Result<String> {
-    let refusal = visit_expressions_mut(&mut default, |part| {
-        match part {
-            // The printer takes two quotes in a row for one that is escaped already.
-            ast::Expr::Value(literal) => {
-                if let ast::Value::SingleQuotedString(text) = &literal.value
-                    && (text.contains("''") || text.contains("\\'"))
-                {
-                    literal.value = ast::Value::EscapedStringLiteral(text.clone());
-                }
-            }
-            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
-                return ControlFlow::Break("a query");
-            }
-            ast::Expr::Function(call) if call.name.to_string().starts_with("\"$") => {
-                return ControlFlow::Break("a parameter");
-            }
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    });
-    let text = default.to_string();
-    match refusal.break_value() {
-        Some(part) => plan_err!("a DEFAULT cannot hold {part}"),
-        None if parse(&text).is_ok_and(|parsed| parsed == default) => Ok(text),
-        None => plan_err!("DEFAULT {text} cannot be stored in this spelling"),
+/// What a row gets that gives `column` no value.
+fn default_of(column: &Column) -> Result<Option<ast::Expr>> {
+    match column.identity {
+        Some(_) => Ok(Some(syntax::call(identity::function_name(column), []))),
+        None => column.default.as_deref().map(stored_sql::parse).transpose(),
     }
-}
-
-fn parse(text: &str) -> Result<ast::Expr> {
-    Ok(Parser::new(&Dialect::default()).try_with_sql(text)?.parse_expr()?)
 }
 
 /// `value` as it is meant for `column`: the word DEFAULT is its default, and a number for a DECIMAL
@@ -60,7 +31,7 @@ pub(super) fn meant_for(value: ast::Expr, column: &Column) -> Result<ast::Expr> 
         ast::Expr::Identifier(word)
             if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") =>
         {
-            column.default.as_deref().map_or(Ok(syntax::null()), parse)?
+            default_of(column)?.unwrap_or_else(syntax::null)
         }
         _ => value,
     };
@@ -75,8 +46,9 @@ pub(super) async fn plan(
     state: &SessionState,
     column: &Column,
 ) -> Result<Option<Arc<dyn PhysicalExpr>>> {
-    let Some(text) = &column.default else { return Ok(None) };
-    let query = syntax::select([meant_for(parse(text)?, column)?], Vec::new(), None)?;
+    let Some(default) = default_of(column)? else { return Ok(None) };
+    let text = &default.to_string();
+    let query = syntax::select([meant_for(default, column)?], Vec::new(), None)?;
     let plan = bind::plan_syntax(state, ast::Statement::Query(query)).await?;
     let plan = narrowing::with_final_types(state, plan)?;
     narrowing::check(plan.schema().field(0).data_type(), &column.field, text, || {

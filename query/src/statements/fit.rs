@@ -57,6 +57,13 @@ impl Fit {
         self.targets.iter().map(|&position| &self.columns[position].0)
     }
 
+    /// Whether it numbers its rows, which must then come in their order.
+    pub fn counts(&self) -> bool {
+        self.columns
+            .iter()
+            .any(|(it, origin)| it.identity.is_some() && matches!(origin, Origin::Default(_)))
+    }
+
     /// Rows for a fit that is given no column.
     pub fn default_rows(&self, rows: usize) -> Result<RecordBatch> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));

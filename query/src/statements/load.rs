@@ -26,9 +26,18 @@ use crate::types::OrFail;
 pub(super) async fn plan_rows(
     state: &mut SessionState,
     fit: &Fit,
+    query: Box<ast::Query>,
+) -> Result<LogicalPlan> {
+    plan_rows_shown_as(state, fit, &as_written(&query), query).await
+}
+
+/// Like [`plan_rows`], for a query whose columns the user has `written` otherwise.
+pub(super) async fn plan_rows_shown_as(
+    state: &mut SessionState,
+    fit: &Fit,
+    written: &[String],
     mut query: Box<ast::Query>,
 ) -> Result<LogicalPlan> {
-    let written = as_written(&query);
     let is_values = matches!(*query.body, ast::SetExpr::Values(_));
     if let ast::SetExpr::Values(values) = query.body.as_mut() {
         convert_each_cell(state, fit, values)?;
@@ -43,7 +52,7 @@ pub(super) async fn plan_rows(
     } else {
         return Ok(plan);
     };
-    check_columns(fit, typed, &written)?;
+    check_columns(fit, typed, written)?;
     if is_values {
         check_cells(fit, typed)?;
     }
@@ -59,6 +68,9 @@ pub(super) async fn load(
 ) -> Result<NewRows> {
     let fields: Vec<_> = fit.given().map(|column| column.field.clone()).collect();
     let plan = files::prepare_load(&mut state, plan, &fields)?;
+    if fit.counts() {
+        state.config_mut().options_mut().execution.target_partitions = 1;
+    }
     let mut partitions = DataFrame::new(state, plan).execute_stream_partitioned().await?;
     let mut rows = NewRows::new(store, fit.schema.clone());
     let count = partitions.len();

@@ -1,25 +1,30 @@
 //! The statements that gemmdb runs itself. DataFusion's versions narrow numbers silently, lose the
 //! old table when the new one fails, and can drop the WHERE of a DELETE.
 
-mod alter;
+mod aim;
 mod analyze;
 mod columns;
 mod copy;
-mod create;
 mod defaults;
-mod define;
 mod describe;
 mod diagnostics;
-mod dml;
+mod enforce;
 mod fit;
-mod insert;
+mod identity;
 mod load;
 mod narrowing;
 mod outcome;
 mod prepared;
+mod rows;
+mod schema;
+mod stage;
+mod stored_sql;
+mod target;
 mod transaction;
+mod workspace;
 mod write_context;
 
+pub(crate) use self::aim::Aim;
 pub(crate) use self::analyze::analyze;
 pub(crate) use self::columns::refuse_unusable_columns;
 pub(crate) use self::copy::copy;

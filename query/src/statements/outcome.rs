@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
@@ -40,6 +40,10 @@ impl Outcome {
 
     pub(crate) fn query(batch: RecordBatch) -> Result<Self> {
         Ok(Self { is_query: true, ..Self::done(batch)? })
+    }
+
+    pub(super) fn of_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Self> {
+        Ok(Self::streaming(Box::pin(MemoryStream::try_new(batches, schema, None)?)))
     }
 
     pub(crate) fn nothing() -> Result<Self> {

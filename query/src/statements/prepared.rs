@@ -34,9 +34,9 @@ impl PreparedStatements {
         body: &ast::Statement,
         text: &str,
     ) -> Result<()> {
-        use ast::Statement::{Delete, Insert, Query, Update};
-        if !matches!(body, Query(_) | Insert(_) | Update(_) | Delete(_)) {
-            return plan_err!("only a query, INSERT, UPDATE or DELETE can be prepared");
+        use ast::Statement::{Delete, Insert, Merge, Query, Update};
+        if !matches!(body, Query(_) | Insert(_) | Update(_) | Delete(_) | Merge(_)) {
+            return plan_err!("only a query, INSERT, UPDATE, DELETE or MERGE can be prepared");
         }
         let mut all = self.0.lock();
         if all.contains_key(&name) {

@@ -8,11 +8,15 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
+use super::Outcome;
 use crate::planner::{Scope, check_free, is_reserved};
+use crate::runtime::Engine;
+use crate::types::OrFail;
 
 /// Nobody sees `snapshot` until the statement has succeeded, so a failure needs no undoing.
 pub(crate) struct WriteContext<'a> {
-    pub store: &'a Store,
+    pub engine: Arc<Engine>,
+    pub store: Store,
     pub snapshot: &'a mut Snapshot,
     /// The database as it was before the statement, which is what its queries read.
     pub scope: Scope,
@@ -29,7 +33,13 @@ pub(crate) fn is_write(statement: &Statement) -> bool {
             Query(query) => match &*query.body {
                 SetExpr::Select(select) => select.into.is_some(),
                 body => {
-                    matches!(body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_))
+                    matches!(
+                        body,
+                        SetExpr::Insert(_)
+                            | SetExpr::Update(_)
+                            | SetExpr::Delete(_)
+                            | SetExpr::Merge(_)
+                    )
                 }
             },
             Insert(_) | Update(_) | Delete(_) | Truncate(_) | Merge(_) | AlterTable(_) => true,
@@ -41,39 +51,66 @@ pub(crate) fn is_write(statement: &Statement) -> bool {
 }
 
 impl WriteContext<'_> {
-    /// Runs `statement`, whose text is `source`. One that writes rows gives their number.
-    pub async fn run(&mut self, statement: Statement, source: &str) -> Result<Option<usize>> {
+    /// Runs `statement`, whose text is `source`.
+    pub async fn run(&mut self, statement: Statement, source: &str) -> Result<Outcome> {
         let statement = match statement {
             Statement::Statement(statement) => *statement,
             Statement::CreateExternalTable(table) => {
-                let name = &table.name;
-                let if_not_exists = table.if_not_exists;
-                let or_replace = table.or_replace;
-                return self
-                    .create_view(name, source, if_not_exists, or_replace)
-                    .await
-                    .map(|()| None);
+                let flags = [table.if_not_exists, table.or_replace, false];
+                return self.create_view(&table.name, source, flags).await.and(Outcome::nothing());
             }
             other => return plan_err!("{other} is not a write"),
         };
         let (with, statement) = without_common_tables(statement);
         match statement {
-            ast::Statement::Insert(insert) => return self.insert(with, insert).await.map(Some),
-            ast::Statement::Update(update) => return self.update(with, update).await.map(Some),
-            ast::Statement::Delete(delete) => return self.delete(with, delete).await.map(Some),
-            ast::Statement::Truncate(truncate) => return self.truncate(truncate).map(Some),
-            ast::Statement::AlterTable(alter) => self.alter_table(alter).await,
-            ast::Statement::CreateTable(table) => self.create_table(table).await,
-            ast::Statement::Query(query) => self.select_into(query).await,
-            ast::Statement::CreateView(view) => {
-                self.create_view(&view.name, source, view.if_not_exists, view.or_replace).await
+            ast::Statement::Insert(insert) => return Box::pin(self.insert(with, insert)).await,
+            ast::Statement::Update(update) => return Box::pin(self.update(with, update)).await,
+            ast::Statement::Delete(delete) => return Box::pin(self.delete(with, delete)).await,
+            ast::Statement::Merge(merge) => return Box::pin(self.merge(with, merge)).await,
+            ast::Statement::Truncate(truncate) => {
+                return Outcome::written(self.truncate(truncate)?);
             }
-            ast::Statement::Merge(_) => {
-                plan_err!("MERGE is not supported; use UPDATE … FROM and INSERT in a transaction")
+            ast::Statement::AlterTable(alter) => Box::pin(self.alter_table(alter)).await,
+            ast::Statement::CreateTable(table) => Box::pin(self.create_table(table)).await,
+            ast::Statement::Query(query) => Box::pin(self.select_into(query)).await,
+            ast::Statement::CreateView(view) => {
+                let flags = [view.if_not_exists, view.or_replace, view.temporary];
+                self.create_view(&view.name, source, flags).await
             }
             other => self.create_namespace_or_drop(other),
         }
-        .map(|()| None)
+        .and(Outcome::nothing())
+    }
+
+    /// Rewrites every table that has deleted rows or small segments, but for those that a transaction is writing.
+    pub fn compact(&mut self) -> Result<()> {
+        if self.is_in_transaction {
+            return plan_err!("CHECKPOINT cannot run in a transaction");
+        }
+        for (name, table) in self.snapshot.clone().tables() {
+            if !self.engine.writers.is_held_by_transaction(name)
+                && let Some(table) = table.fully_compacted(&self.store_for(table)).or_fail()?
+            {
+                self.snapshot.put_table(name.clone(), table);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn store_for(&self, table: &Table) -> Store {
+        if table.is_temporary { self.store.in_memory() } else { self.store.clone() }
+    }
+
+    /// What a new table or view called `name` would collide with. A temporary one only hides what is stored.
+    pub(super) fn rival(&self, name: &Name, is_temporary: bool) -> Result<Option<&Entry>> {
+        match self.snapshot.get(name) {
+            Some(entry) if entry.is_temporary() && !is_temporary => {
+                plan_err!(
+                    "{name} is temporary, and would hide what is stored by that name; DROP it first"
+                )
+            }
+            entry => Ok(entry.filter(|entry| entry.is_temporary() == is_temporary)),
+        }
     }
 
     /// The stored table called `name`.
@@ -91,6 +128,13 @@ impl WriteContext<'_> {
         check_free(self.snapshot, name)
     }
 
+    pub(super) fn check_free_for(&self, name: &Name, is_temporary: bool) -> Result<()> {
+        match self.rival(name, is_temporary)? {
+            None if self.snapshot.get(name).is_some() => Ok(()),
+            _ => self.check_free(name),
+        }
+    }
+
     pub(super) fn refuse_registered(&self, name: &Name) -> Result<()> {
         if self.scope.registered.contains_key(name) {
             return plan_err!("{name} is registered data, which SQL can only read");
@@ -103,9 +147,10 @@ impl WriteContext<'_> {
 fn without_common_tables(statement: ast::Statement) -> (Option<ast::With>, ast::Statement) {
     match statement {
         ast::Statement::Query(query) => match *query.body {
-            SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) => {
-                (query.with, write)
-            }
+            SetExpr::Insert(write)
+            | SetExpr::Update(write)
+            | SetExpr::Delete(write)
+            | SetExpr::Merge(write) => (query.with, write),
             _ => (None, ast::Statement::Query(query)),
         },
         other => (None, other),

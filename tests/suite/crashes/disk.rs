@@ -63,8 +63,9 @@ impl std::fmt::Debug for FaultyDisk {
 }
 
 impl FaultyDisk {
+    /// What `root` holds already is durable.
     pub fn new(root: &Path) -> Self {
-        Self(Mutex::new(State {
+        let mut state = State {
             root: root.into(),
             synced_bytes: HashMap::new(),
             synced_names: HashMap::new(),
@@ -72,7 +73,9 @@ impl FaultyDisk {
             struck: None,
             images: BTreeSet::new(),
             random: seeded(0),
-        }))
+        };
+        state.sync_all(root);
+        Self(Mutex::new(state))
     }
 
     pub fn fail_after(&self, steps: usize, fault: Fault) {
@@ -139,6 +142,13 @@ impl State {
             self.synced_names.insert(path.into(), names_in(path));
         } else {
             self.synced_bytes.insert(path.into(), fs::read(path).unwrap());
+        }
+    }
+
+    fn sync_all(&mut self, path: &Path) {
+        self.sync(path);
+        if path.is_dir() {
+            names_in(path).iter().for_each(|(inner, _)| self.sync_all(inner));
         }
     }
 

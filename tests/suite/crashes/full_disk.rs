@@ -62,7 +62,7 @@ fn a_full_disk_never_locks_its_owner_out() {
     query(&Database::open(folder).unwrap(), "CREATE TABLE a (n INT); CREATE TABLE b (n INT)");
     let full = || FullDisk { folder: folder.into(), room: used_by(folder) };
     run_on(full(), folder, "SELECT * FROM a").unwrap();
-    for sql in ["CREATE TABLE c (n INT)", "INSERT INTO a VALUES (1)"] {
+    for sql in ["CREATE TABLE c AS FROM range(200000)", "INSERT INTO a SELECT * FROM range(9000)"] {
         assert!(run_on(full(), folder, sql).unwrap_err().contains("no storage space"), "{sql}");
     }
     run_on(full(), folder, "DROP TABLE a").unwrap();
@@ -89,6 +89,6 @@ impl Disk for Elusive {
 #[test]
 fn a_segment_is_synced_through_the_descriptor_that_wrote_it() {
     let folder = tempfile::tempdir().unwrap();
-    run_on(Elusive, folder.path(), "CREATE TABLE t AS SELECT 1 AS n").unwrap();
-    assert_eq!(query(&Database::open(&folder).unwrap(), "SELECT n FROM t"), ["1"]);
+    run_on(Elusive, folder.path(), "CREATE TABLE t AS SELECT * FROM range(200000)").unwrap();
+    assert_eq!(query(&Database::open(&folder).unwrap(), "SELECT max(value) FROM t"), ["199999"]);
 }

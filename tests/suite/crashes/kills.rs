@@ -1,4 +1,4 @@
-//! Kills a real process as it opens a database and as it commits.
+//! Kills a real process as it opens a database, commits and compacts, while this one reads.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -9,25 +9,30 @@ use proptest::prelude::Rng;
 
 use crate::support::{command, query, seeded};
 
-const KILLS: usize = 200;
 /// Both tables change in each commit, and printing the count acknowledges it.
 const COMMIT: &str = "BEGIN;
-    INSERT INTO log SELECT n + 1, [n, n] FROM counter; UPDATE counter SET n = n + 1;
+    INSERT INTO log SELECT n + 1, [n, n] FROM counter; 
+    INSERT INTO counter VALUES (0, 0) ON CONFLICT DO UPDATE SET n = n + 1;
     COMMIT; SELECT n FROM counter;";
 
 #[test]
 fn no_kill_loses_or_tears_a_commit() {
     let folder = tempfile::tempdir().unwrap();
     let (path, script) = (folder.path().join("db"), folder.path().join("script.sql"));
-    std::fs::write(&script, format!("SELECT n FROM counter; {}", COMMIT.repeat(20))).unwrap();
-    let tables =
-        "CREATE TABLE log (id BIGINT, v FLOAT[2]); CREATE TABLE counter (n BIGINT) AS VALUES (0)";
+    std::fs::write(
+        &script,
+        format!("SELECT n FROM counter; {}", format!("{COMMIT}{COMMIT} CHECKPOINT;").repeat(10)),
+    )
+    .unwrap();
+    let tables = "CREATE TABLE log (id BIGINT PRIMARY KEY, v FLOAT[2]);
+        CREATE TABLE counter (id INT PRIMARY KEY, n BIGINT) AS VALUES (0, 0)";
     query(&Database::open(&path).unwrap(), tables);
 
     let mut random = seeded(1);
     let mut acknowledged = 0;
     let mut kills_before_a_query = 0;
-    for kill in 0..KILLS {
+    let reader = Database::open_read_only(&path).unwrap();
+    for kill in 0..std::env::var("GEMMDB_KILLS").map_or(200, |count| count.parse().unwrap()) {
         // The lock file comes back at the start of an open.
         std::fs::remove_file(path.join("lock")).unwrap();
         let mut child = command();
@@ -58,11 +63,12 @@ fn no_kill_loses_or_tears_a_commit() {
         acknowledged = printed.last().map_or(acknowledged, count);
         kills_before_a_query += usize::from(printed.is_empty());
         // After the other kills it is the next process that recovers, and it may be killed too.
+        let sql = "SELECT (SELECT n FROM counter), count(*), count(DISTINCT id), coalesce(max(id), 0) FROM log WHERE v[1] + 1 = id";
+        let found = query(&reader, sql).remove(0);
+        let whole = |n: &u64| found == format!("{n} {n} {n} {n}");
+        acknowledged = (acknowledged..=acknowledged + 1).find(whole).expect(&found);
         if kill % 3 == 1 {
-            let sql = "SELECT (SELECT n FROM counter), count(*), count(DISTINCT id), coalesce(max(id), 0) FROM log WHERE v[1] + 1 = id";
-            let found = query(&Database::open(&path).unwrap(), sql).remove(0);
-            let whole = |n: &u64| found == format!("{n} {n} {n} {n}");
-            acknowledged = (acknowledged..=acknowledged + 1).find(whole).expect(&found);
+            assert_eq!(query(&Database::open(&path).unwrap(), sql), [found]);
         }
     }
     assert!(acknowledged > 0 && kills_before_a_query > 0);

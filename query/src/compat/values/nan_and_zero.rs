@@ -270,7 +270,7 @@ macro_rules! with_floats {
 type Half = <Float16Type as ArrowPrimitiveType>::Native;
 
 /// Most arrays are canonical as they are, and are not copied.
-pub(super) fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
     fn rewrite<T: ArrowPrimitiveType>(values: &PrimitiveArray<T>, nan: T::Native) -> ArrayRef {
         Arc::new(values.unary::<_, T>(|value| canonical_float(value, nan)))
     }

@@ -46,21 +46,22 @@ pub(super) fn pieces(
         chunk,
         start: 0,
     };
-    let (mut pieces, mut rest, mut start) = (Vec::new(), &order[..], 0);
+    let (mut pieces, mut rest) = (Vec::new(), &order[..]);
     for part in stored {
+        // Positions also count the rows that are deleted.
+        let (all, start) =
+            (RowSelection::all(part.selection.batch.clone()), part.first_position as u64);
         let (own, end);
-        end = start + part.selection.len() as u64;
+        end = start + all.len() as u64;
         (own, rest) = rest.split_at(rest.partition_point(|&(position, _)| position < end));
         pieces.extend(own.chunks(PIECE_ROWS).map(|own| {
-            let vectors =
-                part.selection.only(own.iter().map(|(position, _)| (position - start) as usize));
+            let vectors = all.only(own.iter().map(|(position, _)| (position - start) as usize));
             piece(
                 own,
                 vectors,
                 part.chunk(0).filter(|_| is_indexed).map(|it| (it.clone(), part.first_row)),
             )
         }));
-        start = end;
     }
     if let Some(vectors) = task.inputs.last().filter(|_| !rest.is_empty()) {
         let null = new_null_array(vectors.schema().field(0).data_type(), 1);

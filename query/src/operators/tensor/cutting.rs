@@ -9,7 +9,6 @@ use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::stored::segment_starts;
 use super::{Role, Source, TensorSpec};
 use crate::operators::Task;
 use crate::operators::keys::KeyColumns;
@@ -98,7 +97,7 @@ impl TensorSpec {
         let Some((column, table)) = self.stored_rows().filter(|_| !self.takes_whole_input()) else {
             return Ok(batches.into_iter().map(|batch| (batch, false)).collect());
         };
-        let starts = segment_starts(task.kernels.slot.get().table(&Name::new(table))?);
+        let starts = task.kernels.slot.get().table(&Name::new(table))?.starts();
         let mut parts = Vec::new();
         for batch in batches {
             let positions = batch.column(column).as_primitive::<UInt64Type>();

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use compute_bridge::RowIndex;
-use core_db::{Chunk, ChunkId, Name, Snapshot, Table};
+use core_db::{Chunk, ChunkId, Name, Snapshot};
 use datafusion::arrow::array::{Array, UInt64Array};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -49,7 +49,7 @@ pub(super) fn locate(
 ) -> Result<(Arc<StoredVectors>, Option<RowIndex>)> {
     let execution = task.kernels.slot.get();
     let stored = execution.table(&table)?;
-    let (segments, starts) = (stored.segments(), segment_starts(stored));
+    let (segments, starts) = (stored.segments(), stored.starts());
     let chunk = |segment: usize| &segments[segment].chunks()[column];
 
     if let Some(run) = as_run(positions) {
@@ -88,13 +88,6 @@ pub(super) fn locate(
     Ok((stored, Some(RowIndex::new(rows().map(row_of).collect(), count.max(1)).or_fail()?)))
 }
 
-/// The position of each segment's first row, and then the number of rows.
-pub(super) fn segment_starts(table: &Table) -> Vec<usize> {
-    let mut starts = vec![0];
-    table.segments().iter().for_each(|it| starts.push(starts[starts.len() - 1] + it.rows()));
-    starts
-}
-
 /// The range that `numbers` count through, if they do.
 pub(super) fn as_run(numbers: &UInt64Array) -> Option<Range<usize>> {
     let first = *numbers.values().first().filter(|_| numbers.null_count() == 0)?;
@@ -123,7 +116,7 @@ fn find(
     let memory = task.engine.memory.open_account();
     let vectors = Arc::new(Stacked::new(parts, float, true, &memory)?);
     let stored = Arc::new(StoredVectors { vectors, table, rows, memory });
-    if stored.is_current(&task.engine.catalog.snapshot()) {
+    if task.engine.views().iter().any(|tables| stored.is_current(tables)) {
         task.engine.cache.insert(stored.clone(), |other| other.rows == stored.rows);
     }
     Ok(stored)

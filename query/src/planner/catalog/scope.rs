@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use core_db::{Entry, Name, Snapshot};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{CatalogProvider, CatalogProviderList, SchemaProvider, TableProvider};
-use datafusion::common::Result;
 use datafusion::common::utils::quote_identifier;
+use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
 use datafusion::prelude::SessionContext;
@@ -74,7 +74,13 @@ impl Scope {
     /// The table, view or file called `name`.
     pub async fn open(&self, name: &Name) -> Result<Option<Arc<dyn TableProvider>>> {
         self.opened.lock().push(name.clone());
+        let is_stored = |view| self.snapshot.get(view).is_some_and(|it| !it.is_temporary());
         match self.snapshot.get(name) {
+            Some(entry)
+                if entry.is_temporary() && self.enclosing_views.last().is_some_and(is_stored) =>
+            {
+                plan_err!("{name} is temporary, so only a TEMPORARY view can read it")
+            }
             Some(Entry::Table(table)) => Ok(Some(Arc::new(StoredTable::new(name, table)))),
             Some(Entry::View(view)) => views::open(self, name, view).await.map(Some),
             _ if self.registered.contains_key(name) => Ok(self.registered.get(name).cloned()),
@@ -222,6 +228,7 @@ impl SchemaProvider for Level {
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
         Ok(match self.scope.snapshot.get(&self.name.child(name)) {
             Some(Entry::View(view)) if !views::is_external_table(view) => Some(TableType::View),
+            Some(entry) if entry.is_temporary() => Some(TableType::Temporary),
             Some(_) => Some(TableType::Base),
             None => self.table_exist(name).then_some(TableType::Temporary),
         })

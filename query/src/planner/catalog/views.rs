@@ -54,7 +54,7 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
     if let Statement::Statement(statement) = &mut statement
         && let ast::Statement::CreateView(view) = &mut **statement
     {
-        view.if_not_exists = false;
+        (view.if_not_exists, view.temporary) = (false, false);
     }
     let mut scope = outer.clone();
     if let Statement::CreateExternalTable(table) = &statement {
@@ -80,7 +80,7 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
     options.catalog.default_schema = view.namespace.last().into();
 
     match bind::plan(&state, statement).await? {
-        LogicalPlan::Ddl(DdlStatement::CreateView(command)) if !command.temporary => {
+        LogicalPlan::Ddl(DdlStatement::CreateView(command)) => {
             let query = Arc::unwrap_or_clone(command.input);
             check_plan(&query)?;
             let query = ListsStayLists.analyze(query, state.config_options())?;
@@ -94,6 +94,6 @@ async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TablePr
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(command)) if !command.temporary => {
             files::open_external(&state, *command).await
         }
-        _ => plan_err!("TEMPORARY is not supported"),
+        _ => plan_err!("an external table cannot be TEMPORARY"),
     }
 }

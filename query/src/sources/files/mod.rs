@@ -44,9 +44,19 @@ pub(crate) async fn open(
     name: &str,
     quoted_names: &HashSet<String>,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
+    open_as(state, name, &text::format_of(Path::new(name)), quoted_names).await
+}
+
+/// Like [`open`], for a text file in `format` whatever its name.
+pub(crate) async fn open_as(
+    state: &SessionState,
+    name: &str,
+    format: &str,
+    quoted_names: &HashSet<String>,
+) -> Result<Option<Arc<dyn TableProvider>>> {
     let path = Path::new(name);
     let settings = FileSettings::of(state);
-    let file: Arc<dyn TextFile> = match text::format_of(path).as_str() {
+    let file: Arc<dyn TextFile> = match format {
         _ if !path.is_file() => return listing(state, name).await,
         "csv" => Arc::new(csv::CsvFile::open(path, None, settings)?),
         "tsv" => Arc::new(csv::CsvFile::open(path, Some(b'\t'), settings)?),

@@ -1,5 +1,6 @@
 //! Stored tables. A plan names its table, and reads whichever version the execution's snapshot has.
 
+pub(crate) mod keys;
 mod scan;
 mod spec;
 mod steps;
@@ -8,9 +9,9 @@ mod zones;
 use async_trait::async_trait;
 use std::sync::Arc;
 
-use core_db::{Name, Table};
+use core_db::{Constraint, Name, Table};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::conjunction;
@@ -23,7 +24,7 @@ use self::spec::{ScanSize, ScanSpec};
 use crate::exprs::Attached;
 use crate::runtime::Settings;
 
-/// The column by which UPDATE and DELETE learn which rows they found.
+/// The column by which a change learns which rows it found.
 pub(crate) const POSITION_COLUMN: &str = "position of the row";
 
 /// What planning knows of a table of the catalog.
@@ -33,11 +34,19 @@ pub(crate) struct StoredTable {
     /// At the time of planning.
     pub rows: usize,
     schema: SchemaRef,
+    constraints: Arc<[Constraint]>,
 }
 
 impl StoredTable {
     pub fn new(name: &Name, table: &Table) -> Self {
-        Self { name: name.clone(), rows: table.rows(), schema: table.schema().clone() }
+        let (schema, constraints) = (table.schema().clone(), table.constraints.clone());
+        Self { name: name.clone(), rows: table.rows(), schema, constraints }
+    }
+
+    /// Whether no two rows agree in all of `columns`, even if NULL counts as a value.
+    pub fn is_key(&self, columns: &[usize]) -> bool {
+        let is_given = |at: &usize| columns.contains(at) && !self.schema.field(*at).is_nullable();
+        self.constraints.iter().any(|it| it.is_key() && it.columns.iter().all(is_given))
     }
 
     /// Adds [`POSITION_COLUMN`] as the last column, unless it is there.
@@ -105,12 +114,5 @@ impl TableProvider for StoredTable {
         };
         spec.size = spec.measure(batch_rows)?;
         Ok(SegmentScanExec::plan(spec))
-    }
-}
-
-/// As a function, the table can stand in a FROM clause beside the plain table of its name.
-impl TableFunctionImpl for StoredTable {
-    fn call_with_args(&self, _: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(self.clone()))
     }
 }

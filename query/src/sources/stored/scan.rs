@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use core_db::Name;
+use core_db::{Name, ZONE_ROWS};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
@@ -23,7 +23,7 @@ use futures::{StreamExt, TryFutureExt, stream};
 use super::POSITION_COLUMN;
 use super::spec::{InputRows, ScanSize, ScanSpec};
 use super::steps::Step;
-use crate::exprs::attached_expressions;
+use crate::exprs::{RowSelection, attached_expressions};
 use crate::runtime::Assumption;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -167,11 +167,27 @@ impl ExecutionPlan for SegmentScanExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let (schema, metrics) = (self.schema(), BaselineMetrics::new(&self.metrics, partition));
-        let gather = move |part: InputRows| {
-            Ok(part.selection.gather(schema.clone())?.record_output(&metrics))
-        };
+        let gather =
+            move |rows: RowSelection| Ok(rows.gather(schema.clone())?.record_output(&metrics));
         let parts = self.spec.clone().read(partition, self.spec.partitions, context);
-        let batches = parts.map_ok(|parts| stream::iter(parts).map(gather)).try_flatten_stream();
+        let batches = parts
+            .map_ok(|parts| stream::iter(parts.into_iter().flat_map(pieces)).map(gather))
+            .try_flatten_stream();
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), Box::pin(batches)))))
+    }
+}
+
+/// Rows with gaps must be copied, so they come a zone at a time. Where that has no gap, it is a slice.
+fn pieces(InputRows { selection, .. }: InputRows) -> Vec<RowSelection> {
+    let without_list =
+        |(_, piece): (usize, RowSelection)| match piece.row(piece.len() - 1) - piece.row(0) + 1
+            == piece.len()
+        {
+            true => RowSelection::all(piece.batch.slice(piece.row(0), piece.len())),
+            false => piece,
+        };
+    match selection.rows {
+        Some(_) => selection.pieces(ZONE_ROWS).map(without_list).collect(),
+        None => vec![selection],
     }
 }

@@ -1,5 +1,6 @@
 //! What a scan reads, and how it finds those rows in a snapshot.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use core_db::{Chunk, Name, Table};
@@ -7,10 +8,12 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::keys;
 use super::steps::Step;
 use super::zones::{self, Stretch};
 use crate::compat::values::with_short_lists_spelled_out;
@@ -28,7 +31,7 @@ pub(crate) struct ScanSpec {
     /// The positions of the columns that it reads. The one past its last is the position of each row.
     pub(super) columns: Vec<usize>,
     pub(super) stored_schema: Attached<SchemaRef>,
-    /// Over all columns of the table. Zones whose bounds rule it out are skipped.
+    /// Over all columns of the table. An index of keys, or else the bounds of zones, skip rows that it rules out.
     pub(super) zone_filter: Option<AttachedExpr>,
     /// Segments past this many rows are skipped.
     pub(super) limit: Option<usize>,
@@ -57,11 +60,18 @@ pub(crate) struct InputRows {
     pub(super) chunks: Vec<Option<Arc<Chunk>>>,
     /// The row of those chunks at which the batch starts.
     pub first_row: usize,
+    /// The position of that row in its table.
+    pub first_position: usize,
 }
 
 impl InputRows {
     pub fn not_stored(batch: RecordBatch) -> Self {
-        Self { selection: RowSelection::all(batch), chunks: Vec::new(), first_row: 0 }
+        Self {
+            selection: RowSelection::all(batch),
+            chunks: Vec::new(),
+            first_row: 0,
+            first_position: 0,
+        }
     }
 
     pub fn chunk(&self, column: usize) -> Option<&Arc<Chunk>> {
@@ -82,8 +92,16 @@ impl ScanSpec {
         let filter = self.zone_filter.clone();
         let filter = filter.and_then(|it| with_parameter_values(it.0, execution).ok());
         let filter = filter.and_then(|it| with_short_lists_spelled_out(it, table.schema()).ok());
-        let mut stretches = zones::stretches(table, filter)?;
-        stretches.retain(|stretch| self.limit.is_none_or(|limit| stretch.offset < limit));
+        if let Some(positions) = filter.as_ref().and_then(|it| by_key(it, table, execution)) {
+            return Ok(zones::stretches_at(table, &positions));
+        }
+        let (mut stretches, mut before) = (zones::stretches(table, filter)?, 0);
+        if let Some(limit) = self.limit {
+            stretches.retain(|it| {
+                before += it.live_rows();
+                before - it.live_rows() < limit
+            });
+        }
         Ok(stretches)
     }
 
@@ -97,7 +115,7 @@ impl ScanSpec {
     fn rows_left(&self) -> Result<usize> {
         let execution = self.slot.get();
         let stretches = self.stretches(execution.table(&self.name())?, &execution)?;
-        Ok(stretches.iter().map(|stretch| stretch.rows.len()).sum())
+        Ok(stretches.iter().map(Stretch::live_rows).sum())
     }
 
     /// An exact count spares a table of one batch the other threads, and answers `count(*)`.
@@ -105,7 +123,7 @@ impl ScanSpec {
         let execution = self.slot.get();
         let table = execution.table(&self.name())?;
         let stretches = self.stretches(table, &execution)?;
-        let rows: usize = stretches.iter().map(|stretch| stretch.rows.len()).sum();
+        let rows: usize = stretches.iter().map(Stretch::live_rows).sum();
         let row_bytes = |it: &Stretch| {
             self.chunks_of(it).flatten().map(|chunk| chunk.bytes()).sum::<usize>()
                 / it.segment.rows()
@@ -133,7 +151,8 @@ impl ScanSpec {
         context: Arc<TaskContext>,
     ) -> Result<Vec<InputRows>> {
         let (execution, config) = (self.slot.get(), context.session_config());
-        let stretches = self.stretches(execution.table(&self.name())?, &execution)?;
+        let mut stretches = self.stretches(execution.table(&self.name())?, &execution)?;
+        stretches.retain(|stretch| stretch.live_rows() > 0);
         let stretches = if parts > 1 { zones::share(stretches, part, parts) } else { stretches };
         let segments = stretches.chunk_by(|a, b| a.offset == b.offset);
         let chunks = segments.flat_map(|same| self.chunks_of(&same[0]).flatten());
@@ -169,8 +188,26 @@ impl ScanSpec {
         let length = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         let batch =
             RecordBatch::try_new_with_options(self.stored_schema.0.clone(), columns, &length)?;
-        Ok(InputRows { selection: RowSelection::all(batch), chunks, first_row: rows.start })
+        let selection = RowSelection { batch, rows: stretch.segment.live_in(rows) };
+        Ok(InputRows {
+            selection,
+            chunks,
+            first_row: rows.start,
+            first_position: offset + rows.start,
+        })
     }
+}
+
+/// The positions of the rows whose keys `filter` names. `None` leaves them, and any error, to a scan.
+fn by_key(
+    filter: &Arc<dyn PhysicalExpr>,
+    table: &Table,
+    execution: &Execution,
+) -> Option<Vec<usize>> {
+    let (columns, wanted) = keys::wanted_by(filter, table)?;
+    let found = keys::find(&*execution.engine.upgrade()?, table, columns, &wanted).ok()?;
+    let positions = BTreeSet::from_iter(found.into_iter().map(|(_, position)| position));
+    Some(positions.into_iter().collect())
 }
 
 async fn verify(chunks: Vec<Arc<Chunk>>, threads: usize) -> Result<()> {

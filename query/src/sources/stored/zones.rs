@@ -28,6 +28,12 @@ pub(super) struct Stretch {
     pub rows: Range<usize>,
 }
 
+impl Stretch {
+    pub fn live_rows(&self) -> usize {
+        self.segment.live_rows_in(&self.rows)
+    }
+}
+
 /// Whether the bounds of a table could spare a scan with `filter` more than they cost.
 pub(super) fn can_skip_by(schema: &Schema, rows: usize, filter: &Expr) -> bool {
     let type_of =
@@ -49,7 +55,7 @@ pub(super) fn can_skip_by(schema: &Schema, rows: usize, filter: &Expr) -> bool {
         && !filter.exists(reorders).unwrap_or(true)
 }
 
-/// In order, all rows that might pass `filter`. A segment that is kept whole is one stretch.
+/// In order, all zones with a live row that might pass `filter`. A segment that is kept whole is one stretch.
 pub(super) fn stretches(
     table: &Table,
     filter: Option<Arc<dyn PhysicalExpr>>,
@@ -62,6 +68,7 @@ pub(super) fn stretches(
         for start in starts.filter(|_| may_pass.next().unwrap_or(true)) {
             let end = segment.rows().min(start + ZONE_ROWS);
             match stretches.last_mut() {
+                _ if segment.live_rows_in(&(start..end)) == 0 => {}
                 Some(last) if last.offset == offset && last.rows.end == start => {
                     last.rows.end = end
                 }
@@ -71,6 +78,18 @@ pub(super) fn stretches(
         offset += segment.rows();
     }
     Ok(stretches)
+}
+
+/// The rows at `positions`, which ascend.
+pub(super) fn stretches_at(table: &Table, positions: &[usize]) -> Vec<Stretch> {
+    let mut stretches = Vec::new();
+    for (segment, offset, own) in table.by_segment(positions, |&it| it) {
+        stretches.extend(own.chunk_by(|a, b| a + 1 == *b).map(|run| {
+            let first = run[0] - offset;
+            Stretch { segment: segment.clone(), offset, rows: first..first + run.len() }
+        }));
+    }
+    stretches
 }
 
 /// The `part`th of `parts` runs of `stretches` with about equally many rows.

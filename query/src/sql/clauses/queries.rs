@@ -120,11 +120,11 @@ pub(crate) fn select(select: &mut Select, is_statement: bool) -> Result<()> {
             (value_table_mode.is_some(), "AS STRUCT or AS VALUE"),
         ],
     )?;
-    if let Some(SelectInto { temporary, unlogged, table: _, name: _ }) = into {
+    if let Some(SelectInto { temporary: _, unlogged, table: _, name: _ }) = into {
         if !is_statement {
             return refuse_and_advise("INTO within a larger statement", "use CREATE TABLE … AS");
         }
-        refuse_clauses("SELECT INTO", &[(*temporary || *unlogged, "TEMPORARY or UNLOGGED")])?;
+        refuse_clauses("SELECT INTO", &[(*unlogged, "UNLOGGED")])?;
     }
     from.iter_mut().try_for_each(joins)?;
     grouping(group_by)

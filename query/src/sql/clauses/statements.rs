@@ -4,12 +4,12 @@
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::parser::CopyToStatement;
 use datafusion::sql::sqlparser::ast::{
-    AlterTable, AlterTableOperation, CreateTableOptions, CreateView, Expr, Ident, Set, Statement,
-    Value, ViewColumnDef,
+    AlterColumnOperation, AlterTable, AlterTableOperation, ColumnDef, CreateTableOptions,
+    CreateView, Expr, Ident, Set, Statement, Value, ViewColumnDef,
 };
 
 use super::expressions::data_type;
-use super::writes::{delete, insert, truncate, update};
+use super::writes::{delete, insert, merge, truncate, update};
 use super::{refuse, refuse_and_advise, refuse_clauses};
 use crate::compat::syntax::quote_shown_names;
 
@@ -19,6 +19,7 @@ pub(crate) fn statement(statement: &mut Statement) -> Result<()> {
         Statement::Insert(it) => insert(it),
         Statement::Update(it) => update(it),
         Statement::Delete(it) => delete(it),
+        Statement::Merge(it) => merge(it),
         Statement::Truncate(it) => truncate(it),
         Statement::CreateTable(table) => {
             table.columns.iter().try_for_each(|column| data_type(&column.data_type).map(drop))
@@ -88,7 +89,9 @@ pub(crate) fn statement(statement: &mut Statement) -> Result<()> {
             let has_options = has_options || *analyze || *verbose || *query_plan || *estimate;
             refuse_clauses("DESCRIBE", &[(has_options, "the options of EXPLAIN")])
         }
-        Statement::CreateIndex(_) => refuse("CREATE INDEX"),
+        Statement::CreateIndex(_) => {
+            refuse_and_advise("CREATE INDEX", "a PRIMARY KEY or a UNIQUE key has an index")
+        }
         Statement::CreateFunction(_) | Statement::DropFunction(_) => {
             refuse("CREATE FUNCTION or DROP FUNCTION")
         }
@@ -124,7 +127,7 @@ fn create_view(view: &CreateView) -> Result<()> {
         comment,
         with_no_schema_binding,
         if_not_exists: _,
-        temporary,
+        temporary: _,
         copy_grants,
         to,
         params,
@@ -142,7 +145,6 @@ fn create_view(view: &CreateView) -> Result<()> {
         (!cluster_by.is_empty(), "CLUSTER BY"),
         (comment.is_some(), "COMMENT"),
         (*with_no_schema_binding, "NO SCHEMA BINDING"),
-        (*temporary, "TEMPORARY"),
         (*copy_grants, "COPY GRANTS"),
         (to.is_some(), "TO"),
         (params.is_some(), "ALGORITHM, DEFINER or SQL SECURITY"),
@@ -162,8 +164,16 @@ fn alter_table(alter: &AlterTable) -> Result<()> {
         end_token: _,
     } = alter;
     for operation in operations {
-        if let AlterTableOperation::AddColumn { column_def, .. } = operation {
-            data_type(&column_def.data_type)?;
+        if let AlterTableOperation::AddColumn {
+            column_def: ColumnDef { data_type: declared, .. },
+            ..
+        }
+        | AlterTableOperation::AlterColumn {
+            op: AlterColumnOperation::SetDataType { data_type: declared, .. },
+            ..
+        } = operation
+        {
+            data_type(declared)?;
         }
     }
     let clauses = [

@@ -16,8 +16,8 @@ pub(crate) fn refuse_misread_words(tokens: &[&TokenWithSpan]) -> Result<()> {
         if is_at(first, &["or"]) {
             return refuse("CREATE OR ALTER");
         }
-        if is_at(first, &["temp", "temporary"]) {
-            return refuse("CREATE with TEMPORARY");
+        if is_at(first, &["temp", "temporary"]) && !is_at(first + 1, &["table", "view"]) {
+            return refuse("TEMPORARY, for other than a table or a view,");
         }
         if is_at(first, &["local", "global", "transient"]) {
             return refuse(format_args!("CREATE with {}", tokens[first]));

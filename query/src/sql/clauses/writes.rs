@@ -2,7 +2,8 @@
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
-    Delete, FromTable, Insert, Truncate, Update, UpdateTableFromKind,
+    Delete, FromTable, Insert, Merge, MergeAction, OnInsert, OutputClause, SqliteOnConflict,
+    Truncate, Update, UpdateTableFromKind,
 };
 
 use super::refuse_clauses;
@@ -25,7 +26,7 @@ pub(super) fn insert(insert: &Insert) -> Result<()> {
         after_columns,
         has_table_keyword: _,
         on,
-        returning,
+        returning: _,
         output,
         replace_into,
         priority,
@@ -41,9 +42,17 @@ pub(super) fn insert(insert: &Insert) -> Result<()> {
         || !multi_table_into_clauses.is_empty()
         || !multi_table_when_clauses.is_empty()
         || multi_table_else_clause.is_some();
+    let has_other_way = *ignore
+        || *replace_into
+        || !matches!(or, None | Some(SqliteOnConflict::Replace | SqliteOnConflict::Ignore))
+        || !matches!(on, None | Some(OnInsert::OnConflict(_)));
     let clauses = [
-        (or.is_some() || *ignore || on.is_some() || *replace_into, "a way to resolve conflicts"),
-        (returning.is_some() || output.is_some(), "RETURNING"),
+        (
+            has_other_way,
+            "a way to resolve conflicts other than ON CONFLICT, OR REPLACE and OR IGNORE",
+        ),
+        (or.is_some() && on.is_some(), "two ways to resolve conflicts"),
+        (output.is_some(), "OUTPUT"),
         (partitioned.is_some() || !after_columns.is_empty(), "PARTITION"),
         (!assignments.is_empty(), "SET"),
         (priority.is_some(), "a priority"),
@@ -62,7 +71,7 @@ pub(super) fn update(update: &mut Update) -> Result<()> {
         assignments: _,
         from,
         selection: _,
-        returning,
+        returning: _,
         output,
         or,
         order_by: _,
@@ -73,10 +82,7 @@ pub(super) fn update(update: &mut Update) -> Result<()> {
     {
         others.iter_mut().try_for_each(joins)?;
     }
-    let clauses = [
-        (or.is_some(), "a way to resolve conflicts"),
-        (returning.is_some() || output.is_some(), "RETURNING"),
-    ];
+    let clauses = [(or.is_some(), "a way to resolve conflicts"), (output.is_some(), "OUTPUT")];
     refuse_clauses("UPDATE", &clauses)
 }
 
@@ -88,17 +94,35 @@ pub(super) fn delete(delete: &mut Delete) -> Result<()> {
         from: FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from),
         using,
         selection: _,
-        returning,
+        returning: _,
         output,
         order_by: _,
         limit: _,
     } = delete;
     using.iter_mut().flatten().try_for_each(joins)?;
-    let clauses = [
-        (from.len() > 1 || !tables.is_empty(), "several tables"),
-        (returning.is_some() || output.is_some(), "RETURNING"),
-    ];
+    let clauses =
+        [(from.len() > 1 || !tables.is_empty(), "several tables"), (output.is_some(), "OUTPUT")];
     refuse_clauses("DELETE", &clauses)
+}
+
+pub(super) fn merge(merge: &Merge) -> Result<()> {
+    let Merge {
+        merge_token: _,
+        optimizer_hints: _,
+        into: _,
+        table: _,
+        source: _,
+        on: _,
+        clauses,
+        output,
+    } = merge;
+    let has_where = clauses.iter().any(|clause| match &clause.action {
+        MergeAction::Insert(it) => it.insert_predicate.is_some(),
+        MergeAction::Update(it) => it.update_predicate.is_some() || it.delete_predicate.is_some(),
+        MergeAction::Delete { .. } => false,
+    });
+    let has_output = matches!(output, Some(OutputClause::Output { .. }));
+    refuse_clauses("MERGE", &[(has_where, "WHERE"), (has_output, "OUTPUT")])
 }
 
 pub(super) fn truncate(truncate: &Truncate) -> Result<()> {

@@ -132,18 +132,16 @@ impl AllPairs {
         Ok(OperatorExec::plan(spec, self.description(), inputs, self.schema.inner()))
     }
 
-    /// Of the items, if working them out takes time and keeping them holds no vector of its own.
+    /// Of the items, if they are many and keeping them holds no vector of its own.
     fn lineage(&self) -> AttachedLineage {
         let (input, Side { filters, vector, keys, terms, partition, .. }) =
             (&self.inputs[0], &self.sides[0]);
         let is_scan = matches!(input, LogicalPlan::TableScan(_));
-        let is_slow = self.positions.is_some()
-            || [filters, keys, terms, partition].iter().any(|it| !it.is_empty());
         let is_light = match self.positions {
             Some(_) => input.schema().fields().iter().all(|it| !it.data_type().is_nested()),
             None => is_scan,
         };
-        if !is_slow || !is_light || largest_table(input) < FEWEST_KEPT {
+        if !is_light || largest_table(input) < FEWEST_KEPT {
             return None;
         }
         // This plan is never run. It only names all that the items are made from.

@@ -20,7 +20,8 @@ impl Layout {
     pub fn of(rows: &[Row], has_header: Option<bool>) -> Self {
         let titles = count_titles(&rows[..rows.len().min(ROWS_LOOKED_AT)]);
         let first = &rows[titles];
-        let has_header = has_header.unwrap_or_else(|| !is_data(first));
+        let has_header =
+            has_header.unwrap_or_else(|| !is_data(first) && !is_like(first, &rows[titles + 1..]));
         // Spreadsheets pad rows with empty cells, as far as any cell was ever used.
         let filled = rows[titles..].iter().map(Row::filled_len).max().unwrap_or(0);
         let heading =
@@ -72,6 +73,22 @@ fn is_data(row: &Row) -> bool {
     cells().all(|cell| is_number(cell) || is_vector(cell))
         && !counts_from_zero
         && !row.cell(0).is_empty()
+}
+
+/// Whether `first` has a number in just those columns in which `rest` have numbers. Years, and a count from 0 after a name, are headings.
+fn is_like(first: &Row, rest: &[Row]) -> bool {
+    let rest = &rest[..rest.len().min(ROWS_LOOKED_AT)];
+    let has_numbers = |at: usize| rest.iter().any(|row| is_number(row.cell(at)));
+    let numbers = || first.cells().filter(|cell| is_number(cell)).map(str::trim);
+    let are_years =
+        numbers().all(|cell| cell.parse().is_ok_and(|year: u16| (1900..2100).contains(&year)));
+    let is_count = !is_number(first.cell(0))
+        && numbers().zip(0..).all(|(cell, number)| cell == number.to_string());
+    let agrees = |(at, cell)| value(Some(cell)).is_none() || is_number(cell) == has_numbers(at);
+    !are_years
+        && !is_count
+        && !first.cells().all(is_number)
+        && first.cells().enumerate().all(agrees)
 }
 
 fn is_number(cell: &str) -> bool {

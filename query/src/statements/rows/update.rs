@@ -5,62 +5,63 @@
 
 use std::sync::Arc;
 
-use core_db::{Name, Table};
+use core_db::Name;
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{DataType, Field, UInt64Type};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast;
 use futures::TryStreamExt;
 
-use super::fit::Fit;
-use super::load::{load, plan_rows};
-use super::{WriteContext, columns, defaults};
 use crate::exprs::syntax;
 use crate::planner::{Names, bind};
-use crate::sources::{POSITION_COLUMN, StoredTable};
+use crate::sources::POSITION_COLUMN;
 use crate::sql::refuse_clauses;
-use crate::types::OrFail;
-
-const TARGET_FUNCTION: &str = "table to change";
+use crate::statements::fit::Fit;
+use crate::statements::load::{load, plan_rows};
+use crate::statements::target::Target;
+use crate::statements::{Outcome, WriteContext, columns, defaults};
 
 /// The clauses that choose the rows.
-struct Search {
-    with: Option<ast::With>,
+#[derive(Default)]
+pub(super) struct Search {
     /// The table to change comes first.
-    tables: Vec<ast::TableWithJoins>,
-    condition: Option<ast::Expr>,
-    order_by: Vec<ast::OrderByExpr>,
-    limit: Option<ast::Expr>,
+    pub tables: Vec<ast::TableWithJoins>,
+    pub condition: Option<ast::Expr>,
+    pub order_by: Vec<ast::OrderByExpr>,
+    pub limit: Option<ast::Expr>,
 }
 
+/// The position of each column that a SET names, and its value.
+pub(super) type Assignments = (Vec<usize>, Vec<ast::Expr>);
+
 impl WriteContext<'_> {
-    pub(super) async fn delete(
+    pub async fn delete(
         &mut self,
         with: Option<ast::With>,
         delete: ast::Delete,
-    ) -> Result<usize> {
+    ) -> Result<Outcome> {
         let (ast::FromTable::WithFromKeyword(mut tables)
         | ast::FromTable::WithoutKeyword(mut tables)) = delete.from;
         tables.extend(delete.using.into_iter().flatten());
         let mut search = Search {
-            with,
             tables,
             condition: delete.selection,
             order_by: delete.order_by,
             limit: delete.limit,
         };
-        let (name, table, state) = self.aim(&mut search)?;
-        if let Search { tables, condition: None, limit: None, .. } = &search
+        let mut target = self.aim(&mut search, with)?;
+        if let (Search { tables, condition: None, limit: None, .. }, None) =
+            (&search, &delete.returning)
             && tables.len() == 1
         {
-            return self.empty(name);
+            return Outcome::written(self.empty(target.name)?);
         }
 
-        let plan =
-            bind::plan_syntax(&state, ast::Statement::Query(search.select(Vec::new())?)).await?;
-        let mut found = DataFrame::new(state, plan).execute_stream().await?;
+        let query = ast::Statement::Query(search.select(Vec::new(), &target)?);
+        let plan = bind::plan_syntax(&target.state, query).await?;
+        let mut found = DataFrame::new(target.state.clone(), plan).execute_stream().await?;
         let mut positions = Vec::new();
         while let Some(batch) = found.try_next().await? {
             let batch = batch.column(0).as_primitive::<UInt64Type>();
@@ -68,17 +69,15 @@ impl WriteContext<'_> {
         }
         positions.sort_unstable();
         positions.dedup();
-        if !positions.is_empty() {
-            self.snapshot.put_table(name, table.without_rows(self.store, &positions).or_fail()?);
-        }
-        Ok(positions.len())
+        target.delete(positions);
+        self.conclude(target, delete.returning).await
     }
 
-    pub(super) async fn update(
+    pub async fn update(
         &mut self,
         with: Option<ast::With>,
         update: ast::Update,
-    ) -> Result<usize> {
+    ) -> Result<Outcome> {
         let mut tables = vec![update.table];
         if let Some(
             ast::UpdateTableFromKind::BeforeSet(others)
@@ -88,36 +87,19 @@ impl WriteContext<'_> {
             tables.extend(others);
         }
         let mut search = Search {
-            with,
             tables,
             condition: update.selection,
             order_by: update.order_by,
             limit: update.limit,
         };
-        let (name, table, mut state) = self.aim(&mut search)?;
-
-        let (names, values) = assignments(&state, update.assignments)?;
-        let targets = columns::positions(table.columns(), &names)?;
-        let mut columns: Vec<_> = targets.iter().map(|&at| table.columns()[at].clone()).collect();
-        let values = values.into_iter().zip(&columns);
-        let values = values.map(|(value, column)| defaults::meant_for(value, column));
-        let query = search.select(values.collect::<Result<_>>()?)?;
-        columns.push(columns::unconstrained(
-            &Field::new(POSITION_COLUMN, DataType::UInt64, false).into(),
-        ));
-
-        let fit = Fit::of_all(&state, &columns).await?;
-        let plan = plan_rows(&mut state, &fit, query).await?;
-        let changes = load(self.store, state, &fit, plan).await?;
-        let count = changes.count();
-        if count > 0 {
-            self.snapshot
-                .put_table(name, table.with_changes(self.store, &targets, changes).or_fail()?);
-        }
-        Ok(count)
+        let mut target = self.aim(&mut search, with)?;
+        target
+            .assign(target.state.clone(), target.assignments(update.assignments)?, search)
+            .await?;
+        self.conclude(target, update.returning).await
     }
 
-    pub(super) fn truncate(&mut self, truncate: ast::Truncate) -> Result<usize> {
+    pub fn truncate(&mut self, truncate: ast::Truncate) -> Result<usize> {
         let mut count = 0;
         for target in &truncate.table_names {
             let name = self.state.table_name(&target.name)?;
@@ -128,15 +110,14 @@ impl WriteContext<'_> {
         Ok(count)
     }
 
-    /// Reads no row, so it also empties a damaged table.
     fn empty(&mut self, name: Name) -> Result<usize> {
         let table = self.table(&name)?;
-        self.snapshot.put_table(name, Table::new(table.columns().to_vec()).or_fail()?);
+        self.snapshot.put_table(name, table.emptied());
         Ok(table.rows())
     }
 
     /// Puts the table to change, with its rows' positions, in place of its name.
-    fn aim(&self, search: &mut Search) -> Result<(Name, Arc<Table>, SessionState)> {
+    fn aim(&self, search: &mut Search, with: Option<ast::With>) -> Result<Target> {
         let is_limited_join = search.tables.len() > 1 && search.limit.is_some();
         let orders_by_position =
             search.order_by.iter().any(|key| matches!(key.expr, ast::Expr::Value(_)));
@@ -147,39 +128,51 @@ impl WriteContext<'_> {
                 (orders_by_position, "ORDER BY a number"),
             ],
         )?;
-        let Some(ast::TableWithJoins { relation, joins }) = search.tables.first_mut() else {
-            return plan_err!("no table is named");
-        };
-        let (
-            ast::TableFactor::Table {
-                name: written, alias, args: args @ None, sample: None, ..
-            },
-            [],
-        ) = (relation, &joins[..])
-        else {
+        let Some(first) = search.tables.first_mut().filter(|it| it.joins.is_empty()) else {
             return plan_err!("name one table to change, and join others with FROM or USING");
         };
-        let renames_columns = alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
-        refuse_clauses("a change", &[(renames_columns, "column aliases")])?;
-        let name = self.state.table_name(written)?;
-        let (table, mut state) = (self.table(&name)?, self.state.clone());
-        state.register_udtf(
-            TARGET_FUNCTION,
-            Arc::new(StoredTable::new(&name, &table).with_positions()),
-        );
-        *written = ast::Ident::new(TARGET_FUNCTION).into();
-        *args = Some(ast::TableFunctionArgs { args: Vec::new(), settings: None });
-        alias.get_or_insert_with(|| syntax::table_alias(name.last()));
-        Ok((name, table, state))
+        let mut target = self.target_in(&first.relation, with)?;
+        first.relation = target.relation()?;
+        Ok(target)
+    }
+}
+
+impl Target {
+    /// Gives the rows that `search` finds their new values.
+    pub(super) async fn assign(
+        &mut self,
+        mut state: SessionState,
+        (targets, values): Assignments,
+        search: Search,
+    ) -> Result<()> {
+        let query = search.select(values, self)?;
+        let fit = self.fit_for_update(&targets).await?;
+        let plan = plan_rows(&mut state, &fit, query).await?;
+        self.update(&targets, load(&self.store, state, &fit, plan).await?)
+    }
+
+    /// For rows with new values of the columns `targets`, and then a position.
+    pub(super) async fn fit_for_update(&self, targets: &[usize]) -> Result<Arc<Fit>> {
+        let columns = targets.iter().map(|&at| self.table.columns()[at].clone());
+        Fit::of_all(&self.state, &Vec::from_iter(columns.chain([columns::of_positions()]))).await
+    }
+
+    pub(super) fn assignments(&self, set: Vec<ast::Assignment>) -> Result<Assignments> {
+        let (names, values) = names_and_values(&self.state, set)?;
+        let targets = columns::positions(self.table.columns(), &names)?;
+        let meant =
+            |(value, &at): (_, &usize)| defaults::meant_for(value, &self.table.columns()[at]);
+        let values = values.into_iter().zip(&targets).map(meant).collect::<Result<_>>()?;
+        Ok((targets, values))
     }
 }
 
 impl Search {
     /// The query for `values`, and then the position, of each row that is found.
-    fn select(self, mut values: Vec<ast::Expr>) -> Result<Box<ast::Query>> {
+    pub fn select(self, mut values: Vec<ast::Expr>, target: &Target) -> Result<Box<ast::Query>> {
         values.push(ast::Expr::Identifier(syntax::quoted(POSITION_COLUMN)));
         let mut query = syntax::select(values, self.tables, self.condition)?;
-        query.with = self.with;
+        query.with.clone_from(&target.with);
         query.order_by = (!self.order_by.is_empty()).then_some(ast::OrderBy {
             kind: ast::OrderByKind::Expressions(self.order_by),
             interpolate: None,
@@ -194,7 +187,7 @@ impl Search {
 }
 
 /// The columns and the values of a SET clause.
-fn assignments(
+fn names_and_values(
     state: &SessionState,
     set: Vec<ast::Assignment>,
 ) -> Result<(Vec<String>, Vec<ast::Expr>)> {

@@ -6,31 +6,31 @@ use core_db::{Entry, Name, View};
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{self, ObjectType};
 
-use super::WriteContext;
 use crate::planner::{Names, has_namespace, is_built_in, is_external_table};
 use crate::sql::refuse_clauses;
+use crate::statements::WriteContext;
 
 impl WriteContext<'_> {
     /// Stores `source`, which defines a view or an external table, if it can be planned.
-    pub(super) async fn create_view(
+    pub async fn create_view(
         &mut self,
         name: &ast::ObjectName,
         source: &str,
-        if_not_exists: bool,
-        or_replace: bool,
+        [if_not_exists, or_replace, is_temporary]: [bool; 3],
     ) -> Result<()> {
         let name = self.state.table_name(name)?;
-        match self.snapshot.get(&name) {
+        match self.rival(&name, is_temporary)? {
             Some(_) if if_not_exists => return Ok(()),
             Some(Entry::View(_)) if or_replace => {}
-            _ => self.check_free(&name)?,
+            _ => self.check_free_for(&name, is_temporary)?,
         }
-        let view = View { sql: source.into(), namespace: self.state.default_namespace() };
+        let view =
+            View { sql: source.into(), namespace: self.state.default_namespace(), is_temporary };
         self.snapshot.put(name.clone(), Entry::View(Arc::new(view)));
         self.scope.over(self.snapshot).open(&name).await.map(drop)
     }
 
-    pub(super) fn create_namespace_or_drop(&mut self, statement: ast::Statement) -> Result<()> {
+    pub fn create_namespace_or_drop(&mut self, statement: ast::Statement) -> Result<()> {
         match &statement {
             ast::Statement::CreateSchema {
                 schema_name: ast::SchemaName::Simple(name),

@@ -1,0 +1,7 @@
+//! The statements that change a table's rows.
+
+mod copy_from;
+mod insert;
+mod merge;
+mod update;
+mod upsert;

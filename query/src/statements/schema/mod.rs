@@ -1,0 +1,6 @@
+//! The statements that define tables, views and schemas.
+
+mod alter;
+mod constraints;
+mod create;
+mod define;
