@@ -96,6 +96,8 @@ impl<'a> Scorer<'a> {
                 let round = |value| Score::Rounded(Box::new(value), FLOAT_PLACES);
                 Some(round(round(Score::Distance)))
             }
+            // As a term, a norm would hide the distance, and pairs without one would be dropped.
+            _ if expr.any_column_refs() && reads_distance(expr) => self.operation(expr),
             _ if !expr.any_column_refs() || is_of(expr, &self.pairs.sides[1]) => {
                 self.term(1, expr).map(Score::Query)
             }
