@@ -255,3 +255,38 @@ fn parameters_work_wherever_a_constant_does() {
         assert_eq!(try_query(&database, among, &[ids]).unwrap(), [expected]);
     }
 }
+
+#[test]
+fn a_kept_write_follows_its_arguments_and_its_table() {
+    let database = gemmdb::Database::in_memory().unwrap();
+    let run = |sql: &str, value: gemmdb::Value| {
+        crate::support::try_query(&database, sql, &[value]).map_err(|it| it.to_string())
+    };
+    let (insert, update) =
+        ("INSERT INTO t VALUES ($1, $1 * 2)", "UPDATE t SET x = x + $1 WHERE id = $1");
+    for x in ["INT", "DOUBLE"] {
+        query(
+            &database,
+            &format!(
+                "CREATE OR REPLACE TABLE t (id BIGINT PRIMARY KEY, x {x}) AS SELECT -1 - value, 0 FROM range(9000)"
+            ),
+        );
+        for id in 1..5i64 {
+            let counts = [
+                run(insert, id.into()),
+                run(update, id.into()),
+                run("DELETE FROM t WHERE id = -$1", id.into()),
+            ];
+            assert_eq!(counts.map(Result::unwrap), [["1"]; 3]);
+        }
+        assert!(run(insert, 1i64.into()).unwrap_err().contains("duplicate key"));
+        assert_eq!(
+            query(&database, "SELECT count(*), sum(x)::INT, sum(id) FILTER (WHERE id > -6) FROM t"),
+            ["9000 30 5"]
+        );
+    }
+    query(&database, "CREATE OR REPLACE TABLE t (id DOUBLE, x DOUBLE)");
+    run(insert, 0.5f64.into()).unwrap();
+    query(&database, "ALTER TABLE t ALTER COLUMN x TYPE FLOAT");
+    assert!(run(insert, 0.5f64.into()).unwrap_err().contains("lose precision"));
+}

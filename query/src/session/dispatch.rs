@@ -11,10 +11,9 @@ use datafusion::prelude::DataFrame;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
-use super::plan_cache::{PlanKey, PlanSettings};
 use super::set::for_datafusion;
 use super::{Session, Shared};
-use crate::planner::{Command, Names, bind, is_reusable, plan_query};
+use crate::planner::{Command, Names, PlanKey, PlanSettings, bind, is_reusable, plan_query};
 use crate::runtime::{Execution, Recording};
 use crate::sql::Source;
 use crate::statements::{Aim, Outcome, analyze, copy, describe, is_write, with_own_tables_only};
@@ -23,7 +22,8 @@ use crate::types::OrFail;
 impl Session {
     pub(super) async fn run(&self, source: Source, cancel: &Cancel) -> Result<Outcome> {
         let Shared { context, prepared, plans, .. } = &*self.shared;
-        let (key, settings) = (PlanKey::of(&source), PlanSettings::of(context, self.engine()));
+        let (key, settings) =
+            (PlanKey::of(&source, false), PlanSettings::of(context, self.engine()));
         let execution =
             || Ok(self.execution(self.transaction.snapshot()?, source.arguments.clone(), cancel));
         if let Some(rows) = plans.run(&key, &settings, execution)? {

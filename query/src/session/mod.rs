@@ -2,7 +2,6 @@
 
 mod dispatch;
 mod extend;
-mod plan_cache;
 mod set;
 
 use std::collections::HashSet;
@@ -23,15 +22,14 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 pub use self::extend::extend;
-use self::plan_cache::PlanCache;
 use crate::planner::bind::{self};
-use crate::planner::{Names, Registered, Scope, check_free};
+use crate::planner::{Names, PlanCache, Registered, Scope, check_free};
 use crate::runtime::{Argument, CancelOnDrop, Engine, Execution, Lease, Settings, WriteAllowance};
 use crate::sources::files::FileSettings;
 use crate::sql::{Script, Source};
 use crate::statements::{
-    Aim, Outcome, PreparedStatements, Transaction, Write, WriteContext, attach_diagnostic,
-    refuse_unusable_columns,
+    Aim, KeptPlan, Outcome, PreparedStatements, Transaction, Write, WriteContext,
+    attach_diagnostic, refuse_unusable_columns,
 };
 use crate::types::OrFail;
 
@@ -259,7 +257,10 @@ impl Session {
         let (engine, is_in_transaction) = (self.engine().clone(), write.is_in_transaction);
         let allowance = WriteAllowance { memory: engine.memory.clone(), cancel: cancel.clone() };
         let store = engine.catalog.store().within(Arc::new(allowance));
+        let Shared { plans, context, .. } = &*self.shared;
+        let kept_plan = source.and_then(|it| KeptPlan::of(it, plans, context, &scope, &engine));
         WriteContext {
+            kept_plan,
             engine,
             store,
             snapshot: &mut write.snapshot,

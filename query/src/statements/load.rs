@@ -15,10 +15,11 @@ use futures::future::try_join_all;
 use tokio::task::block_in_place;
 
 use super::fit::Fit;
+use super::kept_plan::Planned;
 use super::{defaults, narrowing};
 use crate::exprs::{CheckedCast, as_call, syntax};
 use crate::planner::bind;
-use crate::runtime::outcome_of;
+use crate::runtime::{Execution, outcome_of};
 use crate::sources::files;
 use crate::types::OrFail;
 
@@ -41,6 +42,12 @@ pub(super) async fn plan_rows_shown_as(
     let is_values = matches!(*query.body, ast::SetExpr::Values(_));
     if let ast::SetExpr::Values(values) = query.body.as_mut() {
         convert_each_cell(state, fit, values)?;
+        // VALUES is computed as it is planned, so a plan of it would serve no other arguments.
+        if let [row] = &values.rows[..]
+            && !Execution::of(state.config_options()).arguments.is_empty()
+        {
+            query.body = syntax::select(row.content.clone(), Vec::new(), None)?.body;
+        }
     }
     let plan = bind::plan_syntax(state, ast::Statement::Query(query)).await?;
     check_width(fit, plan.schema().fields().len())?;
@@ -75,16 +82,34 @@ pub(super) async fn load(
     let mut rows = NewRows::new(store, fit.schema.clone());
     let count = partitions.len();
     if let [only] = &mut partitions[..] {
-        while let Some(batch) = only.try_next().await? {
-            rows.push(&fit.apply(&batch)?).or_fail()?;
-        }
-        return Ok(rows);
+        return collect(only, fit, rows).await;
     }
     let parts = partitions.into_iter().map(|batches| {
         outcome_of(SpawnedTask::spawn(load_part(batches, fit.clone(), rows.part(count))))
     });
     for part in try_join_all(parts.collect::<Vec<_>>()).await? {
         rows.extend(part).or_fail()?;
+    }
+    Ok(rows)
+}
+
+/// Like [`load`], for a query that may be running already.
+pub(super) async fn load_planned(store: &Store, fit: &Arc<Fit>, query: Planned) -> Result<NewRows> {
+    match query {
+        Planned::Running(mut batches) => {
+            collect(&mut batches, fit, NewRows::new(store, fit.schema.clone())).await
+        }
+        Planned::Once(once) => load(store, once.0, fit, once.1).await,
+    }
+}
+
+async fn collect(
+    batches: &mut SendableRecordBatchStream,
+    fit: &Fit,
+    mut rows: NewRows,
+) -> Result<NewRows> {
+    while let Some(batch) = batches.try_next().await? {
+        rows.push(&fit.apply(&batch)?).or_fail()?;
     }
     Ok(rows)
 }

@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
-use super::Outcome;
+use super::{KeptPlan, Outcome};
 use crate::planner::{Scope, check_free, is_reserved};
 use crate::runtime::Engine;
 use crate::types::OrFail;
@@ -22,6 +22,7 @@ pub(crate) struct WriteContext<'a> {
     pub scope: Scope,
     pub state: SessionState,
     pub is_in_transaction: bool,
+    pub kept_plan: Option<KeptPlan>,
 }
 
 /// Whether `statement` is for [`WriteContext::run`].

@@ -46,7 +46,7 @@ impl WriteContext<'_> {
             file,
             syntax::quoted("file"),
         )?)?;
-        target.insert(target.rows_of(given, Some(query)).await?)?;
+        target.insert(target.rows_of(given, Some(query), None).await?)?;
         self.conclude(target, None).await
     }
 }

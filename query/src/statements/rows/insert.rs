@@ -10,9 +10,9 @@ use datafusion::sql::sqlparser::ast;
 use crate::planner::{Names, bind, is_external_table};
 use crate::sql::refuse_clauses;
 use crate::statements::fit::Fit;
-use crate::statements::load::{load, plan_rows};
+use crate::statements::load::{load_planned, plan_rows};
 use crate::statements::target::Target;
-use crate::statements::{Outcome, WriteContext, columns, narrowing};
+use crate::statements::{KeptPlan, Outcome, WriteContext, columns, kept_plan, narrowing};
 use crate::types::OrFail;
 
 /// In a field's metadata, it says that nobody chose the precision, as for a Python list.
@@ -47,7 +47,7 @@ impl WriteContext<'_> {
             None => return plan_err!("INSERT names columns but gives no values"),
         };
         let resolution = target.resolution(&insert, &given)?;
-        let rows = target.rows_of(given, insert.source).await?;
+        let rows = target.rows_of(given, insert.source, self.kept_plan.take()).await?;
         match resolution {
             Some(resolution) => target.upsert(rows.into_table().or_fail()?, resolution).await?,
             None => target.insert(rows)?,
@@ -152,15 +152,20 @@ impl Target {
         &self,
         given: Vec<usize>,
         query: Option<Box<ast::Query>>,
+        kept: Option<KeptPlan>,
     ) -> Result<NewRows> {
         let fit = Fit::new(&self.state, self.table.columns(), given).await?;
         let Some(query) = query else {
             let mut rows = self.new_rows();
             return rows.push(&fit.default_rows(1)?).or_fail().map(|()| rows);
         };
-        let mut state = self.state.clone();
-        let plan = plan_rows(&mut state, &fit, query).await?;
-        load(&self.store, state, &fit, plan).await
+        let bind = async |state: &mut _| plan_rows(state, &fit, query).await;
+        load_planned(
+            &self.store,
+            &fit,
+            kept_plan::start(kept, &self.name, &self.state, bind).await?,
+        )
+        .await
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use core_db::Name;
+use core_db::{Name, NewRows};
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::{Result, plan_err};
@@ -19,9 +19,10 @@ use crate::planner::{Names, bind};
 use crate::sources::POSITION_COLUMN;
 use crate::sql::refuse_clauses;
 use crate::statements::fit::Fit;
-use crate::statements::load::{load, plan_rows};
+use crate::statements::kept_plan::{self, Planned};
+use crate::statements::load::{load_planned, plan_rows};
 use crate::statements::target::Target;
-use crate::statements::{Outcome, WriteContext, columns, defaults};
+use crate::statements::{KeptPlan, Outcome, WriteContext, columns, defaults};
 
 /// The clauses that choose the rows.
 #[derive(Default)]
@@ -60,8 +61,13 @@ impl WriteContext<'_> {
         }
 
         let query = ast::Statement::Query(search.select(Vec::new(), &target)?);
-        let plan = bind::plan_syntax(&target.state, query).await?;
-        let mut found = DataFrame::new(target.state.clone(), plan).execute_stream().await?;
+        let bind = async |state: &mut SessionState| bind::plan_syntax(state, query).await;
+        let mut found =
+            match kept_plan::start(self.kept_plan.take(), &target.name, &target.state, bind).await?
+            {
+                Planned::Running(rows) => rows,
+                Planned::Once(once) => DataFrame::new(once.0, once.1).execute_stream().await?,
+            };
         let mut positions = Vec::new();
         while let Some(batch) = found.try_next().await? {
             let batch = batch.column(0).as_primitive::<UInt64Type>();
@@ -93,9 +99,10 @@ impl WriteContext<'_> {
             limit: update.limit,
         };
         let mut target = self.aim(&mut search, with)?;
-        target
-            .assign(target.state.clone(), target.assignments(update.assignments)?, search)
-            .await?;
+        let set = target.assignments(update.assignments)?;
+        let (columns, values) =
+            target.new_values(&target.state, set, search, self.kept_plan.take()).await?;
+        target.update(&columns, values)?;
         self.conclude(target, update.returning).await
     }
 
@@ -138,17 +145,18 @@ impl WriteContext<'_> {
 }
 
 impl Target {
-    /// Gives the rows that `search` finds their new values.
-    pub(super) async fn assign(
-        &mut self,
-        mut state: SessionState,
+    /// What [`Self::update`] takes, for the rows that `search` finds.
+    pub(super) async fn new_values(
+        &self,
+        state: &SessionState,
         (targets, values): Assignments,
         search: Search,
-    ) -> Result<()> {
-        let query = search.select(values, self)?;
+        kept: Option<KeptPlan>,
+    ) -> Result<(Vec<usize>, NewRows)> {
         let fit = self.fit_for_update(&targets).await?;
-        let plan = plan_rows(&mut state, &fit, query).await?;
-        self.update(&targets, load(&self.store, state, &fit, plan).await?)
+        let bind = async |state: &mut _| plan_rows(state, &fit, search.select(values, self)?).await;
+        let query = kept_plan::start(kept, &self.name, state, bind).await?;
+        Ok((targets, load_planned(&self.store, &fit, query).await?))
     }
 
     /// For rows with new values of the columns `targets`, and then a position.

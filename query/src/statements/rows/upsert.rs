@@ -222,7 +222,8 @@ impl Target {
         let condition = syntax::all_of(key.columns.iter().map(meet).chain(condition));
         let search =
             Search { tables: tables.map(syntax::alone).into(), condition, ..Search::default() };
-        self.assign(state, set, search).await?;
+        let (columns, values) = self.new_values(&state, set, search, None).await?;
+        self.update(&columns, values)?;
         Ok((0..rows.rows()).filter(|row| colliding.binary_search(row).is_err()).collect())
     }
 

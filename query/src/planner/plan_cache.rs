@@ -1,4 +1,4 @@
-//! Physical plans of queries, kept by their text and the types of their arguments.
+//! Physical plans of queries, and of those within writes, kept by their text and the types of their arguments.
 //!
 //! A plan's expressions find their snapshot and arguments in its [`ExecutionSlot`], so it is lent to
 //! one execution at a time. It comes back when the last stream or task of that execution has gone.
@@ -29,20 +29,23 @@ const LONGEST_TEXT_BYTES: usize = 64 << 10;
 type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct PlanKey {
+pub(crate) struct PlanKey {
     text: String,
-    types: Vec<DataType>,
+    /// Each with whether its precision was chosen, which decides what a write accepts.
+    types: Vec<(DataType, bool)>,
+    is_of_write: bool,
 }
 
 impl PlanKey {
-    pub fn of(source: &Source) -> Arc<Self> {
-        let types = source.arguments.iter().map(|argument| argument.value.data_type());
-        Arc::new(Self { text: source.text.clone(), types: types.collect() })
+    pub fn of(source: &Source, is_of_write: bool) -> Arc<Self> {
+        let types = source.arguments.iter().map(|it| (it.value.data_type(), it.is_typed));
+        Arc::new(Self { text: source.text.clone(), types: types.collect(), is_of_write })
     }
 }
 
 /// All that a plan depends on besides its tables and its arguments.
-pub(super) struct PlanSettings {
+#[derive(Clone)]
+pub(crate) struct PlanSettings {
     /// While the options and the runtime are held here, SET must copy them. So equal pointers mean equal settings.
     options: Arc<ConfigOptions>,
     runtime: Arc<RuntimeEnv>,
