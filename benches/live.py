@@ -74,8 +74,9 @@ class Store:
             "DELETE of one row": ("DELETE FROM docs WHERE id = $1", _one),
         }
         times = {name: self.one_row_ms(*it, runs) for name, it in statements.items()}
-        upserts = statistics.median(self.upsert_ms(min(10_000, self.rows // 100)) for _ in range(3))
-        return times | {"Upsert of 10,000 rows": upserts}
+        count = min(10_000, self.rows // 10)
+        upserts = statistics.median(self.upsert_ms(count) for _ in range(3))
+        return times | {f"Upsert of {count:,} rows": upserts}
 
 
 def _one(_: int) -> int:

@@ -139,4 +139,4 @@ def test_a_run_fails_if_the_gpu_or_the_kernels_were_not_used():
 
     assert not complaints(True, True)
     assert "the GPU ran" in complaints(True, False)
-    assert "reach a kernel" in complaints(False, None)
+    assert "come from a kernel" in complaints(False, None)
