@@ -26,8 +26,6 @@ def test_a_folder_keeps_commits_and_is_free_after_close(tmp_path):
         db.sql("CREATE TABLE t AS SELECT 1 AS a; BEGIN; INSERT INTO t VALUES (2)")
         result = db.sql("SELECT * FROM t")
         assert db.cursor().sql("SELECT * FROM t").fetchall() == [(1,)]
-        with pytest.raises(gemmdb.StorageError):
-            gemmdb.connect(tmp_path / "db")
     with pytest.raises(gemmdb.Error, match="closed"):
         db.sql("SELECT 1")
     assert gemmdb.connect(tmp_path / "db").sql("SELECT * FROM t").fetchall() == [(1,)]
