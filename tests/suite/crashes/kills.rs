@@ -44,7 +44,8 @@ fn no_kill_loses_or_tears_a_commit() {
             std::thread::sleep(Duration::from_micros(100));
         }
         let is_during_open = kill % 4 == 0;
-        let mut printed: Vec<_> = lines.by_ref().take(usize::from(!is_during_open)).collect();
+        // The others come in the first commit, the second, and the checkpoint after those.
+        let mut printed: Vec<_> = lines.by_ref().take(kill % 4).collect();
         let latest = if is_during_open { 8_000 } else { 60_000 };
         std::thread::sleep(Duration::from_micros(random.random_range(0..latest)));
         child.kill().unwrap();
