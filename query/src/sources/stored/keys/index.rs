@@ -52,10 +52,16 @@ pub(super) fn canonical(columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     columns.iter().map(canonical_array).collect()
 }
 
+fn tag(hash: u64) -> u16 {
+    (hash >> 48) as u16
+}
+
 /// Each bucket is a chain of rows, in their order.
 pub(super) struct KeyIndex {
     heads: Vec<u32>,
     next: Vec<u32>,
+    /// The top bits of each row's hash, which spare most probes a look at the keys.
+    tags: Vec<u16>,
     pub memory: MemoryReservation,
 }
 
@@ -65,13 +71,28 @@ impl KeyIndex {
         if rows >= END as usize {
             return exec_err!("{rows} keys are too many to index at once");
         }
-        let memory = memory.reserve("an index of keys", (rows + buckets) * size_of::<u32>())?;
+        let memory = memory.reserve(
+            "an index of keys",
+            (rows + buckets) * size_of::<u32>() + rows * size_of::<u16>(),
+        )?;
         let (mut heads, mut next) = (vec![END; buckets], vec![END; rows]);
         for row in keys.rows_without_nulls().rev() {
             let head = &mut heads[keys.hashes[row] as usize & (buckets - 1)];
             next[row] = std::mem::replace(head, row as u32);
         }
-        Ok(Self { heads, next, memory })
+        Ok(Self { heads, next, tags: keys.hashes.iter().copied().map(tag).collect(), memory })
+    }
+
+    /// The rows that may have the key with `hash`.
+    fn candidates(&self, hash: u64) -> impl Iterator<Item = usize> {
+        let link = |row: u32| (row != END).then_some(row as usize);
+        let first = link(self.heads[hash as usize & (self.heads.len() - 1)]);
+        let chain = std::iter::successors(first, move |&row| link(self.next[row]));
+        chain.filter(move |&row| self.tags[row] == tag(hash))
+    }
+
+    pub fn may_match(&self, probes: &Keys) -> bool {
+        probes.hashes.iter().any(|&hash| self.candidates(hash).next().is_some())
     }
 
     /// For each of `probes` that has one, the first row with its key that `counts`. `own` are the indexed keys.
@@ -84,15 +105,9 @@ impl KeyIndex {
         let compare = |(a, b): (&ArrayRef, &ArrayRef)| make_comparator(a, b, Default::default());
         let orders = probes.columns.iter().zip(own).map(compare).collect::<Result<Vec<_>, _>>()?;
         let first_match = |probe: usize| {
-            let mut row = self.heads[probes.hashes[probe] as usize & (self.heads.len() - 1)];
-            while row != END {
-                let at = row as usize;
-                if counts(probe, at) && orders.iter().all(|order| order(probe, at).is_eq()) {
-                    return Some((probe, at));
-                }
-                row = self.next[at];
-            }
-            None
+            let is_equal = |row| orders.iter().all(|order| order(probe, row).is_eq());
+            let mut rows = self.candidates(probes.hashes[probe]);
+            rows.find(|&row| counts(probe, row) && is_equal(row)).map(|row| (probe, row))
         };
         Ok(probes.rows_without_nulls().filter_map(first_match).collect())
     }

@@ -46,9 +46,16 @@ pub(crate) fn find(
 ) -> Result<Vec<(usize, usize)>> {
     let Some(extremes) = extremes(keys)? else { return Ok(Vec::new()) };
     let (mut found, mut index_of_keys) = (Vec::new(), None);
-    for (segment, start) in table.segments().iter().zip(table.starts()) {
+    let segments = table.segments().iter().zip(table.starts());
+    for ((segment, start), known) in segments.zip(known_indexes(engine, table, columns)) {
+        if known.as_ref().is_some_and(|index| !index.may_match(keys)) {
+            continue;
+        }
         let chunks = Vec::from_iter(columns.iter().map(|&column| &segment.chunks()[column]));
-        if segment.rows() > ZONE_ROWS && !may_hold(chunks[0], &keys.columns[0], extremes)? {
+        if known.is_none()
+            && segment.rows() > ZONE_ROWS
+            && !may_hold(chunks[0], &keys.columns[0], extremes)?
+        {
             continue;
         }
         let own = chunks.iter().map(|chunk| chunk.values().cloned().or_fail());
@@ -63,7 +70,7 @@ pub(crate) fn find(
                 index.matches(&keys.columns, &Keys::new(&own)?, |row, _| is_live(segment, row))?;
             found.extend(pairs.into_iter().map(|(row, key)| (key, start + row)));
         } else {
-            let index = index_of(engine, &chunks, &own)?;
+            let index = known.map_or_else(|| new_index(engine, &chunks, &own), Ok)?;
             let pairs = index.matches(&canonical(&own)?, keys, |_, row| is_live(segment, row))?;
             found.extend(pairs.into_iter().map(|(key, row)| (key, start + row)));
         }
@@ -75,16 +82,28 @@ fn is_live(segment: &Segment, row: usize) -> bool {
     segment.deletions().is_none_or(|deleted| !deleted.contains(row))
 }
 
-fn index_of(engine: &Engine, chunks: &[&Arc<Chunk>], values: &[ArrayRef]) -> Result<Arc<KeyIndex>> {
-    let (ids, kept) = (Vec::from_iter(chunks.iter().map(|chunk| chunk.id())), || {
-        engine.cache.find(|_: &KeyIndexes| true).pop()
-    });
-    if let Some(index) = kept().and_then(|all| Some(all.0.lock().get(&ids)?.1.clone())) {
-        return Ok(index);
-    }
-    // The entry is not held meanwhile, so that it can give way to the new index.
+/// The index of each segment that has one. The entry is let go, so that it can give way to new ones.
+fn known_indexes(engine: &Engine, table: &Table, columns: &[usize]) -> Vec<Option<Arc<KeyIndex>>> {
+    let (all, mut ids) = (entry(engine), Vec::new());
+    let all = all.0.lock();
+    let known = |segment: &Arc<Segment>| {
+        ids.splice(.., columns.iter().map(|&column| segment.chunks()[column].id()));
+        Some(all.get(&ids)?.1.clone())
+    };
+    table.segments().iter().map(known).collect()
+}
+
+fn entry(engine: &Engine) -> Arc<KeyIndexes> {
+    engine.cache.find(|_: &KeyIndexes| true).pop().unwrap_or_default()
+}
+
+fn new_index(
+    engine: &Engine,
+    chunks: &[&Arc<Chunk>],
+    values: &[ArrayRef],
+) -> Result<Arc<KeyIndex>> {
     let index = Arc::new(KeyIndex::new(&Keys::new(values)?, &engine.memory)?);
-    let all = kept().unwrap_or_default();
+    let (all, ids) = (entry(engine), chunks.iter().map(|chunk| chunk.id()).collect());
     all.0.lock().insert(ids, (chunks.iter().copied().map(Arc::downgrade).collect(), index.clone()));
     engine.cache.insert(all, |_| true);
     Ok(index)
