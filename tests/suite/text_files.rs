@@ -263,3 +263,20 @@ fn copy_from_goes_by_name_where_it_can_and_asks_about_a_doubtful_header() {
         assert!(found.contains(expected), "{text}: {found}");
     }
 }
+
+#[test]
+fn empty_text_is_not_null_in_csv() {
+    let (folder, database) = (tempfile::tempdir().unwrap(), gemmdb::Database::in_memory().unwrap());
+    let path = folder.path().join("t.csv").display().to_string();
+    let read = || query(&database, &format!("SELECT length(a), length(b) FROM '{path}'"));
+    let rows = "VALUES ('x', ''), ('', NULL), ('', ''), (NULL, ''), (NULL, NULL), (' ', NULL), ('a,\n', '\"')";
+    let copy =
+        |filter: &str| format!("COPY (SELECT * FROM ({rows}) t(a, b) WHERE {filter}) TO '{path}'");
+    query(&database, &copy("a IS DISTINCT FROM '' OR b IS NOT NULL"));
+    assert_eq!(read(), ["1 0", "0 0", "NULL 0", "NULL NULL", "1 NULL", "3 1"]);
+    let refusal = crate::support::try_query(&database, &copy("true"), &[]).unwrap_err();
+    assert!(refusal.to_string().contains("would read back as NULL"), "{refusal}");
+
+    std::fs::write(&path, "\"a\",\"b\"\r\n\"x\",\"\"\r\n").unwrap();
+    assert_eq!(read(), ["1 NULL"]);
+}

@@ -1,20 +1,20 @@
 //! Writes CSV and JSON Lines so that they read back whole.
 //!
-//! DataFusion's writers turn NaN into `null`, and a row of NULLs into what looks like an empty row.
+//! DataFusion's writers turn NaN into `null`, empty text into NULL, and a row of NULLs into what looks like an empty row.
 
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::csv::WriterBuilder;
+use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::csv::{QuoteStyle, WriterBuilder};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::parsers::CompressionTypeVariant;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, exec_err};
 use datafusion::datasource::file_format::csv::{CsvSerializer, CsvSink};
 use datafusion::datasource::file_format::json::JsonSink;
 use datafusion::datasource::file_format::write::BatchSerializer;
@@ -97,29 +97,76 @@ impl BatchSerializer for Format {
         let Self::Csv(dialect) = self else { return Ok(json_lines(&batch)?.into()) };
         let usual =
             CsvSerializer::new().with_builder(dialect.clone()).with_header(dialect.header());
-        Ok(quote_blank_rows(&usual.serialize(batch, is_first)?, dialect).into())
+        let csv = usual.serialize(batch.clone(), is_first)?;
+        match dialect.quote_style() {
+            QuoteStyle::Necessary => {
+                quote_blanks(&csv, &batch, is_first && dialect.header(), dialect).map(Bytes::from)
+            }
+            _ => Ok(csv),
+        }
     }
 }
 
-/// Quotes the first cell of each row that has no value. Readers skip such a row otherwise.
-fn quote_blank_rows(csv: &[u8], dialect: &WriterBuilder) -> Vec<u8> {
-    let (separator, quote) = (dialect.delimiter(), dialect.quote());
-    let escape = Some(dialect.escape()).filter(|_| !dialect.double_quote());
+/// Quotes empty text, which would read as NULL, and one cell of each blank row, which would be skipped.
+fn quote_blanks(
+    csv: &[u8],
+    batch: &RecordBatch,
+    has_header: bool,
+    dialect: &WriterBuilder,
+) -> Result<Vec<u8>> {
+    let quote = dialect.quote();
+    let mut parser = csv_core::ReaderBuilder::new()
+        .delimiter(dialect.delimiter())
+        .quote(quote)
+        .escape(Some(dialect.escape()).filter(|_| !dialect.double_quote()))
+        .build();
+    let (mut rest, mut unquoted) = (csv, vec![0; csv.len()]);
+    // A cell as it was written, with any line end before it and the one byte that ends it.
+    let mut next_cell = || {
+        let (_, read, _) = parser.read_field(rest, &mut unquoted);
+        rest.split_off(..read).unwrap_or_default()
+    };
     let mut quoted = Vec::with_capacity(csv.len());
-    let mut is_within_quotes = false;
-    for line in csv.split_inclusive(|&byte| byte == b'\n') {
-        let is_filler = |letter: char| letter == char::from(separator) || letter.is_whitespace();
-        if !is_within_quotes && str::from_utf8(line).is_ok_and(|line| line.chars().all(is_filler)) {
-            let cell = line.iter().take_while(|byte| ![separator, b'\r', b'\n'].contains(byte));
-            let (cell, rest) = line.split_at(cell.count());
-            quoted.extend([&[quote], cell, &[quote], rest].concat());
-            continue;
+    let nulls = Vec::from_iter(batch.columns().iter().map(Array::logical_nulls));
+    nulls.iter().filter(|_| has_header).for_each(|_| quoted.extend(next_cell()));
+    let mut cells = Vec::new();
+    for row in 0..batch.num_rows() {
+        let is_null = |column: usize| nulls[column].as_ref().is_some_and(|it| it.is_null(row));
+        cells.splice(
+            ..,
+            nulls.iter().map(|_| {
+                let cell = next_cell();
+                let (before, cell) = cell.split_at(usize::from(cell.len() > 1 && cell[0] == b'\n'));
+                let (cell, after) = cell.split_at(cell.len().saturating_sub(1));
+                [before, cell, after]
+            }),
+        );
+        let is_blank =
+            |[_, cell, _]: &[&[u8]; 3]| str::from_utf8(cell).is_ok_and(|it| it.trim().is_empty());
+        let first_value = (0..cells.len()).find(|&column| !is_null(column)).unwrap_or(0);
+        let marked = cells.iter().all(is_blank).then_some(first_value);
+        for (column, &[before, cell, after]) in cells.iter().enumerate() {
+            let is_empty_text = (cell.is_empty() || cell == [quote; 2]) && !is_null(column);
+            if is_empty_text
+                && column == 0
+                && dialect.null().is_empty()
+                && (1..cells.len()).all(is_null)
+            {
+                return exec_err!(
+                    "in CSV, a row whose only value is empty text in its first column would read back as NULL; \
+                     add a column, write nullif({}, ''), or use Parquet or JSON Lines",
+                    batch.schema().field(0).name()
+                );
+            }
+            let needs_quotes = is_empty_text && cell.is_empty() || marked == Some(column);
+            let mark = &[quote][..usize::from(needs_quotes)];
+            [before, mark, cell, mark, after]
+                .iter()
+                .for_each(|part| quoted.extend_from_slice(part));
         }
-        let is_mark = |at: &usize| line[*at] == quote && (*at == 0 || Some(line[at - 1]) != escape);
-        is_within_quotes ^= (0..line.len()).filter(is_mark).count() % 2 == 1;
-        quoted.extend(line);
     }
-    quoted
+    quoted.extend(rest);
+    Ok(quoted)
 }
 
 #[async_trait]

@@ -35,6 +35,8 @@ pub(super) struct CsvFile {
     sample: Vec<StringArray>,
     sample_lines: Vec<u64>,
     conventions: Conventions,
+    /// Whether `""` is empty text, and not NULL.
+    has_empty_text: bool,
 }
 
 impl CsvFile {
@@ -68,7 +70,16 @@ impl CsvFile {
         let sample: Vec<_> = (0..layout.headings.len()).map(column).collect();
         let conventions = Conventions::of(&sample, dialect.separator, &settings);
         let sample_lines = data.iter().map(|row| row.line).collect();
-        Ok(Self { path: path.into(), dialect, layout, sample, sample_lines, conventions })
+        let has_empty_text = !rows.iter().any(|row| row.has_needless_quotes(dialect.separator));
+        Ok(Self {
+            path: path.into(),
+            dialect,
+            layout,
+            sample,
+            sample_lines,
+            conventions,
+            has_empty_text,
+        })
     }
 }
 
@@ -86,14 +97,17 @@ impl TextFile for CsvFile {
         }
         let mut builders: Vec<_> =
             columns.iter().map(|&column| (column, StringBuilder::new())).collect();
-        let (width, dialect) = (self.layout.headings.len(), self.dialect);
+        let (width, &Self { dialect, has_empty_text, .. }) = (self.layout.headings.len(), self);
         Ok(until_empty(move || {
             let (mut lines, mut bytes) = (Vec::new(), 0);
             while lines.len() < rows && bytes < BATCH_BYTES && reader.advance(&mut row)? {
                 check_size(&reader, &row)?;
                 check_width(&reader, &row, width, dialect)?;
                 for (column, builder) in &mut builders {
-                    builder.append_option(Some(row.cell(*column)).filter(|cell| !cell.is_empty()));
+                    let cell = row.cell(*column);
+                    let is_value =
+                        !cell.is_empty() || has_empty_text && row.has_empty_text(*column);
+                    builder.append_option(is_value.then_some(cell));
                 }
                 lines.push(row.line);
                 bytes += row.bytes();

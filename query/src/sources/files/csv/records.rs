@@ -1,9 +1,11 @@
 //! The rows of a CSV file that are not blank, with the lines on which they start.
 
-use std::io::{Chain, Read};
+use std::io::{BufRead, BufReader, Chain, Cursor, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use csv::{Reader, ReaderBuilder, StringRecord, Terminator};
+use csv::ReaderBuilder;
+use csv_core::{ReadFieldResult, Terminator};
 use csv_nose::Sniffer;
 use datafusion::common::{DataFusionError, Result};
 
@@ -12,8 +14,7 @@ use crate::sources::files::{fault, fault_at};
 
 const SNIFFED_BYTES: u64 = 256 << 10;
 const SEPARATORS: &[u8] = b",;\t|";
-/// Follows the file as a last row. The parser does not report an unclosed quote, but then eats this.
-const END_MARK: &str = "\0end\0";
+const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Dialect {
@@ -56,20 +57,21 @@ fn likely_separator(start: &[u8]) -> u8 {
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Row {
-    record: StringRecord,
+    /// The cells, each with one byte after it.
+    text: String,
+    /// Where each cell lies in the text, and whether it was quoted.
+    cells: Vec<(Range<usize>, bool)>,
     pub line: u64,
 }
 
 impl Row {
     pub fn len(&self) -> usize {
-        self.record.len()
+        self.cells.len()
     }
 
     /// Past the last cell, empty.
     pub fn cell(&self, position: usize) -> &str {
-        let cell = self.record.get(position).unwrap_or_default();
-        // Rows are cut at LF alone, which keeps the parser's count of lines right.
-        if position + 1 == self.len() { cell.strip_suffix('\r').unwrap_or(cell) } else { cell }
+        self.cells.get(position).map_or("", |(span, _)| &self.text[span.clone()])
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {
@@ -84,59 +86,95 @@ impl Row {
     }
 
     pub fn bytes(&self) -> usize {
-        self.record.as_slice().len() + self.len()
+        self.text.len()
+    }
+
+    /// Whether a cell is `""`, unless the row is `"",,`, which is how COPY writes one of NULLs.
+    pub fn has_empty_text(&self, position: usize) -> bool {
+        let is_written = |(span, is_quoted): &(Range<usize>, bool)| *is_quoted || !span.is_empty();
+        self.cells[position].1 && self.cells[1..].iter().any(is_written)
+    }
+
+    /// A program that quotes a plain word quotes a missing value too.
+    pub fn has_needless_quotes(&self, separator: u8) -> bool {
+        let is_plain = |cell: &str| {
+            !cell.trim().is_empty() && !cell.contains([separator.into(), '"', '\r', '\n'])
+        };
+        self.cells().zip(&self.cells).any(|(cell, (_, is_quoted))| *is_quoted && is_plain(cell))
     }
 }
 
 pub(super) struct Rows {
     path: PathBuf,
-    reader: Reader<Chain<Text, std::io::Cursor<Vec<u8>>>>,
+    /// With one more line end, so that it can end within a row only if a quote is open.
+    input: BufReader<Chain<Text, Cursor<[u8; 1]>>>,
+    parser: csv_core::Reader,
+    unquoted: Vec<u8>,
     line_end: u8,
 }
 
 impl Rows {
     pub fn open(path: &Path, Dialect { separator, line_end }: Dialect) -> Result<Self> {
-        let end = [&[line_end], END_MARK.as_bytes(), &[line_end]].concat();
-        let reader = ReaderBuilder::new()
-            .delimiter(separator)
-            .terminator(Terminator::Any(line_end))
-            .has_headers(false)
-            .flexible(true)
-            .buffer_capacity(64 << 10)
-            .from_reader(text::open(path)?.chain(std::io::Cursor::new(end)));
-        Ok(Self { path: path.into(), reader, line_end })
+        let input = text::open(path)?.chain(Cursor::new([line_end]));
+        Ok(Self {
+            path: path.into(),
+            input: BufReader::with_capacity(BUFFER_BYTES, input),
+            parser: csv_core::ReaderBuilder::new()
+                .delimiter(separator)
+                .terminator(Terminator::Any(line_end))
+                .build(),
+            unquoted: vec![0; BUFFER_BYTES],
+            line_end,
+        })
     }
 
     /// Reads the next row into `row`, or says that there is none.
     pub fn advance(&mut self, row: &mut Row) -> Result<bool> {
+        while self.read(row)? {
+            // Spreadsheets never quote the cells of an empty row, but COPY does for one of NULLs.
+            if row.filled_len() > 0 || row.cells.iter().any(|&(_, is_quoted)| is_quoted) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn read(&mut self, row: &mut Row) -> Result<bool> {
+        let mut text = std::mem::take(&mut row.text).into_bytes();
+        text.clear();
+        row.cells.clear();
+        // Where the cell that is being read starts, and whether with a quote.
+        let mut open = None;
         loop {
-            let before = self.reader.position().clone();
-            let read = self.reader.read_record(&mut row.record);
-            let position = self.reader.position();
-            let text = row.record.as_slice();
-            let inner_breaks = text.bytes().filter(|&byte| byte == b'\n').count() as u64;
-            // Besides its cells, its separators and line breaks, a row can only have had quotes.
-            let breaks = position.line() - before.line() - inner_breaks;
-            let has_quotes = position.byte() - before.byte() - breaks >= row.bytes() as u64;
-            row.line = match self.line_end {
-                b'\n' => position.line() - 1 - inner_breaks,
-                _ => position.record(),
-            };
-            match read {
-                Err(cause) if cause.is_io_error() => return Err(fault(&self.path, cause)),
-                Err(_) => return Err(self.fault(row, NOT_UTF8)),
-                Ok(more) if !more || text == END_MARK => return Ok(false),
-                Ok(_)
-                    if text
-                        .strip_suffix(self.line_end as char)
-                        .is_some_and(|text| text.ends_with(END_MARK)) =>
-                {
-                    let line = row.line + u64::from(self.line_end == b'\n');
-                    return Err(fault_at(&self.path, line, "a quote is never closed"));
+            let input = self.input.fill_buf().map_err(|cause| fault(&self.path, cause))?;
+            let is_between_rows = open.is_none() && row.cells.is_empty();
+            let first = match input.first() {
+                None if is_between_rows => return Ok(false),
+                None => return Err(self.fault(row, "a quote is never closed")),
+                Some(&byte) if is_between_rows && byte == self.line_end => {
+                    self.input.consume(1);
+                    self.parser.set_line(self.parser.line() + 1);
+                    continue;
                 }
-                // Spreadsheets never quote the cells of an empty row, but COPY does for one of NULLs.
-                Ok(_) if row.filled_len() == 0 && !(has_quotes && self.line_end == b'\n') => {}
-                Ok(_) => return Ok(true),
+                Some(&byte) => byte,
+            };
+            if is_between_rows {
+                row.line = self.parser.line();
+            }
+            let (start, is_quoted) = *open.get_or_insert((text.len(), first == b'"'));
+            let (result, read, written) = self.parser.read_field(input, &mut self.unquoted);
+            self.input.consume(read);
+            text.extend_from_slice(&self.unquoted[..written]);
+            let ReadFieldResult::Field { record_end } = result else { continue };
+            // Rows are cut at LF alone, which keeps the parser's count of lines right.
+            let has_return = record_end && text[start..].ends_with(b"\r");
+            row.cells.push((start..text.len() - usize::from(has_return), is_quoted));
+            text.push(b',');
+            open = None;
+            if record_end {
+                self.parser.set_line(self.parser.line() + u64::from(self.line_end != b'\n'));
+                row.text = String::from_utf8(text).map_err(|_| self.fault(row, NOT_UTF8))?;
+                return Ok(true);
             }
         }
     }
