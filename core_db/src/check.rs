@@ -43,5 +43,6 @@ pub fn check(path: &Path) -> Result<CheckReport> {
 }
 
 fn verify(chunk: &Chunk) -> Result<()> {
-    chunk.values().and(chunk.bounds()).map(drop)
+    let blocks = chunk.place().and_then(|place| Some(place.file.read(place.blocks?)));
+    chunk.values().and(chunk.bounds()).and(blocks.transpose()).map(drop)
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::ArrayRef;
 
-use crate::disk::{Extent, SegmentFile};
+use crate::disk::{Blocks, Extent, SegmentFile};
 use crate::layout::{addresses, float_addresses, value_bytes};
 use crate::{Bounds, Result};
 
@@ -21,6 +21,7 @@ pub struct Chunk {
     /// The values, and where their floats lie.
     loaded: OnceLock<(ArrayRef, Option<Range<usize>>)>,
     bounds: OnceLock<Option<Bounds>>,
+    blocks: OnceLock<Option<Blocks>>,
 }
 
 #[derive(Debug)]
@@ -36,6 +37,7 @@ pub(crate) struct Place {
     pub file: Arc<SegmentFile>,
     pub values: Extent,
     pub bounds: Option<Extent>,
+    pub blocks: Option<Extent>,
 }
 
 impl Chunk {
@@ -50,7 +52,14 @@ impl Chunk {
     fn new(bytes: usize, source: Source) -> Arc<Self> {
         static CHUNKS: AtomicU64 = AtomicU64::new(0);
         let id = ChunkId(CHUNKS.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { id, bytes, source, loaded: OnceLock::new(), bounds: OnceLock::new() })
+        Arc::new(Self {
+            id,
+            bytes,
+            source,
+            loaded: OnceLock::new(),
+            bounds: OnceLock::new(),
+            blocks: OnceLock::new(),
+        })
     }
 
     /// The name of these values.
@@ -79,6 +88,18 @@ impl Chunk {
         };
         let floats = float_addresses(&values);
         Ok(&self.loaded.get_or_init(|| (values, floats)).0)
+    }
+
+    /// Some of the values. If they are few, the others may stay unverified.
+    pub fn rows(&self, rows: Range<usize>) -> Result<ArrayRef> {
+        let by_blocks = |place: &Place| {
+            let read = || place.file.read_by_blocks(place.values, place.blocks?);
+            self.blocks.get_or_init(read).as_ref()?.rows(rows.clone())
+        };
+        match self.place().filter(|_| self.is_unverified()).and_then(by_blocks) {
+            Some(values) => Ok(values),
+            None => Ok(self.values()?.slice(rows.start, rows.len())),
+        }
     }
 
     /// The bounds, if the type has them. From a file, they come without the values being read.

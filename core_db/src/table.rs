@@ -75,21 +75,28 @@ impl Table {
         self.segments.iter().map(|segment| segment.bytes()).sum()
     }
 
-    /// The values of `column` at `positions`. Only the chunks that hold them are read.
+    /// The values of `column` at `positions`. Only the blocks that hold them are read.
     pub fn values_at(&self, column: usize, positions: &[usize]) -> Result<ArrayRef> {
         let (starts, mut sources) = (self.starts(), Vec::new());
         let (mut slots, mut picks) = (vec![None; self.segments.len()], Vec::new());
         for &position in positions {
             let segment = starts.partition_point(|&start| start <= position) - 1;
+            let (chunk, row) =
+                (&self.segments[segment].chunks()[column], position - starts[segment]);
+            if chunk.is_unverified() {
+                picks.push((sources.len(), 0));
+                sources.push(chunk.rows(row..row + 1)?);
+                continue;
+            }
             let slot = *slots[segment].get_or_insert(sources.len());
             if slot == sources.len() {
-                sources.push(self.segments[segment].chunks()[column].values()?.as_ref());
+                sources.push(chunk.values()?.clone());
             }
-            picks.push((slot, position - starts[segment]));
+            picks.push((slot, row));
         }
         match picks.is_empty() {
             true => Ok(new_empty_array(self.schema.field(column).data_type())),
-            false => Ok(interleave(&sources, &picks)?),
+            false => Ok(interleave(&Vec::from_iter(sources.iter().map(AsRef::as_ref)), &picks)?),
         }
     }
 

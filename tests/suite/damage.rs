@@ -143,3 +143,37 @@ fn what_is_not_ours_is_refused_and_left_alone() {
     );
     assert_eq!(files_in(folder.path()), only("script.sql"));
 }
+
+#[test]
+fn a_row_is_verified_without_the_rest_of_its_chunk() {
+    let folder = tempfile::tempdir().unwrap();
+    query(
+        &Database::open(&folder).unwrap(),
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, n INT, v DOUBLE[4]) AS
+        SELECT value, 0, CASE WHEN value <> 8 THEN [value, 0.5, 0.5, 0.5] END FROM range(50000)",
+    );
+    let mut files = files_in(folder.path());
+    let row = [40_000.0f64, 0.5].map(f64::to_le_bytes).concat();
+    for bytes in files.values_mut() {
+        if let Some(at) = bytes.windows(row.len()).position(|it| it == row) {
+            bytes[at] ^= 1;
+        }
+    }
+    let folder = folder_of(&files);
+    let database = Database::open(&folder).unwrap();
+    query(&database, "UPDATE t SET n = 1 WHERE id = 7");
+    assert_eq!(
+        query(&database, "SELECT n, v[1] FROM t WHERE id IN (7, 8) ORDER BY id"),
+        ["1 7.0", "0 NULL"]
+    );
+    for sql in [
+        "SELECT v FROM t WHERE id = 40000",
+        "UPDATE t SET n = 1 WHERE id = 40000",
+        "SELECT max(v[1]) FROM t",
+    ] {
+        assert!(
+            try_query(&database, sql, &[]).unwrap_err().to_string().contains("is damaged"),
+            "{sql}"
+        );
+    }
+}

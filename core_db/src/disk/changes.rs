@@ -190,9 +190,9 @@ impl Builder<'_> {
             {
                 known.clone()
             }
-            ChunkRecord::InFile { file, file_bytes, values, bounds } => {
+            ChunkRecord::InFile { file, file_bytes, values, bounds, blocks } => {
                 let file = SegmentFile::committed(self.folder, file, file_bytes);
-                Chunk::in_file(Place { file, values, bounds })
+                Chunk::in_file(Place { file, values, bounds, blocks })
             }
             ChunkRecord::InLog { logged } => {
                 // The copy is aligned, and lets go of the rest of the log.

@@ -1,5 +1,6 @@
 //! A database in a folder. docs/storage.md describes the format and the order of a commit.
 
+mod blocks;
 mod changes;
 mod folder;
 mod follower;
@@ -13,6 +14,7 @@ mod segment_file;
 mod sled_catalog;
 mod steps;
 
+pub(crate) use blocks::Blocks;
 pub(crate) use folder::Folder;
 pub(crate) use follower::Follower;
 pub use head::FORMAT_VERSION;

@@ -73,11 +73,11 @@ pub(super) enum ChunkRecord {
         file_bytes: usize,
         values: Extent,
         bounds: Option<Extent>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        blocks: Option<Extent>,
     },
     /// Among the values of its frame.
-    InLog {
-        logged: Range<usize>,
-    },
+    InLog { logged: Range<usize> },
 }
 
 /// Records, and the values of their chunks that have no file.
@@ -124,11 +124,12 @@ impl Records {
         for chunk in segment.chunks() {
             let start = self.values.len();
             chunks.push(match chunk.place() {
-                Some(&Place { ref file, values, bounds }) => ChunkRecord::InFile {
+                Some(&Place { ref file, values, bounds, blocks }) => ChunkRecord::InFile {
                     file: file.id(),
                     file_bytes: file.bytes(),
                     values,
                     bounds,
+                    blocks,
                 },
                 None => {
                     ipc::write_column(&mut self.values, chunk.values()?)?;

@@ -7,12 +7,13 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use arrow_array::ArrayRef;
+use arrow_array::{ArrayRef, UInt32Array};
 use arrow_buffer::Buffer;
 use arrow_schema::ArrowError;
 use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
 
+use super::blocks::{self, BLOCK_BYTES, Blocks};
 use super::{Folder, Step, ipc};
 use crate::chunk::Place;
 use crate::{Bounds, Error, Result};
@@ -73,15 +74,26 @@ impl SegmentFile {
             let mut out = Checksummed::new(File::create_new(&path)?);
             let mut extents = Vec::new();
             for (values, bounds) in columns.iter().zip(&bounds) {
+                out.blocks = blocks::suit(values).then(Vec::new);
                 let values = out.column(values)?;
-                extents.push((values, bounds.as_ref().map(|of| out.column(&of.0)).transpose()?));
+                let checksums =
+                    out.blocks.take().map(|it| it.into_iter().map(crc32fast::Hasher::finalize));
+                let checksums =
+                    checksums.map(|it| Arc::new(UInt32Array::from_iter_values(it)) as _);
+                let mut write =
+                    |column: Option<&ArrayRef>| column.map(|it| out.column(it)).transpose();
+                extents.push((
+                    values,
+                    write(bounds.as_ref().map(|of| &of.0))?,
+                    write(checksums.as_ref())?,
+                ));
             }
             Ok((extents, out.bytes, out.file.into_inner()?))
         });
         let (extents, bytes, descriptor) = written.inspect_err(|_| folder.discard(&path))?;
         let file = Self::new(folder.clone(), id, bytes, false);
         folder.sync_written(&path, &descriptor)?;
-        let place = |(values, bounds)| Place { file: file.clone(), values, bounds };
+        let place = |(values, bounds, blocks)| Place { file: file.clone(), values, bounds, blocks };
         Ok(extents.into_iter().map(place).collect())
     }
 
@@ -108,6 +120,15 @@ impl SegmentFile {
         }
         ipc::read_column(file.slice_with_length(start, bytes))
             .map_err(|cause| Error::damaged(&self.path(), cause))
+    }
+
+    /// The column at `extent`, to be verified by the checksums at `blocks` as it is read.
+    pub fn read_by_blocks(&self, extent: Extent, blocks: Extent) -> Option<Blocks> {
+        let file = self
+            .mapped()
+            .ok()
+            .filter(|it| extent.start.saturating_add(extent.bytes) <= it.len())?;
+        Blocks::new(file.slice_with_length(extent.start, extent.bytes), self.read(blocks).ok()?)
     }
 
     fn path(&self) -> PathBuf {
@@ -152,16 +173,25 @@ impl Drop for SegmentFile {
 struct Checksummed {
     file: BufWriter<File>,
     bytes: usize,
+    /// Where the current column starts, its checksum, and those of its blocks if they are wanted.
+    start: usize,
     crc32: crc32fast::Hasher,
+    blocks: Option<Vec<crc32fast::Hasher>>,
 }
 
 impl Checksummed {
     fn new(file: File) -> Self {
-        Self { file: BufWriter::new(file), bytes: 0, crc32: crc32fast::Hasher::new() }
+        Self {
+            file: BufWriter::new(file),
+            bytes: 0,
+            start: 0,
+            crc32: crc32fast::Hasher::new(),
+            blocks: None,
+        }
     }
 
     fn column(&mut self, values: &ArrayRef) -> io::Result<Extent> {
-        let start = self.bytes;
+        self.start = self.bytes;
         ipc::write_column(&mut *self, values).map_err(|cause| match cause {
             ArrowError::IoError(_, cause) => cause,
             other => io::Error::other(other),
@@ -169,7 +199,7 @@ impl Checksummed {
         let padding = self.bytes.next_multiple_of(ipc::ALIGNMENT) - self.bytes;
         self.write_all(&[0; ipc::ALIGNMENT][..padding])?;
         let crc32 = std::mem::take(&mut self.crc32).finalize();
-        Ok(Extent { start, bytes: self.bytes - start, crc32 })
+        Ok(Extent { start: self.start, bytes: self.bytes - self.start, crc32 })
     }
 }
 
@@ -177,6 +207,16 @@ impl Write for Checksummed {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(&bytes[..bytes.len().min(PIECE_BYTES)])?;
         self.crc32.update(&bytes[..written]);
+        if let Some(blocks) = &mut self.blocks {
+            let (mut at, mut rest) = (self.bytes - self.start, &bytes[..written]);
+            while !rest.is_empty() {
+                let own;
+                (own, rest) = rest.split_at(rest.len().min(BLOCK_BYTES - at % BLOCK_BYTES));
+                blocks.resize_with(at / BLOCK_BYTES + 1, Default::default);
+                blocks[at / BLOCK_BYTES].update(own);
+                at += own.len();
+            }
+        }
         self.bytes += written;
         Ok(written)
     }

@@ -23,6 +23,8 @@ use crate::types::OrFail;
 
 /// A smaller chunk is verified sooner than another thread could start.
 const VERIFIED_IN_PARALLEL_BYTES: usize = 1 << 20;
+/// Fewer rows of a chunk than one in this many are verified by themselves.
+const LEAST_SHARE_VERIFIED_WHOLE: usize = 64;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ScanSpec {
@@ -154,7 +156,11 @@ impl ScanSpec {
         let mut stretches = self.stretches(execution.table(&self.name())?, &execution)?;
         stretches.retain(|stretch| stretch.live_rows() > 0);
         let stretches = if parts > 1 { zones::share(stretches, part, parts) } else { stretches };
-        let segments = stretches.chunk_by(|a, b| a.offset == b.offset);
+        let is_much = |same: &&[Stretch]| {
+            same.iter().map(|it| it.rows.len()).sum::<usize>() * LEAST_SHARE_VERIFIED_WHOLE
+                >= same[0].segment.rows()
+        };
+        let segments = stretches.chunk_by(|a, b| a.offset == b.offset).filter(is_much);
         let chunks = segments.flat_map(|same| self.chunks_of(&same[0]).flatten());
         let unverified =
             chunks.filter(|it| it.is_unverified() && it.bytes() >= VERIFIED_IN_PARALLEL_BYTES);
@@ -178,7 +184,7 @@ impl ScanSpec {
         let chunks = Vec::from_iter(self.chunks_of(stretch).map(Option::<&_>::cloned));
         let column = |chunk: &Option<Arc<Chunk>>| -> Result<ArrayRef> {
             Ok(match chunk {
-                Some(chunk) => chunk.values().or_fail()?.slice(rows.start, rows.len()),
+                Some(chunk) => chunk.rows(rows.clone()).or_fail()?,
                 None => Arc::new(UInt64Array::from_iter_values(
                     rows.clone().map(|row| (offset + row) as u64),
                 )),
