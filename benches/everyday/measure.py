@@ -93,9 +93,13 @@ class Subject:
             return not self.may_move or bool(self.db.sql(on_gpu, [decided]).fetchall())
 
         mark()
-        resident = self._reset_peaks()
+        self._drop_caches()
         try:
             found.first_ms = timer.warm_up(run, is_placed)
+            # The first runs also calibrate, on samples whose memory is not the job's.
+            mark()
+            resident = self._reset_peaks()
+            timer.warm_up(run, is_placed)
             times, result = timer(run, mark)
             found.runs = len(times)
             self._read_peaks(found, resident, sum(it.nbytes for it in result.values()))
@@ -122,11 +126,14 @@ class Subject:
         numbered = _NAMED.sub(lambda it: f"${names.index(it[1]) + 1}", sql)
         return numbered, [self.data.parameters[name] for name in names]
 
-    def _reset_peaks(self) -> int:
-        """Gives the resident size of the process, which its peak starts from."""
-        # A limit that nothing fits drops what other spellings have left in the cache.
+    def _drop_caches(self) -> None:
+        """Nothing fits these limits. Setting them also resets their peaks."""
         self.db.sql("SET compute.memory_limit = '1KB'; RESET compute.memory_limit")
         self.db.sql("SET compute.vram_budget = '1KB'; RESET compute.vram_budget")
+
+    def _reset_peaks(self) -> int:
+        """Gives the resident size of the process, which its peak starts from."""
+        self._drop_caches()
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
         return peak_resident_bytes()

@@ -32,8 +32,8 @@ pub use self::backend::{
 pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus, Outputs};
 pub use self::ops::{
-    Bfs, Cdlp, FlatIndex, Gemm, Gram, Kernel, Labels, Lcc, NO_COSINE, Neighbour, Network, Op,
-    Order, PageRank, Part, Pattern, REGISTRY, Reduce, Registration, Search, Selection, Spgemm,
+    Bfs, Cdlp, FlatIndex, Gemm, Gram, Kernel, Labels, Lcc, Leaders, NO_COSINE, Neighbour, Network,
+    Op, Order, PageRank, Part, Pattern, REGISTRY, Reduce, Registration, Search, Selection, Spgemm,
     Spmm, Sssp, Ties, UNREACHED, Wcc, gcn,
 };
 pub use self::ops::{

@@ -115,3 +115,26 @@ fn a_stream_larger_than_the_memory_limit_is_searched_and_fitted() {
         ["5.0 533340000.0"]
     );
 }
+
+#[test]
+fn only_the_leading_groups_of_a_late_interaction_are_scored_exactly() {
+    let database = Database::in_memory().unwrap();
+    let vector = "CAST([sin(value), sin(value * value), cos(3 * value), value % 3] AS FLOAT[4])";
+    query(&database, &format!("
+        CREATE TABLE tokens AS SELECT value % 500 AS doc, CASE WHEN value % 700 > 0 THEN {vector} END AS v FROM range(3000);
+        CREATE TABLE terms AS SELECT value AS id, value % 3 AS kind, {vector} AS v FROM range(9)"));
+    for (best, key, order) in [
+        ("max(inner_product(t.v, q.v))", "q.id", "sum(best) DESC"),
+        ("max(cosine_similarity(t.v, q.v))", "q.id", "avg(best)"),
+        ("min(l2_distance(t.v, q.v))", "q.id", "sum(best)"),
+        ("max(inner_product(t.v, q.v))", "q.kind", "sum(best) DESC"),
+    ] {
+        let sql = format!("SELECT doc, count(*) FROM (SELECT doc, {best} AS best FROM tokens t, terms q GROUP BY doc, {key})
+            GROUP BY doc ORDER BY {order}, doc LIMIT 5");
+        let answer = |way: Way| query(&database, &format!("{}; {sql}", way.settings()));
+        let answers = Vec::from_iter(Way::available(&database).into_iter().map(answer));
+        assert!(answers.iter().all(|it| *it == answers[0]), "{sql}: {answers:?}");
+        let plan = query(&database, &format!("EXPLAIN {sql}")).concat();
+        assert!(plan.contains("for the first 5 groups"), "{plan}");
+    }
+}

@@ -112,16 +112,33 @@ impl<T: Element> Csr<T> {
                 "each entry needs a column, and a row within the matrix".into(),
             ));
         }
-        let order = sorted(rows.len(), |entry| {
-            let weight = weights.map_or(0, |weights| weights[entry].widened().to_bits());
-            (u64::from(rows[entry]) << 32 | u64::from(columns[entry]), weight)
-        });
+        let cell = |entry: usize| u64::from(rows[entry]) << 32 | u64::from(columns[entry]);
+        match weights {
+            None => Self::of_cells(shape, &sorted(rows.len(), |entry| (cell(entry), ())), None),
+            Some(weights) => {
+                let order =
+                    sorted(rows.len(), |entry| (cell(entry), weights[entry].widened().to_bits()));
+                Self::of_cells(shape, &order, Some(|bits| T::rounded(f64::from_bits(bits))))
+            }
+        }
+    }
+
+    /// The most that [`Self::sorted`] holds beside its result.
+    #[doc(hidden)]
+    pub fn sorting_bytes(entries: usize, has_weights: bool) -> usize {
+        entries * (1 + size_of::<u64>() * (1 + usize::from(has_weights)))
+    }
+
+    fn of_cells<W: Copy + Sync>(
+        shape: (usize, usize),
+        order: &[(u64, W)],
+        weight: Option<fn(W) -> T>,
+    ) -> Result<Self> {
         let start = |row: usize| order.partition_point(|&(cell, _)| cell >> 32 < row as u64) as u32;
         let offsets: Vec<u32> = (0..shape.0 + 1).into_par_iter().map(start).collect();
         let entries = || order[..offsets[shape.0] as usize].par_iter();
         let columns: Vec<u32> = entries().map(|&(cell, _)| cell as u32).collect();
-        let weights =
-            weights.map(|_| entries().map(|&(_, bits)| T::rounded(f64::from_bits(bits))).collect());
+        let weights = weight.map(|weight| entries().map(|&(_, it)| weight(it)).collect());
         Self::new(offsets, columns, weights, shape.1)
     }
 

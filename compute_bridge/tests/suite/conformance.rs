@@ -9,7 +9,7 @@ use compute_bridge::{
 };
 
 use crate::cases::{Expected, gemm_cases, gram_cases, spmm_cases};
-use crate::endings::check_endings;
+use crate::endings::{check_endings, check_leaders};
 use crate::graph_cases::{check_algorithms, check_products};
 use crate::program_cases::check_random_program;
 use crate::searches::{SearchCase, found, search_cases};
@@ -149,6 +149,7 @@ impl<'a> Table<'a> {
         // They are few, because a software adapter is slow to compile their shaders.
         let numbers: &[_] = if table.is_cramped { &[1] } else { &[0, 1, 2, 3] };
         numbers.iter().for_each(|&number| check_endings::<f32>(&mut table, number));
+        numbers.iter().for_each(|&number| check_leaders::<f32>(&mut table, number));
         if !table.is_cramped {
             check_endings::<f64>(&mut table, 4);
         }

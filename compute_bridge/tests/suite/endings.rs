@@ -3,8 +3,8 @@
 use compute_bridge::Function::{Add, Exp, Multiply, Subtract};
 use compute_bridge::Score::{Call, Distance, Item, Query};
 use compute_bridge::{
-    Cells, Element, Ending, Formula, ItemTerms, Labels, Neighbour, Order, PairList, Search,
-    Selection,
+    Cells, Element, Ending, Formula, ItemTerms, Labels, Leaders, Neighbour, Order, PairList,
+    Search, Selection,
 };
 
 use crate::conformance::Table;
@@ -77,6 +77,7 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
             is_per_query,
             keeps_ties: true,
             needs_distances: true,
+            leaders: None,
         };
         let cell = |it: &Neighbour| {
             groups[it.position] as usize + usize::from(is_per_query) * GROUPS * it.query
@@ -95,6 +96,17 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
     let meeting = all().filter(|it| labels.admit(it.query, it.position) && passes(it));
     let filtered = search(K).labelled(Some(labels)).unwrap().filtered(Some(&condition)).unwrap();
     check("a condition", filtered, first(meeting, by_query, by_distance, (K, false)));
+
+    // So few pairs pass that a device's first guess keeps too few of them.
+    let is_rare = |it: &Neighbour| (it.query + it.position).is_multiple_of(50);
+    let condition =
+        |pairs: &[Neighbour]| (0..pairs.len()).filter(|&it| is_rare(&pairs[it])).collect();
+    let rare = search(K).filtered(Some(&condition)).unwrap();
+    check(
+        "a picky condition",
+        rare,
+        first(all().filter(is_rare), by_query, by_distance, (K, false)),
+    );
 
     // A NaN among the terms stands for NULL.
     let mut weights = random.values::<f64>(rows);
@@ -125,4 +137,59 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
             assert_eq!(sorted(found.into_iter().filter(is_within)), expected, "{label}");
         });
     }
+}
+
+/// The leading groups come whole and exact, and most others are left out.
+pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize) {
+    let (metric, random) = (METRICS[number % 4], &mut Random(number as u64 + 9));
+    let (count, rows, width, group_count) = ([3, 9, 37][number % 3], 600, 8, 200);
+    let (mut items, queries) =
+        (vectors::<T>(random, [rows, width], false), vectors::<f64>(random, [count, width], false));
+    items[5] = None;
+    let groups = Vec::from_iter((0..rows).map(|row| (row % group_count) as u32));
+    let pair = |at: usize| {
+        let (query, position) = (at / rows, at % rows);
+        let both = items[position].as_ref().zip(queries[query].as_ref());
+        Neighbour { query, position, distance: both.and_then(|(a, b)| metric.between(a, b)) }
+    };
+    let cell = |it: &Neighbour| it.position % group_count + group_count * it.query;
+    let best = first((0..count * rows).map(pair), cell, |it| it.distance, (1, true));
+    let of_group = |pairs: &[Found], group| {
+        Vec::from_iter(pairs.iter().copied().filter(|it| it.1 % group_count == group))
+    };
+    let sum = |group| {
+        let mut pairs = of_group(&best, group);
+        pairs.dedup_by_key(|it| it.0);
+        pairs.iter().filter_map(|it| it.2).map(f64::from_bits).sum::<f64>()
+    };
+    let mut ranking = Vec::from_iter((0..group_count).map(|group| (sum(group), group)));
+    ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let descending = number >= 2;
+    let wanted = if descending { &ranking[group_count - K..] } else { &ranking[..K] };
+
+    let (item_index, query_index) = (index(&items, width), index(&queries, width));
+    let (selections, list) =
+        ([Selection { index: &item_index, rows: None }], PairList::new(1 << 20));
+    let leaders = Some(Leaders { k: K, descending });
+    let cells = Cells {
+        groups: &groups,
+        owner: None,
+        group_count,
+        is_per_query: true,
+        keeps_ties: true,
+        needs_distances: true,
+        leaders,
+    };
+    let search = Search::new(metric, Order::default(), 1, &query_index, &selections).unwrap();
+    table.judge(
+        &search.ending(Ending::Cells(cells), &list).unwrap(),
+        ("leaders", number),
+        |_, label| {
+            let found = sorted(list.take().unwrap());
+            assert!(found.len() < best.len() / 4, "{label} leaves no group out");
+            for &(_, group) in wanted {
+                assert_eq!(of_group(&found, group), of_group(&best, group), "{label}");
+            }
+        },
+    );
 }

@@ -157,6 +157,11 @@ impl Floor {
         Interval { low: key - 0.25 * slack, high: key + 2.25 * slack }
     }
 
+    /// How far a device's upper bound on a key can lie above that key, for rows with norms up to `norm`.
+    pub fn spread(&self, norm: f64) -> f64 {
+        3.0 * self.slack_at(norm)
+    }
+
     /// A pair's key plus its slack, on the same scale as its `floor`.
     #[inline]
     pub fn ceiling(&self, floor: f64, norm: f64) -> f64 {

@@ -1,6 +1,6 @@
 //! The best pair of each cell, such as each stored row's nearest centre.
 //!
-//! A device finds each cell's lowest ceiling and lists the pairs whose floors reach it. Mostly that
+//! A device finds each cell's lowest ceiling and gives the pairs whose floors reach it. Mostly that
 //! is one pair, and the host computes distances only for the cells that have more.
 
 use rayon::prelude::*;
@@ -13,12 +13,23 @@ use super::rounds::{Course, MOST_MULTIPLICATIONS};
 use crate::tensor::graph::{pieces, sorted};
 use crate::tensor::{Element, Result};
 
-/// A pair, which sorts by its cell.
+const CELLS_PER_TASK: usize = 1 << 12;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Contender {
-    cell: usize,
+struct Pair {
     query: u32,
     position: u32,
+}
+
+/// No search has that many items.
+const NOBODY: Pair = Pair { query: 0, position: u32::MAX };
+
+/// The pairs that may be the best of their cells.
+struct Contest {
+    /// One for each cell.
+    seated: Vec<Pair>,
+    /// The others, each after its cell.
+    rivals: Vec<(usize, Pair)>,
 }
 
 /// `None` if more than `most` pairs are in contention. Runs on the current rayon pool.
@@ -28,102 +39,148 @@ pub(super) fn run<T: Element>(
     cells: Cells<'_>,
     most: usize,
 ) -> Result<Option<Vec<Neighbour>>> {
-    let Some(mut contenders) = contenders(course, screen, cells, most)? else { return Ok(None) };
-    contenders = sorted(contenders.len(), |at| contenders[at]);
-    let search = course.search;
+    let Some(Contest { seated, rivals }) = contest(course, screen, cells, most)? else {
+        return Ok(None);
+    };
+    let (search, rivals) = (course.search, sorted(rivals.len(), |at| rivals[at]));
     // A row without a key contends once for each query, so one that is alone has a distance.
     let may_skip = !cells.needs_distances && !cells.is_per_query && search.queries.rows() > 1;
-    let add_winners = |mut winners: Vec<Neighbour>, rivals: &[Contender]| {
-        let (start, mut best) = (winners.len(), u64::MAX);
-        let is_plain = rivals.len() == 1 && may_skip;
-        for rival in rivals.iter().take_while(|_| !course.throttle.cancel.is_set()) {
-            let (query, position) = (rival.query as usize, rival.position as usize);
-            let distance = if is_plain { Some(f64::NAN) } else { search.distance(query, position) };
-            let rank = search.order.rank(distance);
-            if rank < best {
-                winners.truncate(start);
-                best = rank;
+    let winners_of = |(task, seated): (usize, &[Pair])| {
+        let first = task * CELLS_PER_TASK;
+        let mut rivals =
+            rivals[rivals.partition_point(|&(cell, _)| cell < first)..].iter().peekable();
+        let (mut winners, mut own) = (Vec::with_capacity(seated.len()), Vec::new());
+        for (cell, &pair) in (first..).zip(seated).take_while(|_| !course.throttle.cancel.is_set())
+        {
+            own.clear();
+            own.extend(Some(pair).filter(|&it| it != NOBODY));
+            while let Some(&(_, rival)) = rivals.next_if(|&&(it, _)| it == cell) {
+                own.push(rival);
             }
-            if rank == best && (cells.keeps_ties || winners.len() == start) {
-                winners.push(Neighbour { query, position, distance });
+            own.sort_unstable();
+            let (start, mut best, is_plain) = (winners.len(), u64::MAX, own.len() == 1 && may_skip);
+            for pair in &own {
+                let (query, position) = (pair.query as usize, pair.position as usize);
+                let distance =
+                    if is_plain { Some(f64::NAN) } else { search.distance(query, position) };
+                let rank = search.order.rank(distance);
+                if rank < best {
+                    winners.truncate(start);
+                    best = rank;
+                }
+                if rank == best && (cells.keeps_ties || winners.len() == start) {
+                    winners.push(Neighbour { query, position, distance });
+                }
             }
         }
         winners
     };
-    let by_cell = contenders.par_chunk_by(|a, b| a.cell == b.cell);
-    let winners = concatenated(&by_cell.fold(Vec::new, add_winners).collect::<Vec<_>>());
-    course.throttle.cancel.check().map(|()| Some(winners))
+    let winners: Vec<_> = seated.par_chunks(CELLS_PER_TASK).enumerate().map(winners_of).collect();
+    course.throttle.cancel.check().map(|()| Some(concatenated(&winners)))
 }
 
 /// Unlike `concat`, it copies on all threads.
 fn concatenated(parts: &[Vec<Neighbour>]) -> Vec<Neighbour> {
-    let blank = Neighbour { query: 0, position: 0, distance: None };
-    let mut all: Vec<_> = rayon::iter::repeat_n(blank, parts.iter().map(Vec::len).sum()).collect();
+    let (blank, len) =
+        (Neighbour { query: 0, position: 0, distance: None }, parts.iter().map(Vec::len).sum());
+    let mut all: Vec<_> = rayon::iter::repeat_n(blank, len).with_min_len(CELLS_PER_TASK).collect();
     let places = pieces(&mut all, parts.iter().map(Vec::len));
     places.into_par_iter().zip(parts).for_each(|(place, part)| place.copy_from_slice(part));
     all
 }
 
-fn contenders<T: Element>(
+fn contest<T: Element>(
     course: &Course<'_, T>,
     screen: &mut dyn Screen<T>,
     cells: Cells<'_>,
     most: usize,
-) -> Result<Option<Vec<Contender>>> {
+) -> Result<Option<Contest>> {
     let Course { search, room, .. } = *course;
     let queries = 0..search.queries.rows();
     let probes = Probes::new(search, queries.clone().collect(), room.rounds_to_f16);
-    let contender = |query: usize, position: usize| Contender {
-        cell: cells.of(query, position, queries.len()),
-        query: query as u32,
-        position: position as u32,
+    let rival = |query: usize, position: usize| {
+        (
+            cells.of(query, position, queries.len()),
+            Pair { query: query as u32, position: position as u32 },
+        )
     };
 
     // Screening knows nothing of the pairs with a row or a query that has no key.
     let keyless = search.keyless_rows(&probes.key, None).concat();
     let count =
         |query: usize| if probes.each[query].is_some() { keyless.len() } else { search.positions };
-    if queries.clone().map(count).sum::<usize>() > most {
+    if cells.len(queries.len()).saturating_add(queries.clone().map(count).sum()) > most {
         return Ok(None);
     }
-    let mut contenders = Vec::new();
+    let mut rivals = Vec::new();
     for query in queries.clone() {
         match probes.each[query] {
-            Some(_) => contenders.extend(keyless.iter().map(|&it| contender(query, it))),
-            None => contenders.extend((0..search.positions).map(|it| contender(query, it))),
+            Some(_) => rivals.extend(keyless.iter().map(|&it| rival(query, it))),
+            None => rivals.extend((0..search.positions).map(|it| rival(query, it))),
         }
     }
 
+    let mut seated = vec![NOBODY; cells.len(queries.len())];
+    let is_whole = in_rounds(course, &probes, room.hits.min(most), |round| {
+        let Some(tickets) = screen.best_of_cells(round, cells)? else {
+            return Ok(if round.capacity < most { Next::Retry } else { Next::GiveUp });
+        };
+        let holder = |ticket: u32| {
+            let (query, place) = round.holder(ticket);
+            rival(query, round.block.position(place))
+        };
+        let seat = |(seat, &ticket): (&mut Pair, &u32)| {
+            let (cell, pair) = (ticket != 0).then(|| holder(ticket))?;
+            Some((cell, std::mem::replace(seat, pair))).filter(|&(_, unseated)| unseated != NOBODY)
+        };
+        let (firsts, others) = tickets.split_at(seated.len());
+        rivals.par_extend(
+            seated.par_iter_mut().zip(firsts).with_min_len(CELLS_PER_TASK).filter_map(seat),
+        );
+        rivals.par_extend(others.par_iter().with_min_len(CELLS_PER_TASK).map(|&it| holder(it)));
+        Ok(if seated.len() + rivals.len() <= most { Next::GoOn } else { Next::GiveUp })
+    })?;
+    Ok(is_whole.then_some(Contest { seated, rivals }))
+}
+
+/// What follows a round.
+pub(super) enum Next {
+    GoOn,
+    /// With fewer rows.
+    Retry,
+    GiveUp,
+}
+
+/// Gives `take` rounds that hold each pair once, and says whether it has taken them all.
+pub(super) fn in_rounds<T: Element>(
+    course: &Course<'_, T>,
+    probes: &Probes<'_, T>,
+    capacity: usize,
+    mut take: impl FnMut(&Round<'_, T>) -> Result<Next>,
+) -> Result<bool> {
+    let (search, queries) = (course.search, 0..probes.queries.len());
     let limits = vec![[f64::INFINITY; 2]; queries.len()];
-    let widest = (MOST_MULTIPLICATIONS / (queries.len() * search.width()).max(1)).max(1);
-    for block in search.blocks(room.vectors, None) {
-        let (mut done, mut allowed) = (0, widest);
+    let most_pairs = (MOST_MULTIPLICATIONS / search.width().max(1)).min(u32::MAX as usize);
+    for block in search.blocks(course.room.vectors, None) {
+        let (mut done, mut allowed) = (0, (most_pairs / queries.len()).max(1));
         while done < block.len() {
             course.throttle.cancel.check()?;
             let end = block.len().min(done + allowed);
             let round = Round {
                 block: &block,
                 stripes: &[Stripe::new(done..end, block.len(), block.len())],
-                sifts: true,
+                kept: 0,
                 queries: queries.clone(),
                 probes: probes.values(&queries),
                 terms: probes.terms(&queries, &limits),
-                capacity: room.hits.min(most).min((end - done) * queries.len()),
+                capacity: capacity.min((end - done) * queries.len()),
             };
-            match screen.best_of_cells(&round, cells)? {
-                Some(pairs) if contenders.len() + pairs.len() <= most => {
-                    let pairs = pairs.into_par_iter();
-                    contenders.par_extend(pairs.map(|[query, place]| {
-                        contender(query as usize, block.position(place as usize))
-                    }));
-                    done = end;
-                }
-                None if end - done > 1 && round.capacity < most => {
-                    allowed = (end - done).div_ceil(4)
-                }
-                _ => return Ok(None),
+            match take(&round)? {
+                Next::GoOn => done = end,
+                Next::Retry if end - done > 1 => allowed = (end - done).div_ceil(4),
+                Next::Retry | Next::GiveUp => return Ok(false),
             }
         }
     }
-    Ok(Some(contenders))
+    Ok(true)
 }

@@ -1,8 +1,7 @@
-// Zeroes `len` words from `start`. The host defines THREADS.
+// Zeroes `len` words. The host defines THREADS.
 
 struct Params {
     first_group: u32,
-    start: u32,
     len: u32,
 }
 
@@ -14,6 +13,6 @@ var<immediate> params: Params;
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let at = (params.first_group + workgroup.x) * THREADS + thread;
     if at < params.len {
-        words[params.start + at] = 0;
+        words[at] = 0;
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use rayon::prelude::*;
 
 use super::ending::Cells;
-use super::round::{Hit, Round, Screen};
+use super::round::{Hit, Room, Round, Screen, key_of, merit};
 use super::{SCANNED_QUERIES, Search};
 use crate::backend::Throttle;
 use crate::ops::gemm::Gemm;
@@ -17,7 +17,6 @@ const TILE_ROWS: usize = 256;
 const TILE_QUERIES: usize = 256;
 /// Enough independent sums to hide the latency of an addition.
 const LANES: usize = 32;
-const SIGN: u32 = 1 << 31;
 
 pub(super) struct CpuScreen<'a, T> {
     search: &'a Search<'a, T>,
@@ -35,7 +34,8 @@ struct Workspace<T> {
 
 impl<T: Element> Screen<T> for CpuScreen<'_, T> {
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>> {
-        let hits = self.each_tile(round, |queries, tile| self.hits_of(round, queries, tile))?;
+        let hits = self
+            .each_tile(round, round.capacity, |queries, tile| self.hits_of(round, queries, tile))?;
         Ok(hits.map(|hits| {
             self.hits = hits.concat();
             &self.hits[..]
@@ -47,38 +47,58 @@ impl<T: Element> Screen<T> for CpuScreen<'_, T> {
         &mut self,
         round: &Round<'_, T>,
         cells: Cells<'_>,
-    ) -> Result<Option<Vec<[u32; 2]>>> {
+    ) -> Result<Option<Vec<u32>>> {
         let count = round.queries.len();
-        let limits: Vec<_> =
-            (0..cells.len(count)).into_par_iter().map(|_| AtomicU32::new(0)).collect();
-        let hits = self.each_tile(round, |queries, tile| {
-            pulp::Arch::new().dispatch(
-                #[inline(always)]
-                || self.contenders(round, cells, &limits, queries, tile),
-            )
-        })?;
-        let stays = |hit: &&Hit| {
-            let cell =
-                cells.of(hit.query as usize, round.block.position(hit.place as usize), count);
-            merit(hit.floor::<T>()) >= limits[cell].load(Ordering::Relaxed)
+        let (limits, seats) = (zeros(cells.len(count)), zeros(cells.len(count)));
+        let hits =
+            self.each_tile(round, round.capacity.saturating_add(seats.len()), |queries, tile| {
+                self.contenders(round, cells, &limits, queries, tile)
+            })?;
+        let unseated = |hit: &Hit| {
+            let (query, place) = (hit.query as usize, hit.place as usize);
+            let cell = cells.of(query, round.block.position(place), count);
+            let stays = merit(hit.floor::<T>()) >= limits[cell].load(Ordering::Relaxed);
+            stays
+                .then(|| seats[cell].swap(round.ticket(query, place), Ordering::Relaxed))
+                .filter(|&it| it != 0)
         };
-        Ok(hits.map(|hits| {
-            hits.par_iter()
-                .flat_map_iter(|hits| hits.iter().filter(stays).map(|it| [it.query, it.place]))
-                .collect()
-        }))
+        let Some(hits) = hits else { return Ok(None) };
+        let rivals: Vec<_> =
+            hits.par_iter().flat_map_iter(|hits| hits.iter().filter_map(unseated)).collect();
+        Ok(Some(seats.into_iter().map(AtomicU32::into_inner).chain(rivals).collect()))
+    }
+
+    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<Vec<u32>> {
+        let limits = zeros(cells.len(round.queries.len()));
+        self.each_tile(round, 0, |queries, tile| {
+            self.contenders(round, cells, &limits, queries, tile);
+            Vec::new()
+        })?;
+        Ok(limits.into_iter().map(AtomicU32::into_inner).collect())
     }
 }
 
+fn zeros(len: usize) -> Vec<AtomicU32> {
+    (0..len).map(|_| AtomicU32::new(0)).collect()
+}
+
 impl<'a, T: Element> CpuScreen<'a, T> {
+    pub const ROOM: Room = Room {
+        vectors: u32::MAX as usize,
+        hits: usize::MAX,
+        rounds_to_f16: false,
+        most_k_sifted: 0,
+    };
+
     pub fn new(search: &'a Search<'a, T>, throttle: &'a Throttle<'a>) -> Self {
         Self { search, throttle, hits: Vec::new() }
     }
 
-    /// What `hits_of` finds in the sums of each tile, or `None` if that is too much.
+    /// What `hits_of` finds in the sums of each tile, or `None` if that is more than `most`.
     fn each_tile(
         &self,
         round: &Round<'_, T>,
+        most: usize,
         hits_of: impl Fn(&Range<usize>, &mut Workspace<T>) -> Vec<Hit> + Sync,
     ) -> Result<Option<Vec<Vec<Hit>>>> {
         let query_tiles: Vec<_> = steps(round.queries.len(), TILE_QUERIES).collect();
@@ -94,8 +114,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
             );
             self.add_up(round, queries, workspace)?;
             let hits = hits_of(queries, workspace);
-            (found.fetch_add(hits.len(), Ordering::Relaxed) + hits.len() <= round.capacity)
-                .then_some(hits)
+            (found.fetch_add(hits.len(), Ordering::Relaxed) + hits.len() <= most).then_some(hits)
         };
         let workspace = || Workspace { places: Vec::new(), rows: Vec::new(), sums: Vec::new() };
         let hits = (0..tiles).into_par_iter().map_init(workspace, screen).collect();
@@ -171,8 +190,22 @@ impl<'a, T: Element> CpuScreen<'a, T> {
     }
 
     /// As `cells.wgsl`, for one run of rows of a group at a time. A hit has its lower key for a floor.
-    #[inline(always)]
     fn contenders(
+        &self,
+        round: &Round<'_, T>,
+        cells: Cells<'_>,
+        limits: &[AtomicU32],
+        queries: &Range<usize>,
+        tile: &mut Workspace<T>,
+    ) -> Vec<Hit> {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || self.contenders_inlined(round, cells, limits, queries, tile),
+        )
+    }
+
+    #[inline(always)]
+    fn contenders_inlined(
         &self,
         round: &Round<'_, T>,
         cells: Cells<'_>,
@@ -198,7 +231,8 @@ impl<'a, T: Element> CpuScreen<'a, T> {
             }
             let lower = |query, ceiling: T| {
                 let own = merit(ceiling.widened());
-                key_above(limits[cell(query, run[0])].fetch_max(own, Ordering::Relaxed).max(own))
+                let best = limits[cell(query, run[0])].fetch_max(own, Ordering::Relaxed).max(own);
+                T::rounded(key_of(best).next_up().into())
             };
             if cells.is_per_query {
                 lowest
@@ -262,17 +296,6 @@ fn least<T: Element>(values: &[T]) -> T {
         lanes.iter_mut().zip(chunk).for_each(|(kept, &next)| *kept = lesser(*kept, next));
     }
     lanes.into_iter().chain(rest.iter().copied()).fold(T::infinity(), lesser)
-}
-
-/// An integer that falls as `key` rises, and stays above the 0 of a cell without a limit.
-fn merit(key: f64) -> u32 {
-    let bits = (key as f32).to_bits();
-    if bits >= SIGN { bits } else { SIGN - bits }
-}
-
-/// A key above all that have `merit`.
-fn key_above<T: Element>(merit: u32) -> T {
-    T::rounded(f32::from_bits(if merit > SIGN { merit } else { SIGN - merit }).next_up().into())
 }
 
 fn scan<'a, T: Element>(

@@ -55,6 +55,17 @@ pub struct Cells<'a> {
     pub keeps_ties: bool,
     /// Without this, a pair that is plainly first may have NaN for its distance.
     pub needs_distances: bool,
+    /// With a cell for each query, the pairs of other groups than these may be left out.
+    pub leaders: Option<Leaders>,
+}
+
+/// The first groups by the sum of the best distances of their cells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Leaders {
+    /// How many.
+    pub k: usize,
+    /// Whether the largest sums come first.
+    pub descending: bool,
 }
 
 impl Cells<'_> {

@@ -49,13 +49,14 @@ impl<T: Element> Launch<'_, T> {
         &self,
         stripe: &Stripe,
         output: &DeviceBuffer,
-        capacity: usize,
+        [capacity, seats]: [usize; 2],
         is_listing: bool,
     ) -> Dispatch {
         let (Self { search, round, variant, .. }, &Stripe { first, run, pitch, len }) =
             (self, stripe);
         let (queries, width) = (round.queries.len(), search.width());
-        let sizes = [len, queries, width, first, run, pitch, round.block.rows.start, capacity];
+        let sizes =
+            [len, queries, width, first, run, pitch, round.block.rows.start, capacity, seats];
         let flags = [
             usize::from(search.metric == Metric::Cosine),
             usize::from(round.block.selection.rows.is_some()),
@@ -78,7 +79,7 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
         let (search, list, limits) = (self.search, &mut self.list, self.job.limits());
         let queries = round.queries.len();
         let capacity = round.capacity / queries;
-        let k = if round.sifts && self.variant.can_sift(search, &limits) { search.k } else { 0 };
+        let k = if self.variant.can_sift(search, &limits) { round.kept } else { 0 };
         let count = self.job.as_kernel(|job| {
             // Rounding up lets the next search use the same buffers.
             let len = (queries + round.capacity).next_power_of_two();
@@ -95,58 +96,50 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
             };
             let steps = std::iter::once(Step::Begin).chain(std::iter::repeat(Step::Between));
             let pairs = steps.zip(round.stripes);
-            let pairs = pairs
-                .flat_map(|(step, it)| [sift(step), launch.screen(it, &entries, capacity, true)]);
-            let first_hits = FEWEST_FIRST_HITS + FIRST_HITS_PER_NEIGHBOUR * search.k * queries;
+            let pairs = pairs.flat_map(|(step, it)| {
+                [sift(step), launch.screen(it, &entries, [capacity, 0], true)]
+            });
+            let first_hits =
+                FEWEST_FIRST_HITS + FIRST_HITS_PER_NEIGHBOUR * search.k.max(k) * queries;
             let dispatches = Vec::from_iter(pairs.chain([sift(Step::Last)]));
             job.compute_list(dispatches, 1 + round.capacity.min(first_hits), list)?;
             let count = Some(list[0].query as usize).filter(|&count| count <= round.capacity);
             job.read_more(&hits, 1 + count.unwrap_or(0), list).map(|()| count)
         })?;
         let hits = count.map(|count| &list[1..][..count]);
-        check(round, hits.into_iter().flatten().map(|hit| [hit.query, hit.place])).map(|()| hits)
+        let exists =
+            |hit: &Hit| (hit.query as usize) < queries && (hit.place as usize) < round.block.len();
+        check(hits.into_iter().flatten().all(exists)).map(|()| hits)
     }
 
     fn best_of_cells(
         &mut self,
         round: &Round<'_, T>,
         cells: Cells<'_>,
-    ) -> Result<Option<Vec<[u32; 2]>>> {
-        let launch = self.load(round)?;
-        let (capacity, cells) = (round.capacity, cells.len(round.queries.len()));
-        let mut list = Vec::<[u32; 2]>::new();
-        let count = self.job.as_kernel(|job| {
-            let limits_start = 2 * (1 + capacity);
-            let found = job.scratch::<u32>(limits_start + cells)?;
-            let workgroups = cells.div_ceil(CLEAR_THREADS);
-            let clear = Dispatch::new(
-                clearing_shader(),
-                workgroups,
-                vec![limits_start, cells],
-                vec![found.clone()],
-            );
-            let pass = |is_listing| launch.screen(&round.stripes[0], &found, capacity, is_listing);
-            job.compute_list(
-                vec![clear, pass(false), pass(true)],
-                1 + capacity.min(cells),
-                &mut list,
-            )?;
-            let count = Some(list[0][0] as usize).filter(|&count| count <= capacity);
-            job.read_more(&found, 1 + count.unwrap_or(0), &mut list).map(|()| count)
-        })?;
-        let Some(count) = count else { return Ok(None) };
-        list.truncate(1 + count);
-        list.swap_remove(0);
-        check(round, list.iter().copied()).map(|()| Some(list))
+    ) -> Result<Option<Vec<u32>>> {
+        let (capacity, seats) = (round.capacity, cells.len(round.queries.len()));
+        let (found, mut list) = self.screen_cells(round, seats, [capacity, seats])?;
+        let Some(rivals) = Some(list[0] as usize).filter(|&count| count <= capacity) else {
+            return Ok(None);
+        };
+        self.job.as_kernel(|job| job.read_more(&found, 1 + seats + rivals, &mut list))?;
+        list.truncate(1 + seats + rivals);
+        list.remove(0);
+        let highest = list.iter().copied().max().unwrap_or(0) as usize;
+        check(highest <= round.stripes[0].len * round.queries.len()).map(|()| Some(list))
+    }
+
+    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<Vec<u32>> {
+        let cells = cells.len(round.queries.len());
+        let (found, mut list) = self.screen_cells(round, cells, [0, 0])?;
+        self.job.as_kernel(|job| job.read_more(&found, 1 + cells, &mut list))?;
+        list.remove(0);
+        Ok(list)
     }
 }
 
-fn check<T: Element>(
-    round: &Round<'_, T>,
-    mut pairs: impl Iterator<Item = [u32; 2]>,
-) -> Result<()> {
-    let (queries, places) = (round.queries.len(), round.block.len());
-    match pairs.all(|[query, place]| (query as usize) < queries && (place as usize) < places) {
+fn check(pairs_exist: bool) -> Result<()> {
+    match pairs_exist {
         true => Ok(()),
         false => Err(Error::Gpu("a search named a row that does not exist".into())),
     }
@@ -155,6 +148,27 @@ fn check<T: Element>(
 impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
     pub fn new(search: &'a Search<'a, T>, variant: Variant, job: &'a mut Job<'job>) -> Self {
         Self { search, job, variant, list: Vec::new(), block: None, queries: None }
+    }
+
+    /// The buffer of `cells.wgsl`, and its first words. Without seats, only the limits are found.
+    fn screen_cells(
+        &mut self,
+        round: &Round<'_, T>,
+        cells: usize,
+        room @ [capacity, seats]: [usize; 2],
+    ) -> Result<(DeviceBuffer, Vec<u32>)> {
+        let (launch, words, mut list) =
+            (self.load(round)?, 1 + seats + capacity + cells, Vec::new());
+        self.job.as_kernel(|job| {
+            let found = job.scratch::<u32>(words)?;
+            let workgroups = words.div_ceil(CLEAR_THREADS);
+            let clear =
+                Dispatch::new(clearing_shader(), workgroups, vec![words], vec![found.clone()]);
+            let pass = |is_listing| launch.screen(&round.stripes[0], &found, room, is_listing);
+            let passes = [clear, pass(false)].into_iter().chain((seats > 0).then(|| pass(true)));
+            job.compute_list(passes.collect(), 1 + cells + capacity.min(cells / 2), &mut list)?;
+            Ok((found, list))
+        })
     }
 
     fn load<'r>(&mut self, round: &'r Round<'r, T>) -> Result<Launch<'r, T>>

@@ -60,8 +60,9 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
         search.queries.rows() > *fewest
             && kernel.variant.is_some_and(|variant| variant.obstacle(search, limits).is_none())
     };
+    // Every pair of a cell is reported, so a wide tile of few queries wastes more than its products.
     let by_queries = [
-        (SCANNED_QUERIES, MATRICES),
+        (if search.cells().is_some() { NARROW_QUERIES } else { SCANNED_QUERIES }, MATRICES),
         (NARROW_QUERIES, LARGE_TILES),
         (SCANNED_QUERIES, NARROW_TILES),
     ];
@@ -120,7 +121,7 @@ impl Variant {
         let Room { vectors, hits, .. } = self.room(search, limits);
         let queries = search.queries.rows();
         let has_room =
-            |cells: Cells<'_>| queries <= vectors.min(hits) && cells.len(queries) <= 4 * hits;
+            |cells: Cells<'_>| queries <= vectors.min(hits) && cells.len(queries) <= 3 * hits;
         match self {
             _ if vectors == 0 || hits == 0 => Some("one vector exceeds the GPU's largest buffer"),
             _ if search.cells().is_some_and(|cells| !has_room(cells)) => {
@@ -229,6 +230,7 @@ mod tests {
             is_per_query: false,
             keeps_ties: false,
             needs_distances: false,
+            leaders: None,
         };
         for search in [
             plain,

@@ -14,6 +14,7 @@ mod groups;
 mod hook;
 mod interval;
 mod kernels;
+mod leaders;
 mod op;
 mod probes;
 mod registration;
@@ -26,7 +27,7 @@ mod shortlist;
 use std::cmp::Ordering;
 
 use self::bounds::Key;
-pub use self::ending::{Cells, Condition, Ending, Labels, PairList};
+pub use self::ending::{Cells, Condition, Ending, Labels, Leaders, PairList};
 pub(crate) use self::flat_index::is_one_task;
 use self::flat_index::with_queries;
 pub use self::flat_index::{FlatIndex, Part, Queries};

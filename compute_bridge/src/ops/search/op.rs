@@ -6,10 +6,10 @@ use super::cpu::CpuScreen;
 use super::ending::Ending;
 use super::gpu::GpuScreen;
 use super::kernels::{self, Variant};
-use super::round::{Room, Screen};
+use super::round::Screen;
 use super::rounds::Course;
 use super::shortlist::Shortlist;
-use super::{Neighbour, SCANNED_QUERIES, Search, Selection, cells, groups};
+use super::{Neighbour, SCANNED_QUERIES, Search, Selection, groups, leaders};
 use crate::backend::{Job, Limits, Throttle};
 use crate::ops::op::{Kernel, Op, Work};
 use crate::tensor::{Dtype, Element, Input, Metric, Result};
@@ -68,7 +68,7 @@ impl<T: Element> Search<'_, T> {
         };
         let pairs = match ending {
             Ending::Cells(_) if self.k == 0 || self.queries.rows() == 0 => Some(Vec::new()),
-            Ending::Cells(cells) => cells::run(course, screen, cells, list.most)?,
+            Ending::Cells(cells) => leaders::run(course, screen, cells, list.most)?,
             Ending::WithTies | Ending::Threshold => {
                 let lists = lists()?;
                 (!course.is_full())
@@ -169,15 +169,9 @@ impl<T: Element> Op for Search<'_, T> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u64]) {
-        let room = Room {
-            vectors: u32::MAX as usize,
-            hits: usize::MAX,
-            rounds_to_f16: false,
-            most_k_sifted: 0,
-        };
         // Only cancelling makes it fail, which the caller sees for itself.
         let _ = self.run(
-            &Course::new(self, room, throttle),
+            &Course::new(self, CpuScreen::<T>::ROOM, throttle),
             &mut CpuScreen::new(self, throttle),
             true,
             out,

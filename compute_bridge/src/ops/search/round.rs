@@ -63,8 +63,8 @@ pub(super) struct Round<'a, T> {
     pub block: &'a Block<'a, T>,
     /// Between two of them, the device lowers the limits itself.
     pub stripes: &'a [Stripe],
-    /// Whether it may. A hit that a condition could yet reject sets no limit.
-    pub sifts: bool,
+    /// It keeps at least this many hits of each query. With 0 it leaves the limits as they are.
+    pub kept: usize,
     pub queries: Range<usize>,
     /// The vectors of `queries`, divided and in the column's precision, end to end.
     pub probes: &'a [T],
@@ -72,6 +72,21 @@ pub(super) struct Round<'a, T> {
     pub terms: Vec<[T; 4]>,
     /// The most hits that are wanted, in all.
     pub capacity: usize,
+}
+
+impl<T> Round<'_, T> {
+    /// A number for a pair of a round whose places are consecutive. It is never 0.
+    #[inline]
+    pub fn ticket(&self, query: usize, place: usize) -> u32 {
+        ((place - self.stripes[0].first) * self.queries.len() + query + 1) as u32
+    }
+
+    /// The query and the place that have `ticket`.
+    #[inline]
+    pub fn holder(&self, ticket: u32) -> (usize, usize) {
+        let (number, queries) = (ticket - 1, self.queries.len() as u32);
+        ((number % queries) as usize, self.stripes[0].first + (number / queries) as usize)
+    }
 }
 
 /// What a kernel takes at once, and how.
@@ -88,11 +103,26 @@ pub(super) trait Screen<T> {
     /// The hits in any order, or `None` if there are too many.
     fn run(&mut self, round: &Round<'_, T>) -> Result<Option<&[Hit]>>;
 
-    /// The query and the place of each pair that may be the best of its cell, in any order, or `None`
-    /// if there are too many. The round has one stripe.
-    fn best_of_cells(
-        &mut self,
-        round: &Round<'_, T>,
-        cells: Cells<'_>,
-    ) -> Result<Option<Vec<[u32; 2]>>>;
+    /// The tickets of the pairs that may be the best of their cells: first one or 0 for each cell, and then
+    /// the others in any order. `None` if those are too many. The round has one stripe.
+    fn best_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>)
+    -> Result<Option<Vec<u32>>>;
+
+    /// The [`merit`] of the lowest ceiling in each cell. The round has one stripe.
+    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<Vec<u32>>;
+}
+
+const SIGN: u32 = 1 << 31;
+
+/// An integer that falls as `key` rises, and stays above the 0 of a cell without a limit.
+#[inline]
+pub(super) fn merit(key: f64) -> u32 {
+    let bits = (key as f32).to_bits();
+    if bits >= SIGN { bits } else { SIGN - bits }
+}
+
+/// Undoes [`merit`], but for its rounding.
+#[inline]
+pub(super) fn key_of(merit: u32) -> f32 {
+    f32::from_bits(if merit > SIGN { merit } else { SIGN - merit })
 }

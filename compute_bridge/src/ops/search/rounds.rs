@@ -6,7 +6,7 @@
 //! is a limit from the start, and needs one stripe.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
@@ -29,7 +29,10 @@ const HITS_PER_TASK: usize = 2048;
 const QUERIES_PER_TASK: usize = 16;
 const FIRST_ROWS: usize = 128;
 const MOST_QUERIES: usize = 4096;
-const MOST_HITS: usize = 1 << 21;
+/// With a count for each query, their list fills a power of two.
+const MOST_HITS: usize = (1 << 21) - MOST_QUERIES;
+/// Under a condition, a device first keeps this many times k hits, in the hope that k of them pass.
+const SPARES: usize = 4;
 /// A round is the chunk between which a search is paced or cancelled.
 pub(super) const MOST_MULTIPLICATIONS: usize = 1 << 39;
 
@@ -40,11 +43,13 @@ pub(super) struct Course<'a, T> {
     pub room: Room,
     /// The pairs on all shortlists.
     held: AtomicUsize,
+    /// Whether the condition has rejected too many of the hits that a device kept.
+    is_picky: AtomicBool,
 }
 
 impl<'a, T: Element> Course<'a, T> {
     pub fn new(search: &'a Search<'a, T>, room: Room, throttle: &'a Throttle<'a>) -> Self {
-        Self { search, throttle, room, held: AtomicUsize::new(0) }
+        Self { search, throttle, room, held: AtomicUsize::new(0), is_picky: AtomicBool::new(false) }
     }
 
     /// Whether it has given up, for holding too many pairs.
@@ -62,7 +67,7 @@ impl<'a, T: Element> Course<'a, T> {
         let search = self.search;
         let mut lists = Vec::from_iter(queries.iter().map(|&query| Shortlist::new(search, query)));
         let probes = Probes::new(search, queries, self.room.rounds_to_f16);
-        let with_room = (self.most_hits() / LEAST_ROOM / search.k.max(1)).max(1);
+        let with_room = (self.most_hits() / LEAST_ROOM / self.kept().max(search.k).max(1)).max(1);
         let most_queries = MOST_QUERIES.min(self.room.vectors).min(with_room);
         let mut seen = 0;
         for block in
@@ -104,6 +109,20 @@ impl<'a, T: Element> Course<'a, T> {
         }
     }
 
+    /// How many hits of each query a device may narrow them to, or 0 if it must report all.
+    fn kept(&self) -> usize {
+        let (search, most) = (self.search, self.room.most_k_sifted);
+        let is_hopeful = search.score.is_none()
+            && 2 * search.k <= most
+            && !self.is_picky.load(Ordering::Relaxed);
+        match search.condition {
+            _ if search.is_threshold() => 0,
+            None => search.k,
+            Some(_) if is_hopeful => most.min(SPARES * search.k),
+            Some(_) => 0,
+        }
+    }
+
     fn most_hits(&self) -> usize {
         self.room.hits.min(MOST_HITS)
     }
@@ -119,10 +138,10 @@ impl<'a, T: Element> Course<'a, T> {
         lists: &mut [Shortlist],
     ) -> Result<()> {
         let (search, most_hits) = (self.search, self.most_hits());
-        let (k, width, places) = (search.k.max(1), search.width(), block.len());
+        let (k, width, places) = (self.kept().max(search.k).max(1), search.width(), block.len());
         let queries = first..first + lists.len();
-        let may_sift = search.condition.is_none() && !search.is_threshold();
-        let mut sifts = may_sift && k <= self.room.most_k_sifted;
+        let kept = self.kept();
+        let mut sifts = (1..=self.room.most_k_sifted).contains(&kept);
         let most_growth = if sifts { MOST_SIFTED_GROWTH } else { GROWTH.end };
         let growth = (HITS_PER_ROUND / (k * queries.len())).clamp(GROWTH.start, most_growth);
         // Even if every pair in it is a hit, one column fits.
@@ -156,7 +175,7 @@ impl<'a, T: Element> Course<'a, T> {
             let round = Round {
                 block,
                 stripes: &stripes,
-                sifts: may_sift,
+                kept,
                 queries: queries.clone(),
                 probes: probes.values(&queries),
                 terms: probes.terms(&queries, &limits),
@@ -171,6 +190,13 @@ impl<'a, T: Element> Course<'a, T> {
                 allowed = widest.min(allowed * 4);
             }
             self.absorb(hits, probes, block, first, lists);
+            if search.condition.is_some() && kept > 0 && !have_enough::<T>(lists, hits, kept) {
+                self.is_picky.store(true, Ordering::Relaxed);
+                for list in &mut *lists {
+                    self.counting(list, |list| list.forget(block.positions()));
+                }
+                return self.screen_block(screen, probes, block, seen, first, lists);
+            }
             done = end;
         }
         Ok(())
@@ -207,4 +233,14 @@ impl<'a, T: Element> Course<'a, T> {
             self.held.fetch_add(held(lists).wrapping_sub(before), Ordering::Relaxed);
         });
     }
+}
+
+/// Whether each list's limit rules out all pairs that a device has dropped, when it `kept` that many `hits` of each.
+fn have_enough<T: Element>(lists: &[Shortlist], hits: &[Hit], kept: usize) -> bool {
+    let mut found = vec![(0, f64::NEG_INFINITY); lists.len()];
+    for hit in hits {
+        let (count, highest) = &mut found[hit.query as usize];
+        (*count, *highest) = (*count + 1, hit.floor::<T>().max(*highest));
+    }
+    lists.iter().zip(found).all(|(list, (count, highest))| count < kept || list.limit <= highest)
 }

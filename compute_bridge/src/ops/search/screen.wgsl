@@ -18,6 +18,7 @@ struct Params {
     pitch: u32,
     first_row: u32,
     capacity: u32,
+    seats: u32,
     // These are read outside the inner loops, and spare compiling a shader for each.
     is_cosine: u32,
     is_listed: u32,

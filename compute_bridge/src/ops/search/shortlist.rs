@@ -1,6 +1,7 @@
 //! The rows that may still be among one query's nearest, and their exact ranking.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -120,6 +121,11 @@ impl Shortlist {
         for position in positions.filter(|&position| search.admits(query, position)) {
             self.push(search, position, f64::NEG_INFINITY, f64::INFINITY);
         }
+    }
+
+    /// For `positions` that will be screened again. The limit holds, as the rows that set it come back.
+    pub fn forget(&mut self, positions: Range<usize>) {
+        self.candidates.retain(|candidate| !positions.contains(&candidate.position));
     }
 
     /// Lowers the limit as far as the candidates allow, and drops those that it rules out.

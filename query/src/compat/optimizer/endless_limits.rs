@@ -11,6 +11,12 @@ use datafusion::logical_expr::{FetchType, Limit, LogicalPlan, SkipType};
 /// A LIMIT that only keeps filters from passing. Anything near it is taken for none.
 pub(crate) const NO_LIMIT: usize = i64::MAX as usize;
 
+/// Whether `limit` is a bare [`NO_LIMIT`].
+pub(crate) fn is_barrier(limit: &Limit) -> bool {
+    matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(NO_LIMIT))))
+        && matches!(limit.get_skip_type(), Ok(SkipType::Literal(0)))
+}
+
 pub(super) fn remove(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let is_endless = |limit: &Limit| matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(rows))) if rows > NO_LIMIT / 2);
     match plan {

@@ -20,7 +20,7 @@ use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::prelude::SessionContext;
 
-pub(crate) use self::endless_limits::NO_LIMIT;
+pub(crate) use self::endless_limits::{NO_LIMIT, is_barrier};
 pub(crate) use self::simplifier::{drops_digits, simplify};
 use super::resources::constant_lists;
 use super::syntax::inlined_filters;

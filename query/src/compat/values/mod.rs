@@ -45,7 +45,7 @@ pub(in crate::compat) use self::equals_any::are_among;
 use self::equals_any::equals_any;
 pub(crate) use self::equals_any::{spell_any, with_short_lists_spelled_out};
 pub(crate) use self::frozen_in_lists::as_equals_any;
-pub(crate) use self::nan_and_zero::{canonical, canonical_array};
+pub(crate) use self::nan_and_zero::{canonical, canonical_array, uncanonical};
 pub(crate) use self::rounded_decimals::FixRoundedTypes;
 use super::resources::constant_lists;
 use crate::exprs::{any_part, rewrite_named, visible_columns};

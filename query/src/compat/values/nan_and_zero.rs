@@ -78,7 +78,7 @@ pub(crate) fn canonical(expr: Expr, columns: &DFSchema) -> Result<Transformed<Ex
 }
 
 /// Undoes [`canonical`], but for literals.
-pub(super) fn uncanonical(mut expr: Expr) -> Expr {
+pub(crate) fn uncanonical(mut expr: Expr) -> Expr {
     match (as_call::<Canonical>(&expr).is_some(), &mut expr) {
         (true, Expr::ScalarFunction(call)) => call.args.swap_remove(0),
         _ => expr,

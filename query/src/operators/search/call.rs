@@ -1,6 +1,7 @@
 //! One call of the kernel: some of the queries against one share of the items.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 use super::indexes::{Vectors, flat_index, part};
 use super::items::{ItemLabels, Items};
 use super::pairs::PairColumns;
-use super::sides::{encode, is_lacking, term_values};
+use super::sides::{SortKey, encode, is_lacking, term_values};
 use super::{AllPairsSpec, Counting, First, KeyTest};
 use crate::exprs::{BoundExpr, CHUNK_ROWS, RowSelection};
 use crate::operators::Task;
@@ -33,6 +34,8 @@ const MOST_PAIRS: usize = 1 << 20;
 const MOST_QUERY_VALUES: usize = 1 << 22;
 /// What the kernel holds for each pair that it is asked for, with room for near-ties.
 const BYTES_PER_PAIR: usize = 128;
+/// A cell that is only bounded takes this much less.
+const BOUNDS_PER_PAIR: usize = 16;
 /// A call may hold this many times the pairs that it is expected to give.
 const HEADROOM: usize = 4;
 
@@ -48,6 +51,8 @@ pub(super) struct Share<T> {
     is_pruned: bool,
     /// Whether all items are here, and meet all queries in one call.
     pub is_whole: bool,
+    /// With a cell for each query, it is so unless two of those share a partition.
+    pub has_cells_as_partitions: bool,
     vectors: Option<Vectors<T>>,
     /// The calls that are left, from the last: some queries, and their length.
     pending: Vec<(Range<usize>, usize)>,
@@ -68,6 +73,7 @@ impl<T: Real> Share<T> {
             && !spec.queries.required.iter().any(|expr| is_lacking(expr.on(queries)));
         let pairs_of_query = match (spec.first().filter(|_| is_pruned), &items.groups) {
             (Some(_), Some(_)) if spec.queries.partition.is_empty() => 0,
+            (Some(First { leaders: Some(_), .. }), Some(groups)) => groups.count / BOUNDS_PER_PAIR,
             (Some(_), Some(groups)) => groups.count,
             (Some(first), None) => first.k.min(items.len()),
             (None, _) if spec.cutoff.is_some() || !spec.items.keys.is_empty() => 1,
@@ -92,6 +98,8 @@ impl<T: Real> Share<T> {
             tie_keys: items.pieces.iter().map(|_| OnceLock::new()).collect(),
             is_pruned,
             is_whole: is_only && pending.len() == 1,
+            has_cells_as_partitions: items.groups.is_some()
+                && are_distinct(&spec.queries.partition, queries)?,
             vectors: None,
             pending,
             items,
@@ -126,6 +134,14 @@ impl<T: Real> Share<T> {
     pub fn first<'a>(&self, spec: &'a AllPairsSpec) -> Option<&'a First<BoundExpr>> {
         spec.first().filter(|_| self.is_pruned)
     }
+}
+
+/// Whether no two of `rows` have the same `keys`, if there are any.
+fn are_distinct(keys: &[BoundExpr], rows: &RowSelection) -> Result<bool> {
+    let key =
+        |expr: &BoundExpr| SortKey { expr: expr.clone(), descending: false, nulls_first: false };
+    let encoded = encode(&Vec::from_iter(keys.iter().map(key)), |key| key.on(rows))?;
+    Ok(keys.is_empty() || HashSet::<_>::from_iter(&encoded).len() == rows.len())
 }
 
 fn dtype_of(vectors: &ArrayRef) -> FloatType {
@@ -175,7 +191,9 @@ impl<T: Real> Call<'_, T> {
     }
 
     fn among_all(&self, mut pairs: Vec<Neighbour>) -> Vec<Neighbour> {
-        pairs.iter_mut().for_each(|pair| pair.query += self.own.start);
+        if self.own.start > 0 {
+            pairs.iter_mut().for_each(|pair| pair.query += self.own.start);
+        }
         pairs
     }
 
@@ -327,6 +345,9 @@ impl<T: Real> Call<'_, T> {
             is_per_query: !spec.queries.partition.is_empty(),
             keeps_ties: first.keeps_ties,
             needs_distances: first.shows_distance || first.keeps_ties || !self.share.is_whole,
+            leaders: first
+                .leaders
+                .filter(|_| self.share.is_whole && self.share.has_cells_as_partitions),
         }))
     }
 }

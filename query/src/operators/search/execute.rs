@@ -40,6 +40,7 @@ impl Operator for AllPairsSpec {
             }
         };
         match self.first() {
+            Some(first) if let Some(leaders) = first.leaders => leaders.k < CHUNK_ROWS,
             Some(first) => {
                 self.items.partition.is_empty() && first.k < CHUNK_ROWS / most_queries.max(1)
             }

@@ -15,7 +15,7 @@ mod positions;
 mod progress;
 mod sides;
 
-use compute_bridge::{FloatType, Order, Score};
+use compute_bridge::{FloatType, Leaders, Order, Score};
 use datafusion::arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,8 @@ pub(crate) struct First<E> {
     pub keeps_ties: bool,
     /// Whether the distance is read for more than its order.
     pub shows_distance: bool,
+    /// The only groups of cells whose rows are read, if the kernel can tell.
+    pub leaders: Option<Leaders>,
     /// `None` if an aggregate above takes its pick of the pairs.
     pub numbering: Option<Numbering<E>>,
 }

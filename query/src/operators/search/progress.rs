@@ -1,6 +1,5 @@
 //! A search between two of its batches. It holds the pairs of one call at a time, and what its ending keeps.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use compute_bridge::Neighbour;
@@ -18,7 +17,7 @@ use super::call::Share;
 use super::items::Items;
 use super::lookups::LookupTable;
 use super::pairs::PairColumns;
-use super::sides::{SortKey, encode};
+use super::sides::encode;
 use super::{AllPairsSpec, FIRST_LOOKUP, MatchKind, PairEnding, QUERIES};
 use crate::exprs::{CHUNK_ROWS, RowSelection};
 use crate::operators::Task;
@@ -238,7 +237,7 @@ impl<T: Real> Progress<T> {
                 .as_ref()
                 .is_some_and(|it| it.are_in_order || self.spec.sorted_by.is_empty())
             && are_ties_settled
-            && self.cells_are_partitions()?
+            && share.has_cells_as_partitions
         {
             let ones =
                 |rows: &RecordBatch| Arc::new(UInt64Array::from(vec![1; rows.num_rows()])) as _;
@@ -249,15 +248,6 @@ impl<T: Real> Progress<T> {
             (self.best, self.numbers) = (vec![rows], vec![numbers]);
         }
         Ok(())
-    }
-
-    /// With a cell for each query, no two of those may share a partition.
-    fn cells_are_partitions(&self) -> Result<bool> {
-        let key =
-            |expr: &_| SortKey { expr: Clone::clone(expr), descending: false, nulls_first: false };
-        let keys = Vec::from_iter(self.spec.queries.partition.iter().map(key));
-        let rows = encode(&keys, |key| key.on(&self.queries))?;
-        Ok(keys.is_empty() || HashSet::<_>::from_iter(&rows).len() == self.queries.len())
     }
 
     fn columns(&self) -> PairColumns<'_> {

@@ -14,8 +14,8 @@ use super::relation::{Axis, Indices, ROWS, Relation, Weights};
 use crate::operators::Task;
 use crate::types::{OrFail, shared_buffer};
 
-/// What a list takes while it is numbered and sorted.
-const SORTING_BYTES_PER_CELL: usize = 24;
+/// What a list takes while it is made and numbered.
+const LISTING_BYTES_PER_CELL: usize = 24;
 
 pub(super) struct Multiplier<'a> {
     pub task: &'a Task,
@@ -119,7 +119,7 @@ impl Multiplier<'_> {
             return Ok([a?, b?]);
         }
         // An inner axis of several variables is numbered from both sides, so neither operand can be kept.
-        memory.try_grow((relations[0].len() + relations[1].len()) * SORTING_BYTES_PER_CELL)?;
+        memory.try_grow((relations[0].len() + relations[1].len()) * LISTING_BYTES_PER_CELL)?;
         let [a, b] = relations.map(Relation::listed);
         let (axis, positions) = Axis::number(inner, &[&a.axes[0], &b.axes[0]], self.domains)?;
         let left =
@@ -148,12 +148,12 @@ impl Multiplier<'_> {
         {
             return Ok(found.clone());
         }
-        // A table's dense matrix over plain variables is filled without any sorting.
+        // A table is a list already, and numbers a plain variable by its codes.
         let is_plain =
             relation.operands.is_some() && layout.variables.iter().all(|it| it.len() <= 1);
-        let sorting = memory.new_empty();
-        if !(is_plain && layout.is_dense) {
-            sorting.try_grow(relation.len() * SORTING_BYTES_PER_CELL)?;
+        let listing = memory.new_empty();
+        if !is_plain {
+            listing.try_grow(relation.len() * LISTING_BYTES_PER_CELL)?;
         }
         let list = relation.listed();
         let axes =

@@ -59,6 +59,8 @@ impl Operand {
                 let values = (*weights != Weights::ONES).then(|| weights.to_buffer(rows.len()));
                 let weight_bytes = values.as_deref().map_or(0, size_of_val);
                 memory.try_grow((rows.len() + shape.0) * size_of::<u32>() + weight_bytes)?;
+                let sorting = memory.new_empty();
+                sorting.try_grow(Csr::<f64>::sorting_bytes(rows.len(), values.is_some()))?;
                 let matrix = Csr::sorted(shape, &rows, &columns, values.as_deref());
                 matrices.push(Arc::new(matrix.or_fail()?));
             }

@@ -28,9 +28,6 @@ use crate::operators::keys::KeyColumns;
 use crate::types::tensor::Real;
 use crate::types::{OrFail, convert, take};
 
-/// While the entries of a sparse matrix are sorted: their groups, and the order.
-const SORTING_BYTES_PER_ROW: usize = 21;
-
 pub(super) struct Groups {
     pub len: usize,
     /// The result, with references for the aggregates of vectors.
@@ -78,8 +75,7 @@ impl TensorSpec {
         leaves: &[Option<Arc<References>>],
         memory: &MemoryReservation,
     ) -> Result<(Groups, Vec<Option<NullBuffer>>)> {
-        let _sorting =
-            task.engine.memory.reserve("a kernel", rows.len() * SORTING_BYTES_PER_ROW)?;
+        let _codes = task.engine.memory.reserve("a kernel", rows.len() * size_of::<u32>())?;
         let keys =
             self.keys.iter().flatten().map(|key| key.on(&rows)).collect::<Result<Vec<_>>>()?;
         let Codes { of_row, first_rows } = match keys.is_empty() {
@@ -146,9 +142,11 @@ struct Entries<'a> {
 impl Entries<'_> {
     fn of<T: Real>(&self, terms: &Terms) -> Result<Csr<T>> {
         let (of_row, groups) = self.groups;
-        self.memory.try_grow(
-            of_row.len() * (size_of::<u32>() + size_of::<T>()) + groups * size_of::<u32>(),
-        )?;
+        let has_weights = !terms.factors.is_empty();
+        let entry_bytes = size_of::<u32>() + usize::from(has_weights) * size_of::<T>();
+        self.memory.try_grow(of_row.len() * entry_bytes + groups * size_of::<u32>())?;
+        let sorting = self.memory.new_empty();
+        sorting.try_grow(Csr::<T>::sorting_bytes(of_row.len(), has_weights))?;
         let weights = self.weights::<T>(terms)?;
         let verdicts = terms.filter.as_ref().map(|filter| filter.on(self.rows)).transpose()?;
         let verdicts = verdicts.map(|it| cast(&it, &DataType::Boolean)).transpose()?;

@@ -45,6 +45,7 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
         if let Some(statistics) = statistics::recognise(&plan)? {
             return Ok(Transformed::yes(extension(statistics)));
         }
+        let plan = if has_distance { search::name_leaders(plan)?.data } else { plan };
         let mut found = sum_product::recognise(&plan)?.map(extension);
         if matches!(found, Recognition::Unrelated) && is_explained && has_distance {
             found = search::near_miss(&plan)?;

@@ -13,13 +13,14 @@ use datafusion::functions_aggregate::expr_fn::{count, grouping};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, grouping_set_to_exprlist};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, GroupingSet, Join, JoinType, LogicalPlan, LogicalPlanBuilder,
+    Aggregate, Distinct, Expr, GroupingSet, Join, JoinType, Limit, LogicalPlan, LogicalPlanBuilder,
     Operator, RecursiveQuery, TableScan, binary_expr, lit,
 };
 
 use super::bound_table;
 use super::clauses::values_as_union;
 use super::domain::{Bound, Domain};
+use crate::compat::optimizer::is_barrier;
 use crate::compat::values::union;
 use crate::exprs::build::{Build, as_exprs, column_of, named};
 use crate::planner::spool::{Spool, With};
@@ -60,6 +61,12 @@ impl Domain<'_, '_> {
             LogicalPlan::Subquery(it) => Arc::unwrap_or_clone(it.subquery),
             LogicalPlan::Repartition(it) => Arc::unwrap_or_clone(it.input),
             LogicalPlan::Values(values) => values_as_union(values)?,
+            // It only keeps filters out, which it does as well for all bindings at once.
+            LogicalPlan::Limit(limit) if is_barrier(&limit) => {
+                let rows = self.push(LogicalPlan::clone(&limit.input))?;
+                return rows
+                    .map(|rows| Ok(LogicalPlan::Limit(Limit { input: Arc::new(rows), ..limit })));
+            }
             LogicalPlan::Limit(limit) => self.unnester.limit_as_filter(limit)?,
             LogicalPlan::Distinct(Distinct::On(it)) => self.unnester.distinct_on_as_filter(it)?,
             LogicalPlan::Distinct(Distinct::All(input)) => {

@@ -7,6 +7,7 @@ mod assemble;
 mod compile;
 mod conditions;
 mod ending;
+mod leaders;
 mod pairing;
 mod pattern;
 mod ranking;
@@ -18,6 +19,7 @@ use compute_bridge::Score;
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan, expr_vec_fmt};
 
+pub(super) use self::leaders::name_leaders;
 pub(super) use self::pattern::{has_distance, near_miss, recognise};
 use super::node::{Slots, logical_node};
 use crate::functions::Distance;
@@ -107,6 +109,11 @@ impl AllPairs {
         ];
         for (name, values) in parts.iter().filter(|(_, values)| !values.is_empty()) {
             text += &format!(", {name}=[{values}]");
+        }
+        if let PairEnding::First(first) = &self.ending
+            && let Some(leaders) = first.leaders
+        {
+            text += &format!(", for the first {} groups by their sums", leaders.k);
         }
         if let PairEnding::Matches { kind, .. } = self.ending {
             text += &format!(", join={kind:?}");

@@ -160,7 +160,8 @@ impl Ranking {
         let is_implied = |condition: &Expr| {
             let is_equality =
                 matches!(condition, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }));
-            !is_equality && upper_bound(condition, number).is_some_and(|it| it >= self.k)
+            (!is_equality || self.k == 1 && upper_bound(condition, number) == Some(1))
+                && upper_bound(condition, number).is_some_and(|it| it >= self.k)
         };
         let rest = |filter| {
             conjunction(split_conjunction_owned(filter).into_iter().filter(|it| !is_implied(it)))
@@ -169,7 +170,7 @@ impl Ranking {
     }
 }
 
-fn unaliased(expr: &Expr) -> Expr {
+pub(super) fn unaliased(expr: &Expr) -> Expr {
     expr.clone().unalias_nested().data
 }
 
@@ -190,6 +191,7 @@ fn upper_bound(condition: &Expr, number: &Column) -> Option<usize> {
         return None;
     };
     let most = match op {
+        Operator::Eq if bound.fract() != 0.0 => 0.0,
         Operator::LtEq | Operator::Eq => bound.floor(),
         Operator::Lt => bound.ceil() - 1.0,
         _ => return None,
