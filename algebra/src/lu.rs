@@ -5,12 +5,13 @@ use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratc
 use faer::linalg::triangular_solve::{
     solve_unit_lower_triangular_in_place, solve_upper_triangular_in_place,
 };
-use faer::{Mat, MatMut};
+use faer::{Mat, MatMut, Par};
 
 use crate::context::PANEL;
 use crate::{Context, Dense, Error, Result};
 
 const HEAVY_CANCELLATION: f64 = 1e-8;
+const COLUMNS_PER_THREAD: usize = 16;
 
 struct Lu {
     factors: Mat<f64>,
@@ -50,8 +51,15 @@ impl Context<'_> {
         let Lu { factors, order, .. } = self.lu(a)?.ok_or(Error::Singular)?;
         let mut x = Mat::zeros(side, columns);
         self.fill(x.as_mut(), |row, column| b(order[row], column));
-        solve_unit_lower_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
-        solve_upper_triangular_in_place(factors.as_ref(), x.as_mut(), self.par());
+        let solve = |mut x: MatMut<'_, f64>, par| {
+            solve_unit_lower_triangular_in_place(factors.as_ref(), x.as_mut(), par);
+            solve_upper_triangular_in_place(factors.as_ref(), x, par);
+        };
+        // Threads that each solve for their own columns never wait for each other.
+        match columns >= COLUMNS_PER_THREAD * self.threads {
+            true => self.for_bands(x.as_mut(), &|_, band| solve(band, Par::Seq)),
+            false => solve(x.as_mut(), self.par()),
+        }
         Ok(self.by_rows(&x))
     }
 
@@ -137,7 +145,9 @@ impl Context<'_> {
 
         let (corner, below) = left.split_at_row_mut(half);
         let (mut beside, mut rest) = right.split_at_row_mut(half);
-        solve_unit_lower_triangular_in_place(corner.as_ref(), beside.as_mut(), self.par());
+        self.for_bands(beside.as_mut(), &|_, band| {
+            solve_unit_lower_triangular_in_place(corner.as_ref(), band, Par::Seq)
+        });
         self.add_product(rest.as_mut(), -1.0, below.as_ref(), beside.as_ref())?;
         let (later, is_later_odd) = self.factor_lu(rest)?;
         self.reorder(below, &later);

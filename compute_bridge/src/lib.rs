@@ -32,9 +32,9 @@ pub use self::backend::{
 pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus, Outputs};
 pub use self::ops::{
-    Bfs, Cdlp, FlatIndex, Gemm, Gram, Kernel, Labels, Lcc, Leaders, NO_COSINE, Neighbour, Network,
-    Op, Order, PageRank, Part, Pattern, REGISTRY, Reduce, Registration, Search, Selection, Spgemm,
-    Spmm, Sssp, Ties, UNREACHED, Wcc, gcn,
+    Bfs, Cdlp, FlatIndex, Gemm, Gram, Grouping, Kernel, Labels, Lcc, Leaders, NO_COSINE, Neighbour,
+    Network, Op, Order, PageRank, Part, Pattern, REGISTRY, Reduce, Registration, SCANNED_QUERIES,
+    Search, Selection, Spgemm, Spmm, Sssp, Ties, UNREACHED, Wcc, gcn,
 };
 pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,

@@ -166,8 +166,11 @@ def is_plain(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float)
 
 
-def parameter(value: Any) -> tuple[Any, bool]:
-    """An array that holds just `value`, and whether that is plain."""
+def parameter(value: Any) -> tuple[Any, int]:
+    """An array of just `value` and whether that is plain, or a vector's bytes and item size."""
+    is_vector = type(value) is np.ndarray and value.ndim == 1 and value.dtype in ("f4", "f8")
+    if is_vector and 0 < value.nbytes <= LARGEST_COPIED_PARAMETER_BYTES:
+        return value.tobytes(), value.itemsize
     if is_bare_array(value) or is_labelled(value):
         array = value if np.ma.isMaskedArray(value) else np.asarray(value)
         if array.shape == (0,):

@@ -27,8 +27,6 @@ class View:
 
 
 def ndarray(column: Any) -> Array:
-    if column.num_chunks == 1 and column.null_count == 0 and pa.types.is_primitive(column.type):
-        return scalars(column.chunk(0))
     if (kind := plain(column.type)) != column.type:
         column = column.cast(kind)
     chunks = [chunk for chunk in column.chunks if len(chunk)] or [pa.array([], column.type)]
@@ -93,13 +91,10 @@ def joined(parts: list[Array]) -> Array:
     if len(parts) == 1:
         return parts[0]
     shape, dtype = (sum(map(len, parts)),), parts[0].dtype
-    if dtype.kind not in "fiu":
-        return np.concatenate(parts)
-    if all(a.ctypes.data + a.nbytes == b.ctypes.data for a, b in pairwise(parts)):
+    ends = ((a.ctypes.data + a.nbytes, b.ctypes.data) for a, b in pairwise(parts))
+    if dtype.kind in "fiu" and all(end == start for end, start in ends):
         return np.asarray(View(parts, parts[0].ctypes.data, shape, dtype, True))
-    # Arrow's pool reuses its pages, and fresh ones cost more than the copy.
-    room = pa.allocate_buffer(shape[0] * dtype.itemsize)
-    return np.concatenate(parts, out=np.frombuffer(room, dtype))
+    return np.concatenate(parts)
 
 
 def frame(table: Any) -> Any:

@@ -38,10 +38,18 @@ class Result:
 
         Numbers that need no copy are read-only.
         """
+        import numpy
+
+        columns = self._rows.numbers()
+        if all(numbers for _, numbers in columns):
+            return {name: numpy.asarray(numbers) for name, numbers in columns}
         from . import _outputs
 
         table = self.to_arrow()
-        return {name: _outputs.ndarray(table[name]) for name in table.column_names}
+        return {
+            name: numpy.asarray(numbers) if numbers else _outputs.ndarray(table[name])
+            for name, numbers in columns
+        }
 
     def to_pandas(self) -> pandas.DataFrame:
         """A frame, in whose cells vectors and matrices are NumPy arrays."""

@@ -6,6 +6,7 @@ use gemmdb::frontend::{self, InterruptibleTask};
 use gemmdb::{Database, Value};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::capsules::{array_of, stream_of, unreadable};
 use crate::products::{Operand, Product};
@@ -15,6 +16,8 @@ use crate::tasks::{ForkGuard, errors, exception, wait};
 /// An Arrow array of one value, and whether it was a plain Python value; or some that need no Arrow.
 #[derive(FromPyObject)]
 enum Parameter<'py> {
+    /// The bytes of a vector, and the size of each value.
+    Vector(Bound<'py, PyBytes>, usize),
     Array(Bound<'py, PyAny>, bool),
     Boolean(bool),
     Integer(i64),
@@ -29,6 +32,15 @@ fn value_of(parameter: Option<Parameter<'_>>) -> PyResult<Value> {
         Some(Parameter::Integer(value)) => value.into(),
         Some(Parameter::Number(value)) => frontend::literal(value.into()),
         Some(Parameter::Text(value)) => value.into(),
+        Some(Parameter::Vector(bytes, size)) => match size == size_of::<f32>() {
+            true => Value::vector(Vec::from_iter(
+                bytes.as_bytes().as_chunks().0.iter().map(|&it| f32::from_ne_bytes(it)),
+            )),
+            false => Value::vector(Vec::from_iter(
+                bytes.as_bytes().as_chunks().0.iter().map(|&it| f64::from_ne_bytes(it)),
+            )),
+        }
+        .map_err(|cause| exception(&cause, ""))?,
         Some(Parameter::Array(array, is_plain)) => {
             let value = ScalarValue::try_from_array(&array_of(&array)?, 0)
                 .map_err(|cause| exception(&cause.into(), ""))?;

@@ -4,6 +4,7 @@
 mod capsules;
 mod connection;
 mod ending;
+mod numbers;
 mod products;
 mod rows;
 mod tasks;

@@ -16,6 +16,7 @@ use pyo3::types::PyCapsule;
 
 use crate::capsules::unreadable;
 use crate::ending;
+use crate::numbers::Numbers;
 use crate::tasks::{ForkGuard, errors, wait_unless};
 
 const COMPUTED_AT_ONCE_BYTES: usize = 64 << 20;
@@ -142,6 +143,22 @@ impl Rows {
 
     fn columns(&self, py: Python<'_>) -> Vec<String> {
         self.schema(py).fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// Of all the rows, each column that has nothing but numbers.
+    fn numbers(&self, py: Python<'_>) -> PyResult<Vec<(String, Option<Numbers>)>> {
+        py.detach(|| {
+            let mut cursor = self.0.cursor.lock();
+            self.0.fetch(&mut cursor, usize::MAX, || false)?;
+            let column = |(at, field): (usize, &Arc<Field>)| {
+                let parts = cursor.fetched.iter().map(|batch| batch.column(at).clone()).collect();
+                (
+                    field.name().clone(),
+                    field.metadata().is_empty().then(|| Numbers::of(parts)).flatten(),
+                )
+            };
+            Ok(cursor.schema.fields().iter().enumerate().map(column).collect())
+        })
     }
 
     /// Of the rows computed so far: the cells under their headings, the same as text, and a caption.

@@ -3,8 +3,8 @@
 use compute_bridge::Function::{Add, Exp, Multiply, Subtract};
 use compute_bridge::Score::{Call, Distance, Item, Query};
 use compute_bridge::{
-    Cells, Element, Ending, Formula, ItemTerms, Labels, Leaders, Neighbour, Order, PairList,
-    Search, Selection,
+    Cells, Element, Ending, Formula, Grouping, ItemTerms, Labels, Leaders, Neighbour, Order,
+    PairList, Search, Selection,
 };
 
 use crate::conformance::Table;
@@ -53,6 +53,7 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
     };
     let all = || (0..count).flat_map(|query| (0..rows).map(move |position| pair(query, position)));
     let (item_index, query_index) = (index(&items, width), index(&queries, width));
+    item_index.add_codes();
     let (selections, list) =
         ([Selection { index: &item_index, rows: None }], PairList::new(1 << 20));
     let search = |k| Search::new(metric, Order::default(), k, &query_index, &selections).unwrap();
@@ -71,9 +72,7 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
     let groups = Vec::from_iter((0..rows).map(|row| (row / 3 % GROUPS) as u32));
     for is_per_query in [true, false] {
         let cells = Cells {
-            groups: &groups,
-            owner: None,
-            group_count: GROUPS,
+            groups: &Grouping::new(groups.clone()),
             is_per_query,
             keeps_ties: true,
             needs_distances: true,
@@ -172,9 +171,7 @@ pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize) {
         ([Selection { index: &item_index, rows: None }], PairList::new(1 << 20));
     let leaders = Some(Leaders { k: K, descending });
     let cells = Cells {
-        groups: &groups,
-        owner: None,
-        group_count,
+        groups: &Grouping::new(groups.clone()),
         is_per_query: true,
         keeps_ties: true,
         needs_distances: true,

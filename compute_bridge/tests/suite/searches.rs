@@ -124,6 +124,7 @@ impl SearchCase {
         }
 
         let front = index(front, width);
+        front.add_codes();
         let back = index(back, width);
         let queries = index(&queries, width);
         let rows = RowList::new(rows).unwrap();
@@ -186,5 +187,29 @@ fn rows_that_all_tie_are_ranked_and_stay_on_the_device() {
         let (result, decision) = bridge.run(&search, Placement::Gpu).unwrap();
         assert_eq!((decision.device, decision.phases.bytes_uploaded), (Device::Gpu, uploaded));
         assert_eq!(found(&search, &result), expected);
+    }
+}
+
+#[test]
+fn codes_are_read_until_they_fail_to_tell_the_rows_apart() {
+    let Some(bridge) = gpu_bridge(GpuOptions::default()) else { return };
+    for (offset, placement) in
+        [0.0, 300.0].into_iter().flat_map(|it| [(it, Placement::Gpu), (it, Placement::Cpu)])
+    {
+        let mut rows = vectors::<f32>(&mut Random(4), [5000, 60], false);
+        rows.iter_mut().flatten().flatten().for_each(|value| *value += offset);
+        let (plain, coded, query) = (index(&rows, 60), index(&rows, 60), index(&rows[..1], 60));
+        coded.add_codes();
+        let run = |index, placement| {
+            let items = [Selection { index, rows: None }];
+            let search = Search::new(Metric::L2, Order::default(), 5, &query, &items).unwrap();
+            let (result, decision) = bridge.run(&search, placement).unwrap();
+            (found(&search, &result), decision)
+        };
+        let (expected, (pairs, first)) = (run(&plain, Placement::Cpu).0, run(&coded, placement));
+        assert_eq!((pairs, first.device == Device::Gpu), (expected, placement == Placement::Gpu));
+        assert!(first.shape.contains("in 8 bits"));
+        assert!(offset > 0.0 || first.phases.bytes_uploaded < 5000 * 70);
+        assert_eq!(run(&coded, placement).1.shape.contains("in 8 bits"), offset == 0.0);
     }
 }

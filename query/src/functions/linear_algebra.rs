@@ -91,7 +91,7 @@ fn tensors_of(data_type: &DataType, rows: &[Option<Vec<Dense>>], index: usize) -
     };
     let shapes = rows.iter().map(|row| Ok(row.as_ref().map(|results| shape(&results[index]))));
     with_float!(tensor.dtype, T => build_column::<T>(tensor, shapes, |row, out| {
-        let values = rows[row].iter().flat_map(|results| results[index].values());
+        let values = rows[row].as_ref().map_or(&[][..], |results| results[index].values());
         out.iter_mut().zip(values).for_each(|(slot, &value)| *slot = T::rounded(value).canonical());
         Ok(())
     }))

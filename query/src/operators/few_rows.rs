@@ -5,6 +5,9 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::Partitioning;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
 use super::{OperatorExec, Plan};
@@ -14,13 +17,7 @@ pub(crate) struct KeepFewRowsTogether;
 
 impl PhysicalOptimizerRule for KeepFewRowsTogether {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let undealt = |step: Plan| {
-            let dealer = step.downcast_ref::<RepartitionExec>().filter(|it| {
-                matches!(it.partitioning(), Partitioning::RoundRobinBatch(_)) && is_few(it.input())
-            });
-            Ok(dealer.map(|it| it.input().clone()).map_or(Transformed::no(step), Transformed::yes))
-        };
-        plan.transform_up(undealt).data()
+        undealt(plan, true)
     }
 
     fn name(&self) -> &str {
@@ -32,6 +29,22 @@ impl PhysicalOptimizerRule for KeepFewRowsTogether {
     }
 }
 
+/// `may_unhash` unless a step above counts on the partitions, as a join may.
+fn undealt(plan: Plan, may_unhash: bool) -> Result<Plan> {
+    let may_unhash_below = plan.is::<OperatorExec>() || may_unhash && plan.children().len() == 1;
+    let plan =
+        plan.map_children(|it| undealt(it, may_unhash_below).map(Transformed::yes)).data()?;
+    let dealer = plan.downcast_ref::<RepartitionExec>().filter(|it| {
+        (may_unhash || matches!(it.partitioning(), Partitioning::RoundRobinBatch(_)))
+            && is_few(it.input())
+    });
+    Ok(dealer.map(|it| it.input().clone()).unwrap_or(plan))
+}
+
+/// Such rows are in one partition.
 fn is_few(plan: &Plan) -> bool {
+    let adds_no_rows =
+        plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || plan.is::<AggregateExec>();
     plan.downcast_ref::<OperatorExec>().is_some_and(|it| it.operator.gives_few_rows(&it.inputs))
+        || adds_no_rows && is_few(plan.children()[0])
 }

@@ -23,7 +23,7 @@ use crate::tensor::{Result, Scalar, steps};
 /// One thread copies this much sooner than it could share the work.
 const SERIAL_BYTES: usize = 256 << 10;
 /// Up to this size, a submission costs more than wgpu's plain call does.
-const SMALL_BYTES: usize = 128 << 10;
+const SMALL_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub(super) struct Staging {

@@ -20,7 +20,7 @@
 //!
 //! Matrix units are given both vectors scaled to one norm and rounded to f16. Each value then errs by
 //! at most 2⁻¹⁰ of itself, or 2⁻²⁴ of the norm, so s errs by a further (2⁻⁹ + 2⁻¹⁷ + γ)·m·n. That γ also
-//! allows for their sums being less exact than f32's.
+//! allows for their sums being less exact than f32's. `codes.rs` bounds what 8-bit codes add in the same way.
 //!
 //! A row is dropped only if its key less its slack exceeds the key plus slack of k others. It is
 //! then strictly further than those, so ties survive too.
@@ -30,6 +30,8 @@
 
 use super::interval::Interval;
 use crate::tensor::{Dtype, Element, Metric};
+
+pub(super) const COARSENESS_OF_F16: f64 = 1.0 / (1 << 9) as f64 + 1.0 / (1 << 17) as f64;
 
 /// Within these norms nothing overflows, and flushing subnormals costs far less than γ allows.
 pub(super) fn can_screen<T: Element>(norm: f64, width: usize) -> bool {
@@ -44,7 +46,7 @@ pub(super) struct Key {
     /// -1 if the largest distances come first.
     pub sign: f64,
     gamma: f64,
-    /// What rounding to f16 adds, if there is any.
+    /// What rounding to f16 or to codes adds, as a share of the two norms.
     coarseness: f64,
     root_of_width: f64,
 }
@@ -70,10 +72,10 @@ impl Key {
         metric: Metric,
         descending: bool,
         width: usize,
-        rounds_to_f16: bool,
+        coarseness: f64,
     ) -> Self {
         let gamma = 2.0 * T::epsilon().widened() * (width + 16) as f64;
-        let coarseness = if rounds_to_f16 { 2f64.powi(-9) + 2f64.powi(-17) + gamma } else { 0.0 };
+        let coarseness = if coarseness > 0.0 { coarseness + gamma } else { 0.0 };
         Self {
             metric,
             sign: if descending { -1.0 } else { 1.0 },

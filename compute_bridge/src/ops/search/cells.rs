@@ -49,29 +49,34 @@ pub(super) fn run<T: Element>(
         let first = task * CELLS_PER_TASK;
         let mut rivals =
             rivals[rivals.partition_point(|&(cell, _)| cell < first)..].iter().peekable();
-        let (mut winners, mut own) = (Vec::with_capacity(seated.len()), Vec::new());
-        for (cell, &pair) in (first..).zip(seated).take_while(|_| !course.throttle.cancel.is_set())
-        {
-            own.clear();
-            own.extend(Some(pair).filter(|&it| it != NOBODY));
+        let (mut pairs, mut lens) =
+            (Vec::with_capacity(seated.len()), Vec::with_capacity(seated.len()));
+        let neighbour = |Pair { query, position }| Neighbour {
+            query: query as usize,
+            position: position as usize,
+            distance: None,
+        };
+        for (cell, &pair) in (first..).zip(seated).filter(|_| !course.throttle.cancel.is_set()) {
+            let start = pairs.len();
+            pairs.extend((pair != NOBODY).then(|| neighbour(pair)));
             while let Some(&(_, rival)) = rivals.next_if(|&&(it, _)| it == cell) {
-                own.push(rival);
+                pairs.push(neighbour(rival));
             }
-            own.sort_unstable();
-            let (start, mut best, is_plain) = (winners.len(), u64::MAX, own.len() == 1 && may_skip);
-            for pair in &own {
-                let (query, position) = (pair.query as usize, pair.position as usize);
-                let distance =
-                    if is_plain { Some(f64::NAN) } else { search.distance(query, position) };
-                let rank = search.order.rank(distance);
-                if rank < best {
-                    winners.truncate(start);
-                    best = rank;
-                }
-                if rank == best && (cells.keeps_ties || winners.len() == start) {
-                    winners.push(Neighbour { query, position, distance });
-                }
+            match &mut pairs[start..] {
+                [only] if may_skip => only.distance = Some(f64::NAN),
+                own => own.sort_unstable_by_key(|it| (it.query, it.position)),
             }
+            lens.push(pairs.len() - start);
+        }
+        let unmeasured = pairs.iter_mut().filter(|it| it.distance.is_none());
+        search.measure(unmeasured.map(|it| (it.query, it.position, &mut it.distance)));
+
+        let (mut winners, mut rest) = (Vec::with_capacity(lens.len()), &pairs[..]);
+        for own in lens.into_iter().filter_map(|len| rest.split_off(..len)) {
+            let rank = |pair: &Neighbour| search.order.rank(pair.distance);
+            let best = own.iter().map(rank).min();
+            let first = own.iter().filter(|it| Some(rank(it)) == best);
+            winners.extend(first.take(if cells.keeps_ties { usize::MAX } else { 1 }));
         }
         winners
     };
@@ -97,7 +102,7 @@ fn contest<T: Element>(
 ) -> Result<Option<Contest>> {
     let Course { search, room, .. } = *course;
     let queries = 0..search.queries.rows();
-    let probes = Probes::new(search, queries.clone().collect(), room.rounds_to_f16);
+    let probes = Probes::new(search, queries.clone().collect(), room.coarseness);
     let rival = |query: usize, position: usize| {
         (
             cells.of(query, position, queries.len()),
@@ -120,7 +125,8 @@ fn contest<T: Element>(
         }
     }
 
-    let mut seated = vec![NOBODY; cells.len(queries.len())];
+    let seats = rayon::iter::repeat_n(NOBODY, cells.len(queries.len()));
+    let mut seated: Vec<_> = seats.with_min_len(CELLS_PER_TASK).collect();
     let is_whole = in_rounds(course, &probes, room.hits.min(most), |round| {
         let Some(tickets) = screen.best_of_cells(round, cells)? else {
             return Ok(if round.capacity < most { Next::Retry } else { Next::GiveUp });
@@ -172,6 +178,7 @@ pub(super) fn in_rounds<T: Element>(
                 kept: 0,
                 queries: queries.clone(),
                 probes: probes.values(&queries),
+                coded_probes: probes.codes(&queries),
                 terms: probes.terms(&queries, &limits),
                 capacity: capacity.min((end - done) * queries.len()),
             };

@@ -17,16 +17,33 @@ fn merit(key: Real) -> u32 {
     return select(0x80000000u - bits, bits, bits >= 0x80000000u);
 }
 
+// If a cell takes all queries, the limit of each row of the workgroup as far as it knows. It spares most pairs a trip to memory.
+const ROW_SLOTS = 128u;
+var<workgroup> row_limits: array<atomic<u32>, ROW_SLOTS>;
+
+fn begin_row(place: u32) {
+    let limit = atomicLoad(&found.words[params.seats + params.capacity + labels[place]]);
+    atomicStore(&row_limits[(place - params.first) % ROW_SLOTS], select(limit, 0, params.is_per_query == 1));
+}
+
 fn report(query: u32, row: RowTerms, floor: Real) {
+    let bounds = key_bounds(query, row.norm, floor);
+    let own = merit(select(bounds.x, bounds.y, params.is_listing == 0));
+    let slot = (row.place - params.first) % ROW_SLOTS;
+    if own < atomicLoad(&row_limits[slot]) {
+        return;
+    }
     let cell = select(labels[row.place], labels[row.place] * params.n + query, params.is_per_query == 1);
     let at = params.seats + params.capacity + cell;
-    let bounds = key_bounds(query, row.norm, floor);
-    let limit = atomicLoad(&found.words[at]);
     if params.is_listing == 0 {
-        if merit(bounds.y) > limit {
-            atomicMax(&found.words[at], merit(bounds.y));
+        if params.is_per_query == 1 {
+            if own > atomicLoad(&found.words[at]) {
+                atomicMax(&found.words[at], own);
+            }
+        } else if own > atomicMax(&row_limits[slot], own) {
+            atomicMax(&found.words[at], own);
         }
-    } else if merit(bounds.x) >= limit {
+    } else if own >= atomicLoad(&found.words[at]) {
         // `Round::ticket` numbers the pairs alike.
         let unseated = atomicExchange(&found.words[cell], (row.place - params.first) * params.n + query + 1);
         // The count stops soon after the list is full, as it could otherwise wrap.

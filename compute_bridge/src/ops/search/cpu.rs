@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::ending::Cells;
 use super::round::{Hit, Room, Round, Screen, key_of, merit};
-use super::{SCANNED_QUERIES, Search};
+use super::{SCANNED_QUERIES, Search, codes};
 use crate::backend::Throttle;
 use crate::ops::gemm::Gemm;
 use crate::ops::op::Op;
@@ -17,6 +17,7 @@ const TILE_ROWS: usize = 256;
 const TILE_QUERIES: usize = 256;
 /// Enough independent sums to hide the latency of an addition.
 const LANES: usize = 32;
+const PREFETCHED_BYTES: usize = 1536;
 
 pub(super) struct CpuScreen<'a, T> {
     search: &'a Search<'a, T>,
@@ -83,12 +84,8 @@ fn zeros(len: usize) -> Vec<AtomicU32> {
 }
 
 impl<'a, T: Element> CpuScreen<'a, T> {
-    pub const ROOM: Room = Room {
-        vectors: u32::MAX as usize,
-        hits: usize::MAX,
-        rounds_to_f16: false,
-        most_k_sifted: 0,
-    };
+    pub const ROOM: Room =
+        Room { vectors: u32::MAX as usize, hits: usize::MAX, coarseness: 0.0, most_k_sifted: 0 };
 
     pub fn new(search: &'a Search<'a, T>, throttle: &'a Throttle<'a>) -> Self {
         Self { search, throttle, hits: Vec::new() }
@@ -109,9 +106,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
             let first = tile / query_tiles.len() * TILE_ROWS;
             let queries = &query_tiles[tile % query_tiles.len()];
             workspace.places.clear();
-            workspace.places.extend(
-                (first..stripe.len.min(first + TILE_ROWS)).map(|index| stripe.place(index)),
-            );
+            workspace.places.extend(stripe.places(first..stripe.len.min(first + TILE_ROWS)));
             self.add_up(round, queries, workspace)?;
             let hits = hits_of(queries, workspace);
             (found.fetch_add(hits.len(), Ordering::Relaxed) + hits.len() <= most).then_some(hits)
@@ -134,15 +129,41 @@ impl<'a, T: Element> CpuScreen<'a, T> {
         let probes = &round.probes[queries.start * width..queries.end * width];
         let vector = |&place: &usize| block.vector(place);
         sums.resize(places.len() * queries.len(), T::zero());
+        if let Some(own) = block.codes {
+            let (rows, len) =
+                (places.iter().map(|&it| own.row(block.row(it), width)), codes::row_bytes(width));
+            let probes = &round.coded_probes[queries.start * len..queries.end * len];
+            return self.throttle.chunk(|| {
+                scan(
+                    rows,
+                    probes,
+                    sums,
+                    #[inline(always)]
+                    |x, y| T::rounded(codes::product(x, y).into()),
+                )
+            });
+        }
         if self.search.metric == Metric::L1 {
-            return self
-                .throttle
-                .chunk(|| scan(places.iter().map(vector), probes, sums, |x, y| (x - y).abs()));
+            return self.throttle.chunk(|| {
+                scan(
+                    places.iter().map(vector),
+                    probes,
+                    sums,
+                    #[inline(always)]
+                    |x, y| lane_sum::<LANES, _, _, _>(x, y, |x, y| (x - y).abs()),
+                )
+            });
         }
         if queries.len() <= SCANNED_QUERIES {
-            return self
-                .throttle
-                .chunk(|| scan(places.iter().map(vector), probes, sums, |x, y| x * y));
+            return self.throttle.chunk(|| {
+                scan(
+                    places.iter().map(vector),
+                    probes,
+                    sums,
+                    #[inline(always)]
+                    |x, y| lane_sum::<LANES, _, _, _>(x, y, |x, y| x * y),
+                )
+            });
         }
         rows.clear();
         places.iter().for_each(|place| rows.extend_from_slice(vector(place)));
@@ -298,26 +319,23 @@ fn least<T: Element>(values: &[T]) -> T {
     lanes.into_iter().chain(rest.iter().copied()).fold(T::infinity(), lesser)
 }
 
-fn scan<'a, T: Element>(
-    rows: impl ExactSizeIterator<Item = &'a [T]>,
-    probes: &[T],
+fn scan<'a, X: 'a, Y, T>(
+    rows: impl ExactSizeIterator<Item = &'a [X]> + Clone,
+    probes: &[Y],
     sums: &mut [T],
-    term: impl Fn(T, T) -> T,
+    sum_of: impl Fn(&[X], &[Y]) -> T,
 ) {
     let queries = sums.len() / rows.len();
     pulp::Arch::new().dispatch(
         #[inline(always)]
         || {
-            let (mut rows, mut outs) = (rows.peekable(), sums.chunks_mut(queries));
-            while let Some((row, sums)) = rows.next().zip(outs.next()) {
+            let row_bytes = rows.clone().next().map_or(1, size_of_val).max(1);
+            let mut ahead = rows.clone().skip(PREFETCHED_BYTES.div_ceil(row_bytes));
+            for (row, sums) in rows.zip(sums.chunks_mut(queries)) {
                 // The processor's own prefetching stops at each page, and at each gap between rows.
-                rows.peek().into_iter().for_each(|next| platform::prefetch(next));
+                ahead.next().into_iter().for_each(platform::prefetch);
                 for (query, sum) in sums.iter_mut().enumerate() {
-                    *sum = lane_sum::<LANES, _, _, _>(
-                        row,
-                        &probes[query * row.len()..][..row.len()],
-                        &term,
-                    );
+                    *sum = sum_of(row, &probes[query * row.len()..][..row.len()]);
                 }
             }
         },

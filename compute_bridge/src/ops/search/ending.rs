@@ -1,5 +1,7 @@
 //! Which pairs a search meets, and which of them it gives.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::Neighbour;
@@ -40,15 +42,41 @@ pub enum Ending<'a> {
     Cells(Cells<'a>),
 }
 
+/// The group of each position.
+#[derive(Debug)]
+pub struct Grouping {
+    pub(super) of_item: Vec<u32>,
+    pub(super) count: usize,
+    pub(super) owner: Option<Owner>,
+}
+
+impl Grouping {
+    /// Memory grows with the largest group.
+    pub fn new(of_item: Vec<u32>) -> Self {
+        let count = if of_item.is_empty() {
+            0
+        } else {
+            of_item.iter().copied().fold(0, u32::max) as usize + 1
+        };
+        Self { of_item, count, owner: None }
+    }
+
+    /// Lets its copy stay on the GPU until it is dropped.
+    pub fn lasting(self) -> Self {
+        Self { owner: Some(Arc::new(())), ..self }
+    }
+
+    /// All groups are below this.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+}
+
 /// Gathers pairs by the group of their item, and perhaps by their query.
 #[derive(Debug, Clone, Copy)]
 pub struct Cells<'a> {
-    /// The group of each position.
-    pub groups: &'a [u32],
-    /// Lets those stay on the GPU.
-    pub owner: Option<&'a Owner>,
-    /// All groups are below this.
-    pub group_count: usize,
+    /// Those of the items.
+    pub groups: &'a Grouping,
     /// Whether a group has a cell for each query, or one for all.
     pub is_per_query: bool,
     /// Whether all pairs that tie for first are given. Otherwise the earliest query wins.
@@ -70,12 +98,12 @@ pub struct Leaders {
 
 impl Cells<'_> {
     pub(super) fn len(&self, queries: usize) -> usize {
-        self.group_count.saturating_mul(if self.is_per_query { queries } else { 1 })
+        self.groups.count.saturating_mul(if self.is_per_query { queries } else { 1 })
     }
 
     #[inline]
     pub(super) fn of(&self, query: usize, position: usize, queries: usize) -> usize {
-        let group = self.groups[position] as usize;
+        let group = self.groups.of_item[position] as usize;
         if self.is_per_query { group * queries + query } else { group }
     }
 }

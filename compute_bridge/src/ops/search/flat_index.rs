@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 use super::bounds::can_screen;
+use super::codes::{self, Codes};
 use crate::tensor::{Element, Error, Metric, Owner, Result, norm};
 
 const VALUES_PER_TASK: usize = 1 << 16;
@@ -36,6 +37,7 @@ pub struct FlatIndex<T> {
     starts: Vec<usize>,
     pub(super) norms: Vec<T>,
     reciprocal_norms: OnceLock<Vec<T>>,
+    pub(super) codes: OnceLock<Codes>,
     pub(super) largest_norm: f64,
     /// In order, the rows whose norm is not positive.
     pub(super) special: Vec<u32>,
@@ -67,6 +69,7 @@ impl<T: Element> FlatIndex<T> {
             starts,
             norms: Vec::new(),
             reciprocal_norms: OnceLock::new(),
+            codes: OnceLock::new(),
             largest_norm: 0.0,
             special: Vec::new(),
             owners: [None, None],
@@ -91,6 +94,20 @@ impl<T: Element> FlatIndex<T> {
     /// Lets its copy stay on the GPU until it is dropped.
     pub fn lasting(self) -> Self {
         Self { owners: [(); 2].map(|()| Some(Arc::new(()) as Owner)), ..self }
+    }
+
+    /// The memory that [`add_codes`](Self::add_codes) would take. `None` if it would do nothing.
+    pub fn code_bytes(&self) -> Option<usize> {
+        (Codes::suit::<T>(self.width) && self.codes.get().is_none())
+            .then(|| self.rows() * codes::row_bytes(self.width))
+    }
+
+    /// Lets searches for a few queries read a quarter of the bytes. Runs on the current rayon pool.
+    pub fn add_codes(&self) {
+        if self.code_bytes().is_some() {
+            // Waiting for another thread's codes could block the very pool that is making them.
+            _ = self.codes.set(Codes::new(self));
+        }
     }
 
     /// The number of vectors.

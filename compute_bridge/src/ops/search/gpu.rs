@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::Search;
+use rayon::prelude::*;
+
 use super::ending::Cells;
 use super::kernels::{CLEAR_THREADS, Variant, clearing_shader};
 use super::round::{Hit, Round, Screen, Stripe};
 use super::selection::Block;
+use super::{Search, codes};
 use crate::backend::{DeviceBuffer, Dispatch, Job, Region, Shader};
 use crate::tensor::{Element, Error, Metric, Result};
 
@@ -30,8 +32,8 @@ pub(super) struct GpuScreen<'a, 'job, T> {
     list: Vec<Hit>,
     /// The vectors, norms, selected rows, labels and terms of the block that starts at this position.
     block: Option<(usize, [DeviceBuffer; 5])>,
-    /// The probes and labels of these queries.
-    queries: Option<(Range<usize>, [DeviceBuffer; 2])>,
+    /// The probes and labels of these queries, and whether the probes are codes.
+    queries: Option<(Range<usize>, bool, [DeviceBuffer; 2])>,
 }
 
 /// What the dispatches that screen the stripes of one round share.
@@ -83,9 +85,9 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
         let count = self.job.as_kernel(|job| {
             // Rounding up lets the next search use the same buffers.
             let len = (queries + round.capacity).next_power_of_two();
-            let len = len.min(2 * launch.variant.room(search, &limits).hits);
+            let len = len.min(2 * self.variant.room(search, &limits).hits);
             let [hits, entries] = [job.scratch::<Hit>(len)?, job.scratch::<Hit>(len)?];
-            let shader = launch.variant.sifting_shader(search, &limits);
+            let shader = self.variant.sifting_shader(search, &limits);
             let sift = |step: Step| {
                 Dispatch::new(
                     shader.clone(),
@@ -125,7 +127,11 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
         self.job.as_kernel(|job| job.read_more(&found, 1 + seats + rivals, &mut list))?;
         list.truncate(1 + seats + rivals);
         list.remove(0);
-        let highest = list.iter().copied().max().unwrap_or(0) as usize;
+        let highest = list
+            .par_chunks(1 << 16)
+            .map(|it| it.iter().copied().fold(0, u32::max))
+            .max()
+            .unwrap_or(0) as usize;
         check(highest <= round.stripes[0].len * round.queries.len()).map(|()| Some(list))
     }
 
@@ -178,11 +184,12 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
         let [vectors, norms, rows, labels, item_terms] = self.load_block(round.block)?;
         let [probes, query_labels] = self.load_queries(round)?;
         let terms = self.job.as_kernel(|job| job.upload_all(&round.terms, None))?;
+        let variant = if round.block.codes.is_some() { Variant::Codes } else { self.variant };
         Ok(Launch {
             search: self.search,
             round,
-            variant: self.variant,
-            shader: self.variant.shader(self.search, &self.job.limits()),
+            variant,
+            shader: variant.shader(self.search, &self.job.limits()),
             inputs: [vectors, probes, norms, rows, terms, labels, query_labels, item_terms],
         })
     }
@@ -195,12 +202,22 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             return Ok(self.block.insert((positions.start, buffers)).1.clone());
         }
         let values = block.rows.start * index.width..block.rows.end * index.width;
-        let vectors = job.upload_joined(
-            &index.slices(&block.rows),
-            values,
-            index.rows() * index.width,
-            index.owners[0].as_ref(),
-        )?;
+        let vectors = match block.codes {
+            Some(own) => {
+                let words = codes::row_bytes(index.width) / size_of::<u32>();
+                job.upload(
+                    &own.words,
+                    Region::span(block.rows.start * words..block.rows.end * words),
+                    Some(&own.owner),
+                )?
+            }
+            None => job.upload_joined(
+                &index.slices(&block.rows),
+                values,
+                index.rows() * index.width,
+                index.owners[0].as_ref(),
+            )?,
+        };
         let norms = index.norms_for_gpu(search.metric);
         let norms =
             job.upload(norms, Region::span(block.rows.clone()), index.owners[1].as_ref())?;
@@ -222,16 +239,22 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
     }
 
     fn load_queries(&mut self, round: &Round<'_, T>) -> Result<[DeviceBuffer; 2]> {
-        if let Some(loaded) = self.queries.take().filter(|(queries, _)| *queries == round.queries) {
-            return Ok(self.queries.insert(loaded).1.clone());
+        let is_coded = round.block.codes.is_some();
+        if let Some((queries, was_coded, buffers)) = &self.queries
+            && (queries, *was_coded) == (&round.queries, is_coded)
+        {
+            return Ok(buffers.clone());
         }
-        let probes = self.job.upload_all(round.probes, None)?;
+        let probes = match round.block.codes {
+            Some(_) => self.job.upload_all(&codes::split_for_gpu(round.coded_probes), None)?,
+            None => self.job.upload_all(round.probes, None)?,
+        };
         let labels = match self.search.labels {
             Some(labels) => {
                 self.job.upload(labels.queries, Region::span(round.queries.clone()), None)?
             }
             None => probes.clone(),
         };
-        Ok(self.queries.insert((round.queries.clone(), [probes, labels])).1.clone())
+        Ok(self.queries.insert((round.queries.clone(), is_coded, [probes, labels])).2.clone())
     }
 }

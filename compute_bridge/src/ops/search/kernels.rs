@@ -1,5 +1,6 @@
 //! The GPU's search kernels, and the choice among them.
 
+use super::bounds::COARSENESS_OF_F16;
 use super::ending::Cells;
 use super::round::{Hit, Room};
 use super::{Formula, SCANNED_QUERIES, Search, hook};
@@ -10,6 +11,7 @@ use crate::tensor::{Dtype, Element, Metric};
 
 const SCREEN_WGSL: &str = include_str!("screen.wgsl");
 const SCAN_WGSL: &str = include_str!("scan.wgsl");
+const SCAN_CODES_WGSL: &str = include_str!("scan_codes.wgsl");
 const TILE_ENDS_WGSL: &str = include_str!("tile_ends.wgsl");
 const SIFT_WGSL: &str = include_str!("sift.wgsl");
 const MATRICES_WGSL: &str = include_str!("matrices.wgsl");
@@ -20,6 +22,7 @@ const CLEAR_WGSL: &str = include_str!("clear.wgsl");
 pub(super) const SHADERS: &[&str] = &[
     SCREEN_WGSL,
     SCAN_WGSL,
+    SCAN_CODES_WGSL,
     TILE_ENDS_WGSL,
     PLAIN_TILES_WGSL,
     TILED_WGSL,
@@ -41,8 +44,11 @@ pub(super) const MATRICES: Kernel<Variant> =
     Kernel { name: "topk_matrix_units", variant: Some(Variant::Matrices) };
 
 pub(super) const NARROW_QUERIES: usize = 32;
+/// In f16 a quarter of all cells have rivals. With fewer queries, settling those costs more than f32 does.
+const MOST_QUERIES_OF_FINE_CELLS: usize = 768;
 const SCAN_THREADS: usize = 256;
 const SCAN_LANES: usize = 8;
+const CODE_LANES: usize = 4;
 const SIFT_THREADS: usize = 256;
 pub(super) const CLEAR_THREADS: usize = 256;
 /// Both of rows and of queries.
@@ -53,6 +59,8 @@ pub enum Variant {
     Scan,
     Tiled(Tiling),
     Matrices,
+    /// What [`Self::Scan`] becomes for a block that has codes.
+    Codes,
 }
 
 pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kernel<Variant> {
@@ -60,9 +68,11 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
         search.queries.rows() > *fewest
             && kernel.variant.is_some_and(|variant| variant.obstacle(search, limits).is_none())
     };
-    // Every pair of a cell is reported, so a wide tile of few queries wastes more than its products.
     let by_queries = [
-        (if search.cells().is_some() { NARROW_QUERIES } else { SCANNED_QUERIES }, MATRICES),
+        (
+            if search.cells().is_some() { MOST_QUERIES_OF_FINE_CELLS } else { SCANNED_QUERIES },
+            MATRICES,
+        ),
         (NARROW_QUERIES, LARGE_TILES),
         (SCANNED_QUERIES, NARROW_TILES),
     ];
@@ -127,7 +137,7 @@ impl Variant {
             _ if search.cells().is_some_and(|cells| !has_room(cells)) => {
                 Some("the limits of all cells exceed the GPU's buffers")
             }
-            Self::Scan => limits.loop_obstacle(search.width() / SCAN_LANES),
+            Self::Scan | Self::Codes => limits.loop_obstacle(search.width() / SCAN_LANES),
             // Beside the stages lie up to four terms for each row and for each query.
             Self::Tiled(tiling @ Tiling { tile: (m, n), .. }) => {
                 let bytes = tiling.stage_bytes(T::DTYPE) + 4 * (m + n) * size_of::<T>();
@@ -153,35 +163,37 @@ impl Variant {
         Room {
             vectors: bytes / (search.width().max(terms) * size_of::<T>()),
             hits: bytes / size_of::<Hit>() / 2,
-            rounds_to_f16: matches!(self, Self::Matrices),
+            coarseness: if matches!(self, Self::Matrices) { COARSENESS_OF_F16 } else { 0.0 },
             most_k_sifted: if self.can_sift(search, limits) { SIFT_THREADS / 2 } else { 0 },
         }
     }
 
     pub(super) fn shader<T: Element>(self, search: &Search<'_, T>, limits: &Limits) -> Shader {
         let (dtype, metric, width) = (T::DTYPE, search.metric, search.width());
-        let (shader, is_vec4) = match self {
-            Self::Scan => {
-                let shader = Shader::new(dtype, &[SCREEN_WGSL, SCAN_WGSL]);
-                (
-                    shader.number("THREADS", SCAN_THREADS).number("LANES", SCAN_LANES),
-                    width.is_multiple_of(4),
-                )
+        let scan = |files, lanes| {
+            Shader::new(dtype, files).number("THREADS", SCAN_THREADS).number("LANES", lanes)
+        };
+        let (shader, unit) = match self {
+            Self::Scan if width.is_multiple_of(4) => {
+                (scan(&[SCREEN_WGSL, SCAN_WGSL], SCAN_LANES).number("UNIT_LEN", 4), "vec4<Real>")
             }
+            Self::Scan => {
+                (scan(&[SCREEN_WGSL, SCAN_WGSL], SCAN_LANES).number("UNIT_LEN", 1), "Real")
+            }
+            Self::Codes => (scan(&[SCREEN_WGSL, SCAN_CODES_WGSL], CODE_LANES), "vec4<u32>"),
             Self::Tiled(tiling) => (
                 tiling.shader(dtype, &[SCREEN_WGSL, TILE_ENDS_WGSL, PLAIN_TILES_WGSL, TILED_WGSL]),
-                false,
+                "Real",
             ),
             Self::Matrices => {
                 let shader = Shader::new(dtype, &[SCREEN_WGSL, MATRICES_WGSL])
                     .enable("f16, wgpu_cooperative_matrix");
-                (shader.number("TILE_M", MATRIX_TILE).number("TILE_N", MATRIX_TILE), true)
+                (shader.number("TILE_M", MATRIX_TILE).number("TILE_N", MATRIX_TILE), "vec4<Real>")
             }
         };
         self.with_score(shader, search, limits)
             .code(if search.cells().is_some() { CELLS_WGSL } else { LISTS_WGSL })
-            .alias("Unit", if is_vec4 { "vec4<Real>" } else { "Real" })
-            .number("UNIT_LEN", if is_vec4 { 4 } else { 1 })
+            .alias("Unit", unit)
             .flag("L1", metric == Metric::L1)
     }
 
@@ -189,6 +201,7 @@ impl Variant {
     pub(super) fn pairs_per_workgroup(self) -> usize {
         match self {
             Self::Scan => SCAN_THREADS / SCAN_LANES,
+            Self::Codes => SCAN_THREADS / CODE_LANES,
             Self::Tiled(Tiling { tile: (rows, queries), .. }) => rows * queries,
             Self::Matrices => MATRIX_TILE * MATRIX_TILE,
         }
@@ -196,7 +209,7 @@ impl Variant {
 
     pub(super) fn workgroups(self, rows: usize, queries: usize) -> usize {
         match self {
-            Self::Scan => rows.div_ceil(SCAN_THREADS / SCAN_LANES) * queries,
+            Self::Scan | Self::Codes => rows.div_ceil(self.pairs_per_workgroup()) * queries,
             Self::Tiled(tiling) => tiling.workgroups(rows, queries),
             Self::Matrices => rows.div_ceil(MATRIX_TILE) * queries.div_ceil(MATRIX_TILE),
         }
@@ -208,7 +221,7 @@ mod tests {
     use wgpu::naga;
 
     use super::*;
-    use crate::ops::search::{Ending, FlatIndex, ItemTerms, Order, PairList, Score};
+    use crate::ops::search::{Ending, FlatIndex, Grouping, ItemTerms, Order, PairList, Score};
     use crate::tensor::Function;
 
     /// No software adapter can run these.
@@ -224,9 +237,7 @@ mod tests {
         let formula =
             Formula { score: &score, items: &ItemTerms::default(), queries: &[Vec::new()] };
         let cells = Cells {
-            groups: &[],
-            owner: None,
-            group_count: 0,
+            groups: &Grouping::new(Vec::new()),
             is_per_query: false,
             keeps_ties: false,
             needs_distances: false,

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::cells::{self, Next, in_rounds};
 use super::cpu::CpuScreen;
-use super::ending::{Cells, Ending, Leaders};
+use super::ending::{Cells, Ending, Grouping, Leaders};
 use super::interval::{Interval, LARGEST};
 use super::probes::Probes;
 use super::round::{Screen, key_of};
@@ -31,16 +31,16 @@ pub(super) fn run<T: Element>(
 ) -> Result<Option<Vec<Neighbour>>> {
     let search = course.search;
     let is_worthwhile =
-        |it: &Leaders| cells.is_per_query && (1..=cells.group_count / LEAST_GAIN).contains(&it.k);
+        |it: &Leaders| cells.is_per_query && (1..=cells.groups.count / LEAST_GAIN).contains(&it.k);
     let Some(leaders) = cells.leaders.filter(is_worthwhile) else {
         return cells::run(course, screen, cells, most);
     };
     let (numbers, group_count) = number_contenders(&sums(course, screen, cells)?, leaders);
-    if group_count > cells.group_count / LEAST_GAIN + leaders.k {
+    if group_count > cells.groups.count / LEAST_GAIN + leaders.k {
         return cells::run(course, screen, cells, most);
     }
 
-    let number = |position: usize| numbers[cells.groups[position] as usize];
+    let number = |position: usize| numbers[cells.groups.of_item[position] as usize];
     let positions = (0..search.positions).into_par_iter().with_min_len(VALUES_PER_TASK);
     let positions: Vec<_> = positions.filter(|&it| number(it) != DROPPED).collect();
     let rows_of = |(selection, start): (Selection<'_, T>, usize)| {
@@ -53,7 +53,7 @@ pub(super) fn run<T: Element>(
         search.items.iter().zip(&rows).map(|(it, rows)| Selection { rows: Some(rows), ..*it });
     let (items, groups) =
         (Vec::from_iter(items), Vec::from_iter(positions.iter().map(|&it| number(it))));
-    let cells = Cells { groups: &groups, owner: None, group_count, leaders: None, ..cells };
+    let cells = Cells { groups: &Grouping::new(groups), leaders: None, ..cells };
     let ending = search.ending.map(|(_, list)| (Ending::Cells(cells), list));
     let among_few = Search { items: &items, positions: positions.len(), ending, ..*search };
     let course = Course::new(&among_few, CpuScreen::<T>::ROOM, course.throttle);
@@ -69,11 +69,11 @@ fn sums<T: Element>(
     cells: Cells<'_>,
 ) -> Result<Vec<Option<Interval>>> {
     let (search, queries) = (course.search, course.search.queries.rows());
-    let probes = Probes::new(search, (0..queries).collect(), course.room.rounds_to_f16);
+    let probes = Probes::new(search, (0..queries).collect(), course.room.coarseness);
     let largest = search.items.iter().map(|it| it.index.largest_norm).fold(0.0, f64::max);
     let spreads = probes.each.iter().map(|probe| probe.map(|it| it.floor.spread(largest)));
     let Some(spreads) = spreads.collect::<Option<Vec<_>>>() else {
-        return Ok(vec![None; cells.group_count]);
+        return Ok(vec![None; cells.groups.count]);
     };
     let mut limits = Vec::new();
     in_rounds(course, &probes, 0, |round| {
@@ -97,9 +97,9 @@ fn sums<T: Element>(
     };
     let groups = limits.par_chunks(queries).with_min_len(VALUES_PER_TASK.div_ceil(queries));
     let mut sums: Vec<_> = groups.map(sum).collect();
-    sums.resize(cells.group_count, None);
+    sums.resize(cells.groups.count, None);
     for position in search.keyless_rows(&probes.key, None).concat() {
-        sums[cells.groups[position] as usize] = None;
+        sums[cells.groups.of_item[position] as usize] = None;
     }
     Ok(sums)
 }

@@ -10,6 +10,8 @@ struct Entry {
 
 @group(0) @binding(0) var<storage, read_write> entries: array<Entry>;
 
+fn begin_row(place: u32) {}
+
 fn report(query: u32, row: RowTerms, floor: Real) {
     if params.labelling != UNLABELLED && (labels[row.place] == query_labels[query]) != (params.labelling == EQUAL) {
         return;

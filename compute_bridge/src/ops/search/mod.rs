@@ -6,6 +6,7 @@
 
 mod bounds;
 mod cells;
+mod codes;
 mod cpu;
 mod ending;
 mod flat_index;
@@ -25,9 +26,11 @@ mod selection;
 mod shortlist;
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 
 use self::bounds::Key;
-pub use self::ending::{Cells, Condition, Ending, Labels, Leaders, PairList};
+use self::codes::Codes;
+pub use self::ending::{Cells, Condition, Ending, Grouping, Labels, Leaders, PairList};
 pub(crate) use self::flat_index::is_one_task;
 use self::flat_index::with_queries;
 pub use self::flat_index::{FlatIndex, Part, Queries};
@@ -40,7 +43,8 @@ pub use self::shortlist::Order;
 use crate::tensor::{Element, Error, Metric, Owner, Result};
 
 /// For up to this many queries, reading the rows takes longer than the arithmetic.
-const SCANNED_QUERIES: usize = 4;
+pub const SCANNED_QUERIES: usize = 4;
+const FETCHED_AHEAD: usize = 4;
 /// A GPU screens a pair about this many times as fast as the CPU does within small groups.
 const SPARSENESS: usize = 1000;
 /// Fewer take a GPU no longer than finding the groups takes the CPU.
@@ -74,6 +78,8 @@ pub struct Search<'a, T> {
     labels: Option<Labels<'a>>,
     /// Whether so few pairs meet that masking the others would waste the GPU.
     is_sparse: bool,
+    /// A bit for each of the first selections, which is set if it screens that one's codes.
+    coded: u64,
     condition: Option<Condition<'a>>,
     score: Option<Formula<'a>>,
     exact_scores: Option<ExactScores<'a>>,
@@ -102,6 +108,11 @@ impl<'a, T: Element> Search<'a, T> {
             items.iter().all(Selection::is_valid),
             "the selected rows must lie on their index",
         )?;
+        let is_scan = queries.rows() <= SCANNED_QUERIES && metric != Metric::L1;
+        let bit = |(it, at): (&Selection<'a, T>, u32)| {
+            u64::from(is_scan && it.index.codes.get().is_some_and(Codes::are_rested)) << at
+        };
+        let coded = items.iter().zip(0..u64::BITS).map(bit).sum();
         Ok(Self {
             metric,
             order,
@@ -112,6 +123,7 @@ impl<'a, T: Element> Search<'a, T> {
             ties: None,
             labels: None,
             is_sparse: false,
+            coded,
             condition: None,
             score: None,
             exact_scores: None,
@@ -171,12 +183,9 @@ impl<'a, T: Element> Search<'a, T> {
             formulas.all(|it| it.is_valid(self.queries.rows(), self.positions)),
             "a score needs each of its terms for every query and item",
         )?;
-        if let Some(Cells { groups, group_count, .. }) = self.cells() {
-            let largest = groups.iter().max().map(|&it| it as usize);
-            require(
-                groups.len() == self.positions && largest < Some(group_count.max(1)),
-                "each item needs one group",
-            )?;
+        if let Some(Cells { groups, .. }) = self.cells() {
+            self.coded = 0;
+            require(groups.of_item.len() == self.positions, "each item needs one group")?;
             require(
                 self.labels.is_none() && self.condition.is_none() && self.score.is_none(),
                 "cells take all pairs, by the distance alone",
@@ -215,7 +224,22 @@ impl<'a, T: Element> Search<'a, T> {
 
     /// The number that a shader reads for each position.
     fn item_labels(&self) -> Option<(&'a [u32], Option<&'a Owner>)> {
-        self.cells().map(|it| (it.groups, it.owner)).or(self.labels.map(|it| (it.items, it.owner)))
+        self.cells()
+            .map(|it| (&it.groups.of_item[..], it.groups.owner.as_ref()))
+            .or(self.labels.map(|it| (it.items, it.owner)))
+    }
+
+    /// For each selection, the codes that it screens.
+    fn codes_of_each(&self) -> impl Iterator<Item = Option<&'a Codes>> {
+        let is_coded = |at: u32| self.coded.checked_shr(at).is_some_and(|bits| bits & 1 == 1);
+        self.items
+            .iter()
+            .zip(0..)
+            .map(move |(it, at)| it.index.codes.get().filter(|_| is_coded(at)))
+    }
+
+    fn codes(&self) -> impl Iterator<Item = &'a Codes> {
+        self.codes_of_each().flatten()
     }
 
     /// Each with its first position.
@@ -231,7 +255,9 @@ impl<'a, T: Element> Search<'a, T> {
         most_rows: usize,
         members: Option<&'a [u32]>,
     ) -> impl Iterator<Item = Block<'a, T>> {
-        let blocks = self.selections().flat_map(move |(it, start)| it.blocks(start, most_rows));
+        let selections = self.selections().zip(self.codes_of_each());
+        let blocks =
+            selections.flat_map(move |((it, start), codes)| it.blocks(start, most_rows, codes));
         let narrowed = blocks.map(move |block| {
             let before = |all: &[u32], end| all.partition_point(|&it| (it as usize) < end);
             let own = block.positions();
@@ -278,6 +304,24 @@ impl<'a, T: Element> Search<'a, T> {
         let (selection, start) =
             self.selections().find(|(selection, start)| position < start + selection.len())?;
         Some((selection.index, selection.row_at(position - start)))
+    }
+
+    /// Gives each of `pairs` its distance. Rows lie far apart, so the next few are fetched meanwhile.
+    fn measure<'p>(&self, pairs: impl Iterator<Item = (usize, usize, &'p mut Option<f64>)>) {
+        let mut waiting = VecDeque::with_capacity(FETCHED_AHEAD);
+        let settle =
+            |(query, position, slot): (_, _, &mut _)| *slot = self.distance(query, position);
+        for pair in pairs {
+            if let Some((index, row)) = self.locate(pair.1) {
+                platform::prefetch(&index.norms[row..=row]);
+                platform::prefetch(index.vector(row));
+            }
+            if waiting.len() == FETCHED_AHEAD {
+                waiting.drain(..1).for_each(settle);
+            }
+            waiting.push_back(pair);
+        }
+        waiting.into_iter().for_each(settle);
     }
 
     fn distance(&self, query: usize, position: usize) -> Option<f64> {

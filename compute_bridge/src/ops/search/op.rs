@@ -9,7 +9,7 @@ use super::kernels::{self, Variant};
 use super::round::Screen;
 use super::rounds::Course;
 use super::shortlist::Shortlist;
-use super::{Neighbour, SCANNED_QUERIES, Search, Selection, groups, leaders};
+use super::{Neighbour, SCANNED_QUERIES, Search, Selection, codes, groups, leaders};
 use crate::backend::{Job, Limits, Throttle};
 use crate::ops::op::{Kernel, Op, Work};
 use crate::tensor::{Dtype, Element, Input, Metric, Result};
@@ -42,6 +42,13 @@ impl Answer {
 }
 
 impl<T: Element> Search<'_, T> {
+    /// Calls `run`, and again without codes if it says that those left too many pairs.
+    fn run_or_refine(&self, mut run: impl FnMut(&Search<'_, T>) -> Result<bool>) -> Result<()> {
+        let is_crowded = run(self)?;
+        self.codes().for_each(|codes| codes.note(!is_crowded));
+        if is_crowded { run(&Self { coded: 0, ..*self }).map(drop) } else { Ok(()) }
+    }
+
     /// Runs on the current rayon pool. `by_group` suits only the CPU's `screen`.
     fn run(
         &self,
@@ -109,9 +116,10 @@ impl<T: Element> Op for Search<'_, T> {
                 format!("1 in {} cells", cells.len(self.queries.rows()))
             }
         };
+        let coded = if self.coded == 0 { "" } else { " in 8 bits" };
         let by = if self.score.is_some() && !self.is_threshold() { "a score of " } else { "" };
         format!(
-            "{wanted} of [{positions}, {width}] by {by}{metric} for [{}, {width}]",
+            "{wanted} of [{positions}, {width}]{coded} by {by}{metric} for [{}, {width}]",
             self.queries.rows()
         )
     }
@@ -130,11 +138,17 @@ impl<T: Element> Op for Search<'_, T> {
             queries if queries <= kernels::NARROW_QUERIES => "few queries",
             _ => "many queries",
         };
-        let values = self.positions as f64 * self.width() as f64;
+        let bytes = |(items, own): (&Selection<'_, T>, Option<_>)| {
+            items.len() as f64
+                * own.map_or(self.width() * size_of::<T>(), |_| codes::row_bytes(self.width()))
+                    as f64
+        };
+        let bytes: f64 = self.items.iter().zip(self.codes_of_each()).map(bytes).sum();
+        // A word of codes takes about as long as a value does.
         Work {
             family,
-            flops: 2.0 * values * self.queries.rows() as f64,
-            bytes: values * size_of::<T>() as f64,
+            flops: 2.0 * bytes / size_of::<T>() as f64 * self.queries.rows() as f64,
+            bytes,
         }
     }
 
@@ -143,8 +157,9 @@ impl<T: Element> Op for Search<'_, T> {
         let mut inputs = vec![Input::joined(self.queries.rows() * row_bytes, None)];
         inputs.extend(self.item_labels().map(|(labels, owner)| Input::new(labels, owner)));
         inputs.extend(self.score.map(|it| Input::new(&it.items.values, it.items.owner.as_ref())));
-        for Selection { index, rows } in self.items {
-            inputs.push(Input::joined(index.rows() * row_bytes, index.owners[0].as_ref()));
+        for (Selection { index, rows }, codes) in self.items.iter().zip(self.codes_of_each()) {
+            let values = Input::joined(index.rows() * row_bytes, index.owners[0].as_ref());
+            inputs.push(codes.map_or(values, |it| Input::new(&it.words, Some(&it.owner))));
             inputs.push(Input::new(index.norms_for_gpu(self.metric), index.owners[1].as_ref()));
             inputs.extend(rows.map(|rows| Input::new(rows, rows.owner.as_ref())));
         }
@@ -170,18 +185,23 @@ impl<T: Element> Op for Search<'_, T> {
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u64]) {
         // Only cancelling makes it fail, which the caller sees for itself.
-        let _ = self.run(
-            &Course::new(self, CpuScreen::<T>::ROOM, throttle),
-            &mut CpuScreen::new(self, throttle),
-            true,
-            out,
-        );
+        let _ = self.run_or_refine(|search| {
+            let course = Course::new(search, CpuScreen::<T>::ROOM, throttle);
+            search.run(&course, &mut CpuScreen::new(search, throttle), true, out)?;
+            Ok(course.is_crowded())
+        });
     }
 
     fn run_on_gpu(&self, variant: Variant, job: &mut Job<'_>, out: &mut [u64]) -> Result<()> {
-        let course = Course::new(self, variant.room(self, &job.limits()), job.throttle());
-        job.with_host_threads(|job| {
-            self.run(&course, &mut GpuScreen::new(self, variant, job), false, out)
+        // Only a scan reads codes.
+        let own =
+            Self { coded: if matches!(variant, Variant::Scan) { self.coded } else { 0 }, ..*self };
+        own.run_or_refine(|search| {
+            let course = Course::new(search, variant.room(search, &job.limits()), job.throttle());
+            job.with_host_threads(|job| {
+                search.run(&course, &mut GpuScreen::new(search, variant, job), false, out)
+            })?;
+            Ok(course.is_crowded())
         })?;
         // Far from the origin, f16 tells few pairs apart. The column's own precision may.
         let has_too_many = self.ending.is_some_and(|(_, list)| list.pairs.lock().is_none());

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Search;
 use super::bounds::{Floor, Key, can_screen};
 use super::flat_index::with_queries;
 use super::interval::{Interval, LARGEST};
 use super::score::Formula;
+use super::{Search, codes};
 use crate::tensor::Element;
 
 /// To a shader, a score that has no bounds. See `score.wgsl`.
@@ -32,12 +32,14 @@ pub(super) struct Probes<'a, T> {
     /// `None` for a query that cannot be screened.
     pub each: Vec<Option<Probe>>,
     values: Vec<T>,
+    codes: Vec<i16>,
 }
 
 impl<'a, T: Element> Probes<'a, T> {
-    pub fn new(search: &'a Search<'a, T>, queries: Vec<usize>, rounds_to_f16: bool) -> Self {
+    pub fn new(search: &'a Search<'a, T>, queries: Vec<usize>, coarseness: f64) -> Self {
         let width = search.width();
-        let key_for = |descending| Key::new::<T>(search.metric, descending, width, rounds_to_f16);
+        let coarseness = search.codes().map(|it| it.coarseness(width)).fold(coarseness, f64::max);
+        let key_for = |descending| Key::new::<T>(search.metric, descending, width, coarseness);
         let largest = search.items.iter().map(|it| it.index.largest_norm).fold(0.0, f64::max);
         let norm = |query| {
             let is_fit =
@@ -55,7 +57,8 @@ impl<'a, T: Element> Probes<'a, T> {
         let probe =
             |&query: &usize| norm(query).map(|it| Probe { floor: key.floor(it), range: range(it) });
         let each: Vec<_> = queries.par_iter().with_min_len(per_task).map(probe).collect();
-        let mut values = vec![T::zero(); queries.len() * width];
+        let zeros = rayon::iter::repeat_n(T::zero(), queries.len() * width);
+        let mut values: Vec<_> = zeros.with_min_len(8 * VALUES_PER_TASK).collect();
         let slots = values.par_chunks_mut(width.max(1)).zip(&each).zip(&queries);
         slots.with_min_len(per_task).for_each(|((slots, probe), &query)| {
             let Some(scale) = probe.map(|it| it.floor.divisor.recip()) else { return };
@@ -65,12 +68,20 @@ impl<'a, T: Element> Probes<'a, T> {
                 }
             });
         });
-        Self { search, key, queries, each, values }
+        let coded = values.chunks(width.max(1)).take_while(|_| search.coded != 0);
+        let codes = coded.flat_map(codes::encode_query).collect();
+        Self { search, key, queries, each, values, codes }
     }
 
     /// Divided, in the column's precision, end to end.
     pub fn values(&self, own: &Range<usize>) -> &[T] {
         &self.values[own.start * self.search.width()..own.end * self.search.width()]
+    }
+
+    /// Empty unless the search reads codes.
+    pub fn codes(&self, own: &Range<usize>) -> &[i16] {
+        let len = codes::row_bytes(self.search.width());
+        self.codes.get(own.start * len..own.end * len).unwrap_or_default()
     }
 
     /// A pair's floor and ceiling on the scale of the limits: that of scores if there is one.

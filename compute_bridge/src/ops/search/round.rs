@@ -53,9 +53,12 @@ impl Stripe {
         }
     }
 
-    #[inline]
-    pub fn place(&self, index: usize) -> usize {
-        self.first + index / self.run * self.pitch + index % self.run
+    /// Those of its places that have these `indices`.
+    pub fn places(&self, indices: Range<usize>) -> impl Iterator<Item = usize> {
+        (indices.start / self.run..indices.end.div_ceil(self.run)).flat_map(move |line| {
+            let (before, start) = (line * self.run, self.first + line * self.pitch);
+            start + indices.start.saturating_sub(before)..start + self.run.min(indices.end - before)
+        })
     }
 }
 
@@ -68,6 +71,8 @@ pub(super) struct Round<'a, T> {
     pub queries: Range<usize>,
     /// The vectors of `queries`, divided and in the column's precision, end to end.
     pub probes: &'a [T],
+    /// The same as integers, if the search reads codes.
+    pub coded_probes: &'a [i16],
     /// Each one's gain, curve, slope and limit, and then the further rows that `score.wgsl` lists.
     pub terms: Vec<[T; 4]>,
     /// The most hits that are wanted, in all.
@@ -94,7 +99,8 @@ impl<T> Round<'_, T> {
 pub(super) struct Room {
     pub vectors: usize,
     pub hits: usize,
-    pub rounds_to_f16: bool,
+    /// As [`Key`](super::bounds::Key) takes it.
+    pub coarseness: f64,
     /// Up to this k, a round may have several stripes.
     pub most_k_sifted: usize,
 }

@@ -33,6 +33,9 @@ const MOST_QUERIES: usize = 4096;
 const MOST_HITS: usize = (1 << 21) - MOST_QUERIES;
 /// Under a condition, a device first keeps this many times k hits, in the hope that k of them pass.
 const SPARES: usize = 4;
+/// Codes may leave a query this many rows, and one in [`ROWS_PER_CANDIDATE`]. With more, reading the values is faster.
+const FEWEST_CANDIDATES: usize = 512;
+const ROWS_PER_CANDIDATE: usize = 128;
 /// A round is the chunk between which a search is paced or cancelled.
 pub(super) const MOST_MULTIPLICATIONS: usize = 1 << 39;
 
@@ -45,16 +48,33 @@ pub(super) struct Course<'a, T> {
     held: AtomicUsize,
     /// Whether the condition has rejected too many of the hits that a device kept.
     is_picky: AtomicBool,
+    is_crowded: AtomicBool,
 }
 
 impl<'a, T: Element> Course<'a, T> {
     pub fn new(search: &'a Search<'a, T>, room: Room, throttle: &'a Throttle<'a>) -> Self {
-        Self { search, throttle, room, held: AtomicUsize::new(0), is_picky: AtomicBool::new(false) }
+        Self {
+            search,
+            throttle,
+            room,
+            held: AtomicUsize::new(0),
+            is_picky: false.into(),
+            is_crowded: false.into(),
+        }
     }
 
     /// Whether it has given up, for holding too many pairs.
     pub fn is_full(&self) -> bool {
-        self.search.ending.is_some_and(|(_, list)| self.held.load(Ordering::Relaxed) > list.most)
+        self.is_crowded()
+            || self
+                .search
+                .ending
+                .is_some_and(|(_, list)| self.held.load(Ordering::Relaxed) > list.most)
+    }
+
+    /// Whether that is because codes tell too few rows apart.
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded.load(Ordering::Relaxed)
     }
 
     /// The finished lists of `queries`, among the positions `members` or among all. Runs on the current rayon pool.
@@ -66,7 +86,7 @@ impl<'a, T: Element> Course<'a, T> {
     ) -> Result<Vec<Shortlist>> {
         let search = self.search;
         let mut lists = Vec::from_iter(queries.iter().map(|&query| Shortlist::new(search, query)));
-        let probes = Probes::new(search, queries, self.room.rounds_to_f16);
+        let probes = Probes::new(search, queries, self.room.coarseness);
         let with_room = (self.most_hits() / LEAST_ROOM / self.kept().max(search.k).max(1)).max(1);
         let most_queries = MOST_QUERIES.min(self.room.vectors).min(with_room);
         let mut seen = 0;
@@ -169,15 +189,16 @@ impl<'a, T: Element> Course<'a, T> {
                 end = next;
             }
             let rows: usize = stripes.iter().map(|stripe| stripe.len).sum();
-            let limits = lists.par_iter().zip(queries.clone()).with_min_len(QUERIES_PER_TASK);
+            let limits = lists.par_iter_mut().zip(queries.clone()).with_min_len(QUERIES_PER_TASK);
             let limits: Vec<_> =
-                limits.map(|(list, own)| [probes.reach(own, list.limit), list.limit]).collect();
+                limits.map(|(list, own)| list.limits(|it| probes.reach(own, it))).collect();
             let round = Round {
                 block,
                 stripes: &stripes,
                 kept,
                 queries: queries.clone(),
                 probes: probes.values(&queries),
+                coded_probes: probes.codes(&queries),
                 terms: probes.terms(&queries, &limits),
                 capacity: most_hits.min(rows * queries.len()),
             };
@@ -212,7 +233,13 @@ impl<'a, T: Element> Course<'a, T> {
         lists: &mut [Shortlist],
     ) {
         let search = self.search;
-        let threads = rayon::current_num_threads().min(1 + hits.len() / HITS_PER_TASK);
+        let most_candidates = match search.coded {
+            0 => usize::MAX,
+            _ => FEWEST_CANDIDATES + LEAST_ROOM * search.k + search.positions / ROWS_PER_CANDIDATE,
+        };
+        // Asking the condition about a list takes as long as reading that many hits.
+        let tasks = hits.len() / HITS_PER_TASK + search.condition.map_or(0, |_| lists.len());
+        let threads = rayon::current_num_threads().min(1 + tasks);
         let share = lists.len().div_ceil(threads);
         lists.par_chunks_mut(share).enumerate().for_each(|(task, lists)| {
             let held = |lists: &[Shortlist]| lists.iter().map(Shortlist::len).sum::<usize>();
@@ -227,6 +254,9 @@ impl<'a, T: Element> Course<'a, T> {
                     && floor <= list.limit
                 {
                     list.push(search, position, floor, ceiling);
+                    if list.len() + list.measured > most_candidates {
+                        return self.is_crowded.store(true, Ordering::Relaxed);
+                    }
                 }
             }
             lists.iter_mut().for_each(|list| list.tighten(search));

@@ -1,6 +1,6 @@
 // What every search shader is given, and which pairs it reports. bounds.rs explains floors.
 //
-// The host defines Real, Unit and L1. An ending, lists.wgsl or cells.wgsl, has binding 0 and `report`.
+// The host defines Real, Unit and L1. An ending, lists.wgsl or cells.wgsl, has binding 0, `begin_row` and `report`.
 
 // Which pairs their labels let meet, as gpu.rs numbers them. The other kind is those that differ.
 const UNLABELLED = 0u;
@@ -71,6 +71,7 @@ fn row_terms(index: u32) -> RowTerms {
     if index >= params.m || norm < 0 || (params.is_cosine == 1 && norm == 0) {
         return RowTerms(0, -1, 0);
     }
+    begin_row(place_at(index));
     return RowTerms(select(Real(1), norm, params.is_cosine == 1), norm, place_at(index));
 }
 

@@ -3,6 +3,7 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
+use super::codes::Codes;
 use super::flat_index::FlatIndex;
 use crate::tensor::{Element, Error, Owner, Result, steps};
 
@@ -74,6 +75,7 @@ impl<'a, T: Element> Selection<'a, T> {
         self,
         start: usize,
         most_rows: usize,
+        codes: Option<&'a Codes>,
     ) -> impl Iterator<Item = Block<'a, T>> {
         steps(self.index.rows(), most_rows).flat_map(move |rows| {
             let places = self.places_of(rows.clone());
@@ -83,6 +85,7 @@ impl<'a, T: Element> Selection<'a, T> {
                 rows: rows.clone(),
                 places: places.start + own.start..places.start + own.end,
                 members: None,
+                codes,
             })
         })
     }
@@ -97,6 +100,8 @@ pub(crate) struct Block<'a, T> {
     pub places: Range<usize>,
     /// On the CPU, it may keep to the positions of one group.
     pub members: Option<&'a [u32]>,
+    /// Those of the index, if they are screened instead of its values.
+    pub(super) codes: Option<&'a Codes>,
 }
 
 impl<T: Element> Block<'_, T> {
@@ -124,7 +129,7 @@ impl<T: Element> Block<'_, T> {
     }
 
     #[inline]
-    fn row(&self, place: usize) -> usize {
+    pub fn row(&self, place: usize) -> usize {
         self.selection.row_at(self.position(place) - self.start)
     }
 }

@@ -59,6 +59,10 @@ pub(super) struct Shortlist {
     pub query: usize,
     /// k rows have a ceiling this low, so a row with a higher floor is out.
     pub limit: f64,
+    /// The last answer of [`Self::limits`].
+    known_limits: [f64; 2],
+    /// How many exact distances it has needed so far.
+    pub measured: usize,
     candidates: Vec<Candidate>,
     /// Rows that the search's condition has yet to pass.
     untested: Vec<Candidate>,
@@ -73,11 +77,21 @@ impl Shortlist {
         Self {
             query,
             limit,
+            known_limits: [f64::NAN; 2],
+            measured: 0,
             candidates: Vec::new(),
             untested: Vec::new(),
             after_tightening: 0,
             after_settling: 0,
         }
+    }
+
+    /// The `reach` of its limit, which takes a search to find, and that limit.
+    pub fn limits(&mut self, reach: impl FnOnce(f64) -> f64) -> [f64; 2] {
+        if self.known_limits[1] != self.limit {
+            self.known_limits = [reach(self.limit), self.limit];
+        }
+        self.known_limits
     }
 
     pub fn len(&self) -> usize {
@@ -158,6 +172,7 @@ impl Shortlist {
             let rest = self.untested.len().saturating_sub(count);
             self.untested.select_nth_unstable_by(rest, |a, b| b.floor.total_cmp(&a.floor));
             let mut batch = self.untested.split_off(rest);
+            self.measured += batch.len();
             measure(search, self.query, &mut batch);
             let pairs = Vec::from_iter(batch.iter().map(|candidate| self.neighbour(candidate)));
             self.candidates.extend(condition(&pairs).into_iter().filter_map(|at| batch.get(at)));
@@ -184,6 +199,7 @@ impl Shortlist {
     fn settle<T: Element>(&mut self, search: &Search<'_, T>) {
         // Testing has measured its rows already.
         if search.condition.is_none() {
+            self.measured += self.len() - self.after_settling.min(self.len());
             measure(search, self.query, &mut self.candidates);
         }
         let is_unranked = |candidate: &Candidate| candidate.rank == UNRANKED;
@@ -211,9 +227,10 @@ impl Shortlist {
 /// Gives each candidate that has no rank its exact distance.
 fn measure<T: Element>(search: &Search<'_, T>, query: usize, candidates: &mut [Candidate]) {
     let per_task = VALUES_PER_TASK.div_ceil(search.width().max(1));
-    let unranked =
-        candidates.par_iter_mut().with_min_len(per_task).filter(|it| it.rank == UNRANKED);
-    unranked.for_each(|it| it.distance = search.distance(query, it.position));
+    candidates.par_chunks_mut(per_task).for_each(|candidates| {
+        let unranked = candidates.iter_mut().filter(|it| it.rank == UNRANKED);
+        search.measure(unranked.map(|it| (query, it.position, &mut it.distance)));
+    });
 }
 
 fn compare<T: Element>(search: &Search<'_, T>, a: &Candidate, b: &Candidate) -> Ordering {

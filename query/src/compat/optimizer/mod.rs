@@ -1,5 +1,6 @@
 //! Optimisations that change answers, and those without which a plan cannot run.
 
+mod computed_structs;
 mod endless_limits;
 mod false_keys;
 mod fences;
@@ -41,6 +42,9 @@ pub(crate) fn install(context: &SessionContext) {
                 pinned_conditions::keep_pinned,
             ],
             "common_sub_expression_eliminate" => &[constant_lists::keep_in_place],
+            "extract_leaf_expressions" | "push_down_leaf_projections" => {
+                &[computed_structs::keep_whole]
+            }
             "extract_equijoin_predicate" => {
                 &[|plan, rule| rule(null_safe_keys::as_condition(plan)?)]
             }

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use compute_bridge::graph::NO_CODE;
 use compute_bridge::{
-    Cells, Ending, FlatIndex, FloatType, Formula, Labels, Neighbour, PairList, Queries, Scalar,
-    Search, Selection, steps, with_float,
+    Cells, Ending, FlatIndex, FloatType, Formula, Labels, Metric, Neighbour, PairList, Queries,
+    SCANNED_QUERIES, Scalar, Search, Selection, steps, with_float,
 };
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::Float64Type;
@@ -73,8 +73,10 @@ impl<T: Real> Share<T> {
             && !spec.queries.required.iter().any(|expr| is_lacking(expr.on(queries)));
         let pairs_of_query = match (spec.first().filter(|_| is_pruned), &items.groups) {
             (Some(_), Some(_)) if spec.queries.partition.is_empty() => 0,
-            (Some(First { leaders: Some(_), .. }), Some(groups)) => groups.count / BOUNDS_PER_PAIR,
-            (Some(_), Some(groups)) => groups.count,
+            (Some(First { leaders: Some(_), .. }), Some(groups)) => {
+                groups.of_item.count() / BOUNDS_PER_PAIR
+            }
+            (Some(_), Some(groups)) => groups.of_item.count(),
             (Some(first), None) => first.k.min(items.len()),
             (None, _) if spec.cutoff.is_some() || !spec.items.keys.is_empty() => 1,
             (None, _) => items.len(),
@@ -115,7 +117,12 @@ impl<T: Real> Share<T> {
         while let Some((own, width)) = self.pending.pop() {
             let vectors = match self.vectors.take().filter(|vectors| vectors.width == width) {
                 Some(vectors) => vectors,
-                None => self.items.vectors(columns.spec, task, width)?,
+                None => {
+                    let is_scan = columns.queries.len() <= SCANNED_QUERIES
+                        && columns.spec.function.metric != Metric::L1
+                        && self.items.groups.is_none();
+                    self.items.vectors(columns.spec, task, width, is_scan)?
+                }
             };
             let pairs =
                 Call { share: self, task, columns, vectors: &vectors, own: own.clone() }.run()?;
@@ -286,7 +293,8 @@ impl<T: Real> Call<'_, T> {
         };
         let ties = |a, b| -> Ordering { tie_key(a).cmp(&tie_key(b)) };
 
-        let expected = items.groups.as_ref().map_or(0, |groups| groups.count).max(most_pairs(task));
+        let expected =
+            items.groups.as_ref().map_or(0, |groups| groups.of_item.count()).max(most_pairs(task));
         let list = PairList::new(if self.own.len() > 1 { HEADROOM * expected } else { usize::MAX });
         let ending = self.ending();
         let build = |k| {
@@ -340,8 +348,6 @@ impl<T: Real> Call<'_, T> {
         };
         Some(Ending::Cells(Cells {
             groups: &groups.of_item,
-            owner: items.owner.as_ref(),
-            group_count: groups.count,
             is_per_query: !spec.queries.partition.is_empty(),
             keeps_ties: first.keeps_ties,
             needs_distances: first.shows_distance || first.keeps_ties || !self.share.is_whole,

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use compute_bridge::{FlatIndex, Part, RowList};
@@ -26,6 +27,9 @@ const SMALL_CHUNK_BYTES: usize = 8 << 20;
 const MOST_SMALL_INDEXES: usize = 8;
 const SMALL_INDEX_BYTES: usize = 256 << 20;
 
+/// Making codes costs about this many scans, so it waits until they have been spent.
+const SCANS_BEFORE_CODES: usize = 2;
+
 /// The index that holds a chunk, and the row of it at which the chunk starts.
 type Location<T> = (Arc<FlatIndex<T>>, usize);
 
@@ -36,6 +40,8 @@ struct KeptIndex<T> {
     /// The first row of each chunk.
     starts: BTreeMap<ChunkId, usize>,
     chunk_bytes: usize,
+    /// How many rows scans have read, which codes would have sped up.
+    scanned_rows: AtomicUsize,
     memory: MemoryReservation,
 }
 
@@ -78,12 +84,16 @@ impl Items {
         spec: &AllPairsSpec,
         task: &Task,
         width: usize,
+        is_scan: bool,
     ) -> Result<Vectors<T>> {
         let stored = &self.pieces[..self.pieces.iter().take_while(|it| it.chunk.is_some()).count()];
         let (mut indexes, rest) = match self.in_kept_indexes(&task.engine, stored, width)? {
             Some(indexes) => (indexes, &self.pieces[stored.len()..]),
             None => (Vec::new(), &self.pieces[..]),
         };
+        if is_scan {
+            count_scan(&task.engine, &indexes)?;
+        }
         let (memory, mut parts, mut misfits) =
             (task.engine.memory.open_account(), Vec::new(), Vec::new());
         if !rest.is_empty() {
@@ -158,6 +168,29 @@ impl Items {
     }
 }
 
+/// Gives 8-bit codes to those of `indexes` that are large and often scanned, if there is room.
+fn count_scan<T: Real>(engine: &Engine, indexes: &[Selected<T>]) -> Result<()> {
+    for (index, rows) in indexes {
+        let Some(bytes) = index.code_bytes() else { continue };
+        let is_own = |kept: &KeptIndex<T>| {
+            Arc::ptr_eq(&kept.index, index) && kept.chunk_bytes >= SMALL_CHUNK_BYTES
+        };
+        let Some(kept) = engine.cache.find(is_own).pop() else { continue };
+        let rows = rows.as_ref().map_or(index.rows(), |it| it.len());
+        let (before, due) = (
+            kept.scanned_rows.fetch_add(rows, Ordering::Relaxed),
+            SCANS_BEFORE_CODES * index.rows(),
+        );
+        if (before..before + rows).contains(&due)
+            && bytes <= engine.memory.limit() / 4
+            && kept.memory.try_grow(bytes).is_ok()
+        {
+            engine.bridge.in_parallel(|| index.add_codes()).or_fail()?;
+        }
+    }
+    Ok(())
+}
+
 /// Where each of the `chunks` of `table` lies, or `None` if one has a vector that is not `width` long.
 fn locate_chunks<T: Real>(
     engine: &Engine,
@@ -215,7 +248,15 @@ fn build<T: Real>(
     }
     let index = Arc::new(flat_index(engine, width, parts, &memory)?.lasting());
     let chunk_bytes = chunks.iter().map(|chunk| chunk.bytes()).sum();
-    Ok(Some(Arc::new(KeptIndex { index, table, width, starts, chunk_bytes, memory })))
+    Ok(Some(Arc::new(KeptIndex {
+        index,
+        table,
+        width,
+        starts,
+        chunk_bytes,
+        scanned_rows: 0.into(),
+        memory,
+    })))
 }
 
 pub(super) fn part<T: Real>(Packed { values, rows, nulls, .. }: Packed<T>) -> Part<T> {

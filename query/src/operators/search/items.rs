@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use compute_bridge::{ItemTerms, Owner};
+use compute_bridge::{Grouping, ItemTerms, Owner};
 use core_db::{Chunk, Name};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::{interleave, max};
@@ -60,8 +60,7 @@ impl Piece {
 
 /// A number for the partition of each item.
 pub(super) struct Groups {
-    pub of_item: Vec<u32>,
-    pub count: usize,
+    pub of_item: Grouping,
     /// Whether those numbers rise with the keys, as a numbering sorts them.
     pub are_in_order: bool,
 }
@@ -147,9 +146,12 @@ impl Items {
                     && !key.data_type().is_nested()
                     && largest <= Some(i64::MAX as u64)
             };
-            let (count, are_in_order) =
-                (codes.first_rows.len(), keys.iter().flatten().all(sorts_alike));
-            items.groups = Some(Groups { count, are_in_order, of_item: codes.of_row });
+            let (of_item, are_in_order) =
+                (Grouping::new(codes.of_row), keys.iter().flatten().all(sorts_alike));
+            items.groups = Some(Groups {
+                are_in_order,
+                of_item: if is_kept { of_item.lasting() } else { of_item },
+            });
         }
         Ok(items)
     }
@@ -185,7 +187,16 @@ impl Items {
         expr: &BoundExpr,
         positions: impl Iterator<Item = usize>,
     ) -> Result<ArrayRef> {
-        let found = Vec::from_iter(positions.map(|position| self.find(position)));
+        let mut last = 0;
+        let find = |position: usize| {
+            // Cells come in the order of their items.
+            let Piece { start, chosen, .. } = &self.pieces[last];
+            if !(*start..start + chosen.len()).contains(&position) {
+                last = self.find(position).0;
+            }
+            (last, position - self.pieces[last].start)
+        };
+        let found = Vec::from_iter(positions.map(find));
         expr.evaluate(found.len(), |column| {
             let sources = Vec::from_iter(self.pieces.iter().map(|piece| piece.source(column)));
             let arrays = sources.iter().map(|(rows, at)| rows.batch.column(*at).as_ref());

@@ -1,5 +1,6 @@
 //! A search between two of its batches. It holds the pairs of one call at a time, and what its ending keeps.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use compute_bridge::Neighbour;
@@ -26,7 +27,7 @@ use crate::sources::InputRows;
 use crate::types::tensor::Real;
 
 /// How many chunks of rows are made at once, unless they hold vectors or text.
-const CHUNKS_PER_STEP: usize = 32;
+const CHUNKS_PER_STEP: usize = 128;
 
 pub(super) enum Arrival {
     /// All of the items.
@@ -239,9 +240,10 @@ impl<T: Real> Progress<T> {
             && are_ties_settled
             && share.has_cells_as_partitions
         {
-            let ones =
-                |rows: &RecordBatch| Arc::new(UInt64Array::from(vec![1; rows.num_rows()])) as _;
-            self.numbers = self.best.iter().map(ones).collect();
+            let longest = self.best.iter().map(RecordBatch::num_rows).max().unwrap_or(0);
+            let ones = UInt64Array::from(vec![1; longest]);
+            self.numbers =
+                self.best.iter().map(|it| Arc::new(ones.slice(0, it.num_rows())) as _).collect();
         } else {
             let found = concat_batches(&self.spec.emitted_schema, &std::mem::take(&mut self.best))?;
             let (rows, numbers) = numbering.merge(&task.engine, found, first.k)?;
@@ -277,8 +279,12 @@ impl<T: Real> Progress<T> {
     fn rows_of_pairs(&self, task: &Task, pairs: &[Neighbour]) -> Result<(RecordBatch, Vec<usize>)> {
         let (spec, columns) = (&*self.spec, self.columns());
         let are_tested = self.share.as_ref().is_some_and(|share| share.first(spec).is_some());
-        let passing = columns.passing(if are_tested { &[] } else { &spec.conditions }, pairs)?;
-        let pairs = Vec::from_iter(passing.into_iter().map(|at| pairs[at]));
+        let pairs = match are_tested || spec.conditions.is_empty() {
+            true => Cow::Borrowed(pairs),
+            false => {
+                columns.passing(&spec.conditions, pairs)?.into_iter().map(|at| pairs[at]).collect()
+            }
+        };
         let mut matched = Vec::new();
         if let PairEnding::Matches { of_items, kind } = spec.ending {
             matched
