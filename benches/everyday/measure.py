@@ -16,6 +16,7 @@ from .timing import Timer, TooSlow, alarm, settled
 UNRESERVED_BYTES = 128 << 20
 # The ledger also counts the staging buffers, which are in host memory and of a fixed size.
 STAGING_BYTES = 96 << 20
+RUNS_TO_FILL_CACHES = 3
 _NAMED = re.compile(r"\$([a-z]\w*)")
 
 
@@ -96,21 +97,24 @@ class Subject:
         self._drop_caches()
         try:
             found.first_ms = timer.warm_up(run, is_placed)
-            # The first runs also calibrate, on samples whose memory is not the job's.
-            mark()
-            resident = self._reset_peaks()
-            timer.warm_up(run, is_placed)
             times, result = timer(run, mark)
             found.runs = len(times)
-            self._read_peaks(found, resident, sum(it.nbytes for it in result.values()))
             if any(np.ma.is_masked(column) for column in result.values()):
                 raise AssertionError("it has a NULL")
             job.check(*several(job.arrange(*result.values())))
             found.ms = settled(times)
+            decisions = self.db.sql("SELECT * FROM system.decisions WHERE id > $1", [decided])
+            found.decisions = decisions.to_arrow().to_pylist()
+
+            # From empty caches again. The first runs calibrated, with memory that is not the job's.
+            result_bytes, resident = sum(it.nbytes for it in result.values()), self._reset_peaks()
+            mark()
+            timer.warm_up(run, is_placed)
+            for _ in range(min(found.runs, RUNS_TO_FILL_CACHES)):
+                run()
+            self._read_peaks(found, resident, result_bytes)
         except Exception as error:
             found.fault = describe(error)
-        decisions = self.db.sql("SELECT * FROM system.decisions WHERE id > $1", [decided])
-        found.decisions = decisions.to_arrow().to_pylist()
         return found
 
     def explain(self, spelling: str, limit_s: float) -> str:

@@ -49,18 +49,17 @@ impl Encoded {
             rows.into_par_iter().zip(&spec.tables).map(filtered).collect::<Result<_>>()?;
         let lens =
             Vec::from_iter(rows.iter().map(|it| it.iter().map(RowSelection::len).sum::<usize>()));
-        for (at, (len, table)) in lens.iter().zip(&spec.tables).enumerate() {
+        for (at, len) in lens.iter().enumerate() {
             // One total at a time holds the product of a table's factors, and the next of them.
             let factors =
                 |total: &Total<_>| total.factors.iter().filter(|it| it.table == at).count();
             let held = spec.totals.iter().map(factors).max().unwrap_or(0).min(3);
             scratch.try_grow(len * held * size_of::<f64>())?;
-            memory.try_grow(len * table.keys.len() * size_of::<u32>())?;
         }
 
         let keys = spec.tables.iter().flat_map(|table| &table.keys);
         let variables = keys.map(|(variable, _)| variable + 1).max().unwrap_or(0);
-        let domain = |variable| Domain::new(spec, variable, &rows, &lens, scratch);
+        let domain = |variable| Domain::new(spec, variable, &rows, &lens, memory);
         let mut measures = Measures::new(&rows, &lens, memory);
         let (domains, readouts) = rayon::join(
             || (0..variables).into_par_iter().map(domain).collect::<Result<Vec<_>>>(),
@@ -95,20 +94,40 @@ impl Domain {
         let holders = Vec::from_iter(spec.tables.iter().enumerate().filter_map(|(table, own)| {
             own.keys.iter().find(|(it, _)| *it == variable).map(|(_, key)| (table, key))
         }));
-        let pieces =
-            holders.iter().flat_map(|&(table, key)| rows[table].iter().map(move |it| (key, it)));
-        let parts = Vec::from_iter(pieces).into_par_iter().map(|(key, it)| Ok(vec![key.on(it)?]));
-        let parts: Vec<_> = parts.collect::<Result<_>>()?;
+        let parts_of = |&(table, key): &(usize, &BoundExpr)| {
+            rows[table].par_iter().map(|it| Ok(vec![key.on(it)?])).collect()
+        };
+        let columns: Vec<Vec<Vec<ArrayRef>>> =
+            holders.iter().map(parts_of).collect::<Result<_>>()?;
+        // A table that is joined with itself is numbered once.
+        let is_same = |a: &[Vec<ArrayRef>], b: &[Vec<ArrayRef>]| {
+            a.len() == b.len()
+                && a.iter().zip(b).all(|(a, b)| a[0].to_data().ptr_eq(&b[0].to_data()))
+        };
+        let (mut parts, mut starts, mut end) = (Vec::new(), Vec::new(), 0);
+        for (own, &(table, _)) in columns.iter().zip(&holders) {
+            let twin = columns
+                .iter()
+                .zip(&starts)
+                .find(|(other, _)| is_same(own, other))
+                .map(|(_, &start)| start);
+            starts.push(twin.unwrap_or(end));
+            if twin.is_none() {
+                parts.extend_from_slice(own);
+                end += lens[table];
+            }
+        }
+        memory.try_grow(end * size_of::<u32>())?;
         let numbered = KeyColumns::joined(&parts)?.codes(true, memory)?;
 
         let is_output = spec.group_keys.contains(&variable);
         let keys = is_output.then(|| values_at(&parts, &numbered.first_rows)).transpose()?;
         let keys = keys.and_then(|mut columns| columns.pop());
-        let (of_row, mut end) = (Indices::from(numbered.of_row), 0);
-        let codes = holders.iter().map(|&(table, _)| {
-            end += lens[table];
-            (table, of_row.slice(end - lens[table], lens[table]))
-        });
+        let of_row = Indices::from(numbered.of_row);
+        let codes = holders
+            .iter()
+            .zip(starts)
+            .map(|(&(table, _), start)| (table, of_row.slice(start, lens[table])));
         Ok(Self { len: numbered.first_rows.len(), codes: codes.collect(), keys })
     }
 }

@@ -3,6 +3,7 @@
 //! Each table becomes a relation: cells at the codes of its keys, with a weight in each measure. The
 //! relations are multiplied in pairs until one is left, whose cells are the groups of the result.
 
+mod chain;
 mod encode;
 mod measures;
 mod multiply;

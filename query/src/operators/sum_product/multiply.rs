@@ -1,13 +1,14 @@
 //! Multiplies relations on the bridge's kernels, once for each measure.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use compute_bridge::{Error, Gemm, Matrix, Op, Pattern, Reduce, Spgemm, Spmm};
-use datafusion::arrow::buffer::ScalarBuffer;
+use compute_bridge::{Error, Op, Pattern, Reduce, Spgemm, Spmm};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::Variable;
+use super::chain::{Chain, Dense};
 use super::operand::{Layout, Matrices, Operand};
 use super::order::{Planner, Step};
 use super::relation::{Axis, Indices, ROWS, Relation, Weights};
@@ -16,6 +17,9 @@ use crate::types::{OrFail, shared_buffer};
 
 /// What a list takes while it is made and numbered.
 const LISTING_BYTES_PER_CELL: usize = 24;
+
+/// The measures of a relation that are yet to be computed. Their weights are empty meanwhile.
+type Waiting = BTreeMap<usize, Chain>;
 
 pub(super) struct Multiplier<'a> {
     pub task: &'a Task,
@@ -37,41 +41,79 @@ impl Multiplier<'_> {
         let (domains, measures) =
             (self.domains, relations.first().map_or(1, |it| it.weights.len()));
         let most_cells = self.task.engine.memory.limit() / 2 / (measures * size_of::<f64>());
+        let mut waiting = Vec::from_iter(relations.iter().map(|_| Waiting::new()));
         while relations.iter().all(|relation| relation.len() > 0) {
             let planner = Planner { relations: &relations, outputs, domains, most_cells };
             let Some(step) = planner.cheapest() else {
-                return relations
-                    .pop()
-                    .ok_or_else(|| internal_datafusion_err!("there is no table"));
+                let last = relations
+                    .first()
+                    .ok_or_else(|| internal_datafusion_err!("there is no table"))?;
+                return self.computed(last, &mut waiting[0]);
             };
-            let [a, b] = step.relations;
-            let product = self.multiply([&relations[a], &relations[b]], &step)?;
-            relations[a.min(b)] = Arc::new(product);
+            let ([a, b], layouts) = (step.relations, &step.layouts);
+            let is_gemm =
+                layouts.iter().all(|it| it.is_dense) && layouts[0].variables[1].len() <= 1;
+            for (at, layout) in step.relations.into_iter().zip(layouts) {
+                if !(is_gemm && relations[at].is_matrix_of(&layout.variables)) {
+                    relations[at] = self.computed(&relations[at], &mut waiting[at])?;
+                }
+            }
+            let chains = [a, b].map(|at| std::mem::take(&mut waiting[at]));
+            let (product, chains) = self.multiply([&relations[a], &relations[b]], chains, &step)?;
+            (relations[a.min(b)], waiting[a.min(b)]) = (Arc::new(product), chains);
             relations.remove(a.max(b));
+            waiting.remove(a.max(b));
         }
         Ok(Arc::new(Relation::grid([Axis::UNIT; 2], vec![Weights::Uniform(0.0); measures])))
     }
 
-    fn multiply(&self, relations: [&Relation; 2], step: &Step) -> Result<Relation> {
-        let engine = &self.task.engine;
-        let memory = engine.memory.open_account();
+    /// `relation` with the weights that were `waiting`.
+    fn computed(&self, relation: &Arc<Relation>, waiting: &mut Waiting) -> Result<Arc<Relation>> {
+        if waiting.is_empty() {
+            return Ok(relation.clone());
+        }
+        let mut weights = relation.weights.clone();
+        for (measure, chain) in std::mem::take(waiting) {
+            weights[measure] = chain.run(self.task)?;
+        }
+        Ok(Arc::new(Relation::grid(relation.axes.clone(), weights)))
+    }
+
+    fn multiply(
+        &self,
+        relations: [&Relation; 2],
+        mut chains: [Waiting; 2],
+        step: &Step,
+    ) -> Result<(Relation, Waiting)> {
+        let (engine, mut waiting) = (&self.task.engine, Waiting::new());
+        let memory = Arc::new(engine.memory.open_account());
         let [a, b] = engine.in_parallel(|| self.operands(relations, &step.layouts, &memory))?;
         let axes = [a.axes[0].clone(), b.axes[1].clone()];
         let mut weights = Vec::new();
         match (&a.matrices, &b.matrices) {
             (Matrices::Dense(left), Matrices::Dense(right)) => {
-                for (left, right) in left.iter().zip(right) {
-                    if let (Weights::Uniform(left), Weights::Uniform(right)) = (left, right) {
-                        weights.push(Weights::Uniform(left * right * a.axes[1].len as f64));
-                        continue;
+                for (measure, (left, right)) in left.iter().zip(right).enumerate() {
+                    match (left, right, chains.each_mut().map(|it| it.remove(&measure))) {
+                        (Weights::Uniform(left), Weights::Uniform(right), [None, None]) => {
+                            weights.push(Weights::Uniform(left * right * a.axes[1].len as f64));
+                        }
+                        (_, _, [first, second]) => {
+                            let own = |operand, weights| {
+                                Chain::Matrix(Dense::of(operand, weights, &memory))
+                            };
+                            let pair = [
+                                first.unwrap_or_else(|| own(&a, left)),
+                                second.unwrap_or_else(|| own(&b, right)),
+                            ];
+                            waiting.insert(measure, Chain::Product(Box::new(pair)));
+                            weights.push(Weights::Each(Vec::new().into()));
+                        }
                     }
-                    let (left, right) = (Dense::of(&a, left), Dense::of(&b, right));
-                    weights.push(self.run(Gemm::new(left.matrix()?, right.matrix()?))?);
                 }
             }
             (Matrices::Sparse(left), Matrices::Dense(right)) => {
                 for (left, right) in left.iter().zip(right) {
-                    let right = Dense::of(&b, right);
+                    let right = Dense::of(&b, right, &memory);
                     weights.push(self.run(Spmm::new(left, right.matrix()?, Reduce::Sum))?);
                 }
             }
@@ -90,14 +132,15 @@ impl Multiplier<'_> {
                     weights.push(self.run(engine.in_parallel(product)?)?);
                 }
                 if let Some(cells) = pattern.map(Pattern::into_cells) {
-                    return engine.in_parallel(|| Ok(Relation::list(&axes, &cells, weights)));
+                    return engine
+                        .in_parallel(|| Ok((Relation::list(&axes, &cells, weights), waiting)));
                 }
             }
             (Matrices::Dense(_), Matrices::Sparse(_)) => {
                 return internal_err!("no kernel multiplies a dense matrix by a sparse one");
             }
         }
-        Ok(Relation::grid(axes, weights))
+        Ok((Relation::grid(axes, weights), waiting))
     }
 
     fn run(&self, product: compute_bridge::Result<impl Op<Output = f64>>) -> Result<Weights> {
@@ -169,25 +212,5 @@ impl Multiplier<'_> {
 
     fn axis(&self, list: &Relation, variables: &[Variable]) -> Result<(Axis, Indices)> {
         Axis::number(variables, &[&list.axes[0]], self.domains)
-    }
-}
-
-/// One measure of a dense operand, with every value spelled out.
-struct Dense<'a> {
-    operand: &'a Operand,
-    values: ScalarBuffer<f64>,
-    is_lasting: bool,
-}
-
-impl<'a> Dense<'a> {
-    fn of(operand: &'a Operand, weights: &Weights) -> Self {
-        let values = weights.to_buffer(operand.axes[0].len * operand.axes[1].len);
-        Self { operand, values, is_lasting: matches!(weights, Weights::Each(_)) }
-    }
-
-    fn matrix(&self) -> Result<Matrix<'_, f64>> {
-        let Operand { axes, owner, .. } = self.operand;
-        let matrix = Matrix::new(&self.values, axes[0].len, axes[1].len).or_fail()?;
-        Ok(matrix.owned_by(owner.as_ref().filter(|_| self.is_lasting)))
     }
 }

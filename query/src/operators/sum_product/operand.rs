@@ -45,9 +45,18 @@ impl Operand {
         let shape = (row_axis.len, column_axis.len);
         let matrices = if is_dense {
             let cells = shape.0.saturating_mul(shape.1);
-            memory.try_grow(cells.saturating_mul(list.weights.len() * size_of::<f64>()))?;
-            let scatter = |weights| scatter(shape, &rows, &columns, weights);
-            Matrices::Dense(list.weights.par_iter().map(scatter).collect())
+            let entries = rows
+                .iter()
+                .zip(&columns)
+                .map(|(&row, &column)| row as usize * shape.1 + column as usize);
+            if rows.len() == cells && entries.eq(0..cells) {
+                // The list is its own matrix.
+                Matrices::Dense(list.weights.clone())
+            } else {
+                memory.try_grow(cells.saturating_mul(list.weights.len() * size_of::<f64>()))?;
+                let scatter = |weights| scatter(shape, &rows, &columns, weights);
+                Matrices::Dense(list.weights.par_iter().map(scatter).collect())
+            }
         } else {
             let mut matrices = Vec::<Arc<Csr<f64>>>::new();
             for weights in &list.weights {
