@@ -32,9 +32,10 @@ pub use self::backend::{
 pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus, Outputs};
 pub use self::ops::{
-    Bfs, Cdlp, FlatIndex, Gemm, Gram, Grouping, Kernel, Labels, Lcc, Leaders, NO_COSINE, Neighbour,
-    Network, Op, Order, PageRank, Part, Pattern, REGISTRY, Reduce, Registration, SCANNED_QUERIES,
-    Search, Selection, Spgemm, Spmm, Sssp, Ties, UNREACHED, Wcc, gcn,
+    Bfs, Candidates, Cdlp, FilteredLists, FlatIndex, Gemm, Gram, Grouping, InvertedLists, Kernel,
+    Labels, Lcc, Leaders, NO_COSINE, Neighbour, Network, Op, Order, PageRank, Part, Pattern,
+    Probing, REGISTRY, Reduce, Registration, SCANNED_QUERIES, Search, Selection, Spgemm, Spmm,
+    Sssp, StoredLists, Ties, UNREACHED, Wcc, gcn, ranked_centroids,
 };
 pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,

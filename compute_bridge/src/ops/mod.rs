@@ -5,6 +5,7 @@ mod cdlp;
 pub mod gcn;
 mod gemm;
 mod gram;
+mod ivf;
 mod lcc;
 pub(crate) mod map;
 mod network;
@@ -24,6 +25,9 @@ pub use self::cdlp::Cdlp;
 pub use self::gemm::Gemm;
 pub(crate) use self::gemm::{GemmShape, multiply_alone};
 pub use self::gram::Gram;
+pub use self::ivf::{
+    Candidates, FilteredLists, InvertedLists, Probing, StoredLists, ranked_centroids,
+};
 pub use self::lcc::Lcc;
 pub use self::map::NO_COSINE;
 pub use self::network::Network;
@@ -55,6 +59,7 @@ pub static REGISTRY: &[Registration] = &[
     spmm::REGISTRATION,
     spgemm::REGISTRATION,
     search::REGISTRATION,
+    ivf::REGISTRATION,
     pagerank::REGISTRATION,
     bfs::REGISTRATION,
     sssp::REGISTRATION,

@@ -12,7 +12,7 @@ use crate::cases::{Expected, gemm_cases, gram_cases, spmm_cases};
 use crate::endings::{check_endings, check_leaders};
 use crate::graph_cases::{check_algorithms, check_products};
 use crate::program_cases::check_random_program;
-use crate::searches::{SearchCase, found, search_cases};
+use crate::searches::{SearchCase, check_probing, found, search_cases};
 use crate::support::{budget, gpu_bridge};
 
 /// Runs the kernels of one device, and remembers which of them ran.
@@ -153,6 +153,7 @@ impl<'a> Table<'a> {
         if !table.is_cramped {
             check_endings::<f64>(&mut table, 4);
         }
+        check_probing(&mut table);
         let nodes = if table.is_cramped { 60 } else { 3000 };
         check_algorithms(&mut table, nodes);
         check_products::<f32>(&mut table);

@@ -1,10 +1,11 @@
 //! Searches whose answers are known from sorting every pair.
 
 use compute_bridge::{
-    Bridge, Device, Element, FlatIndex, GpuOptions, Labels, Metric, Order, Part, Placement,
-    RowList, Search, Selection,
+    Bridge, Device, Element, FlatIndex, GpuOptions, InvertedLists, Labels, Metric, Order, Part,
+    Placement, Probing, RowList, Search, Selection, StoredLists, norm,
 };
 
+use crate::conformance::Table;
 use crate::support::{Random, gpu_bridge};
 
 pub const METRICS: [Metric; 4] = [Metric::L2, Metric::L1, Metric::Cosine, Metric::InnerProduct];
@@ -211,5 +212,54 @@ fn codes_are_read_until_they_fail_to_tell_the_rows_apart() {
         assert!(first.shape.contains("in 8 bits"));
         assert!(offset > 0.0 || first.phases.bytes_uploaded < 5000 * 70);
         assert_eq!(run(&coded, placement).1.shape.contains("in 8 bits"), offset == 0.0);
+    }
+}
+
+/// With all lists probed, the few candidates hold the first k of the rows that pass.
+pub fn check_probing(table: &mut Table<'_>) {
+    let (rows, width, lists, k) = (900, 21, 6, 4);
+    for metric in [Metric::L2, Metric::Cosine, Metric::InnerProduct] {
+        let mut values = Random(3).values::<f32>((rows + 2) * width);
+        for vector in values.chunks_mut(width).filter(|_| metric == Metric::Cosine) {
+            let length = norm(vector) as f32;
+            vector.iter_mut().for_each(|value| *value /= length);
+        }
+        let (vector, centroids) =
+            (|row: u32| &values[row as usize * width..][..width], &values[..lists * width]);
+        let members = (0..rows as u32).map(|row| (row % lists as u32, row)).collect();
+        let own = InvertedLists::new(metric, (centroids, width), members, vector);
+        let stored = StoredLists {
+            starts: &own.starts,
+            rows: &own.rows,
+            codes: &own.codes,
+            terms: &own.terms,
+        };
+        let (even_rows, found, queries) =
+            (vec![0x55; rows], Default::default(), &values[rows * width..]);
+        let parts = [(stored, Some(&even_rows[..]))];
+        let probing = Probing {
+            metric,
+            width,
+            centroids,
+            parts: &parts,
+            queries,
+            k,
+            probes_for: &|_| Some(lists),
+            found: &found,
+        };
+        table.judge(&probing.checked().unwrap(), metric, |_, label| {
+            for (query, candidates) in queries.chunks(width).zip(found.lock().iter()) {
+                let sign = if metric == Metric::InnerProduct { -1.0 } else { 1.0 };
+                let key = |row: &u32| sign * metric.between(vector(*row), query).unwrap();
+                let mut ranked = Vec::from_iter((0..rows as u32).step_by(2));
+                ranked.sort_by(|a, b| key(a).total_cmp(&key(b)));
+                let candidates = candidates.as_ref().unwrap();
+                assert!(ranked[..k].iter().all(|&row| candidates.contains(&(0, row))), "{label}");
+                assert!(
+                    candidates.len() < 5 * k && candidates.iter().all(|it| it.1 % 2 == 0),
+                    "{label}"
+                );
+            }
+        });
     }
 }

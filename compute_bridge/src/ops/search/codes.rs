@@ -16,7 +16,7 @@ const LARGEST_CODE: f32 = 127.0;
 /// A query's integers split into two signed bytes, of which the first counts 128 times.
 pub(super) const QUERY_UNIT: f32 = 128.0 * LARGEST_CODE;
 /// Up to this length no part of a sum overflows 32 bits, as |Q|·|c| does not.
-const WIDEST: usize = 1 << 16;
+pub(crate) const WIDEST: usize = 1 << 16;
 /// A shorter row would be mostly padding.
 const NARROWEST: usize = 8;
 const ROWS_PER_TASK: usize = 256;
@@ -66,6 +66,11 @@ pub(crate) fn encode_query<T: Element>(values: &[T]) -> impl Iterator<Item = i16
         (value.widened() as f32 * QUERY_UNIT).round().clamp(-QUERY_UNIT, QUERY_UNIT) as i16
     };
     values.iter().map(code).chain(std::iter::repeat(0)).take(row_bytes(values.len()))
+}
+
+/// No |δ| is larger. Rounding its product in f32 moves a query's integer by a little over a half.
+pub(crate) fn query_error(width: usize) -> f64 {
+    0.51 * (width as f64).sqrt() / f64::from(QUERY_UNIT)
 }
 
 /// The inner product of a row and a query. The loop compiles to the processor's dot products of integers.
@@ -122,9 +127,7 @@ impl Codes {
 
     /// A bound on the error of a sum, as a share of the two norms. The roundings in it and in the residual are within γ.
     pub fn coarseness(&self, width: usize) -> f64 {
-        // Rounding its product in f32 moves a query's integer by a little over a half.
-        let of_query = 0.51 * (width as f64).sqrt() / f64::from(QUERY_UNIT);
-        self.residual + of_query * (1.0 + self.residual)
+        self.residual + query_error(width) * (1.0 + self.residual)
     }
 
     /// Whether the next search should try them.

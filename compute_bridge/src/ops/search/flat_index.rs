@@ -126,13 +126,15 @@ impl<T: Element> FlatIndex<T> {
         }
     }
 
+    /// The values in the place of `row`, even if it is NULL.
     #[inline]
-    pub(super) fn vector(&self, row: usize) -> &[T] {
+    pub fn vector(&self, row: usize) -> &[T] {
         let part = self.starts.partition_point(|&start| start <= row) - 1;
         &self.parts[part].values[(row - self.starts[part]) * self.width..][..self.width]
     }
 
-    pub(super) fn unless_null(&self, row: usize) -> Option<&[T]> {
+    /// The vector of `row`.
+    pub fn unless_null(&self, row: usize) -> Option<&[T]> {
         (self.norms[row].widened() != NULL).then(|| self.vector(row))
     }
 

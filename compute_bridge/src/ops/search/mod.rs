@@ -6,7 +6,7 @@
 
 mod bounds;
 mod cells;
-mod codes;
+pub(super) mod codes;
 mod cpu;
 mod ending;
 mod flat_index;

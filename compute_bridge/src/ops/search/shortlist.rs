@@ -34,7 +34,7 @@ pub struct Order {
 
 impl Order {
     /// An integer that rises along this order.
-    pub(super) fn rank(self, distance: Option<f64>) -> u64 {
+    pub fn rank(self, distance: Option<f64>) -> u64 {
         let bits = match distance {
             None => return if self.nulls_first { 1 } else { u64::MAX },
             Some(distance) if distance.is_nan() && self.nan_is_least => distance.to_bits() | SIGN,
