@@ -36,6 +36,16 @@ pub fn check(path: &Path) -> Result<CheckReport> {
             }
             rows += segment.rows();
         }
+        for index in &table.indexes {
+            for chunk in index.stored().flat_map(|part| part.chunks()) {
+                match verify(chunk) {
+                    Ok(()) => report.verified_bytes += chunk.bytes(),
+                    Err(cause) => report
+                        .damage
+                        .push(format!("table {name}, index {:?}: {cause}", index.definition.name)),
+                }
+            }
+        }
         report.tables += 1;
         report.rows += table.rows();
     }

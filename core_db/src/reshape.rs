@@ -39,7 +39,7 @@ impl Table {
         Ok(self.with_columns(columns, segments))
     }
 
-    /// The next version, without the column at `position` and the constraints that read it. It is not the only column.
+    /// The next version, without the column at `position` and the constraints and indexes that read it. It is not the only column.
     pub fn without_column(&self, store: &Store, position: usize) -> Self {
         let narrower = |segment: &Arc<Segment>| {
             let mut chunks = segment.chunks().to_vec();
@@ -55,6 +55,11 @@ impl Table {
         };
         let others = self.constraints.iter().filter(|it| !it.columns.contains(&position));
         table.constraints = others.map(shifted).collect();
+        table.indexes =
+            self.indexes.iter().filter(|it| it.definition.column != position).cloned().collect();
+        for index in &mut table.indexes {
+            index.definition.column -= usize::from(index.definition.column > position);
+        }
         table
     }
 

@@ -5,7 +5,7 @@ use arrow_schema::{Fields, Schema, SchemaRef};
 use arrow_select::interleave::interleave;
 
 use crate::disk::ipc;
-use crate::{Column, Constraint, Error, Result, Segment};
+use crate::{Column, Constraint, Error, Index, Result, Segment};
 
 /// One version of a table.
 ///
@@ -17,6 +17,8 @@ pub struct Table {
     segments: Vec<Arc<Segment>>,
     /// Its keys and checks.
     pub constraints: Arc<[Constraint]>,
+    /// Those that CREATE INDEX has made.
+    pub indexes: Vec<Index>,
     /// Whether it belongs to one handle, and is never committed.
     pub is_temporary: bool,
 }
@@ -30,7 +32,14 @@ impl Table {
     pub(crate) fn of(columns: Vec<Column>, segments: Vec<Arc<Segment>>) -> Self {
         let fields: Fields = columns.iter().map(|column| column.field.clone()).collect();
         let (schema, constraints) = (Arc::new(Schema::new(fields)), Arc::default());
-        Self { columns: columns.into(), schema, segments, constraints, is_temporary: false }
+        Self {
+            columns: columns.into(),
+            schema,
+            segments,
+            constraints,
+            indexes: Vec::new(),
+            is_temporary: false,
+        }
     }
 
     /// The definitions of the columns.
@@ -109,20 +118,26 @@ impl Table {
     pub(crate) fn with_segments(&self, segments: Vec<Arc<Segment>>) -> Self {
         let Self { columns, schema, constraints, is_temporary, .. } = self;
         let (columns, schema, constraints) = (columns.clone(), schema.clone(), constraints.clone());
-        Self { columns, schema, segments, constraints, is_temporary: *is_temporary }
+        let indexes = self.indexes.iter().map(|index| index.within(&segments)).collect();
+        Self { columns, schema, segments, constraints, indexes, is_temporary: *is_temporary }
     }
 
-    /// These constraints, with other columns and rows.
+    /// These constraints and indexes, with other columns and rows.
     pub(crate) fn with_columns(&self, columns: Vec<Column>, segments: Vec<Arc<Segment>>) -> Self {
         let (constraints, is_temporary) = (self.constraints.clone(), self.is_temporary);
-        Self { constraints, is_temporary, ..Self::of(columns, segments) }
+        let indexes = self.indexes.iter().map(|index| index.within(&segments)).collect();
+        Self { constraints, indexes, is_temporary, ..Self::of(columns, segments) }
     }
 
     pub(crate) fn map_segments(
         &self,
-        change: impl FnMut(&Arc<Segment>) -> Result<Arc<Segment>>,
+        mut change: impl FnMut(&Arc<Segment>) -> Result<Arc<Segment>>,
     ) -> Result<Self> {
-        Ok(self.with_segments(self.segments.iter().map(change).collect::<Result<_>>()?))
+        let table =
+            self.with_segments(self.segments.iter().map(&mut change).collect::<Result<_>>()?);
+        let indexes =
+            self.indexes.iter().map(|it| it.copied([&self.segments, &table.segments], &mut change));
+        Ok(Self { indexes: indexes.collect::<Result<_>>()?, ..table })
     }
 }
 

@@ -10,11 +10,11 @@ use roaring::RoaringBitmap;
 
 use super::head::Head;
 use super::log::Frame;
-use super::records::{ChunkRecord, ColumnRecord, Record, decode_rows};
+use super::records::{ChunkRecord, ColumnRecord, IndexRecord, Record, decode_rows};
 use super::sled_catalog::Encoded;
 use super::{Folder, SegmentFile, ipc};
 use crate::chunk::Place;
-use crate::{Chunk, Column, Entry, Error, Name, Result, Segment, Snapshot, Table, View};
+use crate::{Chunk, Column, Entry, Error, Index, Name, Result, Segment, Snapshot, Table, View};
 
 /// It says what is wrong with the records.
 type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
@@ -119,7 +119,7 @@ impl Changes {
     ) -> Result<Snapshot> {
         let entries = std::mem::take(&mut self.entries);
         let tables = entries.keys().filter_map(|name| known.table(name));
-        let segments = Vec::from_iter(tables.flat_map(|table| table.segments()));
+        let segments = Vec::from_iter(tables.flat_map(|table| table.stored()));
         let chunks = segments.iter().flat_map(|segment| segment.chunks());
         let placed =
             chunks.filter_map(|it| Some(((it.place()?.file.id(), it.place()?.values.start), it)));
@@ -154,31 +154,47 @@ impl Builder<'_> {
                 namespace: Name::new(namespace),
                 is_temporary: false,
             })),
-            Record::Table { schema, columns, constraints, segments, .. } => {
+            Record::Table { schema, columns, constraints, segments, indexes, .. } => {
                 let schema = ipc::decode_schema(&BASE64_STANDARD.decode(schema)?)?;
                 let column = |(field, ColumnRecord { default, most_characters, identity })| {
                     Column { field, default, most_characters, identity }
                 };
                 let columns =
                     Vec::from_iter(schema.fields().iter().cloned().zip(columns).map(column));
-                let segments = segments.into_iter().map(|id| self.segment(id, columns.len()));
+                let segments = segments.into_iter().map(|id| self.segment(id, Some(columns.len())));
                 let segments = segments.collect::<Decoded<_>>()?;
                 let mut table = Table::of(columns, segments);
                 table.constraints = constraints.into();
+                table.indexes =
+                    indexes.into_iter().map(|it| self.index(it, &table)).collect::<Decoded<_>>()?;
                 Entry::Table(Arc::new(table))
             }
             _ => return Ok(None),
         }))
     }
 
-    fn segment(&mut self, id: u64, columns: usize) -> Decoded<Arc<Segment>> {
+    fn index(&mut self, record: IndexRecord, table: &Table) -> Decoded<Index> {
+        let model = record.model.map(|id| self.segment(id, None)).transpose()?;
+        let mut index = Index::new(record.definition, model);
+        for (segment, parts) in table.segments().iter().zip(record.parts) {
+            let chunk =
+                segment.chunks().get(index.definition.column).ok_or("an index has no column")?;
+            index.cover(
+                chunk,
+                parts.into_iter().map(|id| self.segment(id, None)).collect::<Decoded<_>>()?,
+            );
+        }
+        Ok(index)
+    }
+
+    fn segment(&mut self, id: u64, columns: Option<usize>) -> Decoded<Arc<Segment>> {
         let segment = match (self.segments.get(&id), self.changes.segments.remove(&id)) {
             (Some(&known), _) => known.clone(),
-            (None, Some((rows, chunks, values))) if chunks.len() == columns => {
+            (None, Some((rows, chunks, values))) if columns.is_none_or(|it| it == chunks.len()) => {
                 let chunks = chunks.into_iter().map(|chunk| self.chunk(chunk, &values));
                 Segment::new(id, rows, chunks.collect::<Decoded<_>>()?)
             }
-            _ => return Err(format!("record {id} is not a segment of {columns} columns").into()),
+            _ => return Err(format!("record {id} is not a segment of its table").into()),
         };
         Ok(self.changes.deleted.remove(&id).map_or(segment.clone(), |rows| segment.without(rows)))
     }

@@ -248,7 +248,7 @@ impl Journal {
     /// Gives a file to each chunk that only the log holds.
     fn write_logged_chunks(&self, snapshot: &Snapshot) -> Result<()> {
         let mut placed = Vec::new();
-        for segment in snapshot.tables().flat_map(|(_, table)| table.segments()) {
+        for segment in snapshot.tables().flat_map(|(_, table)| table.stored()) {
             let logged = Vec::from_iter(segment.chunks().iter().filter(|it| it.place().is_none()));
             let columns: Vec<_> =
                 logged.iter().map(|it| it.values().cloned()).collect::<Result<_>>()?;

@@ -12,7 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Extent, ipc};
 use crate::chunk::Place;
-use crate::{Column, Constraint, Entry, Identity, Name, Result, Segment, Snapshot, Store};
+use crate::{
+    Column, Constraint, Entry, Identity, Index, IndexDefinition, Name, Result, Segment, Snapshot,
+    Store, Table,
+};
 
 const ROOT_ID: u64 = 0;
 
@@ -41,6 +44,8 @@ pub(super) enum Record {
         #[serde(default)]
         constraints: Vec<Constraint>,
         segments: Vec<u64>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        indexes: Vec<IndexRecord>,
     },
     Dropped {
         name: Vec<String>,
@@ -63,6 +68,28 @@ pub(super) struct ColumnRecord {
     pub most_characters: Option<u64>,
     #[serde(default)]
     pub identity: Option<Identity>,
+}
+
+/// The numbers are those of segment records.
+#[derive(Serialize, Deserialize)]
+pub(super) struct IndexRecord {
+    #[serde(flatten)]
+    pub definition: IndexDefinition,
+    pub model: Option<u64>,
+    /// For each segment of the table.
+    pub parts: Vec<Vec<u64>>,
+}
+
+impl IndexRecord {
+    fn of(index: &Index, table: &Table) -> Self {
+        let parts =
+            table.segments().iter().map(|it| index.parts_of(&it.chunks()[index.definition.column]));
+        Self {
+            definition: index.definition.clone(),
+            model: index.model().map(|model| model.id),
+            parts: parts.map(|parts| parts.iter().map(|part| part.id).collect()).collect(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -161,6 +188,7 @@ impl Record {
                 columns: table.columns().iter().cloned().map(column).collect(),
                 constraints: table.constraints.to_vec(),
                 segments: table.segments().iter().map(|segment| segment.id).collect(),
+                indexes: table.indexes.iter().map(|index| IndexRecord::of(index, table)).collect(),
             },
         })
     }
@@ -188,5 +216,5 @@ pub(super) fn segments_of_changes<'a>(
     other: &'a Snapshot,
 ) -> HashMap<u64, &'a Arc<Segment>> {
     let tables = snapshot.not_in(other).filter_map(|(_, entry)| entry.as_table());
-    tables.flat_map(|table| table.segments()).map(|segment| (segment.id, segment)).collect()
+    tables.flat_map(|table| table.stored()).map(|segment| (segment.id, segment)).collect()
 }
