@@ -134,3 +134,26 @@ def test_only_plain_values_may_be_narrowed(db):
     with pytest.raises(gemmdb.SqlError, match="FLOAT"):
         db.append("t", {"f": [1e300]})
     assert db.sql("SELECT count(*) FROM t").fetchall() == [(2,)]
+
+
+def test_float16_stays_float16_through_tables_and_files(db, tmp_path):
+    vectors = np.arange(6, dtype="float16").reshape(3, 2) / 7
+    np.save(tmp_path / "v.npy", vectors)
+    db.sql("CREATE TABLE t (v HALF[2])")
+    db.append("t", vectors)
+    db.sql(f"INSERT INTO t SELECT v FROM '{tmp_path}/v.npy'")
+    for ending in ("parquet", "csv", "jsonl"):
+        db.sql(f"COPY (FROM t LIMIT 3) TO '{tmp_path}/t.{ending}'")
+        db.sql(f"COPY t FROM '{tmp_path}/t.{ending}'")
+    found = db.sql("SELECT v, v + v AS twice FROM t").to_numpy()
+    assert (found["v"].dtype, found["twice"].dtype) == (np.float16, np.float32)
+    np.testing.assert_array_equal(found["v"], np.tile(vectors, (5, 1)))
+    with pytest.raises(gemmdb.Error, match="would lose precision"):
+        db.append("t", vectors.astype("float32"))
+
+
+def test_many_batches_become_one_array_of_its_own(db):
+    result = db.sql("SELECT value * 2 AS n FROM range(300000) ORDER BY n")
+    first = result.to_numpy()["n"]
+    first[0] = -1
+    np.testing.assert_array_equal(result.to_numpy()["n"], np.arange(300000) * 2)

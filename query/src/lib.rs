@@ -6,6 +6,7 @@
 mod compat;
 mod exprs;
 mod functions;
+mod indexes;
 mod operators;
 mod planner;
 mod runtime;

@@ -10,6 +10,7 @@ const QUERY: &[&str] = &[
     "statements",
     "planner",
     "operators",
+    "indexes",
     "sources",
     "functions",
     "sql",

@@ -13,6 +13,7 @@ mod crashes;
 mod damage;
 mod files;
 mod graphs;
+mod indexes;
 mod kernels;
 mod layers;
 mod manual;

@@ -1,6 +1,7 @@
 //! Building blocks for DataFusion's syntax trees, expressions and plans.
 
 pub(crate) mod adapted;
+mod approximately;
 mod attached;
 mod bound;
 pub(crate) mod build;
@@ -18,6 +19,7 @@ pub(crate) mod wrapped;
 mod xor;
 
 pub(crate) use self::adapted::Adaptation;
+pub(crate) use self::approximately::Approximately;
 pub(crate) use self::attached::{Attached, AttachedExpr, attached_expressions, with_attachments};
 pub(crate) use self::bound::{BoundExpr, CHUNK_ROWS, Reads};
 pub(crate) use self::calls::{as_call, for_rows};

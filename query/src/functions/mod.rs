@@ -6,7 +6,6 @@ mod constructors;
 mod distance;
 mod elementwise;
 mod gemm;
-pub(crate) mod graphs;
 mod group_softmax;
 mod length;
 mod linear_algebra;
@@ -17,6 +16,7 @@ mod reshape;
 mod shapes;
 mod simple;
 mod solvers;
+pub(crate) mod table_functions;
 
 use std::sync::Arc;
 

@@ -16,7 +16,7 @@ use super::spool::{FillSpool, ReadSpool};
 use super::statistics::StatisticsSpec;
 use super::sum_product::SumProductSpec;
 use super::tensor::TensorSpec;
-use super::{Fallback, Operator, Plan, ToJson};
+use super::{Bm25Spec, Fallback, KMeansSpec, Operator, Plan, ToJson};
 use crate::exprs::with_attachments;
 use crate::sources::SegmentScanExec;
 
@@ -37,10 +37,12 @@ const fn codec<O: Operator + DeserializeOwned>(name: &'static str) -> Codec {
 
 const OPERATORS: &[Codec] = &[
     codec::<AllPairsSpec>("AllPairsExec"),
+    codec::<Bm25Spec>("Bm25Exec"),
     codec::<Fallback>("FallbackExec"),
     codec::<FillSpool>("WithExec"),
     codec::<GraphFunctionSpec>("GraphFunctionExec"),
     codec::<InOrderSpec>("InOrderExec"),
+    codec::<KMeansSpec>("KMeansExec"),
     codec::<ReadSpool>("SpoolExec"),
     codec::<StatisticsSpec>("StatisticsExec"),
     codec::<SumProductSpec>("SumProductExec"),

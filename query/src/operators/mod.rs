@@ -1,5 +1,7 @@
 //! gemmdb's physical operators. Each is a serialisable spec that implements [`Operator`], run by an [`OperatorExec`].
 
+mod arguments;
+mod bm25;
 mod codec;
 mod exec;
 mod fallback;
@@ -8,6 +10,7 @@ pub(crate) mod graphs;
 mod in_order;
 mod inputs;
 mod keys;
+mod kmeans;
 mod lineage;
 pub(crate) mod search;
 mod spool;
@@ -32,11 +35,13 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+pub(crate) use self::bm25::Bm25Spec;
 pub use self::codec::OperatorSpec;
 pub(crate) use self::exec::OperatorExec;
 pub(crate) use self::fallback::Fallback;
 pub(crate) use self::few_rows::KeepFewRowsTogether;
 pub(crate) use self::in_order::spread_in_order;
+pub(crate) use self::kmeans::KMeansSpec;
 pub(crate) use self::lineage::{AttachedLineage, Lineage};
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
 pub(crate) use self::supervision::Supervise;

@@ -3,7 +3,7 @@
 pub(crate) mod bind;
 mod catalog;
 mod compiler;
-mod graphs;
+mod halves;
 mod keys;
 mod lowering;
 mod parameters;
@@ -14,13 +14,14 @@ mod query;
 mod resolve;
 pub(crate) mod spool;
 pub(crate) mod subqueries;
+mod table_functions;
 mod tensor_operators;
 
 pub(crate) use self::catalog::{
     Names, Registered, SYSTEM_SCHEMA, Scope, check_free, has_namespace, is_built_in,
     is_external_table, is_reserved,
 };
-pub(crate) use self::graphs::GraphPlanner;
+pub(crate) use self::halves::WidenHalves;
 pub(crate) use self::keys::UseKeys;
 pub(crate) use self::parameters::BindParameters;
 pub(crate) use self::parse::Command;
@@ -29,4 +30,5 @@ pub(crate) use self::plan_cache::{PlanCache, PlanKey, PlanSettings};
 pub(crate) use self::query::{is_reusable, plan_query};
 pub(crate) use self::resolve::ResolveCalls;
 pub(crate) use self::spool::PruneSpools;
+pub(crate) use self::table_functions::TableFunctionPlanner;
 pub(crate) use self::tensor_operators::TensorOperators;

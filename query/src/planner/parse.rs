@@ -9,7 +9,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::exprs::syntax::is_word;
-use crate::planner::graphs::expand_table_names;
+use crate::planner::table_functions::expand_table_names;
 use crate::sql::{self, CopyFrom, Source, is_code};
 
 pub(crate) enum Command {

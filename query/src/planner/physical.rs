@@ -14,10 +14,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
 use super::compiler::Compiler;
-use super::graphs::GraphFunction;
 use super::lowering::{PlannedInput, is_eager, lower, plan_lowered, replaced_by};
 use super::parameters::with_parameter_calls;
 use super::spool::With;
+use super::table_functions::TableFunction;
 use crate::compat::optimizer::{repair_limits, required_rules};
 use crate::compat::resources::watch_windows;
 use crate::compat::values;
@@ -92,7 +92,7 @@ impl ExtensionPlanner for NodePlanner {
             return Ok(self.planned_inputs.get(input.index).cloned());
         } else if let Some(with) = any.downcast_ref::<With>() {
             return Ok(Some(with.plan(inputs)));
-        } else if let Some(function) = any.downcast_ref::<GraphFunction>() {
+        } else if let Some(function) = any.downcast_ref::<TableFunction>() {
             let inputs = Vec::from_iter(inputs.iter().map(SegmentScanExec::for_operator));
             return function.plan(&inputs, &compiler).map(Some);
         }

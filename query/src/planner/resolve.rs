@@ -15,7 +15,7 @@ use crate::exprs::{CheckedCast, as_call, visible_columns};
 use crate::functions::aggregates::{ReduceTensors, Statistic};
 use crate::functions::{Arguments, Overload, SimpleFunction};
 use crate::runtime::Settings;
-use crate::types::tensor::TensorType;
+use crate::types::tensor::{TensorType, holds_halves};
 
 /// Settles the calls whose meaning depends on their arguments, before anything is optimised.
 #[derive(Debug)]
@@ -122,6 +122,6 @@ fn checked_cast<'a>(expr: &'a Expr, columns: &DFSchema) -> Option<(CheckedCast, 
         target.is_string()
             && operand.get_type(columns).is_ok_and(|from| TensorType::of_list(&from).is_some())
     };
-    (is_canonical || narrows() || prints_numbers())
+    (is_canonical || holds_halves(target) || narrows() || prints_numbers())
         .then(|| (CheckedCast::new(target.clone(), matches!(expr, Expr::TryCast(_))), &**operand))
 }

@@ -16,17 +16,19 @@ use crate::types::OrFail;
 
 /// Either gives a limit or a target its default back.
 const UNSET: [&str; 2] = ["auto", "none"];
+const USUAL_RECALL: f64 = 0.95;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     engine: Arc<Engine>,
     kernels: Kernels,
     lowering: bool,
+    recall: f64,
 }
 
 impl Settings {
     pub fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, kernels: Kernels::default(), lowering: true }
+        Self { engine, kernels: Kernels::default(), lowering: true, recall: USUAL_RECALL }
     }
 
     pub fn kernels(options: &ConfigOptions) -> Kernels {
@@ -56,6 +58,10 @@ impl Settings {
         }
         // Functions are given the options as they were at the start.
         state.mark_start_execution();
+    }
+
+    pub fn recall(options: &ConfigOptions) -> f64 {
+        options.extensions.get::<Self>().map_or(USUAL_RECALL, |settings| settings.recall)
     }
 
     pub fn lowering(options: &ConfigOptions) -> bool {
@@ -124,6 +130,11 @@ impl ExtensionOptions for Settings {
                 self.lowering =
                     value.to_ascii_lowercase().parse().map_err(|_| expected("true or false"))?
             }
+            "recall" => {
+                let what = "a number above 0 and up to 1";
+                let recall = number(f64::MIN_POSITIVE, what)?.unwrap_or(USUAL_RECALL);
+                self.recall = Some(recall).filter(|&it| it <= 1.0).ok_or_else(|| expected(what))?;
+            }
             "threads" => bridge
                 .set_threads(value.parse().map_err(|_| expected("a whole number"))?)
                 .or_fail()?,
@@ -169,6 +180,11 @@ impl ExtensionOptions for Settings {
                 "lowering",
                 self.lowering.to_string(),
                 "Whether joins and aggregates may be rewritten to kernels",
+            ),
+            entry(
+                "recall",
+                self.recall.to_string(),
+                "The share of the true rows that APPROX finds on average",
             ),
             entry("threads", bridge.threads().to_string(), "The number of CPU threads for kernels"),
             entry("vram_budget", size(bridge.vram_budget()), "The most GPU memory in use"),

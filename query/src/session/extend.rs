@@ -13,8 +13,8 @@ use crate::functions::{self, aggregates};
 use crate::operators::{KeepFewRowsTogether, Supervise};
 use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
-    BindParameters, GraphPlanner, LoweringPlanner, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
-    TensorOperators, UseKeys, bind,
+    BindParameters, LoweringPlanner, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
+    TableFunctionPlanner, TensorOperators, UseKeys, WidenHalves, bind,
 };
 use crate::runtime::{Engine, Settings};
 use crate::sources::{files, system_schema};
@@ -35,6 +35,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         Arc::new(sql::limits::PlanLimits),
         Arc::new(sql::ListsStayLists),
         Arc::new(UnnestSubqueries),
+        Arc::new(WidenHalves),
         Arc::new(ResolveCalls),
         Arc::new(compat::values::FixRoundedTypes),
     ];
@@ -64,7 +65,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     let functions = functions::all(engine, context.state_ref().read().scalar_functions());
     functions.into_iter().for_each(|function| context.register_udf(function));
     context.register_udwf(functions::GroupSoftmax::new().into());
-    context.register_relation_planner(Arc::new(GraphPlanner))?;
+    context.register_relation_planner(Arc::new(TableFunctionPlanner))?;
     aggregates::all(engine).for_each(|aggregate| context.register_udaf(aggregate));
     for format in files::FORMATS {
         context.register_udtf(format.function, Arc::new(format));

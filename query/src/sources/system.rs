@@ -1,10 +1,12 @@
 //! The tables of the `system` schema, which are made afresh for each scan.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use compute_bridge::{Budget, Capability, Decision, DeviceStatus};
+use core_db::{Index, Method, Name, Snapshot, Table};
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
 };
@@ -17,17 +19,29 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::manual;
 use crate::functions::Entry;
-use crate::runtime::{Engine, Progress, in_background};
+use crate::runtime::{Engine, Execution, Progress, in_background};
+
+/// The engine, and the tables as a query sees them.
+pub(crate) struct Moment(Arc<Engine>, Snapshot);
+
+impl Deref for Moment {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        &self.0
+    }
+}
 
 /// Without an engine it gives no rows, and so shows the columns alone.
-pub(crate) type Contents = fn(Option<&Engine>) -> Result<RecordBatch>;
+pub(crate) type Contents = fn(Option<&Moment>) -> Result<RecordBatch>;
 
-pub(crate) const TABLES: [(&str, Contents); 6] = [
+pub(crate) const TABLES: [(&str, Contents); 7] = [
     ("budgets", budgets),
     ("capabilities", capabilities),
     ("decisions", decisions),
     ("devices", devices),
     ("functions", functions),
+    ("indexes", indexes),
     ("progress", progress),
 ];
 
@@ -41,7 +55,7 @@ pub(crate) fn system_schema(engine: &Arc<Engine>) -> Result<MemorySchemaProvider
     Ok(schema)
 }
 
-fn decisions(engine: Option<&Engine>) -> Result<RecordBatch> {
+fn decisions(engine: Option<&Moment>) -> Result<RecordBatch> {
     Columns::<Decision>::of(engine.map(|engine| engine.bridge.decisions()))
         .count("id", |row| row.id as usize)
         .text("op", |row| row.op)
@@ -62,7 +76,7 @@ fn decisions(engine: Option<&Engine>) -> Result<RecordBatch> {
         .finish()
 }
 
-fn functions(engine: Option<&Engine>) -> Result<RecordBatch> {
+fn functions(engine: Option<&Moment>) -> Result<RecordBatch> {
     Columns::<(&str, &Entry)>::of(engine.map(|_| manual::entries().collect()))
         .text("name", |(_, entry)| entry.name())
         .text("topic", |&(topic, _)| topic)
@@ -72,7 +86,46 @@ fn functions(engine: Option<&Engine>) -> Result<RecordBatch> {
         .finish()
 }
 
-fn progress(engine: Option<&Engine>) -> Result<RecordBatch> {
+fn indexes(moment: Option<&Moment>) -> Result<RecordBatch> {
+    let tables = moment.into_iter().flat_map(|it| it.1.tables());
+    let rows = tables
+        .flat_map(|(name, table)| table.indexes.iter().map(move |index| (index, name, &**table)));
+    let indexed_rows = |&(index, _, table): &(&Index, &Name, &Table)| {
+        let segments = table.segments().iter();
+        segments
+            .filter(|it| !index.parts_of(&it.chunks()[index.definition.column]).is_empty())
+            .map(|it| it.live_rows())
+            .sum()
+    };
+    Columns::<(&Index, &Name, &Table)>::of(Some(rows.collect()))
+        .text("name", |row| row.0.definition.name.clone())
+        .text("schema_name", |row| row.1.parent().last().to_owned())
+        .text("table_name", |row| row.1.last().to_owned())
+        .text("column_name", |row| row.2.schema().field(row.0.definition.column).name().clone())
+        .text("method", |row| {
+            if let Method::Ivf { .. } = row.0.definition.method { "ivf" } else { "text" }
+        })
+        .add::<StringArray, _>("metric", |row| {
+            if let Method::Ivf { metric, .. } = &row.0.definition.method {
+                Some(metric.clone())
+            } else {
+                None
+            }
+        })
+        .add::<Int64Array, _>("lists", |row| row.0.model().map(|it| it.rows() as i64))
+        .add::<StringArray, _>("language", |row| {
+            if let Method::Text { language } = &row.0.definition.method {
+                Some(language.clone())
+            } else {
+                None
+            }
+        })
+        .count("indexed_rows", indexed_rows)
+        .count("bytes", |row| row.0.bytes())
+        .finish()
+}
+
+fn progress(engine: Option<&Moment>) -> Result<RecordBatch> {
     Columns::<Progress>::of(engine.map(|engine| engine.progress.rows()))
         .count("run", |row| row.run)
         .count("epoch", |row| row.epoch)
@@ -81,7 +134,7 @@ fn progress(engine: Option<&Engine>) -> Result<RecordBatch> {
         .finish()
 }
 
-fn devices(engine: Option<&Engine>) -> Result<RecordBatch> {
+fn devices(engine: Option<&Moment>) -> Result<RecordBatch> {
     Columns::<DeviceStatus>::of(engine.map(|engine| engine.bridge.devices()))
         .text("device", |row| row.device)
         .text("name", |row| row.adapter.name.clone())
@@ -95,7 +148,7 @@ fn devices(engine: Option<&Engine>) -> Result<RecordBatch> {
         .finish()
 }
 
-fn capabilities(engine: Option<&Engine>) -> Result<RecordBatch> {
+fn capabilities(engine: Option<&Moment>) -> Result<RecordBatch> {
     Columns::<Capability>::of(engine.map(|engine| engine.bridge.capabilities()))
         .text("op", |row| row.op.clone())
         .add::<StringArray, _>("family", |row| row.dtype.map(|_| row.family.clone()))
@@ -107,8 +160,8 @@ fn capabilities(engine: Option<&Engine>) -> Result<RecordBatch> {
         .finish()
 }
 
-fn budgets(engine: Option<&Engine>) -> Result<RecordBatch> {
-    Columns::<Budget>::of(engine.map(Engine::budgets))
+fn budgets(engine: Option<&Moment>) -> Result<RecordBatch> {
+    Columns::<Budget>::of(engine.map(|engine| engine.budgets()))
         .text("name", |row| row.name)
         .text("device", |row| row.device)
         .number("budget", |row| row.limit)
@@ -181,12 +234,13 @@ impl TableProvider for SystemTable {
 
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (engine, contents) = (self.engine.clone(), self.contents);
+        let tables = Execution::of(session.config_options()).snapshot.clone();
+        let (engine, contents) = (Moment(self.engine.clone(), tables), self.contents);
         let rows = in_background(move || contents(Some(&engine))).await?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::clauses::refuse_misread_words;
 use super::limits::{PARSER_DEPTH, check_tokens};
-use super::{merge, nearest};
+use super::{approx, merge, nearest};
 use crate::compat::syntax::{Backtracking, MaterializedCtes};
 use crate::exprs::syntax::is_word;
 
@@ -23,6 +23,7 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     check_tokens(&words)?;
     refuse_misread_words(&words)?;
     let has_insert_alias = has_insert_alias(&words);
+    approx::as_limits(&mut tokens);
     nearest::insert_on(&mut tokens);
     let materialized = MaterializedCtes::take_from(&mut tokens);
     let dialect = Dialect { has_insert_alias, ..Dialect::default() };

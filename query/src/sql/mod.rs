@@ -1,5 +1,6 @@
 //! gemmdb's dialect: what it adds to DataFusion's SQL, and what it refuses.
 
+mod approx;
 mod clauses;
 mod copy_from;
 mod dialect;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::prelude::SessionContext;
 
+pub(crate) use self::approx::approximate_count;
 pub(crate) use self::clauses::refuse_clauses;
 pub(crate) use self::copy_from::CopyFrom;
 pub(crate) use self::dialect::{Dialect, parse};

@@ -8,13 +8,14 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::approx;
 use super::script::is_code;
 use crate::exprs::syntax::{call, is_word, name_of};
 
 const BY_DISTANCE: &str = "nearest by distance";
 const BY_SIMILARITY: &str = "nearest by similarity";
 
-/// The clause of a nearest join. APPROX gets the exact rows too.
+/// The clause of a nearest join.
 pub(crate) struct Nearest {
     pub count: Expr,
     pub score: Expr,
@@ -77,6 +78,7 @@ pub(super) fn parse(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
     } else {
         BY_SIMILARITY
     };
+    let is_approximate = is_word(parser.peek_token_ref(), "approx");
     let mut clause = || {
         let mut count = Expr::value(ast::Value::Number("1".into(), false));
         for at in 0..len {
@@ -90,7 +92,7 @@ pub(super) fn parse(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
             let advice = "NEAREST takes no condition; write LATERAL with WHERE, ORDER BY and LIMIT";
             return Err(ParserError::ParserError(advice.into()));
         }
-        Ok(call(name.into(), [count, score]))
+        Ok(call(name.into(), [if is_approximate { approx::marked(count) } else { count }, score]))
     };
     Some(clause())
 }

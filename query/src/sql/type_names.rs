@@ -9,7 +9,7 @@ use crate::types::tensor::{Shape, TensorType};
 /// The binary digits in a FLOAT's significand.
 const FLOAT_DIGITS: u64 = 24;
 
-/// `VECTOR(n)`, `MATRIX(r, c [, FLOAT])` and `FLOAT(p)`.
+/// `HALF`, `VECTOR(n)`, `MATRIX(r, c [, FLOAT])` and `FLOAT(p)`.
 #[derive(Debug)]
 pub(crate) struct TensorTypeNames;
 
@@ -46,6 +46,7 @@ fn named_type(name: &str, arguments: &[String]) -> Result<Option<DataType>> {
         ("MATRIX", [rows, columns, element]) => {
             (precision(element), Shape::Matrix(size(rows), size(columns)))
         }
+        ("HALF", []) => return Ok(Some(DataType::Float16)),
         ("VECTOR" | "MATRIX", _) => (None, Shape::Scalar),
         _ => return Ok(None),
     };

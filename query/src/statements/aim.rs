@@ -46,6 +46,7 @@ impl Aim {
                 _ => Self::default(),
             },
             Insert(ast::Insert { table: ast::TableObject::TableName(name), .. })
+            | CreateIndex(ast::CreateIndex { table_name: name, .. })
             | AlterTable(ast::AlterTable { name, .. }) => Self::tables([name], state),
             Update(it) => table(&it.table.relation),
             Merge(it) => table(&it.table),

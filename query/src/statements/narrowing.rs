@@ -1,4 +1,4 @@
-//! The rule that only a CAST narrows a DOUBLE.
+//! The rule that only a CAST narrows a DOUBLE or a FLOAT.
 //!
 //! A DOUBLE may go into a FLOAT column if nobody chose its precision: if it comes from literals,
 //! from text files, or from arithmetic on FLOATs and integers.
@@ -27,7 +27,9 @@ pub(super) fn check(
 ) -> Result<()> {
     let harm = if source.is_list() && column.data_type().is_string() {
         "turn it into text"
-    } else if narrows(source, column.data_type()) && was_chosen() {
+    } else if narrows(source, column.data_type(), &DataType::Float32)
+        || narrows(source, column.data_type(), &DataType::Float64) && was_chosen()
+    {
         "lose precision"
     } else {
         return Ok(());
@@ -45,7 +47,8 @@ pub(super) fn shown(name: &str) -> &str {
     if is_plain { name } else { "…" }
 }
 
-fn narrows(source: &DataType, target: &DataType) -> bool {
+/// Whether a number of the type `wide` would go into a shorter float.
+fn narrows(source: &DataType, target: &DataType, wide: &DataType) -> bool {
     match (innermost(source), innermost(target)) {
         (DataType::Struct(sources), DataType::Struct(targets)) => {
             // A cast pairs fields by name, or failing that by position.
@@ -55,11 +58,13 @@ fn narrows(source: &DataType, target: &DataType) -> bool {
             let mut targets = targets.iter().enumerate();
             targets.any(|(position, target)| {
                 source_of(position, target.name())
-                    .is_some_and(|source| narrows(source.data_type(), target.data_type()))
+                    .is_some_and(|source| narrows(source.data_type(), target.data_type(), wide))
             })
         }
         (source, target) => {
-            source == &DataType::Float64 && matches!(target, DataType::Float16 | DataType::Float32)
+            source == wide
+                && target.is_floating()
+                && target.primitive_width() < wide.primitive_width()
         }
     }
 }

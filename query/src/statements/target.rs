@@ -102,14 +102,13 @@ impl WriteContext<'_> {
                     .or_fail()?;
             }
         }
-        self.snapshot.put_table(target.name, table.compacted(&target.store));
-        Ok(())
+        let changed_rows = target.changed_rows();
+        self.put_indexed(target.name, table.compacted(&target.store), changed_rows)
     }
 
     /// Publishes a change of rows, unless there was none, and gives their number.
     pub(super) async fn count_and_publish(&mut self, target: Target) -> Result<usize> {
-        let count =
-            target.updated.len() + target.deleted.len() + target.table.end() - target.before.end();
+        let count = target.changed_rows();
         if count > 0 {
             self.publish(target).await?;
         }
@@ -148,6 +147,11 @@ impl WriteContext<'_> {
 }
 
 impl Target {
+    fn changed_rows(&self) -> usize {
+        (self.updated.len() + self.deleted.len() + self.table.end())
+            .saturating_sub(self.before.end())
+    }
+
     pub fn execution(&self) -> Arc<Execution> {
         Execution::of(self.state.config_options())
     }

@@ -9,6 +9,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
 
 use super::{KeptPlan, Outcome};
+use crate::indexes::lacks_parts;
 use crate::planner::{Scope, check_free, is_reserved};
 use crate::runtime::Engine;
 use crate::types::OrFail;
@@ -44,7 +45,11 @@ pub(crate) fn is_write(statement: &Statement) -> bool {
                 }
             },
             Insert(_) | Update(_) | Delete(_) | Truncate(_) | Merge(_) | AlterTable(_) => true,
-            CreateTable(_) | CreateView(_) | CreateSchema { .. } | CreateDatabase { .. } => true,
+            CreateTable(_)
+            | CreateIndex(_)
+            | CreateView(_)
+            | CreateSchema { .. }
+            | CreateDatabase { .. } => true,
             other => matches!(other, Drop { .. }),
         },
         _ => false,
@@ -73,6 +78,7 @@ impl WriteContext<'_> {
             }
             ast::Statement::AlterTable(alter) => Box::pin(self.alter_table(alter)).await,
             ast::Statement::CreateTable(table) => Box::pin(self.create_table(table)).await,
+            ast::Statement::CreateIndex(index) => self.create_index(index),
             ast::Statement::Query(query) => Box::pin(self.select_into(query)).await,
             ast::Statement::CreateView(view) => {
                 let flags = [view.if_not_exists, view.or_replace, view.temporary];
@@ -89,10 +95,14 @@ impl WriteContext<'_> {
             return plan_err!("CHECKPOINT cannot run in a transaction");
         }
         for (name, table) in self.snapshot.clone().tables() {
-            if !self.engine.writers.is_held_by_transaction(name)
-                && let Some(table) = table.fully_compacted(&self.store_for(table)).or_fail()?
+            if self.engine.writers.is_held_by_transaction(name) {
+                continue;
+            }
+            let compacted = table.fully_compacted(&self.store_for(table)).or_fail()?;
+            if let Some(table) =
+                compacted.or_else(|| lacks_parts(table).then(|| Table::clone(table)))
             {
-                self.snapshot.put_table(name.clone(), table);
+                self.put_indexed(name.clone(), table, 0)?;
             }
         }
         Ok(())

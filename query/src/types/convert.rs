@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
+use datafusion::arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type,
+};
 use datafusion::common::{Result, exec_err};
 
 use super::build::{item_field, list_array};
@@ -61,6 +63,19 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         }
     }
     let strict = CastOptions { safe: false, ..CastOptions::default() };
+    if target == &DataType::Float16 {
+        let narrow = |value: f64| match <Float16Type as ArrowPrimitiveType>::Native::from_f64(value)
+        {
+            narrowed if narrowed.is_infinite() && value.is_finite() => {
+                exec_err!("{value:e} is too large for HALF")
+            }
+            narrowed => Ok(narrowed),
+        };
+        let wide = cast_with_options(array, &DataType::Float64, &strict)?;
+        return Ok(Arc::new(
+            wide.as_primitive::<Float64Type>().try_unary::<_, Float16Type, _>(narrow)?,
+        ));
+    }
     if target == &DataType::Float32 && (source.is_string() || source.is_decimal()) {
         // Only for the check: rounding twice could be off by one bit.
         convert(&cast_with_options(array, &DataType::Float64, &strict)?, target)?;

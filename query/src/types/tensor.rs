@@ -195,6 +195,11 @@ pub(crate) fn list_parts(data_type: &DataType) -> Option<(&DataType, Option<usiz
     }
 }
 
+/// Whether it is HALF, or a vector or a matrix of those.
+pub(crate) fn holds_halves(data_type: &DataType) -> bool {
+    list_parts(data_type).map_or(*data_type == DataType::Float16, |(item, _)| holds_halves(item))
+}
+
 /// The types of a call's arguments, for a message.
 pub(crate) fn sql_names(types: &[DataType]) -> String {
     types.iter().map(sql_name).collect::<Vec<_>>().join(", ")
@@ -206,6 +211,7 @@ pub fn sql_name(data_type: &DataType) -> String {
         (_, Some((inner, size))) => {
             format!("{}[{}]", sql_name(inner), size.map_or(String::new(), |size| size.to_string()))
         }
+        (DataType::Float16, _) => "HALF".into(),
         (DataType::Float32, _) => "FLOAT".into(),
         (DataType::Float64, _) => "DOUBLE".into(),
         (DataType::Int32, _) => "INT".into(),

@@ -165,3 +165,38 @@ fn random_statements_survive_a_fault_at_every_step() {
         }
     });
 }
+
+#[test]
+fn indexes_survive_a_fault_at_every_step() {
+    let [folder, twin] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (path, runtime, twin) =
+        (folder.path(), Runtime::new().unwrap(), Catalog::open(twin.path()).unwrap());
+    let (disk, twin) = (
+        Arc::new(FaultyDisk::new(path)),
+        Session::new(Engine::new(twin, Default::default())).unwrap(),
+    );
+    let mut trial =
+        Trial { path, disk, runtime, faults_met: 0, reopened: BTreeMap::new(), reader: None };
+    let (session, mut model) = (trial.open(&Model::default(), Fault::Refused), Model::default());
+    let rows = |ids| {
+        format!(
+            "SELECT id, repeat('word ', 15) || id AS body, v FROM ({})",
+            crate::indexes::clustered(ids, 0)
+        )
+    };
+    let statements = [
+        &format!("CREATE TABLE docs AS {}", rows(0..1600)),
+        "CREATE INDEX near ON docs USING ivf (v) WITH (lists = 2)",
+        "CREATE INDEX words ON docs USING text (body)",
+        "CHECKPOINT",
+        "DELETE FROM docs WHERE id % 3 = 0",
+        "DROP INDEX near",
+        "CHECKPOINT",
+    ];
+    for (sql, fault) in statements.into_iter().zip(FAULTS.into_iter().cycle()) {
+        trial.execute(&twin, sql).unwrap();
+        let before = std::mem::replace(&mut model, Model::of(&twin.engine().catalog().snapshot()));
+        trial.run(&session, sql, [&before, &model], fault);
+    }
+    assert!(trial.faults_met > 20, "only {} faults were met", trial.faults_met);
+}

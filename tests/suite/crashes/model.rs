@@ -55,6 +55,13 @@ impl Model {
                 };
                 rows.extend((0..segment.live_rows()).map(row));
             }
+            for index in &table.indexes {
+                let chunks =
+                    table.segments().iter().map(|it| &it.chunks()[index.definition.column]);
+                let parts = chunks.flat_map(|chunk| index.parts_of(chunk)).chain(index.model());
+                let arrays = parts.flat_map(|part| part.chunks()).map(|it| it.values().unwrap());
+                model.others += &format!("{:?} {:?}", index.definition, Vec::from_iter(arrays));
+            }
             if TABLES.contains(&name.last()) {
                 rows.sort();
                 model.tables.insert(

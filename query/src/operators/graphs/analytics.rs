@@ -12,9 +12,9 @@ use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::Call;
-use super::arguments::Arguments;
 use super::numbering::Numbering;
-use crate::functions::graphs::Function;
+use crate::functions::table_functions::Function;
+use crate::operators::arguments::Arguments;
 use crate::types::shared_buffer;
 use crate::types::take;
 

@@ -1,7 +1,6 @@
 //! Runs a graph function: evaluates its arguments, finds its graph kept or builds it, and computes.
 
 mod analytics;
-mod arguments;
 mod gcn;
 mod model;
 mod neighbourhoods;
@@ -15,18 +14,18 @@ use compute_bridge::{Data, Program, Value};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_err};
+use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
-use self::arguments::Arguments;
 use self::neighbourhoods::{Neighbourhoods, Weighting};
+use super::arguments::Arguments;
 use super::inputs::Whole;
 use super::lineage::{AttachedLineage, Kept};
 use super::{Batches, Operator, Task};
 use crate::exprs::{Attached, BoundExpr};
-use crate::functions::graphs::Function;
+use crate::functions::table_functions::Function;
 use crate::runtime::{Engine, Kernels};
 use crate::types::tensor::{Real, TensorType};
 
@@ -69,21 +68,10 @@ impl Call {
 
 impl GraphFunctionSpec {
     async fn columns(&self, task: &Arc<Task>) -> Result<Vec<ArrayRef>> {
-        let value = |bound: &BoundExpr| {
-            ScalarValue::try_from_array(
-                &bound.evaluate(1, |_| internal_err!("an argument names a column"))?,
-                0,
-            )
-        };
-        let given = self
-            .scalars
-            .iter()
-            .map(|(name, bound)| Ok((name.clone(), value(bound)?)))
-            .collect::<Result<_>>()?;
         let call = Arc::new(Call {
             engine: task.engine.clone(),
             kernels: task.kernels.clone(),
-            arguments: Arguments { function: self.function, given },
+            arguments: Arguments::new(self.function, &self.scalars)?,
             id_type: self.id_type.0.clone(),
             schema: task.schema.clone(),
         });

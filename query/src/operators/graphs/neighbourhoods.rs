@@ -9,9 +9,9 @@ use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::Call;
-use super::arguments::Arguments;
 use super::numbering::Numbering;
-use crate::functions::graphs::Function;
+use crate::functions::table_functions::Function;
+use crate::operators::arguments::Arguments;
 use crate::operators::inputs::Whole;
 use crate::types::tensor::{Real, Shape, TensorType};
 use crate::types::{Packed, Tensors, dense_column};

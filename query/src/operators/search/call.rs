@@ -36,6 +36,8 @@ const MOST_QUERY_VALUES: usize = 1 << 22;
 const BYTES_PER_PAIR: usize = 128;
 /// A cell that is only bounded takes this much less.
 const BOUNDS_PER_PAIR: usize = 16;
+/// One query in a search of its own takes about as long as this many in a product.
+const ANSWERS_PER_MISS: usize = 16;
 /// A call may hold this many times the pairs that it is expected to give.
 const HEADROOM: usize = 4;
 
@@ -115,6 +117,9 @@ impl<T: Real> Share<T> {
         columns: PairColumns<'_>,
     ) -> Result<Option<Vec<Neighbour>>> {
         while let Some((own, width)) = self.pending.pop() {
+            if let Some(pairs) = self.probe(task, columns.spec, &own, width)? {
+                return Ok(Some(pairs));
+            }
             let vectors = match self.vectors.take().filter(|vectors| vectors.width == width) {
                 Some(vectors) => vectors,
                 None => {
@@ -135,6 +140,33 @@ impl<T: Real> Share<T> {
             self.is_whole = false;
         }
         Ok(None)
+    }
+
+    /// The pairs that an index finds for the queries `own`. The few that it cannot answer are left pending.
+    fn probe(
+        &mut self,
+        task: &Task,
+        spec: &AllPairsSpec,
+        own: &Range<usize>,
+        width: usize,
+    ) -> Result<Option<Vec<Neighbour>>> {
+        if !self.is_pruned {
+            return Ok(None);
+        }
+        let queries = self.query_vectors.slice(own.start, own.len());
+        let Some(answers) = self.items.probe(spec, task, &queries, width)? else { return Ok(None) };
+        let left = Vec::from_iter(
+            own.clone()
+                .zip(&answers)
+                .filter(|(_, it)| it.is_none())
+                .map(|(query, _)| (query..query + 1, width)),
+        );
+        if left.len() * ANSWERS_PER_MISS > own.len() {
+            return Ok(None);
+        }
+        self.pending.extend(left);
+        let among_all = |pair: Neighbour| Neighbour { query: own.start + pair.query, ..pair };
+        Ok(Some(answers.into_iter().flatten().flatten().map(among_all).collect()))
     }
 
     /// The ending, if the kernel applies it and the conditions.

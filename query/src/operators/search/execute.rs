@@ -17,7 +17,7 @@ use crate::exprs::CHUNK_ROWS;
 use crate::operators::inputs::is_in_memory;
 use crate::operators::{Batches, Operator, Plan, Task};
 use crate::sources::{InputRows, SegmentScanExec};
-use crate::types::tensor::Real;
+use crate::types::tensor::{Real, holds_halves};
 
 /// How much of an input that is not stored is searched at once. A memory limit makes it less.
 const SHARE_BYTES: usize = 128 << 20;
@@ -102,8 +102,8 @@ impl Shares {
             Some(rest) => rest,
             unread => unread.insert(task.read(ITEMS).await?.fuse()),
         };
-        let most_bytes =
-            (!is_in_memory(&task.inputs[ITEMS])).then(|| task.engine.memory.share(SHARE_BYTES));
+        let is_streamed = !is_in_memory(&task.inputs[ITEMS]) || is_too_large_to_widen(task);
+        let most_bytes = is_streamed.then(|| task.engine.memory.share(SHARE_BYTES));
         let (mut rows, mut held) = (Vec::new(), 0);
         while most_bytes.is_none_or(|most| held <= most)
             && let Some(part) = rest.try_next().await?
@@ -125,4 +125,13 @@ impl Shares {
             is_last: self.is_over,
         })
     }
+}
+
+/// Stored HALF vectors are searched as a copy of twice their size.
+fn is_too_large_to_widen(task: &Task) -> bool {
+    let input = &task.inputs[ITEMS];
+    let size = input.downcast_ref::<SegmentScanExec>().map(SegmentScanExec::size);
+    input.schema().fields().iter().any(|it| holds_halves(it.data_type()))
+        && size
+            .is_some_and(|it| it.rows.saturating_mul(4 * it.row_bytes) > task.engine.memory.limit())
 }

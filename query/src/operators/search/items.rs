@@ -2,7 +2,7 @@
 //!
 //! Nothing here depends on the queries, so the cache may keep it while the tables stand.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use compute_bridge::{Grouping, ItemTerms, Owner};
 use core_db::{Chunk, Name};
@@ -13,6 +13,7 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
+use super::approximate::ChunkItems;
 use super::indexes::RowLists;
 use super::sides::term_values;
 use super::{AllPairsSpec, ITEMS, Side, positions};
@@ -81,6 +82,8 @@ pub(super) struct Items {
     pub groups: Option<Groups>,
     pub labels: Option<ItemLabels>,
     pub row_lists: RowLists,
+    /// For an index.
+    pub by_chunk: OnceLock<Vec<ChunkItems>>,
     /// If they are kept, it lets what the GPU is told of them stay there.
     pub owner: Option<Owner>,
 }
@@ -114,6 +117,7 @@ impl Items {
             groups: None,
             labels: None,
             row_lists: RowLists::default(),
+            by_chunk: OnceLock::new(),
             owner: is_kept.then(|| Arc::new(()) as Owner),
         };
         // A selection and a row list have a number for each item, as do each term, the groups and the labels.

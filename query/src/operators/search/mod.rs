@@ -4,6 +4,7 @@
 //! own expressions over the *pair columns*: the outputs of the items, those of the queries, the
 //! distance, a mark for each lookup, and then the columns of the lookups.
 
+mod approximate;
 mod call;
 mod execute;
 mod indexes;
@@ -81,6 +82,8 @@ pub(crate) struct First<E> {
     pub keeps_ties: bool,
     /// Whether the distance is read for more than its order.
     pub shows_distance: bool,
+    /// Whether an index may stand in for the search.
+    pub is_approximate: bool,
     /// The only groups of cells whose rows are read, if the kernel can tell.
     pub leaders: Option<Leaders>,
     /// `None` if an aggregate above takes its pick of the pairs.

@@ -3,8 +3,11 @@
 use compute_bridge::graph::Codes;
 use compute_bridge::steps;
 use core_db::Name;
-use datafusion::arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::concat_batches;
+use core_db::value_bytes;
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array,
+};
+use datafusion::arrow::compute::{concat, concat_batches};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -42,11 +45,23 @@ impl TensorSpec {
 
     /// One batch for the many small ones of an operator. Threads deliver those in any order, and
     /// here they get the order of the stored vectors back.
-    pub(super) fn joined(&self, mut batches: Vec<RecordBatch>) -> Result<RecordBatch> {
+    pub(super) fn joined(&self, task: &Task, mut batches: Vec<RecordBatch>) -> Result<RecordBatch> {
         if let Some((column, _)) = self.stored_rows() {
             batches.sort_by_key(|it| it.column(column).as_primitive::<UInt64Type>().value(0));
         }
-        Ok(concat_batches(&batches[0].schema(), &batches)?)
+        // A column's parts go as soon as it is joined.
+        let (schema, rows) = (batches[0].schema(), batches.iter().map(RecordBatch::num_rows).sum());
+        let parts = |at| Vec::from_iter(batches.iter().map(|batch| batch.column(at).clone()));
+        let columns = Vec::from_iter((0..schema.fields().len()).map(parts));
+        drop(batches);
+        let join = |parts: Vec<ArrayRef>| {
+            let _copy =
+                task.engine.memory.reserve("a kernel", parts.iter().map(value_bytes).sum())?;
+            Ok(concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?)
+        };
+        let (columns, length) =
+            (columns.into_iter().map(join), RecordBatchOptions::new().with_row_count(Some(rows)));
+        Ok(RecordBatch::try_new_with_options(schema, columns.collect::<Result<_>>()?, &length)?)
     }
 
     /// The rows of each piece: at most `most_rows`, which share their matrices. A piece that lies in one

@@ -102,9 +102,7 @@ impl TensorSpec {
         let is_in_place = is_in_memory(&task.inputs[0]);
         let cut = move |task: &Task| {
             let is_joined = !is_in_place && batches.len() > 1;
-            let copy = if is_joined { memory.size() } else { 0 };
-            let _copy = task.engine.memory.reserve("a kernel", copy)?;
-            let batches = if is_joined { vec![spec.joined(batches)?] } else { batches };
+            let batches = if is_joined { vec![spec.joined(task, batches)?] } else { batches };
             Ok((task.engine.in_parallel(|| spec.cut(task, batches, most_rows))?, memory))
         };
         let (cut, memory) = task.compute(cut).await?;

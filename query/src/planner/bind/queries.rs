@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::{Expr, Limit, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -13,9 +12,12 @@ use super::scope::{Relation, Scope};
 use super::select::Clauses;
 use crate::compat::bags;
 use crate::compat::values::{unify, unify_columns, union};
+use crate::exprs::Approximately;
 use crate::exprs::any_part;
 use crate::exprs::build::Build;
+use crate::sql::approximate_count;
 use crate::sql::refuse_clauses;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 
 /// An operator of a chain such as `a UNION b EXCEPT c`, with the rows to its right.
 pub(super) type Step = (SetOperator, SetQuantifier, LogicalPlan);
@@ -64,6 +66,9 @@ impl Binder<'_> {
         skip: Option<ast::Expr>,
         fetch: Option<ast::Expr>,
     ) -> Result<LogicalPlan> {
+        if let Some(count) = fetch.as_ref().and_then(approximate_count) {
+            return self.limit(sorted_approximately(plan)?, skip, Some(count.clone()));
+        }
         let mut count = |syntax: Option<ast::Expr>| {
             let bind =
                 |syntax| self.within([Scope::empty()], |binder| binder.row_expr(syntax, "LIMIT"));
@@ -152,4 +157,21 @@ pub(super) fn combine(first: LogicalPlan, steps: Vec<Step>) -> Result<LogicalPla
         };
     }
     close(run, is_distinct)
+}
+
+/// Marks the sort that orders `plan`, if one does.
+fn sorted_approximately(plan: LogicalPlan) -> Result<LogicalPlan> {
+    match plan {
+        LogicalPlan::Sort(mut sort) => {
+            sort.expr
+                .iter_mut()
+                .take(1)
+                .for_each(|key| key.expr = Approximately::mark(key.expr.clone()));
+            Ok(LogicalPlan::Sort(sort))
+        }
+        LogicalPlan::Projection(_) => {
+            plan.map_children(|it| sorted_approximately(it).map(Transformed::yes)).map(|it| it.data)
+        }
+        other => Ok(other),
+    }
 }

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::names::{DEFAULT_CATALOG, DEFAULT_SCHEMA, as_written};
 use super::{SYSTEM_SCHEMA, has_namespace, is_reserved, views};
-use crate::functions::graphs;
+use crate::functions::table_functions;
 use crate::runtime::Assumption;
 use crate::sources::{StoredTable, TABLES, files};
 
@@ -120,7 +120,7 @@ impl Scope {
 
     pub fn table_functions(&self) -> Vec<String> {
         let mut names: Vec<_> = self.state().table_functions().keys().cloned().collect();
-        names.extend(graphs::names().map(String::from));
+        names.extend(table_functions::names().map(String::from));
         names.sort();
         names
     }

@@ -112,7 +112,11 @@ pub(super) fn plan_lowered(
     } else if let Some(search) = node.downcast_ref::<search::AllPairs>() {
         search.plan(inputs, compiler)
     } else if let Some(product) = node.downcast_ref::<sum_product::SumProduct>() {
-        product.plan(inputs, compiler, fallback)
+        product.plan(
+            &Vec::from_iter(inputs.iter().map(SegmentScanExec::with_steps)),
+            compiler,
+            fallback,
+        )
     } else if let Some(statistics) = node.downcast_ref::<statistics::Statistics>() {
         statistics.plan(inputs, compiler, fallback)
     } else {

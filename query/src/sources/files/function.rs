@@ -33,7 +33,7 @@ pub(crate) const MANUAL: &[Entry] = &[
     },
     Entry {
         call: "read_npy(path)",
-        about: "`id, v` from a NumPy array of 1 to 3 axes, as numbers, vectors or matrices, with ids from 1. Vectors of float16 or float32 are FLOAT, and all others DOUBLE.",
+        about: "`id, v` from a NumPy array of 1 to 3 axes, as numbers, vectors or matrices, with ids from 1. Vectors of float16 are HALF, those of float32 are FLOAT, and all others DOUBLE.",
         example: "SELECT * FROM read_npy('examples/data/small.npy')",
     },
 ];

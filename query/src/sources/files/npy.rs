@@ -5,16 +5,17 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use compute_bridge::with_float;
-use datafusion::arrow::array::{ArrayData, ArrayRef, AsArray, Int64Array, RecordBatch, make_array};
+use datafusion::arrow::array::{
+    ArrayData, ArrayRef, FixedSizeListArray, Int64Array, RecordBatch, make_array,
+};
 use datafusion::arrow::buffer::MutableBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 
 use super::{Reader, fault};
-use crate::types::tensor::{Real, Shape, TensorType};
-use crate::types::{dense_column, quoted};
+use crate::types::quoted;
+use crate::types::tensor::Shape;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy refuses longer headers too.
@@ -95,10 +96,19 @@ impl Header {
         self.shape.len() * self.element_bytes
     }
 
-    /// The type of a vector or matrix of these elements. A lone number keeps its own.
-    fn tensor_type(&self) -> Option<TensorType> {
-        let element = TensorType::of(&self.element).filter(|_| self.shape != Shape::Scalar)?;
-        Some(TensorType { shape: self.shape.known(), ..element })
+    /// Floats keep their type, and so does a lone number.
+    fn value_type(&self) -> DataType {
+        if self.element.is_floating() || self.shape == Shape::Scalar {
+            self.element.clone()
+        } else {
+            DataType::Float64
+        }
+    }
+
+    fn data_type(&self) -> DataType {
+        self.shape.sizes().into_iter().rfold(self.value_type(), |inner, size| {
+            DataType::new_fixed_size_list(inner, size as i32, true)
+        })
     }
 }
 
@@ -188,11 +198,9 @@ impl Npy {
 
 impl Reader for Npy {
     fn schema(&self) -> SchemaRef {
-        let v =
-            self.header.tensor_type().map_or(self.header.element.clone(), TensorType::data_type);
         Arc::new(Schema::new(vec![
             Field::new("id", DataType::Int64, false),
-            Field::new("v", v, false),
+            Field::new("v", self.header.data_type(), false),
         ]))
     }
 
@@ -212,12 +220,10 @@ impl Reader for Npy {
                 .add_buffer(bytes.into())
                 .build()?,
         );
-        if let Some(tensor_type) = self.header.tensor_type() {
-            let values = cast(&v, &tensor_type.element_type())?;
-            v = with_float!(tensor_type.dtype, T => {
-                let values = values.as_primitive::<<T as Real>::Arrow>().values().clone();
-                dense_column(tensor_type, *shape, rows, values, None)?
-            });
+        v = cast(&v, &self.header.value_type())?;
+        for size in shape.sizes().into_iter().rev() {
+            let item = Arc::new(Field::new_list_field(v.data_type().clone(), true));
+            v = Arc::new(FixedSizeListArray::try_new(item, size as i32, v, None)?);
         }
         let ids: ArrayRef =
             Arc::new(Int64Array::from_iter_values((self.rows_read as i64 + 1..).take(rows)));

@@ -50,6 +50,14 @@ impl SegmentScanExec {
 
     /// `input` for an operator of ours. Filters and projections over a scan of vectors, or of their positions, become steps of it.
     pub fn for_operator(input: &Plan) -> Plan {
+        let has_positions = |plan: &Plan| Ok(plan.schema().index_of(POSITION_COLUMN).is_ok());
+        let has_vectors = input.schema().fields().iter().any(|it| it.data_type().is_list())
+            || input.exists(has_positions).unwrap_or(false);
+        if has_vectors || input.is::<Self>() { Self::with_steps(input) } else { input.clone() }
+    }
+
+    /// `input` as one scan, if it is only filters and projections over one.
+    pub fn with_steps(input: &Plan) -> Plan {
         fn folded(plan: &Plan) -> Option<ScanSpec> {
             if let Some(scan) = plan.downcast_ref::<SegmentScanExec>() {
                 return Some(ScanSpec::clone(&scan.spec));
@@ -58,15 +66,10 @@ impl SegmentScanExec {
             spec.steps.push(Step::of(plan, &spec.slot)?);
             Some(spec)
         }
-        let has_positions = |plan: &Plan| Ok(plan.schema().index_of(POSITION_COLUMN).is_ok());
-        let has_vectors = input.schema().fields().iter().any(|it| it.data_type().is_list())
-            || input.exists(has_positions).unwrap_or(false);
-        match folded(input).filter(|spec| has_vectors || spec.steps.is_empty()) {
-            Some(spec) => {
-                Self::plan(ScanSpec { size: ScanSize { is_exact: false, ..spec.size }, ..spec })
-            }
-            None => input.clone(),
-        }
+        let inexact = |spec: ScanSpec| {
+            Self::plan(ScanSpec { size: ScanSize { is_exact: false, ..spec.size }, ..spec })
+        };
+        folded(input).map_or_else(|| input.clone(), inexact)
     }
 
     pub fn spec(&self) -> &ScanSpec {

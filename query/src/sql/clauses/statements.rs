@@ -89,9 +89,6 @@ pub(crate) fn statement(statement: &mut Statement) -> Result<()> {
             let has_options = has_options || *analyze || *verbose || *query_plan || *estimate;
             refuse_clauses("DESCRIBE", &[(has_options, "the options of EXPLAIN")])
         }
-        Statement::CreateIndex(_) => {
-            refuse_and_advise("CREATE INDEX", "a PRIMARY KEY or a UNIQUE key has an index")
-        }
         Statement::CreateFunction(_) | Statement::DropFunction(_) => {
             refuse("CREATE FUNCTION or DROP FUNCTION")
         }

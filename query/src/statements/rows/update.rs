@@ -119,7 +119,7 @@ impl WriteContext<'_> {
 
     fn empty(&mut self, name: Name) -> Result<usize> {
         let table = self.table(&name)?;
-        self.snapshot.put_table(name, table.emptied());
+        self.put_indexed(name, table.emptied(), table.rows())?;
         Ok(table.rows())
     }
 

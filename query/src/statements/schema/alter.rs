@@ -170,6 +170,13 @@ impl Target {
         using: Option<ast::Expr>,
     ) -> Result<()> {
         let old = self.table.columns()[position].clone();
+        if let Some(index) = self.table.indexes.iter().find(|it| it.definition.column == position) {
+            return plan_err!(
+                "the column {:?} has the index {:?}; DROP that first",
+                old.field.name(),
+                index.definition.name
+            );
+        }
         let name = syntax::quoted(old.field.name());
         let definition = ast::ColumnDef { name: name.clone(), data_type, options: Vec::new() };
         let Column { mut field, most_characters, .. } =

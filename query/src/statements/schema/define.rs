@@ -86,6 +86,7 @@ impl WriteContext<'_> {
                         refuse_clauses("DROP", &[(*cascade, "CASCADE"), (*restrict, "RESTRICT")])?;
                         self.drop_relation(self.state.table_name(name)?, *object_type, *if_exists)
                     }
+                    ObjectType::Index => self.drop_index(self.state.table_name(name)?, *if_exists),
                     other => plan_err!("DROP {other} is not supported"),
                 })
             }

@@ -4,3 +4,4 @@ mod alter;
 mod constraints;
 mod create;
 mod define;
+mod indexes;

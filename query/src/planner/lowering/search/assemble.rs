@@ -35,6 +35,8 @@ pub(super) struct Wanted {
     /// The expressions of a step between, and which rows it needs or why that is not known.
     pub step: Vec<Expr>,
     pub ranking: Option<Result<Ranking, &'static str>>,
+    /// Whether the query said APPROX.
+    pub is_approximate: bool,
     /// Whether the node is to rank those rows itself.
     pub is_numbered: bool,
     /// The column for the number, or for a join's mark.
@@ -133,6 +135,7 @@ pub(super) fn assemble(
     let is_ranked = ranked.is_some();
     let (ending, last) = match (ranked, wanted.join) {
         (Some((ranking, mut first)), _) => {
+            first.is_approximate = wanted.is_approximate;
             first.shows_distance |= wanted.reads.iter().any(reads_distance);
             let ascending = |key: Expr| sort_key(&key.sort(true, false));
             let lacking = ranking.required().map(|value| ascending(value.clone().is_null()));

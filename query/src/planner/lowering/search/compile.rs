@@ -79,7 +79,8 @@ impl AllPairs {
             PairEnding::All => PairEnding::All,
             &PairEnding::Matches { of_items, kind } => PairEnding::Matches { of_items, kind },
             PairEnding::First(first) => {
-                let First { k, order, keeps_ties, shows_distance, leaders, .. } = **first;
+                let First { k, order, keeps_ties, shows_distance, is_approximate, leaders, .. } =
+                    **first;
                 let exact = |(score, exact): &(_, Expr)| {
                     Result::<_>::Ok((Clone::clone(score), compiler.bind(exact, pairs.1)?))
                 };
@@ -101,6 +102,7 @@ impl AllPairs {
                     score,
                     keeps_ties,
                     shows_distance,
+                    is_approximate,
                     leaders,
                     numbering,
                 }))

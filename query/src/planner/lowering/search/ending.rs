@@ -114,6 +114,7 @@ pub(super) fn first(
         score,
         keeps_ties,
         shows_distance: ranking.picked.iter().any(|(value, _)| reads_distance(value)),
+        is_approximate: false,
         leaders: None,
         numbering: None,
     })

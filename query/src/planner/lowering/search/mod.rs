@@ -88,7 +88,8 @@ impl AllPairs {
                 let end = if first.order.descending { "largest" } else { "smallest" };
                 let ties = if first.keeps_ties { " with ties" } else { "" };
                 let score = if first.score.is_some() { " scores of" } else { "" };
-                format!("the {} {end}{ties}{score}", first.k)
+                let about = if first.is_approximate { "approximately " } else { "" };
+                format!("{about}the {} {end}{ties}{score}", first.k)
             }
             _ if self.cutoff.is_some() => "a threshold on".into(),
             _ => "every".into(),

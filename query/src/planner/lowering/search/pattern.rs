@@ -12,7 +12,7 @@ use super::pairing::{Pairing, is_distance, kept_by};
 use super::ranking::Ranking;
 use super::steps;
 use crate::exprs::build::Build;
-use crate::exprs::{any_expression, any_node, any_part};
+use crate::exprs::{Approximately, any_expression, any_node, any_part};
 use crate::operators::search::MatchKind;
 use crate::planner::lowering::Recognition::{self, Match, NearMiss, Unrelated};
 use crate::planner::lowering::flat::Flat;
@@ -102,7 +102,9 @@ fn below_step(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<Logica
     let (below, exprs) = (Flat::of(input)?, step.expressions());
     let ranking = Ranking::of(step, &above.filters, &|expr| below.inline(expr.clone()).ok());
     let inlined = exprs.iter().map(|it| below.inline(it.clone())).collect::<Result<Vec<_>>>()?;
-    let score = ranking.iter().map(|it| it.order[0].expr.clone());
+    let score = ranking.iter().map(|it| unmarked(it.order[0].expr.clone()));
+    let is_approximate =
+        ranking.as_ref().is_ok_and(|it| Approximately::key(&it.order[0].expr).is_some());
     let probes =
         Vec::from_iter(score.chain(inlined.into_iter().filter(|it| any_part(it, is_distance))));
     let pairs = match Pairing::of_flat(&below, &probes)? {
@@ -117,7 +119,12 @@ fn below_step(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<Logica
     // From here on, expressions name the pair columns, and those that the step adds.
     let ranking =
         Ranking::of(step, &above.filters, &|expr| lift(&pairs, [expr.clone()]).ok()?.pop());
-    let wanted = Wanted { step: lift(&pairs, exprs)?, ranking: Some(ranking), ..Wanted::default() };
+    let wanted = Wanted {
+        step: lift(&pairs, exprs)?,
+        ranking: Some(ranking),
+        is_approximate,
+        ..Wanted::default()
+    };
     let rebuilt = match step {
         LogicalPlan::Sort(sort) => steps::sort(pairs, wanted, sort, above),
         LogicalPlan::Aggregate(aggregate) => steps::aggregate(pairs, wanted, aggregate, above),
@@ -134,6 +141,7 @@ pub(super) fn lift(pairs: &Pairing, exprs: impl IntoIterator<Item = Expr>) -> Re
 /// `expr` with the column of the distance for each call of it.
 pub(super) fn with_distance(pairs: &Pairing, expr: Expr) -> Result<Expr> {
     let substitute = |part: Expr| {
+        let part = unmarked(part);
         Ok(if pairs.is_own_call(&part) {
             Transformed::yes(distance_column())
         } else {
@@ -141,6 +149,10 @@ pub(super) fn with_distance(pairs: &Pairing, expr: Expr) -> Result<Expr> {
         })
     };
     expr.transform_down(substitute).data()
+}
+
+fn unmarked(key: Expr) -> Expr {
+    Approximately::key(&key).cloned().unwrap_or(key)
 }
 
 /// The rows of `input` that pass `filters`, with `outputs` as the columns of `like`.

@@ -1,4 +1,4 @@
-//! The graph functions: table functions that take relations and named arguments.
+//! Table functions that take relations and named arguments.
 //!
 //! Each call becomes one node of the plan, whose children are its relations.
 
@@ -10,23 +10,23 @@ mod relations;
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-pub(crate) use self::planner::{GraphPlanner, expand_table_names};
+pub(crate) use self::planner::{TableFunctionPlanner, expand_table_names};
 use super::lowering::node::{Slots, logical_node};
-use crate::functions::graphs::Function;
+use crate::functions::table_functions::Function;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct GraphFunction {
+pub(crate) struct TableFunction {
     function: Function,
-    /// The edges, and then any nodes and any model. Each has only the columns that are read.
+    /// In the order of `RELATIONS`. Each has only the columns that are read.
     relations: Vec<LogicalPlan>,
     /// The other arguments that were given. None names a column.
     scalars: Vec<(&'static str, Expr)>,
     schema: DFSchemaRef,
 }
 
-logical_node!(GraphFunction);
+logical_node!(TableFunction);
 
-impl GraphFunction {
+impl TableFunction {
     fn children(&self) -> Vec<&LogicalPlan> {
         self.relations.iter().collect()
     }

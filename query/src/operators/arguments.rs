@@ -3,9 +3,10 @@
 use std::ops::RangeInclusive;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, internal_err};
 
-use crate::functions::graphs::Function;
+use crate::exprs::BoundExpr;
+use crate::functions::table_functions::Function;
 use crate::types::tensor::sql_name;
 
 pub(super) struct Arguments {
@@ -14,6 +15,25 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
+    pub fn new(function: Function, scalars: &[(String, BoundExpr)]) -> Result<Self> {
+        let value = |(name, bound): &(String, BoundExpr)| {
+            let value = bound.evaluate(1, |_| internal_err!("an argument names a column"))?;
+            Ok((name.clone(), ScalarValue::try_from_array(&value, 0)?))
+        };
+        Ok(Self { function, given: scalars.iter().map(value).collect::<Result<_>>()? })
+    }
+
+    /// NULL counts as empty.
+    pub fn text(&self, name: &str) -> Result<String> {
+        let convert = |value: &ScalarValue| {
+            value
+                .try_as_str()
+                .or(value.is_null().then_some(None))
+                .map(|it| it.unwrap_or_default().into())
+        };
+        self.read(name, String::new(), "text", convert)
+    }
+
     pub fn get(&self, name: &str) -> Option<&ScalarValue> {
         self.given.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
     }

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::Fields;
 
-use crate::functions::graphs::Function;
+use crate::functions::table_functions::Function;
 
 const END_NAMES: [[&str; 2]; 2] = [["src", "dst"], ["source", "target"]];
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use compute_bridge::FloatType;
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
@@ -13,17 +13,17 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
 use super::relations::as_query;
-use super::{GraphFunction, edges};
+use super::{TableFunction, edges};
 use crate::compat::optimizer::NO_LIMIT;
 use crate::exprs::build::extension;
-use crate::functions::graphs::{Function, RELATIONS};
+use crate::functions::table_functions::{Function, RELATIONS};
 use crate::planner::subqueries::with_final_types;
 use crate::types::tensor::{Shape, TensorType, sql_name};
 
 #[derive(Debug)]
-pub(crate) struct GraphPlanner;
+pub(crate) struct TableFunctionPlanner;
 
-impl RelationPlanner for GraphPlanner {
+impl RelationPlanner for TableFunctionPlanner {
     fn plan_relation(
         &self,
         mut relation: TableFactor,
@@ -31,7 +31,7 @@ impl RelationPlanner for GraphPlanner {
     ) -> Result<RelationPlanning> {
         let alias =
             if let TableFactor::Table { alias, .. } = &relation { alias.clone() } else { None };
-        let Some((function, arguments)) = as_graph_call(&mut relation) else {
+        let Some((function, arguments)) = as_call_of_ours(&mut relation) else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
         let (mut relations, mut scalars) = (Vec::new(), Vec::new());
@@ -71,7 +71,7 @@ impl RelationPlanner for GraphPlanner {
         let schema =
             Arc::new(DFSchema::from_unqualified_fields(fields.collect(), Default::default())?);
         // DataFusion would push a filter that names no column, such as `random() < 0.1`, into the edges.
-        let plan = LogicalPlanBuilder::from(extension(GraphFunction {
+        let plan = LogicalPlanBuilder::from(extension(TableFunction {
             function,
             relations,
             scalars,
@@ -83,7 +83,7 @@ impl RelationPlanner for GraphPlanner {
     }
 }
 
-fn as_graph_call(relation: &mut TableFactor) -> Option<(Function, &mut [FunctionArg])> {
+fn as_call_of_ours(relation: &mut TableFactor) -> Option<(Function, &mut [FunctionArg])> {
     let TableFactor::Table { name, args: Some(arguments), .. } = relation else { return None };
     let [name] = &name.0[..] else { return None };
     Some((Function::called(&name.as_ident()?.value)?, &mut arguments.args))
@@ -132,7 +132,7 @@ fn bind(
 /// DataFusion opens a statement's tables before it plans, and finds only those that are in a FROM clause.
 pub(crate) fn expand_table_names(relation: &mut TableFactor) {
     let bound =
-        as_graph_call(relation).and_then(|(function, arguments)| bind(function, arguments).ok());
+        as_call_of_ours(relation).and_then(|(function, arguments)| bind(function, arguments).ok());
     for (parameter, argument) in bound.into_iter().flatten() {
         if let Some(query) = as_query(argument).filter(|_| RELATIONS.contains(&parameter)) {
             *argument = ast::Expr::Subquery(query);
@@ -151,6 +151,8 @@ fn columns_read(
             (2, "src, dst")
         }
         ("edges", _) => (2, "src, dst [, weight]"),
+        (_, Function::KMeans) => (1, "vector"),
+        (_, Function::Bm25) => (2, "id, text"),
         ("nodes", Function::TrainGcn) => (3, "id, x, label"),
         ("nodes", _) if function.takes_vectors() => (2, "id, x"),
         ("nodes", _) => (1, "id"),
@@ -163,7 +165,13 @@ fn columns_read(
     };
     let names = form.split([' ', ',', '[', ']']).filter(|name| !name.is_empty());
     let suits = |(name, field): (&str, &Arc<Field>)| match name {
-        "x" | "weights" => matches!(
+        "text" => {
+            field.data_type().is_string()
+                || field.data_type().is_null()
+                || matches!(field.data_type(), DataType::Dictionary(_, values) if values.is_string())
+        }
+        "id" if function == Function::Bm25 => true,
+        "x" | "weights" | "vector" => matches!(
             TensorType::of(field.data_type()),
             Some(TensorType { shape: Shape::Vector(_), .. })
         ),
@@ -220,6 +228,20 @@ fn result_columns(
     function: Function,
     relations: &[LogicalPlan],
 ) -> Result<Vec<(&'static str, DataType)>> {
+    let first = relations[0].schema().field(0).data_type();
+    match (function, TensorType::of(first)) {
+        (Function::KMeans, Some(vector)) => {
+            return Ok(vec![
+                ("cluster", DataType::Int64),
+                ("centroid", vector.data_type()),
+                ("size", DataType::Int64),
+            ]);
+        }
+        (Function::KMeans | Function::Bm25, _) => {
+            return Ok(vec![("id", first.clone()), ("score", DataType::Float64)]);
+        }
+        _ => {}
+    }
     let (id, type_of) = (id_type(function, relations)?, |relation: usize, column: usize| {
         relations.get(relation)?.schema().fields().get(column).map(|field| field.data_type())
     });
@@ -249,6 +271,7 @@ fn result_columns(
             ("weights", open.data_type()),
             ("bias", open.element_type()),
         ],
+        Function::KMeans | Function::Bm25 => return internal_err!("{function:?} has no graph"),
         Function::PredictGcn => {
             vec![("id", own(1, 0)), ("label", own(2, 2)), ("scores", open.data_type())]
         }

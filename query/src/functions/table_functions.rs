@@ -1,10 +1,10 @@
-//! What each graph function takes.
+//! What each function takes that reads relations and gives one.
 
 use datafusion::common::{DataFusionError, plan_datafusion_err};
 
 use super::manual::Entry;
 
-pub(crate) const RELATIONS: [&str; 3] = ["edges", "nodes", "model"];
+pub(crate) const RELATIONS: [&str; 4] = ["edges", "nodes", "model", "relation"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Function {
@@ -17,6 +17,8 @@ pub(crate) enum Function {
     Lcc,
     TrainGcn,
     PredictGcn,
+    KMeans,
+    Bm25,
 }
 
 /// In the order of [`MANUAL`], each with the number of arguments that must be given.
@@ -30,6 +32,8 @@ const FUNCTIONS: [(Function, usize); MANUAL.len()] = [
     (Function::Lcc, 1),
     (Function::TrainGcn, 2),
     (Function::PredictGcn, 3),
+    (Function::KMeans, 2),
+    (Function::Bm25, 2),
 ];
 
 /// A function takes the parameters that its `call` shows.
@@ -79,7 +83,20 @@ pub(crate) const MANUAL: &[Entry] = &[
         about: "`id, label, scores`: the likeliest label, and the probability of each class, in the order of labels.",
         example: "WITH e AS (VALUES (1, 2), (3, 4)),\n     n AS (VALUES (1, [1, 0], 'red'), (2, [1, 0], NULL), (3, [0, 1], 'blue'), (4, [0, 1], NULL)),\n     model AS (SELECT * FROM train_gcn(e, n))\nSELECT id, label FROM predict_gcn(model, e, n) ORDER BY id",
     },
+    Entry {
+        call: "kmeans(relation, k, iterations => 20, seed => 0)",
+        about: "`cluster, centroid, size`, from a relation whose first column is a vector. Clusters count from 1, none is empty, and `size` counts the rows that are nearest to the centroid. NULLs are skipped. It stops early once no row moves.",
+        example: "WITH points AS (VALUES ([0, 0]), ([0, 2]), ([9, 9]))\nSELECT centroid, size FROM kmeans(points, 2) ORDER BY size",
+    },
+    Entry {
+        call: "bm25(relation, query, k1 => 1.2, b => 0.75, language => 'english')",
+        about: "`id, score` for each row of `(id, text)` that has a word of `query`, by Lucene's formula. `language => 'none'` neither stems nor drops stop words.",
+        example: "WITH notes AS (VALUES (1, 'The cats sleep'), (2, 'A dog barks'))\nSELECT id, round(score, 3) AS score FROM bm25(notes, 'sleeping cat')",
+    },
 ];
+
+/// The functions of graphs, and the others.
+pub(crate) const TOPICS: (&[Entry], &[Entry]) = MANUAL.split_at(Function::KMeans as usize);
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     MANUAL.iter().map(Entry::name)
