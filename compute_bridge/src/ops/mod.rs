@@ -26,7 +26,7 @@ pub use self::gemm::Gemm;
 pub(crate) use self::gemm::{GemmShape, multiply_alone};
 pub use self::gram::Gram;
 pub use self::ivf::{
-    Candidates, FilteredLists, InvertedLists, Probing, StoredLists, ranked_centroids,
+    Candidates, FilteredLists, InvertedLists, Probing, StoredLists, ranked_centroids, remoteness,
 };
 pub use self::lcc::Lcc;
 pub use self::map::NO_COSINE;

@@ -1,8 +1,8 @@
 //! Searches whose answers are known from sorting every pair.
 
 use compute_bridge::{
-    Bridge, Device, Element, FlatIndex, GpuOptions, InvertedLists, Labels, Metric, Order, Part,
-    Placement, Probing, RowList, Search, Selection, StoredLists, norm,
+    Bridge, Device, Element, FilteredLists, FlatIndex, GpuOptions, InvertedLists, Labels, Metric,
+    Order, Part, Placement, Probing, RowList, Search, Selection, norm,
 };
 
 use crate::conformance::Table;
@@ -228,15 +228,10 @@ pub fn check_probing(table: &mut Table<'_>) {
             (|row: u32| &values[row as usize * width..][..width], &values[..lists * width]);
         let members = (0..rows as u32).map(|row| (row % lists as u32, row)).collect();
         let own = InvertedLists::new(metric, (centroids, width), members, vector);
-        let stored = StoredLists {
-            starts: &own.starts,
-            rows: &own.rows,
-            codes: &own.codes,
-            terms: &own.terms,
-        };
         let (even_rows, found, queries) =
             (vec![0x55; rows], Default::default(), &values[rows * width..]);
-        let parts = [(stored, Some(&even_rows[..]))];
+        let parts =
+            [FilteredLists { lists: own.borrowed(), passing: Some(&even_rows[..]), owner: None }];
         let probing = Probing {
             metric,
             width,
@@ -245,6 +240,7 @@ pub fn check_probing(table: &mut Table<'_>) {
             queries,
             k,
             probes_for: &|_| Some(lists),
+            most_remote: f32::INFINITY,
             found: &found,
         };
         table.judge(&probing.checked().unwrap(), metric, |_, label| {

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::ops::search::codes;
-use crate::tensor::{Metric, lane_sum};
+use crate::tensor::{Metric, Owner, lane_sum};
 
 const ROWS_PER_TASK: usize = 256;
 
@@ -22,6 +22,25 @@ pub struct InvertedLists<V, B, F> {
 
 /// Lists that are read where they are stored.
 pub type StoredLists<'a> = InvertedLists<&'a [u32], &'a [u8], &'a [f32]>;
+
+/// Lists as a search sees them.
+pub struct FilteredLists<'a> {
+    /// Made with the search's centroids.
+    pub lists: StoredLists<'a>,
+    /// A bit for each row that is set if it may be found. Without bits, all may.
+    pub passing: Option<&'a [u8]>,
+    /// Of the lists.
+    pub owner: Option<Owner>,
+}
+
+impl FilteredLists<'_> {
+    #[inline(always)]
+    pub(super) fn passes(&self, row: u32) -> bool {
+        self.passing.is_none_or(|bits| {
+            bits.get(row as usize / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1)
+        })
+    }
+}
 
 impl InvertedLists<Vec<u32>, Vec<u8>, Vec<f32>> {
     /// The longest vectors that lists can hold.
@@ -69,6 +88,16 @@ impl InvertedLists<Vec<u32>, Vec<u8>, Vec<f32>> {
         let starts = (0..=centroids.len() / width).map(start).collect();
         Self { starts, rows: members.iter().map(|&(_, row)| row).collect(), codes, terms }
     }
+
+    /// The same lists, as slices.
+    pub fn borrowed(&self) -> StoredLists<'_> {
+        StoredLists {
+            starts: &self.starts,
+            rows: &self.rows,
+            codes: &self.codes,
+            terms: &self.terms,
+        }
+    }
 }
 
 /// Allows for keys being summed in f32.
@@ -81,6 +110,13 @@ impl StoredLists<'_> {
             && self.starts[lists] as usize == entries
             && (self.codes.len(), self.terms.len())
                 == (entries * codes::row_bytes(width), 2 * entries)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(self.starts)
+            + size_of_val(self.rows)
+            + self.codes.len()
+            + size_of_val(self.terms)
     }
 
     /// The entries of `list`.

@@ -1,32 +1,27 @@
 //! Probes an inverted file: each query reads the lists of its nearest centroids, and keeps the rows that
-//! their codes cannot rule out of its first k. It has no GPU kernel.
+//! their codes cannot rule out of its first k.
 
+mod cpu;
+mod gpu;
 mod lists;
+mod registration;
+mod route;
+mod shortlist;
 
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
-use self::lists::dot;
-pub use self::lists::{InvertedLists, StoredLists};
+pub use self::lists::{FilteredLists, InvertedLists, StoredLists};
+pub(super) use self::registration::REGISTRATION;
+pub use self::route::{ranked_centroids, remoteness};
 use super::op::{Kernel, Op, Work};
-use super::registration::Registration;
-use super::search::codes;
-use crate::backend::Throttle;
-use crate::tensor::{Dtype, Error, Metric, Result, lane_sum};
+use super::search::{SCANNED_QUERIES, codes};
+use crate::backend::{Job, Limits, Throttle};
+use crate::tensor::{Dtype, Error, Input, Metric, Result};
 
-/// One thread reads this much sooner than another could wake.
-const BYTES_PER_TASK: usize = 1 << 20;
-/// The rows just after the first n are found about as rarely as the first so many times n are on average.
-const TAIL: usize = 4;
-const ENTRIES_FETCHED_AHEAD: usize = 4;
-
-/// Some lists, and a bit for each row that is set if it may be found. Without bits, all may.
-pub type FilteredLists<'a> = (StoredLists<'a>, Option<&'a [u8]>);
-
-/// For each query, the number of some lists and a row of theirs for each candidate. `None` if it would need too many probes.
+/// For each query, the number of some lists and a row of theirs for each candidate. `None` if it needs an exact search.
 pub type Candidates = Vec<Option<Vec<(usize, u32)>>>;
 
-/// Its result is only a count. The candidates are left in `found`.
+/// Its result is only how many queries have candidates. The candidates are left in `found`.
 #[derive(Clone, Copy)]
 pub struct Probing<'a> {
     /// Of the centroids and the lists.
@@ -43,42 +38,10 @@ pub struct Probing<'a> {
     pub k: usize,
     /// How many lists hold enough of a query's first so many rows, if not too many do.
     pub probes_for: &'a (dyn Fn(f64) -> Option<usize> + Sync),
+    /// A query whose [`remoteness`] is greater gets no candidates.
+    pub most_remote: f32,
     /// Each run fills it anew.
     pub found: &'a Mutex<Candidates>,
-}
-
-#[derive(Clone, Copy)]
-struct Candidate {
-    floor: f32,
-    ceiling: f32,
-    part: u32,
-    row: u32,
-}
-
-/// The numbers of the `centroids` from the nearest to `query`, each after its key.
-pub fn ranked_centroids(metric: Metric, centroids: &[f32], query: &[f32]) -> Vec<(f32, usize)> {
-    let mut ranked = Vec::with_capacity(centroids.len() / query.len().max(1));
-    pulp::Arch::new().dispatch(
-        #[inline(always)]
-        || {
-            for (number, centroid) in centroids.chunks(query.len().max(1)).enumerate() {
-                let key = match metric {
-                    Metric::InnerProduct => -dot(query, centroid),
-                    _ => lane_sum::<32, _, _, _>(query, centroid, |x, y| (x - y) * (x - y)),
-                };
-                ranked.push((key, number));
-            }
-        },
-    );
-    ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-    ranked
-}
-
-#[inline(always)]
-fn passes(bits: Option<&[u8]>, row: u32) -> bool {
-    bits.is_none_or(|bits| {
-        bits.get(row as usize / 8).is_some_and(|byte| byte >> (row % 8) & 1 == 1)
-    })
 }
 
 impl Probing<'_> {
@@ -89,135 +52,21 @@ impl Probing<'_> {
             && is_whole(self.queries)
             && self.width <= codes::WIDEST
             && self.k > 0;
-        match fits
-            && self
-                .parts
-                .iter()
-                .all(|(it, _)| it.is_valid(self.centroids.len() / self.width, self.width))
-        {
+        match fits && self.parts.iter().all(|it| it.lists.is_valid(self.lists(), self.width)) {
             true => Ok(self),
             false => Err(Error::Invalid("the lists of an index do not fit its centroids".into())),
         }
     }
 
-    /// How many of the `ranked` lists to read. If one row in n passes in them, the first k that pass lie among the first n·k.
-    /// They lie further still if the nearest lists have too few.
-    fn probes(&self, ranked: &[(f32, usize)]) -> Option<(usize, usize)> {
-        let (mut rows, mut passing, mut passed_over, mut thinning) = (0, 0, 0, 1f64);
-        for (probes, &(_, list)) in (1..).zip(ranked) {
-            for (part, bits) in self.parts {
-                let own = part.rows.get(part.entries(list)).unwrap_or_default();
-                rows += own.len();
-                passing +=
-                    bits.map_or(own.len(), |_| own.iter().filter(|&&it| passes(*bits, it)).count());
-            }
-            if passing < self.k {
-                passed_over = rows - passing;
-                continue;
-            }
-            thinning = thinning.max(rows as f64 / passing as f64);
-            if (self.probes_for)(self.k as f64 * thinning + (TAIL * passed_over) as f64)? <= probes
-            {
-                return Some((probes, passing));
-            }
-        }
-        None
+    fn lists(&self) -> usize {
+        self.centroids.len() / self.width
     }
 
-    fn candidates(&self, query: &[f32], throttle: &Throttle<'_>) -> Option<Vec<(usize, u32)>> {
-        let norm = Some(dot(query, query).sqrt()).filter(|norm| (1e-15..1e15).contains(norm))?;
-        let ranked = ranked_centroids(self.metric, self.centroids, query);
-        let (probes, rows) = throttle.chunk(|| self.probes(&ranked))??;
-        let coded =
-            Vec::from_iter(codes::encode_query(&Vec::from_iter(query.iter().map(|it| it / norm))));
-        let gain = if self.metric == Metric::L2 { 2.0 * norm } else { norm };
-        let read = |mut kept: Shortlist, &(key, list): &(f32, usize)| {
-            let base = match self.metric {
-                Metric::Cosine => -dot(query, &self.centroids[list * self.width..][..self.width]),
-                _ => key,
-            };
-            throttle.chunk(|| self.read(list, (&coded, base, gain), &mut kept));
-            kept
-        };
-        let lists_per_task = (BYTES_PER_TASK * probes).div_ceil(rows * coded.len());
-        let lists = ranked[..probes].par_iter().with_min_len(lists_per_task);
-        let lists: Vec<_> = lists.fold(|| Shortlist::new(self.k), read).collect();
-        let mut all = Shortlist {
-            kept: lists.into_iter().flat_map(|it| it.kept).collect(),
-            ..Shortlist::new(self.k)
-        };
-        all.tighten();
-        Some(all.kept.iter().map(|it| (it.part as usize, it.row)).collect())
-    }
-
-    /// An entry's key is `base`, plus its own term, less `gain` times its product with `query`.
-    fn read(&self, list: usize, (query, base, gain): (&[i16], f32, f32), kept: &mut Shortlist) {
-        pulp::Arch::new().dispatch(
-            #[inline(always)]
-            || {
-                for (part, (lists, bits)) in (0..).zip(self.parts) {
-                    let codes_of = |entry: usize| {
-                        lists.codes.get(entry * query.len()..(entry + 1) * query.len())
-                    };
-                    for entry in lists.entries(list).filter(|&it| passes(*bits, lists.rows[it])) {
-                        codes_of(entry + ENTRIES_FETCHED_AHEAD)
-                            .filter(|_| bits.is_none())
-                            .into_iter()
-                            .for_each(platform::prefetch);
-                        let product = codes::product(codes_of(entry).unwrap_or_default(), query);
-                        let (key, slack) = (
-                            base + lists.terms[2 * entry] - gain * product,
-                            gain * lists.terms[2 * entry + 1],
-                        );
-                        if key - slack <= kept.limit {
-                            kept.push(Candidate {
-                                floor: key - slack,
-                                ceiling: key + slack,
-                                part,
-                                row: lists.rows[entry],
-                            });
-                        }
-                    }
-                }
-            },
-        );
+    fn leave(&self, found: Candidates, out: &mut [u64]) {
+        out.fill(found.iter().flatten().count() as u64);
+        *self.found.lock() = found;
     }
 }
-
-struct Shortlist {
-    k: usize,
-    /// k rows have a ceiling this low.
-    limit: f32,
-    kept: Vec<Candidate>,
-    /// It is tightened once it has this many.
-    most: usize,
-}
-
-impl Shortlist {
-    fn new(k: usize) -> Self {
-        Self { k, limit: f32::INFINITY, kept: Vec::new(), most: 4 * k }
-    }
-
-    fn push(&mut self, candidate: Candidate) {
-        self.kept.push(candidate);
-        if self.kept.len() >= self.most {
-            self.tighten();
-        }
-    }
-
-    fn tighten(&mut self) {
-        if self.kept.len() >= self.k {
-            let (_, kth, _) = self
-                .kept
-                .select_nth_unstable_by(self.k - 1, |a, b| a.ceiling.total_cmp(&b.ceiling));
-            self.limit = self.limit.min(kth.ceiling);
-            self.kept.retain(|it| it.floor <= self.limit);
-            self.most = self.most.max(2 * self.kept.len());
-        }
-    }
-}
-
-pub(super) const REGISTRATION: Registration = Registration::of::<Probing>(&[Dtype::F32], &[]);
 
 impl Op for Probing<'_> {
     type Output = u64;
@@ -225,12 +74,14 @@ impl Op for Probing<'_> {
 
     const NAME: &'static str = "ivf";
     const DTYPE: Dtype = Dtype::F32;
-    const KERNELS: &'static [Kernel<()>] = &[Kernel { name: "ivf_rayon", variant: None }];
+    const KERNELS: &'static [Kernel<()>] = &Kernel::pair("ivf_rayon", "ivf_probe");
+    const SHADERS: &'static [&'static str] = gpu::SHADERS;
+    const MEETS_NAN: bool = false;
 
     fn shape(&self) -> String {
         let (Self { k, width, metric, .. }, rows) =
-            (self, self.parts.iter().map(|it| it.0.rows.len()).sum::<usize>());
-        let (lists, queries) = (self.centroids.len() / width, self.queries.len() / width);
+            (self, self.parts.iter().map(|it| it.lists.rows.len()).sum::<usize>());
+        let (lists, queries) = (self.lists(), self.queries.len() / width);
         let probes = (self.probes_for)(*k as f64).unwrap_or(lists);
         format!(
             "{k} of [{rows}, {width}] by {metric} for [{queries}, {width}], from at least {probes} of {lists} lists"
@@ -242,17 +93,27 @@ impl Op for Probing<'_> {
     }
 
     fn work(&self) -> Work {
-        let (lists, queries) = (self.centroids.len() / self.width, self.queries.len() / self.width);
+        let (lists, queries) = (self.lists(), self.queries.len() / self.width);
         let share = (self.probes_for)(self.k as f64).unwrap_or(lists) as f64 / lists.max(1) as f64;
-        let codes: usize = self.parts.iter().map(|it| it.0.codes.len()).sum();
+        let codes: usize = self.parts.iter().map(|it| it.lists.codes.len()).sum();
         let bytes = queries as f64 * (size_of_val(self.centroids) as f64 + share * codes as f64);
-        Work { family: "any", flops: 2.0 * bytes, bytes }
+        let family = if queries <= SCANNED_QUERIES { "few queries" } else { "many queries" };
+        Work { family, flops: 2.0 * bytes, bytes }
+    }
+
+    fn inputs(&self) -> Vec<Input<'_>> {
+        self.parts.iter().map(|it| Input::new(it.lists.codes, it.owner.as_ref())).collect()
+    }
+
+    fn gpu_obstacle(&self, (): (), limits: &Limits) -> Option<String> {
+        self.obstacle(limits).map(String::from)
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u64]) {
-        let queries = self.queries.par_chunks(self.width);
-        let found: Candidates = queries.map(|query| self.candidates(query, throttle)).collect();
-        out.fill(found.iter().flatten().map(|it| it.len() as u64).sum());
-        *self.found.lock() = found;
+        self.leave(self.read_on_cpu(throttle), out);
+    }
+
+    fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [u64]) -> Result<()> {
+        job.with_host_threads(|job| self.read_on_gpu(job).map(|found| self.leave(found, out)))
     }
 }

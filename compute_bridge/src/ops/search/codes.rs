@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use super::flat_index::FlatIndex;
 use crate::tensor::{Element, Owner, lane_sum};
 
+pub(crate) const WGSL: &str = include_str!("codes.wgsl");
 const LARGEST_CODE: f32 = 127.0;
 /// A query's integers split into two signed bytes, of which the first counts 128 times.
 pub(super) const QUERY_UNIT: f32 = 128.0 * LARGEST_CODE;
@@ -81,7 +82,7 @@ pub(crate) fn product(row: &[u8], query: &[i16]) -> f32 {
     terms.fold(0, i32::wrapping_add) as f32 * (scale / QUERY_UNIT)
 }
 
-/// As `scan_codes.wgsl` reads queries: for each 16 integers, their high bytes and then their low ones.
+/// As shaders read queries: for each 16 integers, their high bytes and then their low ones.
 pub(crate) fn split_for_gpu(queries: &[i16]) -> Vec<u32> {
     let high = |code: i16| (code + 64) >> 7;
     let split = |codes: &[i16; 16]| {

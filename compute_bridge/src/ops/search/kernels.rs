@@ -3,7 +3,7 @@
 use super::bounds::COARSENESS_OF_F16;
 use super::ending::Cells;
 use super::round::{Hit, Room};
-use super::{Formula, SCANNED_QUERIES, Search, hook};
+use super::{Formula, SCANNED_QUERIES, Search, codes, hook};
 use crate::backend::{DEEPEST_TILE, Limits, MOST_TURNS, Shader};
 use crate::ops::gemm::{PLAIN_TILES_WGSL, TILED_WGSL, Tiling};
 use crate::ops::op::Kernel;
@@ -22,6 +22,7 @@ const CLEAR_WGSL: &str = include_str!("clear.wgsl");
 pub(super) const SHADERS: &[&str] = &[
     SCREEN_WGSL,
     SCAN_WGSL,
+    codes::WGSL,
     SCAN_CODES_WGSL,
     TILE_ENDS_WGSL,
     PLAIN_TILES_WGSL,
@@ -180,7 +181,9 @@ impl Variant {
             Self::Scan => {
                 (scan(&[SCREEN_WGSL, SCAN_WGSL], SCAN_LANES).number("UNIT_LEN", 1), "Real")
             }
-            Self::Codes => (scan(&[SCREEN_WGSL, SCAN_CODES_WGSL], CODE_LANES), "vec4<u32>"),
+            Self::Codes => {
+                (scan(&[SCREEN_WGSL, codes::WGSL, SCAN_CODES_WGSL], CODE_LANES), "vec4<u32>")
+            }
             Self::Tiled(tiling) => (
                 tiling.shader(dtype, &[SCREEN_WGSL, TILE_ENDS_WGSL, PLAIN_TILES_WGSL, TILED_WGSL]),
                 "Real",

@@ -1,14 +1,8 @@
-// As scan.wgsl, over 8-bit codes. codes.rs has the layouts of a row and of a query.
+// As scan.wgsl, over 8-bit codes.
 //
 // The host also defines THREADS and LANES. Unit is a vec4<u32>.
 
-const QUERY_UNIT = 128.0 * 127.0;
-
 var<workgroup> shares: array<i32, THREADS>;
-
-fn dot16(x: Unit, y: Unit) -> i32 {
-    return dot4I8Packed(x.x, y.x) + dot4I8Packed(x.y, y.y) + dot4I8Packed(x.z, y.z) + dot4I8Packed(x.w, y.w);
-}
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
