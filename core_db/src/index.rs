@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-use crate::{Chunk, ChunkId, Result, Segment, Store, Table};
+use crate::{Chunk, ChunkId, Name, Result, Segment, Snapshot, Store, Table};
 
 /// What CREATE INDEX asked for, and how far the table has moved on since it was fitted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,5 +109,16 @@ impl Table {
     /// Its segments, and then the parts of its indexes.
     pub(crate) fn stored(&self) -> impl Iterator<Item = &Arc<Segment>> {
         self.segments().iter().chain(self.indexes.iter().flat_map(Index::stored))
+    }
+}
+
+impl Snapshot {
+    /// The table that has the index `name`.
+    pub fn table_with_index(&self, name: &Name) -> Option<&Name> {
+        let has_it =
+            |table: &Table| table.indexes.iter().any(|it| it.definition.name == name.last());
+        self.tables()
+            .find(|(own, table)| own.parent() == name.parent() && has_it(table))
+            .map(|(own, _)| own)
     }
 }

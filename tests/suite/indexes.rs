@@ -78,6 +78,33 @@ fn recall_holds_through_filters_and_drift() {
 }
 
 #[test]
+fn a_few_rows_of_a_new_kind_are_found() {
+    let database = Database::in_memory().unwrap();
+    let scattered = |ids| {
+        format!(
+            "SELECT value AS id, CAST(4 * random_vector(16, value) AS FLOAT[16]) AS v FROM range({ids})"
+        )
+    };
+    query(
+        &database,
+        &format!(
+            "SET compute.device = 'cpu'; CREATE TABLE t AS {}; CREATE TABLE queries AS {};
+        CREATE INDEX ON t USING ivf (v); CREATE INDEX ON t USING ivf (v) WITH (metric = 'l2');
+        INSERT INTO t {}",
+            clustered(0..4000, 0),
+            scattered("9000, 9020"),
+            scattered("4000, 5100")
+        ),
+    );
+    assert!(recall(&database, "t.v <-> q.v", "true").0 > 0.94);
+    query(&database, "DELETE FROM t WHERE id < 4200");
+    assert_eq!(
+        query(&database, "SELECT name, lists FROM system.indexes"),
+        ["t_v_index NULL", "t_v_index2 NULL"]
+    );
+}
+
+#[test]
 fn an_index_is_stored_and_follows_each_change() {
     let (folder, backup) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let database = Database::open(&folder).unwrap();
@@ -199,4 +226,25 @@ fn bm25_reaches_the_published_ndcg_on_cranfield() {
         let mean = queries.iter().map(ndcg).sum::<f64>() / queries.len() as f64;
         assert!(mean > expected - 0.0005, "{language}: {mean}");
     }
+}
+
+#[test]
+fn a_table_three_times_the_memory_limit_is_indexed_and_searched() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = Database::open(&folder).unwrap();
+    let wide = ["v"; 16].join(" || ");
+    query(
+        &database,
+        &format!(
+            "SET compute.device = 'cpu'; CREATE TABLE t AS SELECT id, {wide} AS v FROM ({});
+        CREATE TABLE queries AS FROM t LIMIT 3; CHECKPOINT",
+            clustered(0..24_000, 0)
+        ),
+    );
+    query(
+        &database,
+        "SET compute.memory_limit = '8MB'; CREATE INDEX ON t USING ivf (v) WITH (metric = 'l2', lists = 24)",
+    );
+    let (found, is_indexed) = recall(&database, "t.v <-> q.v", "true");
+    assert!(found > 0.85 && is_indexed, "{found}");
 }

@@ -24,11 +24,11 @@ pub(crate) struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// `table`, of which `changed_rows` were just written or deleted, with parts for all its chunks.
-    pub fn update(self, mut table: Table, changed_rows: usize) -> Result<Table> {
+    /// `table`, with parts for all its chunks. `changed_rows` gives how many values of a column were just written or deleted.
+    pub fn update(self, mut table: Table, changed_rows: &dyn Fn(usize) -> usize) -> Result<Table> {
         for mut index in std::mem::take(&mut table.indexes) {
-            index.definition.changed_rows += changed_rows;
-            if ivf::needs_training(&index, &table) {
+            index.definition.changed_rows += changed_rows(index.definition.column);
+            if ivf::needs_training(&index) {
                 index = ivf::trained(self, &index, &table)?;
             }
             self.cover(&mut index, &table)?;

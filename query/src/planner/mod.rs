@@ -3,7 +3,6 @@
 pub(crate) mod bind;
 mod catalog;
 mod compiler;
-mod halves;
 mod keys;
 mod lowering;
 mod parameters;
@@ -21,7 +20,6 @@ pub(crate) use self::catalog::{
     Names, Registered, SYSTEM_SCHEMA, Scope, check_free, has_namespace, is_built_in,
     is_external_table, is_reserved,
 };
-pub(crate) use self::halves::WidenHalves;
 pub(crate) use self::keys::UseKeys;
 pub(crate) use self::parameters::BindParameters;
 pub(crate) use self::parse::Command;

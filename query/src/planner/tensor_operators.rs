@@ -7,7 +7,7 @@ use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr,
 };
 use datafusion::logical_expr::type_coercion::{is_interval, is_signed_numeric, is_timestamp};
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, ScalarUDF};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, ScalarUDF, cast};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator,
 };
@@ -79,6 +79,11 @@ impl ExprPlanner for TensorOperators {
             (BinaryOperator::StringConcat, ..) if is_vector(&right) && is_vector(&left) => {
                 Concat::call(left, right)
             }
+            (BinaryOperator::Eq | BinaryOperator::NotEq, ..) => {
+                let left = read_as(left, &right, schema);
+                let right = read_as(right, &left, schema);
+                return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }));
+            }
             _ => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
         }))
     }
@@ -141,6 +146,15 @@ fn elementwise(function: Function, mut operands: Vec<Expr>, schema: &DFSchema) -
         operands = Elementwise::read_text(Arguments::new(operands, schema)?).exprs;
     }
     Ok(Elementwise::call(function, operands))
+}
+
+/// `operand`, or if that is a text and `other` a vector, what it says in the type of that.
+fn read_as(operand: Expr, other: &Expr, schema: &DFSchema) -> Expr {
+    let is_text = operand.as_literal().is_some_and(|it| it.data_type().is_string());
+    match is_text.then(|| other.get_type(schema)) {
+        Some(Ok(vector)) if vector_len(&vector).is_some() => cast(operand, vector),
+        _ => operand,
+    }
 }
 
 fn negated(operand: Expr, schema: &DFSchema) -> Result<Expr> {

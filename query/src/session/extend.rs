@@ -14,7 +14,7 @@ use crate::operators::{KeepFewRowsTogether, Supervise};
 use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
     BindParameters, LoweringPlanner, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
-    TableFunctionPlanner, TensorOperators, UseKeys, WidenHalves, bind,
+    TableFunctionPlanner, TensorOperators, UseKeys, bind,
 };
 use crate::runtime::{Engine, Settings};
 use crate::sources::{files, system_schema};
@@ -35,7 +35,6 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         Arc::new(sql::limits::PlanLimits),
         Arc::new(sql::ListsStayLists),
         Arc::new(UnnestSubqueries),
-        Arc::new(WidenHalves),
         Arc::new(ResolveCalls),
         Arc::new(compat::values::FixRoundedTypes),
     ];

@@ -47,6 +47,7 @@ fn named_type(name: &str, arguments: &[String]) -> Result<Option<DataType>> {
             (precision(element), Shape::Matrix(size(rows), size(columns)))
         }
         ("HALF", []) => return Ok(Some(DataType::Float16)),
+        ("HALFVEC", _) => return plan_err!("write HALFVEC(n) as HALF[n]"),
         ("VECTOR" | "MATRIX", _) => (None, Shape::Scalar),
         _ => return Ok(None),
     };

@@ -5,19 +5,22 @@ use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ObjectName, ObjectType, SetExpr, TableFactor};
 
+use super::workspace::Workspace;
 use crate::planner::Names;
 
 /// It only decides whom a writer waits for. What keeps a history serialisable is the check of its reads.
 #[derive(Default)]
 pub(crate) struct Aim {
     pub(super) names: Vec<Name>,
+    /// The indexes that it drops.
+    indexes: Vec<Name>,
     /// For a statement that makes something, whether that is temporary.
     makes_temporary: Option<bool>,
 }
 
 impl Aim {
     pub fn at(name: Name) -> Self {
-        Self { names: vec![name], makes_temporary: None }
+        Self { names: vec![name], ..Self::default() }
     }
 
     pub fn of(statement: &Statement, state: &SessionState) -> Self {
@@ -59,7 +62,10 @@ impl Aim {
             CreateView(it) => Self::making(&it.name, it.temporary, state),
             Drop { object_type: ObjectType::Schema, names, .. } => {
                 let names = names.iter().filter_map(|it| state.schema_name(it).ok()).collect();
-                Self { names, makes_temporary: None }
+                Self { names, ..Self::default() }
+            }
+            Drop { object_type: ObjectType::Index, names, .. } => {
+                Self { indexes: Self::tables(names, state).names, ..Self::default() }
             }
             Drop { names, .. } => Self::tables(names, state),
             _ => Self::default(),
@@ -71,11 +77,18 @@ impl Aim {
         state: &SessionState,
     ) -> Self {
         let names = names.into_iter().filter_map(|it| state.table_name(it).ok()).collect();
-        Self { names, makes_temporary: None }
+        Self { names, ..Self::default() }
     }
 
     fn making(name: &ObjectName, is_temporary: bool, state: &SessionState) -> Self {
         Self { makes_temporary: Some(is_temporary), ..Self::tables([name], state) }
+    }
+
+    /// Adds the tables of the indexes that it drops.
+    pub(super) fn resolve(&mut self, workspace: &Workspace) {
+        self.names.extend(
+            self.indexes.iter().filter_map(|it| workspace.glance().table_with_index(it).cloned()),
+        );
     }
 
     /// Whether it concerns no other handle. `temporary` are its own tables and views.

@@ -52,7 +52,7 @@ pub(super) async fn plan(
     let plan = bind::plan_syntax(state, ast::Statement::Query(query)).await?;
     let plan = narrowing::with_final_types(state, plan)?;
     narrowing::check(plan.schema().field(0).data_type(), &column.field, text, || {
-        narrowing::column_was_chosen(&plan, 0)
+        narrowing::column_was_chosen(&plan, 0, column.field.data_type())
     })?;
     let value = match &plan {
         LogicalPlan::Projection(select)

@@ -170,7 +170,7 @@ fn check_columns(fit: &Fit, plan: &LogicalPlan, written: &[String]) -> Result<()
     for (index, (source, column)) in plan.schema().fields().iter().zip(fit.given()).enumerate() {
         let shown_as = written.get(index).map_or(narrowing::shown(source.name()), String::as_str);
         narrowing::check(source.data_type(), &column.field, shown_as, || {
-            narrowing::column_was_chosen(plan, index)
+            narrowing::column_was_chosen(plan, index, column.field.data_type())
         })?;
     }
     Ok(())
@@ -197,7 +197,7 @@ fn check_cells(fit: &Fit, plan: &LogicalPlan) -> Result<()> {
                     &value.get_type(&columns)?,
                     &column.field,
                     narrowing::shown(&shown_as),
-                    || narrowing::was_chosen(value, input),
+                    || narrowing::was_chosen(value, input, column.field.data_type()),
                 )?;
             }
         }

@@ -1,7 +1,7 @@
 //! The rule that only a CAST narrows a DOUBLE or a FLOAT.
 //!
 //! A DOUBLE may go into a FLOAT column if nobody chose its precision: if it comes from literals,
-//! from text files, or from arithmetic on FLOATs and integers.
+//! from text files, or from arithmetic on FLOATs and integers. A HALF column takes only the first two.
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -84,10 +84,16 @@ fn innermost(data_type: &DataType) -> &DataType {
     }
 }
 
-fn holds_doubles(data_type: &DataType) -> bool {
+/// Whether a value of `data_type` may have digits that someone chose, and that `target` would drop.
+fn is_precise(data_type: &DataType, target: &DataType) -> bool {
     match innermost(data_type) {
-        DataType::Struct(fields) => fields.iter().any(|field| holds_doubles(field.data_type())),
-        other => other == &DataType::Float64,
+        DataType::Struct(fields) => {
+            fields.iter().any(|field| is_precise(field.data_type(), target))
+        }
+        other => {
+            other == &DataType::Float64
+                || other.is_floating() && innermost(target) == &DataType::Float16
+        }
     }
 }
 
@@ -96,7 +102,7 @@ fn holds_doubles(data_type: &DataType) -> bool {
 pub(super) fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     let mark = |expr: Expr| match expr {
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
-            if holds_doubles(field.data_type()) =>
+            if is_precise(field.data_type(), &DataType::Float32) =>
         {
             Ok(Transformed::yes(
                 ScalarUDF::from(CheckedCast::new(field.data_type().clone(), false))
@@ -135,13 +141,13 @@ pub(super) fn is_narrow(column: &Field) -> bool {
     )
 }
 
-/// Whether a column of `plan` derives from a DOUBLE column, parameter or CAST. In doubt, it does.
-pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
-    if !holds_doubles(plan.schema().field(index).data_type()) {
+/// Whether a column of `plan` derives from a column, parameter or CAST that is too precise for `target`. In doubt, it does.
+pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize, target: &DataType) -> bool {
+    if !is_precise(plan.schema().field(index).data_type(), target) {
         return false;
     }
     let over = |input: &LogicalPlan, expr: Option<&Expr>| {
-        expr.is_none_or(|expr| was_chosen(expr, Some(input)))
+        expr.is_none_or(|expr| was_chosen(expr, Some(input), target))
     };
     match plan {
         LogicalPlan::Projection(projection) => over(&projection.input, projection.expr.get(index)),
@@ -159,22 +165,22 @@ pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
         LogicalPlan::Window(window) => {
             match index.checked_sub(window.input.schema().fields().len()) {
                 Some(position) => over(&window.input, window.window_expr.get(position)),
-                None => column_was_chosen(&window.input, index),
+                None => column_was_chosen(&window.input, index, target),
             }
         }
         LogicalPlan::Values(values) => {
-            values.values.iter().any(|row| was_chosen(&row[index], None))
+            values.values.iter().any(|row| was_chosen(&row[index], None, target))
         }
         LogicalPlan::Unnest(unnest) => unnest
             .dependency_indices
             .get(index)
-            .is_none_or(|&source| column_was_chosen(&unnest.input, source)),
+            .is_none_or(|&source| column_was_chosen(&unnest.input, source, target)),
         LogicalPlan::Join(_) => plan.inputs().into_iter().any(|input| {
             let column = plan.schema().qualified_field(index).into();
             input
                 .schema()
                 .maybe_index_of_column(&column)
-                .is_some_and(|index| column_was_chosen(input, index))
+                .is_some_and(|index| column_was_chosen(input, index, target))
         }),
         LogicalPlan::SubqueryAlias(_)
         | LogicalPlan::Filter(_)
@@ -182,7 +188,7 @@ pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
         | LogicalPlan::Limit(_)
         | LogicalPlan::Union(_)
         | LogicalPlan::Distinct(Distinct::All(_)) => {
-            plan.inputs().into_iter().any(|input| column_was_chosen(input, index))
+            plan.inputs().into_iter().any(|input| column_was_chosen(input, index, target))
         }
         LogicalPlan::TableScan(scan) => !is_text_file(scan),
         _ => true,
@@ -190,20 +196,20 @@ pub(super) fn column_was_chosen(plan: &LogicalPlan, index: usize) -> bool {
 }
 
 /// Whether the user chose the precision of `expr`, an expression over the columns of `input`.
-pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>) -> bool {
+pub(super) fn was_chosen(expr: &Expr, input: Option<&LogicalPlan>, target: &DataType) -> bool {
     let no_columns = DFSchema::empty();
     let schema = input.map_or(&no_columns, |input| input.schema());
     let mut chosen = false;
     let walk = expr.apply(|part| {
-        if part.get_type(schema).is_ok_and(|data_type| !holds_doubles(&data_type)) {
+        if part.get_type(schema).is_ok_and(|data_type| !is_precise(&data_type, target)) {
             return Ok(TreeNodeRecursion::Jump);
         }
         chosen |= match part {
             Expr::OuterReferenceColumn(..) => true,
             Expr::Column(column) => input
                 .zip(schema.maybe_index_of_column(column))
-                .is_none_or(|(input, index)| column_was_chosen(input, index)),
-            Expr::ScalarSubquery(subquery) => column_was_chosen(&subquery.subquery, 0),
+                .is_none_or(|(input, index)| column_was_chosen(input, index, target)),
+            Expr::ScalarSubquery(subquery) => column_was_chosen(&subquery.subquery, 0, target),
             other => {
                 is_typed_placeholder(other)
                     || as_call::<CheckedCast>(other).is_some()

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 
 use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::prelude::DataFrame;
@@ -95,7 +96,10 @@ async fn evaluate(state: SessionState, arguments: Vec<ast::Expr>) -> Result<Vec<
         [row] if row.num_rows() == 1 => {
             let argument = |(index, column): (usize, &ArrayRef)| {
                 let value = ScalarValue::try_from_array(column, 0)?;
-                Ok(Argument { value, is_typed: narrowing::column_was_chosen(&typed, index) })
+                Ok(Argument {
+                    value,
+                    is_typed: narrowing::column_was_chosen(&typed, index, &DataType::Float32),
+                })
             };
             row.columns().iter().enumerate().map(argument).collect()
         }

@@ -33,6 +33,9 @@ pub(super) struct Target {
     pub table: Table,
     /// Of the rows that have new values where they were. Others have moved to the end.
     updated: Vec<usize>,
+    updated_columns: Vec<usize>,
+    /// Those that have moved count too.
+    updated_rows: usize,
     deleted: Vec<usize>,
     counters: Vec<(String, Counter)>,
     pub store: Store,
@@ -66,7 +69,7 @@ impl WriteContext<'_> {
     }
 
     pub(super) fn target_from(&self, before: Arc<Table>, name: Name) -> Result<Target> {
-        let (with, updated, deleted, counters) = Default::default();
+        let (with, updated, updated_columns, updated_rows, deleted, counters) = Default::default();
         let mut target = Target {
             alias: syntax::quoted(name.last()),
             table: Table::clone(&before),
@@ -77,6 +80,8 @@ impl WriteContext<'_> {
             name,
             with,
             updated,
+            updated_columns,
+            updated_rows,
             deleted,
             counters,
         };
@@ -102,8 +107,15 @@ impl WriteContext<'_> {
                     .or_fail()?;
             }
         }
-        let changed_rows = target.changed_rows();
-        self.put_indexed(target.name, table.compacted(&target.store), changed_rows)
+        let (changed, updated) = (target.changed_rows(), target.updated_rows);
+        let of_column = |column| {
+            if target.updated_columns.contains(&column) {
+                changed
+            } else {
+                changed.saturating_sub(updated)
+            }
+        };
+        self.put_indexed(target.name.clone(), table.compacted(&target.store), &of_column)
     }
 
     /// Publishes a change of rows, unless there was none, and gives their number.
@@ -200,6 +212,8 @@ impl Target {
             self.table.with_changes(&self.store, columns, &values).or_fail()?;
         let end = self.before.end();
         self.updated.extend(positions.into_iter().filter(|&position| position < end));
+        self.updated_columns.extend(columns);
+        self.updated_rows += values.rows();
         self.table = table;
         Ok(())
     }

@@ -158,7 +158,7 @@ impl Transaction {
         self.workspace_so_far().unwrap_or_else(|| self.workspace_on(self.engine.catalog.snapshot()))
     }
 
-    pub async fn write(&self, aim: Aim) -> Result<Write<'_>> {
+    pub async fn write(&self, mut aim: Aim) -> Result<Write<'_>> {
         let (Engine { writers, catalog, .. }, _order) =
             (&*self.engine, self.next_in_order().await?);
         let is_in_transaction = match &*self.state.lock() {
@@ -169,7 +169,11 @@ impl Transaction {
             }
             State::Open(_) => true,
         };
-        let is_private = aim.is_private(&self.workspace_or_latest().temporary);
+        let is_private = {
+            let workspace = self.workspace_or_latest();
+            aim.resolve(&workspace);
+            aim.is_private(&workspace.temporary)
+        };
         let (mut claims, mut _turn) = (Vec::new(), None);
         if !is_private {
             if catalog.is_read_only() {

@@ -102,7 +102,7 @@ impl WriteContext<'_> {
             if let Some(table) =
                 compacted.or_else(|| lacks_parts(table).then(|| Table::clone(table)))
             {
-                self.put_indexed(name.clone(), table, 0)?;
+                self.put_indexed(name.clone(), table, &|_| 0)?;
             }
         }
         Ok(())

@@ -67,7 +67,7 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         let narrow = |value: f64| match <Float16Type as ArrowPrimitiveType>::Native::from_f64(value)
         {
             narrowed if narrowed.is_infinite() && value.is_finite() => {
-                exec_err!("{value:e} is too large for HALF")
+                exec_err!("{value:?} is too large for HALF, which ends at 65504")
             }
             narrowed => Ok(narrowed),
         };

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gemmdb::Database;
 use proptest::prelude::Rng;
@@ -74,4 +74,46 @@ fn no_kill_loses_or_tears_a_commit() {
     }
     assert!(acknowledged > 0 && kills_before_a_query > 0);
     assert_eq!(gemmdb::check(&path).unwrap().damage, [""; 0]);
+}
+
+#[test]
+fn no_kill_parts_an_index_from_its_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut random) = (folder.path().join("db"), seeded(2));
+    query(
+        &Database::open(&path).unwrap(),
+        "CREATE TABLE t (age INT, id BIGINT, body TEXT, v FLOAT[16]);
+        CREATE INDEX ON t USING ivf (v) WITH (lists = 12); CREATE INDEX ON t USING text (body)",
+    );
+    for kill in 0..8 {
+        let replace = |age: usize| {
+            format!(
+                "BEGIN; DELETE FROM t;
+            INSERT INTO t SELECT {age}, id, repeat('filler ', 9) || 'age{age}', v FROM ({}); COMMIT;
+            SELECT {age} AS age; CHECKPOINT;",
+                crate::indexes::clustered(0..1100, age)
+            )
+        };
+        let script = String::from_iter((10 * kill..10 * kill + 10).map(replace));
+        let (mut child, started) = (command(), Instant::now());
+        child
+            .arg(&path)
+            .args(["--device", "cpu", "--format", "jsonl", "-c", &script])
+            .stdout(Stdio::piped());
+        let mut child = child.spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        lines.next().unwrap();
+        std::thread::sleep(started.elapsed().mul_f64(random.random()));
+        child.kill().unwrap();
+        child.wait().unwrap();
+
+        let (acknowledged, database) = (10 * kill + lines.count(), Database::open(&path).unwrap());
+        let age: usize = query(&database, "SELECT DISTINCT age FROM t").concat().parse().unwrap();
+        assert!((acknowledged..=acknowledged + 1).contains(&age), "kill {kill}");
+        let found = format!("SELECT (SELECT count(*) FROM bm25((SELECT id, body FROM t), 'age{age}')), (SELECT sum(indexed_rows) FROM system.indexes),
+            (SELECT id FROM t ORDER BY v <=> (SELECT v FROM t WHERE id = 5) FETCH APPROX FIRST ROW ONLY)");
+        assert_eq!(query(&database, &found), ["1100 2200 5"]);
+        drop(database);
+        assert_eq!(gemmdb::check(&path).unwrap().damage, [""; 0]);
+    }
 }

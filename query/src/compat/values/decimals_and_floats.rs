@@ -15,11 +15,15 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Uni
 use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value};
 
+use super::halves;
 use crate::exprs::build::{Build, by_position, named};
+use crate::types::tensor::holds_halves;
 
 /// The functions that bring their arguments to one type, beside those on lists.
 const UNIFYING: [&str; 7] =
     [super::equals_any::NAME, "coalesce", "greatest", "least", "make_array", "nullif", "nvl"];
+/// The functions on lists whose other arguments are positions.
+const POSITIONAL: [&str; 3] = ["array_element", "array_length", "array_slice"];
 /// With more, a wide decimal and the literal would have no common type.
 const MOST_PLACES: usize = 18;
 
@@ -33,7 +37,8 @@ pub(super) fn reconcile(expr: &mut Expr, columns: &DFSchema) {
         Expr::Between(it) => unify(vec![&mut it.expr, &mut it.low, &mut it.high], columns),
         Expr::InList(it) => unify(it.list.iter_mut().chain([&mut *it.expr]).collect(), columns),
         Expr::ScalarFunction(call)
-            if UNIFYING.contains(&call.name()) || call.name().starts_with("array_") =>
+            if UNIFYING.contains(&call.name())
+                || call.name().starts_with("array_") && !POSITIONAL.contains(&call.name()) =>
         {
             unify(call.args.iter_mut().collect(), columns)
         }
@@ -52,8 +57,9 @@ pub(super) fn reconcile(expr: &mut Expr, columns: &DFSchema) {
     }
 }
 
-/// Gives `operands` types of one kind, if some are decimals and some floats.
-pub(crate) fn unify(operands: Vec<&mut Expr>, columns: &DFSchema) {
+/// Gives `operands` types of one kind, if some are decimals and some floats, or halves and integers.
+pub(crate) fn unify(mut operands: Vec<&mut Expr>, columns: &DFSchema) {
+    halves::widen_beside_integers(&mut operands, columns);
     let (mut decimals, mut floats) = (Vec::new(), Vec::new());
     for operand in operands {
         match operand.get_type(columns) {
@@ -76,26 +82,35 @@ pub(crate) fn unify(operands: Vec<&mut Expr>, columns: &DFSchema) {
     }
 }
 
-/// `inputs`, with DOUBLE for each column of decimals that holds floats in another of them.
+/// `inputs`, with DOUBLE for each column of decimals that holds floats in another of them, and FLOAT
+/// for each of halves that holds integers.
 pub(crate) fn unify_columns(inputs: Vec<LogicalPlan>, by_name: bool) -> Result<Vec<LogicalPlan>> {
     let key = |at: usize, field: &Field| {
         if by_name { (0, field.name().clone()) } else { (at, String::new()) }
     };
     let fields = inputs.iter().flat_map(|it| it.schema().fields().iter().enumerate());
-    let floats: HashSet<_> =
-        fields.filter(|(_, it)| it.data_type().is_floating()).map(|(at, it)| key(at, it)).collect();
+    let holding = |is_of_kind: fn(&DataType) -> bool| {
+        HashSet::<_>::from_iter(
+            fields.clone().filter(|(_, it)| is_of_kind(it.data_type())).map(|(at, it)| key(at, it)),
+        )
+    };
+    let (floats, integers) =
+        (holding(DataType::is_floating), holding(|it| base_type(it).is_integer()));
     let convert = |input: LogicalPlan| {
-        let is_mixed = |at: usize| {
-            let field = input.schema().field(at);
-            field.data_type().is_decimal() && floats.contains(&key(at, field))
+        let wider = |(at, field): (usize, &Arc<Field>)| match field.data_type() {
+            own if own.is_decimal() && floats.contains(&key(at, field)) => Some(DataType::Float64),
+            own if holds_halves(own) && integers.contains(&key(at, field)) => {
+                Some(halves::widened(own))
+            }
+            _ => None,
         };
-        if !(0..input.schema().fields().len()).any(is_mixed) {
+        let types = Vec::from_iter(input.schema().fields().iter().enumerate().map(wider));
+        if types.iter().all(Option::is_none) {
             return Ok(input);
         }
-        let columns = input.columns().into_iter().enumerate();
-        let exprs = columns.map(|(at, column)| match is_mixed(at) {
-            true => named(cast(column.clone().into(), DataType::Float64), &column),
-            false => column.into(),
+        let exprs = input.columns().into_iter().zip(types).map(|(column, wider)| match wider {
+            Some(wider) => named(cast(column.clone().into(), wider), &column),
+            None => column.into(),
         });
         let exprs = exprs.collect();
         input.project(exprs)

@@ -1,53 +1,42 @@
-//! A HALF is only stored. Whatever computes with one sees a FLOAT.
+//! DataFusion adds two HALFs in f16, and rounds an integer to f16 to set it beside one. Here a HALF is only
+//! stored, and whatever computes with it sees a FLOAT. The functions of vectors do that themselves.
 //!
-//! The functions of vectors do that themselves. DataFusion would add two numbers in f16, and round an integer to compare it with one.
+//! <https://github.com/apache/datafusion/blob/55.3.0/datafusion/expr-common/src/type_coercion/binary.rs>
+
+use std::mem::take;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::common::utils::{base_type, coerced_type_with_base_type_only};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 
-use crate::exprs::{any_expression, any_node, rewrite_named, visible_columns};
 use crate::types::tensor::holds_halves;
 
-#[derive(Debug)]
-pub(crate) struct WidenHalves;
-
-impl AnalyzerRule for WidenHalves {
-    fn name(&self) -> &str {
-        "widen_halves"
+/// `expr` with a FLOAT for each HALF among its operands.
+pub(super) fn with_wide_operands(expr: Expr, columns: &DFSchema) -> Result<Expr> {
+    let widen = |operand: Expr| match operand.get_type(columns) {
+        Ok(DataType::Float16) => Ok(Transformed::yes(cast(operand, DataType::Float32))),
+        _ => Ok(Transformed::no(operand)),
+    };
+    match expr {
+        Expr::Alias(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::GroupingSet(_) => Ok(expr),
+        Expr::ScalarFunction(ref call) if call.name() == "arrow_typeof" => Ok(expr),
+        _ => expr.map_children(widen).data(),
     }
+}
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let makes_halves =
-            |part: &Expr| matches!(part, Expr::Cast(it) if holds_halves(it.field.data_type()));
-        let has_halves = |node: &LogicalPlan| {
-            node.schema().fields().iter().any(|it| holds_halves(it.data_type()))
-                || any_expression(node, makes_halves)
-        };
-        if !any_node(&plan, has_halves) {
-            return Ok(plan);
+/// Widens the halves among `operands`, which are to get one type, if others are integers.
+pub(super) fn widen_beside_integers(operands: &mut [&mut Expr], columns: &DFSchema) {
+    let types =
+        Vec::from_iter(operands.iter().map(|it| it.get_type(columns).unwrap_or(DataType::Null)));
+    if types.iter().any(|it| base_type(it).is_integer()) {
+        for (operand, own) in operands.iter_mut().zip(&types).filter(|(_, own)| holds_halves(own)) {
+            **operand = cast(take(*operand), widened(own));
         }
-        plan.transform_up_with_subqueries(|node| {
-            let columns = visible_columns(&node);
-            let widened = |operand: Expr| match operand.get_type(&*columns) {
-                Ok(DataType::Float16) => Ok(Transformed::yes(cast(operand, DataType::Float32))),
-                _ => Ok(Transformed::no(operand)),
-            };
-            let compute = |expr: Expr| match expr {
-                Expr::Alias(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::GroupingSet(_) => {
-                    Ok(Transformed::no(expr))
-                }
-                Expr::ScalarFunction(ref call) if call.name() == "arrow_typeof" => {
-                    Ok(Transformed::no(expr))
-                }
-                _ => expr.map_children(widened),
-            };
-            rewrite_named(node, |expr| expr.transform_up(compute))?
-                .map_data(LogicalPlan::recompute_schema)
-        })
-        .data()
     }
+}
+
+pub(crate) fn widened(data_type: &DataType) -> DataType {
+    coerced_type_with_base_type_only(data_type, &DataType::Float32, None)
 }

@@ -10,6 +10,7 @@ mod equals_any;
 mod far_dates;
 mod float_extremes;
 mod frozen_in_lists;
+mod halves;
 mod indexed_array_agg;
 mod interval_order;
 mod lag_defaults;
@@ -31,7 +32,9 @@ mod zoneless_times;
 use std::mem::take;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::utils::base_type;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::planner::RawWindowExpr;
@@ -45,6 +48,7 @@ pub(in crate::compat) use self::equals_any::are_among;
 use self::equals_any::equals_any;
 pub(crate) use self::equals_any::{spell_any, with_short_lists_spelled_out};
 pub(crate) use self::frozen_in_lists::as_equals_any;
+pub(crate) use self::halves::widened;
 pub(crate) use self::nan_and_zero::{canonical, canonical_array, uncanonical};
 pub(crate) use self::rounded_decimals::FixRoundedTypes;
 use super::resources::constant_lists;
@@ -58,16 +62,25 @@ pub(crate) fn install(context: &SessionContext) -> Result<()> {
     unsigned_counts::install(context)
 }
 
+fn mentions_halves(data_type: &DataType) -> bool {
+    match base_type(data_type) {
+        DataType::Struct(fields) => fields.iter().any(|it| mentions_halves(it.data_type())),
+        other => other == DataType::Float16,
+    }
+}
+
 /// Repairs an expression that has just been bound, before anything relies on its type.
 pub(crate) fn repair_bound(expr: Expr, columns: &DFSchema) -> Result<Expr> {
-    let has_decimals = columns.fields().iter().any(|it| it.data_type().is_decimal())
+    let is_awkward = |it: &DataType| it.is_decimal() || mentions_halves(it);
+    let has_awkward_numbers = columns.fields().iter().any(|it| is_awkward(it.data_type()))
         || any_part(&expr, |part| match part {
-            Expr::Cast(it) => it.field.data_type().is_decimal(),
-            Expr::TryCast(it) => it.field.data_type().is_decimal(),
-            other => other.as_literal().is_some_and(|it| it.data_type().is_decimal()),
+            Expr::Cast(it) => is_awkward(it.field.data_type()),
+            Expr::TryCast(it) => is_awkward(it.field.data_type()),
+            other => other.as_literal().is_some_and(|it| is_awkward(&it.data_type())),
         });
     let repair = |mut part| {
-        if has_decimals {
+        if has_awkward_numbers {
+            part = halves::with_wide_operands(part, columns)?;
             decimals_and_floats::reconcile(&mut part, columns);
         }
         time_arithmetic::repair(&mut part, columns);

@@ -37,6 +37,8 @@ pub(crate) struct Model<'a> {
     pub width: usize,
     pub centroids: &'a [f32],
     pub curves: Curves<'a>,
+    /// The curves say nothing of a query that is more remote.
+    pub most_remote: f32,
 }
 
 impl<'a> Model<'a> {
@@ -53,6 +55,7 @@ impl<'a> Model<'a> {
             width: centroids.len() / model.rows(),
             centroids,
             curves,
+            most_remote: numbers::<Float32Type>(model, 2)?.first().copied().unwrap_or(f32::MIN),
         }))
     }
 }
@@ -71,15 +74,19 @@ pub(crate) fn lists_of(part: &Part) -> Result<StoredLists<'_>> {
     })
 }
 
-pub(super) fn needs_training(index: &Index, table: &Table) -> bool {
+pub(super) fn needs_training(index: &Index) -> bool {
     let IndexDefinition { method, trained_rows, changed_rows, .. } = &index.definition;
-    matches!(method, Method::Ivf { .. })
-        && table.rows() >= FEWEST_ROWS
-        && changed_rows * ROWS_PER_CHANGE >= *trained_rows
+    matches!(method, Method::Ivf { .. }) && changed_rows * ROWS_PER_CHANGE >= *trained_rows
 }
 
 /// `index` with new centroids, all its parts, and a measured recall.
 pub(super) fn trained(builder: Builder<'_>, index: &Index, table: &Table) -> Result<Index> {
+    if table.rows() < FEWEST_ROWS {
+        return Ok(Index::new(
+            IndexDefinition { trained_rows: 0, ..index.definition.clone() },
+            None,
+        ));
+    }
     let definition =
         IndexDefinition { trained_rows: table.rows(), changed_rows: 0, ..index.definition.clone() };
     let Method::Ivf { metric, lists } = &definition.method else { return Ok(index.clone()) };
@@ -113,12 +120,12 @@ pub(super) fn trained(builder: Builder<'_>, index: &Index, table: &Table) -> Res
     }
     let report = builder.engine.progress.reporter(ITERATIONS);
     let centroids = points.cluster(lists, ITERATIONS, 0, report)?.centroids;
-    let model = |curves: Vec<f32>| {
-        let arrays =
-            [centroids.clone(), curves].map(|it| Arc::new(Float32Array::from(it)) as ArrayRef);
+    let model = |[curves, most_remote]: [Vec<f32>; 2]| {
+        let arrays = [centroids.clone(), curves, most_remote]
+            .map(|it| Arc::new(Float32Array::from(it)) as ArrayRef);
         (centroids.len() / sample.width, arrays)
     };
-    let (count, arrays) = model(Vec::new());
+    let (count, arrays) = model(Default::default());
     let mut draft = Index::new(
         definition.clone(),
         Some(builder.store.in_memory().part(count, &arrays).or_fail()?),

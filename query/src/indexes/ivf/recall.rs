@@ -3,7 +3,7 @@
 //! The first 10 of every hundredth row lie about where the first 1,000 of all rows do, and are far cheaper to find.
 
 use compute_bridge::{
-    FlatIndex, Metric, Order, RowList, Search, Selection, ranked_centroids, steps,
+    FlatIndex, Metric, Order, RowList, Search, Selection, ranked_centroids, remoteness, steps,
 };
 use core_db::{Index, Table};
 use datafusion::common::Result;
@@ -23,6 +23,8 @@ const LEVELS: [(usize, usize); 8] =
     [(0, 1), (0, 3), (0, 10), (0, 32), (1, 10), (1, 32), (2, 10), (2, 32)];
 /// A curve lies this many standard errors below the mean of the sample.
 const CAUTION: f64 = 1.5;
+/// A query may be more remote than all of the sample by this share of the gap between their median and their last.
+const MARGIN: f32 = 0.5;
 
 /// For each level, the recall after each number of probes.
 #[derive(Clone, Copy)]
@@ -50,14 +52,14 @@ impl Curves<'_> {
 /// For each query, the key and the list of its first neighbours.
 type Neighbours = Vec<Vec<(f64, u32)>>;
 
-/// The curves of `index`, with the rows at `positions` as queries.
+/// The curves of `index`, and its `most_remote`, with the rows at `positions` as queries.
 pub(super) fn measure(
     builder: Builder<'_>,
     index: &Index,
     table: &Table,
     positions: &[usize],
-) -> Result<Vec<f32>> {
-    let Some(model) = Model::of(index)? else { return Ok(Vec::new()) };
+) -> Result<[Vec<f32>; 2]> {
+    let Some(model) = Model::of(index)? else { return Ok(Default::default()) };
     let (column, lists) = (index.definition.column, model.centroids.len() / model.width);
     let queries = Vectors::at(builder, model.metric, (table, column), positions)?;
     let mut nearest = THINNINGS.map(|_| vec![Vec::new(); positions.len()]);
@@ -103,20 +105,25 @@ pub(super) fn measure(
     }
 
     let places = |&query: &u32| {
-        let mut places = vec![0; lists];
-        let ranked =
-            ranked_centroids(model.metric, model.centroids, queries.index.vector(query as usize));
-        ranked.into_iter().enumerate().for_each(|(place, (_, list))| places[list] = place);
-        nearest.each_ref().map(|all| {
+        let (vector, mut places) = (queries.index.vector(query as usize), vec![0; lists]);
+        let ranked = Vec::from_iter(
+            ranked_centroids(model.metric, (model.centroids, model.width), vector).flatten(),
+        );
+        ranked.iter().enumerate().for_each(|(place, &(_, list))| places[list] = place);
+        let of_neighbours = |all: &Neighbours| {
             Vec::from_iter(all[query as usize].iter().map(|&(_, list)| places[list as usize]))
-        })
+        };
+        (nearest.each_ref().map(of_neighbours), remoteness(model.metric, vector, ranked[0].0))
     };
-    let places: Vec<_> =
-        builder.engine.in_parallel(|| Ok(queries.usable.par_iter().map(places).collect()))?;
+    let (places, mut remote): (Vec<_>, Vec<_>) =
+        builder.engine.in_parallel(|| Ok(queries.usable.par_iter().map(places).unzip()))?;
+    remote.retain(|it| it.is_finite());
+    remote.sort_by(f32::total_cmp);
+    let most_remote = remote.last().map(|last| last + MARGIN * (last - remote[remote.len() / 2]));
     let curve = |&(thinning, count): &(usize, usize)| {
         curve(places.iter().map(|it| &it[thinning][..count.min(it[thinning].len())]), lists)
     };
-    Ok(LEVELS.iter().flat_map(curve).collect())
+    Ok([LEVELS.iter().flat_map(curve).collect(), Vec::from_iter(most_remote)])
 }
 
 /// `list` gives that of a query's neighbour, unless it is the query itself.

@@ -11,6 +11,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, UInt3
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, UInt32Type};
 use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
 pub(crate) use self::words::{LANGUAGES, Language, words};
@@ -19,8 +20,12 @@ use crate::types::OrFail;
 
 /// The text of one part, or less under a memory limit. Each is built, and later scored, by one thread.
 const PART_BYTES: usize = 8 << 20;
-/// What building a part holds for each byte of its text, at most.
+/// What building a part holds for each byte of ordinary text.
 const BUILDING_BYTES: usize = 8;
+/// What it holds for a distinct word, beside its letters, and for an entry.
+const WORD_BYTES: usize = 128;
+const ENTRY_BYTES: usize = 24;
+const RESERVED_AT_ONCE: usize = 1 << 16;
 /// The length of a text that is NULL.
 pub(crate) const NO_TEXT: u32 = u32::MAX;
 
@@ -86,8 +91,12 @@ pub(crate) fn parts_of_texts(
     let build = |rows: Range<usize>| {
         kernels.check_cancelled()?;
         let texts = cast(&texts.slice(rows.start, rows.len()), &DataType::Utf8View)?;
-        let _held = engine.memory.reserve("a text index", value_bytes(&texts) * BUILDING_BYTES)?;
-        part(store, language, texts.as_string_view().iter())
+        part(
+            store,
+            &engine.memory.reserve("a text index", 0)?,
+            language,
+            texts.as_string_view().iter(),
+        )
     };
     let pieces = Vec::from_iter(pieces);
     engine.in_parallel(|| pieces.into_par_iter().map(build).collect())
@@ -95,6 +104,7 @@ pub(crate) fn parts_of_texts(
 
 fn part<'t>(
     store: &Store,
+    memory: &MemoryReservation,
     language: Language,
     texts: impl Iterator<Item = Option<&'t str>>,
 ) -> Result<Part> {
@@ -102,18 +112,26 @@ fn part<'t>(
     let (mut of_word, mut of_term) =
         (HashMap::<&str, Option<usize>>::new(), HashMap::<String, usize>::new());
     let (mut postings, mut lengths) = (Vec::<Vec<(u32, u32)>>::new(), Vec::new());
+    let mut held = 0;
     for (number, text) in (0..).zip(texts) {
         let mut length = 0;
         for word in text.into_iter().flat_map(words) {
             let next = of_term.len();
-            let term = of_word
-                .entry(word)
-                .or_insert_with(|| Some(*of_term.entry(language.term(word)?).or_insert(next)));
+            if held > memory.size() {
+                memory.try_resize(held + RESERVED_AT_ONCE)?;
+            }
+            let term = of_word.entry(word).or_insert_with(|| {
+                held += WORD_BYTES + word.len();
+                Some(*of_term.entry(language.term(word)?).or_insert(next))
+            });
             let Some(term) = *term else { continue };
             postings.resize_with(of_term.len(), Vec::new);
             match postings[term].last_mut() {
                 Some((last, count)) if *last == number => *count += 1,
-                _ => postings[term].push((number, 1)),
+                _ => {
+                    postings[term].push((number, 1));
+                    held += ENTRY_BYTES;
+                }
             }
             length += 1;
         }

@@ -97,18 +97,23 @@ impl Items {
                 .map_or(&[][..], |(chunk, _)| index.parts_of(chunk));
             unindexed.extend(stored.is_empty().then(|| own.positions.clone()));
             for part in stored {
-                parts.push((ivf::lists_of(part)?, own.passing.as_ref().map(|it| it.values())));
+                let passing = own.passing.as_ref().map(|it| it.values());
+                parts.push(FilteredLists {
+                    lists: ivf::lists_of(part)?,
+                    passing,
+                    owner: Some(part.clone()),
+                });
                 owners.push(own);
             }
         }
-        let (Model { metric, width, centroids, curves }, recall) =
+        let (Model { metric, width, centroids, curves, most_remote }, recall) =
             (model, Settings::recall(task.context.session_config().options()));
         let most = centroids.len()
             / width
             / LISTS_PER_PROBE[usize::from(queries.len() > compute_bridge::SCANNED_QUERIES)];
         let probes_for =
             |k: f64| curves.probes_for(k, recall).filter(|&probes| probes <= most.max(1));
-        let rows: usize = parts.iter().map(|(lists, _)| lists.rows.len()).sum();
+        let rows: usize = parts.iter().map(|it| it.lists.rows.len()).sum();
         let thinning = (rows as f64 / self.len() as f64).max(1.0);
         if probes_for(k as f64 * thinning).is_none()
             || unindexed.iter().map(Range::len).sum::<usize>() > MOST_UNINDEXED
@@ -131,6 +136,7 @@ impl Items {
             queries: &values,
             k,
             probes_for: &probes_for,
+            most_remote,
             found: &found,
         };
         task.kernels.run(&task.engine, &probing.checked().or_fail()?)?;

@@ -200,9 +200,19 @@ impl Items {
             }
             (last, position - self.pieces[last].start)
         };
-        let found = Vec::from_iter(positions.map(find));
+        // Each array that `interleave` is given costs as much as many rows do.
+        let (mut used, mut places) =
+            (Vec::from_iter(self.pieces.first()), vec![None; self.pieces.len()]);
+        let place = |(piece, index): (usize, usize)| {
+            let add = || {
+                used.push(&self.pieces[piece]);
+                used.len() - 1
+            };
+            (*places[piece].get_or_insert_with(add), index)
+        };
+        let found = Vec::from_iter(positions.map(find).map(place));
         expr.evaluate(found.len(), |column| {
-            let sources = Vec::from_iter(self.pieces.iter().map(|piece| piece.source(column)));
+            let sources = Vec::from_iter(used.iter().map(|piece| piece.source(column)));
             let arrays = sources.iter().map(|(rows, at)| rows.batch.column(*at).as_ref());
             let rows = found.iter().map(|&(piece, index)| (piece, sources[piece].0.row(index)));
             Ok(interleave(&Vec::<&dyn Array>::from_iter(arrays), &Vec::from_iter(rows))?)

@@ -12,11 +12,12 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Subqu
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 
 use super::Binder;
-use crate::compat::values::unify;
+use crate::compat::values::{unify, widened};
 use crate::exprs::build::{Build, as_exprs};
 use crate::exprs::syntax::{self, name_of};
 use crate::exprs::{any_part, is_volatile};
 use crate::planner::subqueries::rows;
+use crate::types::tensor::holds_halves;
 
 /// A longer list after IN is joined.
 const MOST_ROWS_COMPARED: usize = 8;
@@ -188,6 +189,8 @@ impl Binder<'_> {
             match (value.get_type(&own)?, item.get_type(candidates.schema())?) {
                 (a, b) if a.is_decimal() && b.is_floating() => *value = cast(take(value), Float64),
                 (a, b) if a.is_floating() && b.is_decimal() => *item = cast(take(item), Float64),
+                (a, b) if holds_halves(&a) && a != b => *value = cast(take(value), widened(&a)),
+                (a, b) if holds_halves(&b) && a != b => *item = cast(take(item), widened(&b)),
                 _ => {}
             }
         }

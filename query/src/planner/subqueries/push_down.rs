@@ -101,7 +101,9 @@ impl Domain<'_, '_> {
             | LogicalPlan::Window(_)
             | LogicalPlan::Unnest(_) => return self.row_by_row(plan),
             LogicalPlan::Extension(_) => {
-                return plan_err!("the input of a graph function cannot refer to an outer query");
+                return plan_err!(
+                    "the input of bm25, kmeans or a graph function cannot refer to an outer query"
+                );
             }
             other => return internal_err!("{} stands in a subquery", other.display()),
         };

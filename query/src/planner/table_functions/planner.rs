@@ -29,8 +29,10 @@ impl RelationPlanner for TableFunctionPlanner {
         mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
-        let alias =
-            if let TableFactor::Table { alias, .. } = &relation { alias.clone() } else { None };
+        let alias = match &relation {
+            TableFactor::Table { alias, .. } | TableFactor::Function { alias, .. } => alias.clone(),
+            _ => None,
+        };
         let Some((function, arguments)) = as_call_of_ours(&mut relation) else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
@@ -41,8 +43,10 @@ impl RelationPlanner for TableFunctionPlanner {
                 scalars.push((
                     parameter,
                     value.map_err(|cause| {
-                        function
-                            .misuse(format!("{parameter} must be a constant: {}", cause.message()))
+                        function.misuse(format!(
+                            "{parameter} must be a constant or a parameter, even under LATERAL: {}",
+                            cause.message()
+                        ))
                     })?,
                 ));
                 continue;
@@ -84,9 +88,13 @@ impl RelationPlanner for TableFunctionPlanner {
 }
 
 fn as_call_of_ours(relation: &mut TableFactor) -> Option<(Function, &mut [FunctionArg])> {
-    let TableFactor::Table { name, args: Some(arguments), .. } = relation else { return None };
+    let (TableFactor::Table { name, args: Some(ast::TableFunctionArgs { args, .. }), .. }
+    | TableFactor::Function { name, args, .. }) = relation
+    else {
+        return None;
+    };
     let [name] = &name.0[..] else { return None };
-    Some((Function::called(&name.as_ident()?.value)?, &mut arguments.args))
+    Some((Function::called(&name.as_ident()?.value)?, args))
 }
 
 fn bind(

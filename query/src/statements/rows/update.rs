@@ -119,7 +119,7 @@ impl WriteContext<'_> {
 
     fn empty(&mut self, name: Name) -> Result<usize> {
         let table = self.table(&name)?;
-        self.put_indexed(name, table.emptied(), table.rows())?;
+        self.put_indexed(name, table.emptied(), &|_| table.rows())?;
         Ok(table.rows())
     }
 

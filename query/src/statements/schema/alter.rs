@@ -47,6 +47,11 @@ impl WriteContext<'_> {
         let new = if new.0.len() == 1 { old.parent().child(resolved.last()) } else { resolved };
         self.check_free(&new)?;
         self.snapshot.remove(old);
+        for name in table.indexes.iter().map(|it| &it.definition.name) {
+            if let Some(other) = self.snapshot.table_with_index(&new.parent().child(name)) {
+                return plan_err!("the table {other} has an index {name:?} already");
+            }
+        }
         self.snapshot.put(new.clone(), Entry::Table(table));
         Ok(new)
     }

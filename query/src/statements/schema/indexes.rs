@@ -32,9 +32,12 @@ impl WriteContext<'_> {
             index_options,
             alter_options,
         } = index;
-        let Some(using) = using.filter(|_| !unique) else {
+        let Some(using) = using.filter(|_| !unique).map(|it| it.to_string().to_lowercase()) else {
             return plan_err!("in CREATE INDEX, {FORMS}");
         };
+        if !["ivf", "text"].contains(&&*using) {
+            return plan_err!("there is no index USING {using}; {FORMS}");
+        }
         refuse_clauses(
             "CREATE INDEX",
             &[
@@ -53,13 +56,24 @@ impl WriteContext<'_> {
                 self.state.identifier(column)
             }
             _ => {
-                return plan_err!("an index takes the name of one column, and its options in WITH");
+                return plan_err!(
+                    "an index takes the name of one column, and its options as in WITH (metric = 'cosine')"
+                );
             }
         };
         let owner = self.state.table_name(&table_name)?;
         let mut table = Table::clone(&*self.table(&owner)?);
         let name = match name.as_ref().map(|it| &it.0[..]) {
-            None => format!("{}_{column}_index", owner.last()),
+            None => {
+                let stem = format!("{}_{column}_index", owner.last());
+                let mut names =
+                    [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}{number}")));
+                names
+                    .find(|name| {
+                        self.snapshot.table_with_index(&owner.parent().child(name)).is_none()
+                    })
+                    .unwrap_or_default()
+            }
             Some([name]) if let Some(name) = name.as_ident() => self.state.identifier(name),
             Some(_) => {
                 return plan_err!(
@@ -67,23 +81,22 @@ impl WriteContext<'_> {
                 );
             }
         };
-        match self.table_with_index(&owner.parent().child(&name)) {
+        match self.snapshot.table_with_index(&owner.parent().child(&name)) {
             Some(_) if if_not_exists => return Ok(()),
             Some(other) => return plan_err!("the table {other} has an index {name:?} already"),
             None => {}
         }
         let column = columns::position(table.columns(), &column)?;
-        let method =
-            method(&using.to_string().to_lowercase(), &with, table.schema().field(column))?;
+        let method = method(&using, &with, table.schema().field(column))?;
         table.indexes.push(Index::new(
             IndexDefinition { name, column, method, trained_rows: 0, changed_rows: 0 },
             None,
         ));
-        self.put_indexed(owner, table, 0)
+        self.put_indexed(owner, table, &|_| 0)
     }
 
     pub(super) fn drop_index(&mut self, name: Name, if_exists: bool) -> Result<()> {
-        let Some(owner) = self.table_with_index(&name) else {
+        let Some(owner) = self.snapshot.table_with_index(&name).cloned() else {
             return if if_exists { Ok(()) } else { plan_err!("index {name} does not exist") };
         };
         let mut table = Table::clone(&*self.table(&owner)?);
@@ -92,21 +105,12 @@ impl WriteContext<'_> {
         Ok(())
     }
 
-    fn table_with_index(&self, index: &Name) -> Option<Name> {
-        let has_it =
-            |table: &Table| table.indexes.iter().any(|it| it.definition.name == index.last());
-        self.snapshot
-            .tables()
-            .find(|(name, table)| name.parent() == index.parent() && has_it(table))
-            .map(|(name, _)| name.clone())
-    }
-
-    /// Puts `table` in the snapshot, once its indexes have caught up with the `changed_rows`.
+    /// Puts `table` in the snapshot, once its indexes have caught up with the `changed_rows` of their columns.
     pub(in crate::statements) fn put_indexed(
         &mut self,
         name: Name,
         table: Table,
-        changed_rows: usize,
+        changed_rows: &dyn Fn(usize) -> usize,
     ) -> Result<()> {
         let (kernels, store) =
             (Settings::kernels(self.state.config_options()), self.store_for(&table));
@@ -129,7 +133,7 @@ fn method(kind: &str, options: &[Expr], column: &Field) -> Result<Method> {
         ("text", own) if own.is_string() => {
             (Method::Text { language: text::LANGUAGES[0].0.into() }, "language")
         }
-        ("ivf" | "text", own) => {
+        (_, own) => {
             let wanted = if kind == "ivf" {
                 &format!("vectors of one length, up to {}", InvertedLists::WIDEST)
             } else {
@@ -141,7 +145,6 @@ fn method(kind: &str, options: &[Expr], column: &Field) -> Result<Method> {
                 sql_name(own)
             );
         }
-        _ => return plan_err!("there is no index USING {kind}; {FORMS}"),
     };
     for option in options {
         let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = option else {
