@@ -50,7 +50,8 @@ def load(db: gemmdb.Database, name: str, vectors: Array) -> None:
 def search(db: gemmdb.Database, kind: str, operator: str = "<->", where: str = "true") -> Array:
     """For each row of `queries`, the ids of its nearest `docs`. `kind` is APPROX or EXACT."""
     found = db.sql(f"""SELECT q.id AS query, d.id FROM queries q
-        JOIN (FROM docs WHERE {where}) d {kind} NEAREST {K} BY DISTANCE q.v {operator} d.v
+        JOIN (SELECT * FROM docs WHERE {where}) d
+        {kind} NEAREST {K} BY DISTANCE q.v {operator} d.v
         ORDER BY q.id""").to_numpy()
     return found["id"].reshape(len(np.unique(found["query"])), -1)
 

@@ -19,8 +19,10 @@ def cell(db: gemmdb.Database, where: str) -> str:
     reached = common.recall(search("APPROX"), search("EXACT"))
     if reached < RECALL - TOLERANCE:
         raise AssertionError(f"wrong answer: the recall is {reached:.3f} where {where}")
-    is_probed = "ivf" in common.last_kernels(db, lambda: search("APPROX"))
-    return f"{reached:.3f}" if is_probed else "exact"
+    kernels = common.last_kernels(db, lambda: search("APPROX"))
+    if "ivf" not in kernels:
+        return "exact"
+    return f"{reached:.3f}{', some exact' if 'topk' in kernels else ''}"
 
 
 def table(db: gemmdb.Database, rows: int, given: dict[str, Array]) -> Iterator[str]:

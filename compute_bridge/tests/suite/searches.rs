@@ -218,8 +218,8 @@ fn codes_are_read_until_they_fail_to_tell_the_rows_apart() {
 /// With all lists probed, the few candidates hold the first k of the rows that pass.
 pub fn check_probing(table: &mut Table<'_>) {
     let (rows, width, lists, k) = (900, 21, 6, 4);
-    for metric in [Metric::L2, Metric::Cosine, Metric::InnerProduct] {
-        let mut values = Random(3).values::<f32>((rows + 2) * width);
+    for (metric, queries) in [(Metric::L2, 11), (Metric::Cosine, 2), (Metric::InnerProduct, 2)] {
+        let mut values = Random(3).values::<f32>((rows + queries) * width);
         for vector in values.chunks_mut(width).filter(|_| metric == Metric::Cosine) {
             let length = norm(vector) as f32;
             vector.iter_mut().for_each(|value| *value /= length);

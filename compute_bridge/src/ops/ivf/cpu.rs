@@ -1,8 +1,9 @@
 //! Reading the lists on the CPU.
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::route::Route;
+use super::route::{Probe, Route, probes_of};
 use super::shortlist::{Candidate, Shortlist};
 use super::{Candidates, Probing};
 use crate::backend::Throttle;
@@ -18,27 +19,34 @@ impl Probing<'_> {
         let (mut found, sizes) = (Vec::new(), self.list_sizes());
         for queries in self.queries.chunks(QUERIES_AT_ONCE * self.width) {
             let routes = self.routes(queries, &sizes, throttle);
-            found.par_extend(
-                routes.par_iter().map(|route| Some(self.candidates(route.as_ref()?, throttle))),
-            );
+            found.extend(self.candidates(&routes, throttle));
         }
         found
     }
 
-    fn candidates(&self, route: &Route, throttle: &Throttle<'_>) -> Vec<(usize, u32)> {
-        let read = |mut kept: Shortlist, &list: &(f32, usize)| {
-            throttle.chunk(|| self.read(route, list, &mut kept));
-            kept
+    fn candidates(&self, routes: &[Option<Route>], throttle: &Throttle<'_>) -> Candidates {
+        let (probes, shortlists) = (
+            probes_of(routes),
+            Vec::from_iter(routes.iter().map(|_| Mutex::new(Shortlist::new(self.k)))),
+        );
+        let bytes: usize = routes.iter().flatten().map(|it| it.rows * it.coded.len()).sum();
+        let probes_per_task = (BYTES_PER_TASK * probes.len()).div_ceil(bytes.max(1));
+        probes.par_iter().with_min_len(probes_per_task).for_each(|probe| {
+            let (shared, mut own) = (&shortlists[probe.query as usize], Shortlist::new(self.k));
+            own.limit = shared.lock().limit;
+            if let Some(route) = &routes[probe.query as usize] {
+                throttle.chunk(|| self.read(probe, &route.coded, &mut own));
+            }
+            let mut shared = shared.lock();
+            own.kept.into_iter().for_each(|candidate| shared.push(candidate));
+        });
+        let rows = |(route, own): (&Option<_>, Mutex<Shortlist>)| {
+            route.as_ref().map(|_| Shortlist::rows_among(own.into_inner().kept, self.k))
         };
-        let lists_per_task =
-            (BYTES_PER_TASK * route.lists.len()).div_ceil(route.rows * route.coded.len());
-        let lists = route.lists.par_iter().with_min_len(lists_per_task);
-        let lists = lists.fold(|| Shortlist::new(self.k), read);
-        Shortlist::rows_among(lists.flat_map_iter(|it| it.kept).collect(), self.k)
+        routes.iter().zip(shortlists).map(rows).collect()
     }
 
-    fn read(&self, route: &Route, (base, list): (f32, usize), kept: &mut Shortlist) {
-        let (query, gain) = (&route.coded[..], route.gain);
+    fn read(&self, &Probe { list, base, gain, .. }: &Probe, query: &[i16], kept: &mut Shortlist) {
         pulp::Arch::new().dispatch(
             #[inline(always)]
             || {
@@ -47,7 +55,9 @@ impl Probing<'_> {
                     let codes_of = |entry: usize| {
                         lists.codes.get(entry * query.len()..(entry + 1) * query.len())
                     };
-                    for entry in lists.entries(list).filter(|&it| own.passes(lists.rows[it])) {
+                    for entry in
+                        lists.entries(list as usize).filter(|&it| own.passes(lists.rows[it]))
+                    {
                         let ahead = codes_of(entry + ENTRIES_FETCHED_AHEAD)
                             .filter(|_| own.passing.is_none());
                         ahead.into_iter().for_each(platform::prefetch);

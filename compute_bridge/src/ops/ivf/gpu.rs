@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use super::route::Route;
+use super::route::{Probe, Route, probes_of};
 use super::shortlist::{Candidate, Shortlist};
 use super::{Candidates, FilteredLists, Probing};
 use crate::backend::{DeviceBuffer, Dispatch, Job, Limits, Shader};
@@ -13,6 +13,8 @@ use crate::tensor::{Dtype, Error, Result};
 pub(super) const SHADERS: &[&str] = &[codes::WGSL, include_str!("probe.wgsl")];
 /// A list has few rows in each part.
 const THREADS: usize = 32;
+/// A workgroup reads a list for this many queries, if lists have half as many on average.
+const TEAM: usize = 8;
 /// Each thread reads k slots.
 const LARGEST_K: usize = 256;
 const HITS_PER_NEIGHBOUR: usize = 64;
@@ -21,15 +23,6 @@ const FIRST_HITS_PER_NEIGHBOUR: usize = 12;
 const PARTS_PER_SAMPLE: usize = 16;
 /// Those that are not the index's own share a third of the budget.
 const BUFFERS: usize = 12;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Probe {
-    query: u32,
-    list: u32,
-    base: f32,
-    gain: f32,
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -43,7 +36,7 @@ impl Probing<'_> {
     fn queries_at_once(&self, limits: &Limits) -> usize {
         let hits = (1 + HITS_PER_NEIGHBOUR * self.k) * size_of::<Hit>();
         let most =
-            hits.max(self.lists() * size_of::<Probe>()).max(2 * codes::row_bytes(self.width));
+            hits.max(3 * self.lists() * size_of::<Probe>()).max(2 * codes::row_bytes(self.width));
         limits.buffer_bytes(BUFFERS) / most
     }
 
@@ -58,7 +51,7 @@ impl Probing<'_> {
             && (longest * row_bytes).max((self.lists() + 1) * size_of::<u32>())
                 <= limits.buffer_bytes(1)
             && self.queries_at_once(limits) > 0;
-        let turns = longest.div_ceil(THREADS) * (row_bytes / 16 + self.k);
+        let turns = longest.div_ceil(THREADS) * (row_bytes / 16 + 2 * self.k + 2) * (TEAM + 1);
         (!fits).then_some("the lists exceed the GPU's buffers").or(limits.loop_obstacle(turns))
     }
 
@@ -80,25 +73,22 @@ impl Probing<'_> {
         parts: &[LoadedPart],
         routes: &[Option<Route>],
     ) -> Result<Candidates> {
-        let own = Vec::from_iter(routes.iter().flatten());
-        // The nearest lists come first, so that the limits fall early.
-        let ranks = 0..own.iter().map(|it| it.lists.len()).max().unwrap_or(0);
-        let probes = Vec::from_iter(ranks.flat_map(|rank| {
-            (0..).zip(&own).filter_map(move |(query, route)| {
-                route.lists.get(rank).map(|&(base, list)| Probe {
-                    query,
-                    list: list as u32,
-                    base,
-                    gain: route.gain,
-                })
-            })
-        }));
+        let probes = probes_of(routes);
         if probes.is_empty() || parts.is_empty() {
             return Ok(vec![None; routes.len()]);
         }
-        let queries =
-            codes::split_for_gpu(&Vec::from_iter(own.iter().flat_map(|it| &it.coded).copied()));
-        let (neighbours, units) = (own.len() * self.k, codes::row_bytes(self.width) / 16);
+        let team = if 2 * probes.len() >= TEAM * self.lists() { TEAM } else { 1 };
+        let teams = probes.chunk_by(|a, b| a.list == b.list).flat_map(|same| same.chunks(team));
+        let filled = |own: &[Probe], at: usize| {
+            own.get(at).copied().unwrap_or(Probe { gain: 0.0, ..own[0] })
+        };
+        let probes = Vec::from_iter(teams.flat_map(|own| (0..team).map(move |at| filled(own, at))));
+        let (neighbours, row_bytes) = (routes.len() * self.k, codes::row_bytes(self.width));
+        let (blank, units) = (vec![0; row_bytes], row_bytes / 16);
+        let queries = Vec::from_iter(
+            routes.iter().map(|route| &route.as_ref().map_or(&blank, |it| &it.coded)[..]),
+        );
+        let queries = codes::split_for_gpu(&queries.concat());
         let capacity = HITS_PER_NEIGHBOUR * neighbours;
         let shared = [
             job.scratch::<Hit>(1 + capacity)?,
@@ -107,12 +97,20 @@ impl Probing<'_> {
             job.upload_all(&queries, None)?,
         ];
         let read = |part: &LoadedPart, capacity: usize| {
-            let shader = Shader::new(Dtype::F32, SHADERS).number("THREADS", THREADS).outputs(2);
+            let shader = Shader::new(Dtype::F32, SHADERS)
+                .number("THREADS", THREADS)
+                .number("TEAM", team)
+                .outputs(2);
             let params =
                 vec![self.k, units, part.number, part.entries, part.filter_words, capacity];
             let cost = probes.len() * part.entries.div_ceil(self.lists()) * self.width;
-            Dispatch::new(shader, probes.len(), params, [&shared[..], &part.buffers].concat())
-                .costing(cost)
+            Dispatch::new(
+                shader,
+                probes.len() / team,
+                params,
+                [&shared[..], &part.buffers].concat(),
+            )
+            .costing(cost)
         };
 
         // If there are too many hits, the limits at least are final, and a second pass has far fewer.
@@ -124,10 +122,11 @@ impl Probing<'_> {
             let count = hits[0].query as usize;
             if count <= capacity {
                 job.read_more(&shared[0], 1 + count, &mut hits)?;
-                let mut found = self.shortlisted(&hits[1..=count], own.len())?.into_iter();
+                let found = self.shortlisted(&hits[1..=count], routes.len())?;
                 return Ok(routes
                     .iter()
-                    .map(|it| it.as_ref().and_then(|_| found.next()))
+                    .zip(found)
+                    .map(|(route, rows)| route.as_ref().and(Some(rows)))
                     .collect());
             }
         }

@@ -1,9 +1,9 @@
-// Reads the inverted lists of one part. A workgroup takes one list for one query, and a thread takes an entry.
+// Reads the inverted lists of one part. A workgroup takes one list for a TEAM of queries, and a thread takes an entry.
 //
 // A query has k slots, each with the lowest ceiling among the rows that hash to it. Those are k different rows,
 // so the highest slot is a limit. It falls as the lists are read, and whatever passes it on the way is a hit.
 //
-// The host defines THREADS.
+// The host defines THREADS and TEAM.
 
 struct Params {
     first_group: u32,
@@ -19,6 +19,7 @@ struct Params {
 }
 
 // An entry's key is `base`, plus its own term, less `gain` times its product with the query.
+// A gain of 0 only fills up a team.
 struct Probe {
     query: u32,
     list: u32,
@@ -73,39 +74,52 @@ fn passes(row: u32) -> bool {
     return params.filter_words == 0;
 }
 
-fn product(entry: u32, query: u32) -> f32 {
-    var sum = 0i;
-    var unit: vec4<u32>;
-    for (var at = 0u; at < params.units; at++) {
-        unit = codes[entry * params.units + at];
-        let own = 2 * (query * params.units + at);
-        sum += 128 * dot16(unit, queries[own]) + dot16(unit, queries[own + 1]);
+fn offer(probe: Probe, row: u32, floor: f32, ceiling: f32) {
+    let slot = (((row + params.part) * 0x9e3779b9u) >> 16) % params.k;
+    atomicMin(&slots[probe.query * params.k + slot], ordered(ceiling));
+    if params.capacity > 0 && ordered(floor) <= limit_of(probe.query) {
+        let at = atomicAdd(&hits.count, 1u);
+        if at < params.capacity {
+            hits.list[at] = Hit(probe.query, floor, ceiling, params.part, row);
+        }
     }
-    return f32(sum) * (bitcast<f32>(unit.w) / QUERY_UNIT);
 }
+
+var<workgroup> team: array<Probe, TEAM>;
+// As they were when the workgroup began.
+var<workgroup> limits: array<u32, TEAM>;
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let probe = probes[params.first_group + workgroup.x];
-    let end = min(starts[probe.list + 1], params.entries);
-    var limit = limit_of(probe.query);
-    for (var entry = min(starts[probe.list], end) + thread; entry < end; entry += THREADS) {
+    if thread < TEAM {
+        team[thread] = probes[(params.first_group + workgroup.x) * TEAM + thread];
+        limits[thread] = limit_of(team[thread].query);
+    }
+    workgroupBarrier();
+
+    let end = min(starts[team[0].list + 1], params.entries);
+    for (var entry = min(starts[team[0].list], end) + thread; entry < end; entry += THREADS) {
         let row = rows[entry];
         if !passes(row) {
             continue;
         }
-        let key = probe.base + terms[entry].x - probe.gain * product(entry, probe.query);
-        let slack = probe.gain * terms[entry].y;
-        if ordered(key - slack) > limit {
-            continue;
+        var sums = array<i32, TEAM>();
+        var next = codes[entry * params.units];
+        for (var at = 0u; at < params.units; at++) {
+            let unit = next;
+            next = codes[entry * params.units + min(at + 1, params.units - 1)];
+            for (var member = 0u; member < TEAM; member++) {
+                let own = 2 * (team[member].query * params.units + at);
+                sums[member] += 128 * dot16(unit, queries[own]) + dot16(unit, queries[own + 1]);
+            }
         }
-        let slot = (((row + params.part) * 0x9e3779b9u) >> 16) % params.k;
-        atomicMin(&slots[probe.query * params.k + slot], ordered(key + slack));
-        limit = limit_of(probe.query);
-        if ordered(key - slack) <= limit && params.capacity > 0 {
-            let at = atomicAdd(&hits.count, 1u);
-            if at < params.capacity {
-                hits.list[at] = Hit(probe.query, key - slack, key + slack, params.part, row);
+        let scale = bitcast<f32>(next.w) / QUERY_UNIT;
+        for (var member = 0u; member < TEAM; member++) {
+            let probe = team[member];
+            let key = probe.base + terms[entry].x - probe.gain * (f32(sums[member]) * scale);
+            let slack = probe.gain * terms[entry].y;
+            if probe.gain > 0 && ordered(key - slack) <= limits[member] {
+                offer(probe, row, key - slack, key + slack);
             }
         }
     }

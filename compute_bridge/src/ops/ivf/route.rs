@@ -27,6 +27,33 @@ pub(super) struct Route {
     pub gain: f32,
 }
 
+/// One list that one query reads. Mirrors `Probe` in probe.wgsl.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Probe {
+    pub query: u32,
+    pub list: u32,
+    pub base: f32,
+    pub gain: f32,
+}
+
+/// Those of all `routes`, in the order of the lists, so that a list is fetched once for all its queries.
+pub(super) fn probes_of(routes: &[Option<Route>]) -> Vec<Probe> {
+    let mut probes = Vec::new();
+    for (query, route) in
+        (0..).zip(routes).filter_map(|(query, route)| Some((query, route.as_ref()?)))
+    {
+        probes.extend(route.lists.iter().map(|&(base, list)| Probe {
+            query,
+            list: list as u32,
+            base,
+            gain: route.gain,
+        }));
+    }
+    probes.par_sort_unstable_by_key(|probe| probe.list);
+    probes
+}
+
 /// For each list, once a query has asked, how many rows it has and how many of them pass.
 pub(super) type ListSizes = Vec<OnceLock<[usize; 2]>>;
 
