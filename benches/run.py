@@ -9,6 +9,7 @@ import chart
 import dense
 import frontends
 import graphs
+import grids
 import harness
 import join_product
 import parameters
@@ -32,6 +33,7 @@ WORKLOADS = {
     "B11": graphs.b11,
     "B12": graphs.b12,
     "path": graphs.path,
+    "stencil": grids.seven_points,
     "shapes": dense.odd_shapes,
     "widths": sparse.other_widths,
     "scale": sparse.ten_times,

@@ -32,10 +32,11 @@ pub use self::backend::{
 pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus, Outputs};
 pub use self::ops::{
-    Bfs, Candidates, Cdlp, FilteredLists, FlatIndex, Gemm, Gram, Grouping, InvertedLists, Kernel,
-    Labels, Lcc, Leaders, NO_COSINE, Neighbour, Network, Op, Order, PageRank, Part, Pattern,
-    Probing, REGISTRY, Reduce, Registration, SCANNED_QUERIES, Search, Selection, Spgemm, Spmm,
-    Sssp, StoredLists, Ties, UNREACHED, Wcc, gcn, ranked_centroids, remoteness,
+    Bfs, Boundary, Candidates, Cdlp, FilteredLists, FlatIndex, Gemm, Gram, Grid, Grouping,
+    InvertedLists, Kernel, Labels, Lcc, Leaders, NO_COSINE, Neighbour, Network, Op, Order,
+    PageRank, Part, Pattern, Probing, REGISTRY, Reduce, Registration, SCANNED_QUERIES, Search,
+    Selection, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, UNREACHED, Wcc, gcn,
+    ranked_centroids, remoteness,
 };
 pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,

@@ -67,8 +67,8 @@ def table(data: Any, marks_literals: bool = False) -> Any:
 def column(values: Any) -> Any:
     """The first axis of an array runs along the rows, and any others within a cell."""
     array = values if np.ma.isMaskedArray(values) else np.asarray(values)
-    if not 1 <= array.ndim <= 3 or 0 in array.shape[1:]:
-        raise ValueError(f"the shape {array.shape} is not of numbers, vectors or matrices")
+    if not 1 <= array.ndim <= 4 or 0 in array.shape[1:]:
+        raise ValueError(f"the shape {array.shape} is not of values with up to three axes")
     if array.dtype.kind == "c" or array.dtype.char == "g":
         raise TypeError(f"no SQL type holds {array.dtype}")
     native = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

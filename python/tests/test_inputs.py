@@ -141,7 +141,7 @@ def test_pandas_types_and_missing_values(db):
     [
         ("items.csv", "not str"),
         (np.ones((2, 0)), "shape"),
-        (np.ones((2, 2, 2, 2)), "shape"),
+        (np.ones((2, 2, 2, 2, 2)), "shape"),
         (np.ones(2, complex), "complex"),
         (pa.table([[1], [2]], ["a", "a"]), "twice|two"),
         ({"b": "hello"}, "column 'b'"),

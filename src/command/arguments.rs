@@ -1,6 +1,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::Placement;
@@ -73,16 +74,40 @@ pub enum Task {
 
 #[derive(Args)]
 pub struct TuneRequest {
-    /// gemm, spmm or topk. Without one, all are tuned
+    /// gemm, spmm, topk or stencil. Without one, all are tuned
     pub op: Option<String>,
 
     /// Print a working shader, whose header says what a candidate must do
-    #[arg(long, requires = "op", conflicts_with_all = ["candidate", "json", "svg"])]
+    #[arg(long, requires = "op", group = "task", conflicts_with_all = ["json", "svg"])]
     pub template: bool,
 
     /// Judge this shader, and exit with status 1 unless it is correct
-    #[arg(long, value_name = "FILE.wgsl", requires = "op")]
+    #[arg(long, value_name = "FILE.wgsl", requires = "op", groups = ["task", "shaders"])]
     pub candidate: Option<PathBuf>,
+
+    /// In each round, give this command a prompt on its standard input, and judge the shader that it prints
+    #[arg(long, value_name = "COMMAND", requires = "op", groups = ["task", "shaders"], conflicts_with = "svg")]
+    pub generator: Option<String>,
+
+    /// How often to ask the generator
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "generator", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub rounds: usize,
+
+    /// How long the generator may take in a round
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, requires = "generator", value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    pub timeout: u64,
+
+    /// Use the candidate, or the best generated shader, for the shapes on which it beats the built-in kernel
+    #[arg(long, requires = "shaders")]
+    pub keep: bool,
+
+    /// List the shaders that are kept
+    #[arg(long, group = "task", conflicts_with_all = ["op", "svg"])]
+    pub kept: bool,
+
+    /// Remove the shader that is kept for the operation
+    #[arg(long, requires = "op", group = "task", conflicts_with_all = ["json", "svg"])]
+    pub forget: bool,
 
     /// Print one JSON object, and not a table
     #[arg(long)]

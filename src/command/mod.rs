@@ -4,6 +4,7 @@ mod arguments;
 mod console;
 mod dot_commands;
 mod editor;
+mod generator;
 mod output;
 mod plot;
 mod progress;

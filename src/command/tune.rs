@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
-use compute_bridge::tuning::{Bound, Contest, Roofline, Timing, Verdict, template};
+use compute_bridge::tuning::{Bound, Contest, Kept, Roofline, Timing, Verdict, template};
 
 use super::arguments::TuneRequest;
 use super::tasks::database_on;
-use super::{Result, plot, progress, read_file};
+use super::{Result, generator, plot, progress, read_file};
+use crate::Database;
 use crate::preview::table;
 use crate::printable::printable;
 
@@ -15,6 +16,24 @@ pub fn tune(request: &TuneRequest) -> Result<bool> {
     let (op, mut out) = (request.op.as_deref(), io::stdout());
     if request.template {
         out.write_all(template(op.unwrap_or_default())?.as_bytes())?;
+        return Ok(true);
+    } else if let Some(command) = &request.generator {
+        return generator::generate(op.unwrap_or_default(), command, request);
+    } else if request.forget {
+        let was_kept = database_on(None)?.bridge().forget(op.unwrap_or_default())?;
+        writeln!(
+            out,
+            "{}",
+            if was_kept { "The shader is removed." } else { "No shader was kept." }
+        )?;
+        return Ok(true);
+    } else if request.kept {
+        let kept = database_on(None)?.bridge().kept();
+        writeln!(
+            out,
+            "{}",
+            if request.json { serde_json::to_string(&kept)? } else { printable(&list_of(&kept)?) }
+        )?;
         return Ok(true);
     }
     let source = request.candidate.as_deref().map(read_file).transpose()?;
@@ -27,7 +46,14 @@ pub fn tune(request: &TuneRequest) -> Result<bool> {
             let note = in_words(&verdict);
             match verdict {
                 Verdict::Correct { roofline, timings } => {
-                    (json, vec![note], Some((roofline, timings)))
+                    let kept = request
+                        .keep
+                        .then(|| keep(&database, op.unwrap_or_default(), &source, &timings));
+                    (
+                        json,
+                        [note].into_iter().chain(kept.transpose()?).collect(),
+                        Some((roofline, timings)),
+                    )
                 }
                 _ => (json, vec![note], None),
             }
@@ -50,7 +76,7 @@ pub fn tune(request: &TuneRequest) -> Result<bool> {
         }
     };
     if let Some((roofline, contests)) = &measured {
-        notes.splice(..0, [ceilings(roofline), table_of(contests)?]);
+        notes.splice(..0, [ceilings(roofline), timings_of(contests)?]);
     }
     let report = if request.json { json } else { printable(&notes.join("\n")) };
     let printed = writeln!(out, "{report}");
@@ -62,7 +88,33 @@ pub fn tune(request: &TuneRequest) -> Result<bool> {
     Ok(measured.is_some())
 }
 
-fn in_words(verdict: &Verdict) -> String {
+/// Keeps `source` if it won any of its `contests`, and says which it did.
+pub fn keep(database: &Database, op: &str, source: &str, contests: &[Contest]) -> Result<String> {
+    let wins = contests.iter().filter(|it| it.is_upset()).count();
+    if wins == 0 {
+        return Ok("It is not kept, as the built-in kernel is as fast on every shape.".into());
+    }
+    database.bridge().keep(op, source, contests)?;
+    Ok(format!("It is kept, and was the fastest on {wins} of {} shapes.", contests.len()))
+}
+
+fn list_of(kept: &[Kept]) -> Result<String> {
+    let row = |Kept { op, path, wins, .. }: &Kept| {
+        let wins = match wins.as_deref() {
+            None => "not judged on this driver yet".into(),
+            Some([]) => "nothing: it is wrong or slower on this driver".into(),
+            Some(shapes) => shapes.join("; "),
+        };
+        vec![
+            op.to_string(),
+            path.as_ref().map(|it| it.display().to_string()).unwrap_or_default(),
+            wins,
+        ]
+    };
+    Ok(table(&["op", "file", "used for shapes like"], &Vec::from_iter(kept.iter().map(row)))?)
+}
+
+pub fn in_words(verdict: &Verdict) -> String {
     match verdict {
         Verdict::DoesNotCompile { message } => format!("does not compile: {message}"),
         Verdict::Wrong { message, .. } => format!("wrong: {message}"),
@@ -70,7 +122,7 @@ fn in_words(verdict: &Verdict) -> String {
     }
 }
 
-fn ceilings(roofline: &Roofline) -> String {
+pub fn ceilings(roofline: &Roofline) -> String {
     let f64_ceiling = roofline.f64_flops_per_second.map(|rate| format!(", {} in f64", giga(rate)));
     format!(
         "Ceilings: {} GFLOP/s in f32{}; {} GB/s",
@@ -84,7 +136,7 @@ fn giga(rate: f64) -> String {
     format!("{:.*}", if rate < 1e11 { 2 } else { 0 }, rate / 1e9)
 }
 
-fn table_of(contests: &[Contest]) -> Result<String> {
+pub fn timings_of(contests: &[Contest]) -> Result<String> {
     let mut rows = Vec::new();
     for Contest { op, family, dtype, shape, timings, .. } in contests {
         let mut call = vec![format!("{op}, {family}"), dtype.to_string(), shape.clone()];

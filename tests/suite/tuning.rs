@@ -59,11 +59,53 @@ fn the_report_is_a_table_and_a_plot() {
 fn what_cannot_be_tuned_is_named() {
     let folder = tempfile::tempdir().unwrap();
     for (arguments, cause) in [
-        (&["fft"][..], "those are gemm, spmm, topk"),
+        (&["fft"][..], "those are gemm, spmm, topk, stencil"),
         (&["topk", "--template"], "takes no outside shaders"),
+        (&["topk", "--generator", "true"], "takes no outside shaders"),
         (&["gemm", "--candidate", "absent.wgsl"], "cannot read absent.wgsl"),
     ] {
         let (_, message) = failure_of(&mut tune(&folder, arguments));
         assert!(message.contains(cause), "{message}");
     }
+}
+
+/// A script, not a language model. It fails in each way once, and then mends its shader as the verdicts say.
+const GENERATOR: &str = r#"
+prompt=$(cat)
+shader() { printf '%s\n' "$prompt" | sed -n "/^# $1/,/^\`\`\`\$/p" | sed '1,2d;$d'; }
+case "${prompt##*# Last verdict}" in
+*'not finish'*) exit 3 ;;
+*'status: 3'*) echo 'I would use shared memory.' ;;
+*'no shader'*) shader Best | sed 's/var sum = 0.0/var sum = zero/; s/sum +=/sum -=/' ;;
+*'does not compile'*zero*) shader 'Last shader' | sed 's/= zero/= 0.0/' ;;
+*wrong:*) echo 'Mended:'; echo '```wgsl'; shader 'Last shader' | sed 's/sum -=/sum +=/'; echo '```' ;;
+*Ceilings*candidate*) exec sleep 60 ;;
+esac
+"#;
+
+#[test]
+#[cfg(unix)]
+fn a_generator_learns_each_verdict_and_a_failure_costs_one_round() {
+    let folder = tempfile::tempdir().unwrap();
+    if !has_gpu(Database::in_memory().unwrap().open_gpu()) {
+        return;
+    }
+    let arguments = ["stencil", "--generator", GENERATOR, "--rounds", "6", "--timeout", "4"];
+    let table = stdout_of(&mut tune(&folder, &arguments));
+    let verdicts = [
+        "the template",
+        "did not finish",
+        "status: 3",
+        "printed no shader",
+        "does not compile",
+        "wrong: ",
+        "correct",
+    ];
+    let rounds = Vec::from_iter(table.lines().filter(|line| line.starts_with('|')).skip(1));
+    assert!(
+        rounds.len() == verdicts.len()
+            && rounds.iter().zip(verdicts).all(|(line, it)| line.contains(it)),
+        "{table}"
+    );
+    assert_eq!(stdout_of(&mut tune(&folder, &["--kept", "--json"])).trim(), "[]");
 }

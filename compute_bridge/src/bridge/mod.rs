@@ -13,7 +13,9 @@ use crate::ops::{FlatIndex, Kernel, Op, Part, is_one_task};
 use crate::program::{Program, Schedule, Shape, Single, Value};
 use crate::scheduler::{Call, Choice, CostOptions, Decision, Executor, Placement, Scheduler};
 use crate::tensor::{Data, Element, Error, Result, Scalar};
-use crate::tuning::{Calibration, Tuner, Tuning, Verdict, calibrate_all, calibrate_lazily};
+use crate::tuning::{
+    Calibration, Contest, Kept, Tuner, Tuning, Verdict, calibrate_all, calibrate_lazily,
+};
 
 /// The results of a program.
 #[derive(Debug)]
@@ -172,6 +174,22 @@ impl Bridge {
     /// Checks and times a shader that follows the [`template`](crate::tuning::template) of `op`. It is not kept.
     pub fn judge(&self, op: &str, source: &str, placement: Placement) -> Result<Verdict> {
         Tuner(&self.0).judge(op, source, placement)
+    }
+
+    /// Makes a shader that [`judge`](Self::judge) found correct the kernel for calls like the `contests` that it won.
+    /// It replaces any that was kept for `op`.
+    pub fn keep(&self, op: &str, source: &str, contests: &[Contest]) -> Result<()> {
+        self.open_gpu().and_then(|_| Tuner(&self.0).keep(op, source, contests))
+    }
+
+    /// The shaders that are kept.
+    pub fn kept(&self) -> Vec<Kept> {
+        Tuner(&self.0).kept()
+    }
+
+    /// Removes the kept shader of `op`, and says whether there was one.
+    pub fn forget(&self, op: &str) -> Result<bool> {
+        Tuner(&self.0).forget(op)
     }
 
     /// Frees the device's copies of operands whose owners have been dropped.

@@ -18,6 +18,7 @@ mod spgemm;
 mod spmm;
 mod sssp;
 mod stage;
+mod stencil;
 mod wcc;
 
 pub use self::bfs::{Bfs, UNREACHED};
@@ -47,6 +48,7 @@ pub use self::spgemm::{Pattern, Spgemm};
 pub use self::spmm::{Reduce, Spmm};
 pub use self::sssp::Sssp;
 pub(crate) use self::stage::{Outline, Stage};
+pub use self::stencil::{Boundary, Grid, Stencil};
 pub use self::wcc::Wcc;
 
 /// Every operation. Calibration, the tuner and the conformance tests all go through this list.
@@ -60,6 +62,7 @@ pub static REGISTRY: &[Registration] = &[
     spgemm::REGISTRATION,
     search::REGISTRATION,
     ivf::REGISTRATION,
+    stencil::REGISTRATION,
     pagerank::REGISTRATION,
     bfs::REGISTRATION,
     sssp::REGISTRATION,

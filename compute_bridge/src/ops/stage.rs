@@ -3,7 +3,7 @@
 use rayon::ThreadPool;
 
 use super::op::{Op, Work};
-use crate::backend::{Bindings, Job, LEAST_BUDGET_BYTES, Limits, Phases, Throttle};
+use crate::backend::{Bindings, Job, LEAST_BUDGET_BYTES, Limits, OutsideShader, Phases, Throttle};
 use crate::tensor::{Dtype, Error, Input, Result, Scalar};
 
 pub(crate) trait Stage: Sync {
@@ -29,6 +29,28 @@ pub(crate) trait Stage: Sync {
     ) -> Result<Phases>;
     /// See [`Op::finish`].
     fn finish_on(&self, pool: &ThreadPool, out: &mut [u8]);
+}
+
+impl dyn Stage + '_ {
+    /// As [`Stage::on_gpu`], with a shader that follows the operation's template.
+    pub fn through(
+        &self,
+        shader: &OutsideShader,
+        job: &mut Job<'_>,
+        keeps_result: bool,
+        out: &mut [u8],
+    ) -> Result<Phases> {
+        let operands = self
+            .template_bindings()
+            .ok_or_else(|| Error::Invalid("the call does not fit the template".into()))?;
+        let run = |job: &mut Job<'_>, out: &mut _| shader.run(job, &operands, out);
+        job.stage(
+            self.fits_one_block(&job.limits()),
+            keeps_result,
+            bytemuck::cast_slice_mut::<_, f32>(out),
+            run,
+        )
+    }
 }
 
 /// What is known of a stage whatever the device.

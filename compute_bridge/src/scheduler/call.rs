@@ -5,15 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::capabilities::Subject;
+use super::capabilities::{KEPT, Subject};
 use super::executor::Executor;
-use crate::backend::{Cancel, Gpu, Limits, Phases, RawBuffer, Throttle};
+use crate::backend::{Cancel, Device, Gpu, Limits, OutsideShader, Phases, RawBuffer, Throttle};
 use crate::ops::{Outline, Stage};
 use crate::program::{Stages, with_stage};
 use crate::tensor::{Error, Owner, Result};
 
 /// Each output starts on a cache line of its own.
 const OUTPUT_ALIGNMENT: usize = 64;
+/// A kept shader cannot be cut into short submissions, so longer work goes to the built-in kernels.
+const LONGEST_KEPT_SECONDS: f64 = 0.2;
 
 /// All that placement needs to know of a call.
 pub(crate) struct Summary {
@@ -132,8 +134,10 @@ impl<'a> Call<'a> {
                 let kernel =
                     self.named_kernel.unwrap_or_else(|| self.best_kernel(stage, outline, &limits));
                 stage.check(kernel, &limits).map_err(Error::Invalid)?;
+                let is_kept = self.named_kernel.is_none()
+                    && gpu.and_then(|gpu| self.kept_shader(gpu, stage, outline)).is_some();
                 Ok(StagePlan {
-                    kernel,
+                    kernel: if is_kept { KEPT } else { kernel },
                     is_one_block: stage.fits_one_block(&limits),
                     ..StagePlan::default()
                 })
@@ -194,6 +198,27 @@ impl<'a> Call<'a> {
         let tuned =
             tuned.and_then(|tuned| stage.gpu_kernels().into_iter().find(|name| *name == tuned));
         tuned.filter(|tuned| stage.check(tuned, limits).is_ok()).unwrap_or(usual)
+    }
+
+    /// The kept shader of the operation, if it was judged the fastest for such a call.
+    fn kept_shader(
+        &self,
+        gpu: &Gpu,
+        stage: &dyn Stage,
+        outline: &Outline,
+    ) -> Option<Arc<OutsideShader>> {
+        let (costs, size) = (self.executor.costs(), outline.work.size());
+        let (source, judgement) = costs.kept(outline.op)?;
+        let (source, winners, limits) = (source.clone(), judgement.winners.clone(), gpu.limits());
+        let seconds = costs.capabilities.seconds(Device::Gpu, Subject::of(outline, KEPT), size);
+        drop(costs);
+        winners
+            .near(Subject::of(outline, stage.usual_kernel(&limits)), size)
+            .filter(|&winner| winner == KEPT)?;
+        let operands = stage.template_bindings().filter(|_| stage.fits_one_block(&limits))?;
+        let is_short = seconds.unwrap_or(0.0) / operands.steps as f64 <= LONGEST_KEPT_SECONDS;
+        gpu.compile_kept(&source, 1 + operands.inputs.len())
+            .filter(|it| is_short && it.fits(&operands, &limits))
     }
 
     pub fn on_cpu(&self, out: &mut [u8]) -> Result<Vec<Phases>> {
@@ -262,7 +287,15 @@ impl<'a> Call<'a> {
                 let results = Vec::from_iter(before.iter().map(Slot::bytes));
                 let out = own[0].bytes_mut().unwrap_or_default();
                 let phases = with_stage(self.stages, index, &results, |stage| {
-                    let phases = stage.on_gpu(kernel, job, keeps_result, out)?;
+                    let kept = (kernel == KEPT)
+                        .then(|| self.kept_shader(gpu, stage, &self.summary.outlines[index]));
+                    let phases = match kept.flatten() {
+                        Some(shader) => stage.through(&shader, job, keeps_result, out),
+                        None if kernel == KEPT => {
+                            stage.on_gpu(stage.usual_kernel(&job.limits()), job, keeps_result, out)
+                        }
+                        None => stage.on_gpu(kernel, job, keeps_result, out),
+                    }?;
                     if index < last {
                         stage.finish_on(&pool, out);
                     }

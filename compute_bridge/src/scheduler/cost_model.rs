@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::call::{StagePlan, Summary};
-use super::capabilities::{Cache, Capabilities, Repeats, Subject};
+use super::capabilities::{Cache, Capabilities, Judgement, Repeats, Shelf, Subject};
 use crate::backend::{Adapter, Device, Phases};
 use crate::ops::Outline;
 use crate::tensor::Dtype;
@@ -27,6 +27,7 @@ pub trait Estimator: std::fmt::Debug + Send + Sync {
 pub(crate) struct CostModel {
     pub capabilities: Capabilities,
     pub repeats: Repeats,
+    pub shelf: Shelf,
     /// The kernels that have run on the open GPU, and so are compiled.
     pub compiled: HashSet<(&'static str, Dtype)>,
     /// The operations and families whose samples it has run.
@@ -50,6 +51,7 @@ impl CostModel {
         Self {
             capabilities: cache.as_ref().and_then(Cache::load).unwrap_or_default(),
             repeats: Repeats::default(),
+            shelf: Shelf::load(folder),
             compiled: HashSet::new(),
             probed: HashSet::new(),
             forgone: 0.0,
@@ -58,6 +60,15 @@ impl CostModel {
             estimator,
             is_worth_saving: false,
         }
+    }
+
+    /// The kept shader of `op`, once it has been judged on this driver.
+    pub fn kept(&self, op: &str) -> Option<(&Arc<str>, &Judgement)> {
+        self.shelf
+            .sources
+            .get(op)
+            .zip(self.capabilities.judgements.get(op))
+            .filter(|(source, it)| it.is_of(source))
     }
 
     pub fn edit(&mut self) -> &mut Capabilities {

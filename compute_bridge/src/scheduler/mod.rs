@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::call::{Call, StagePlan};
 pub use self::capabilities::Capability;
-pub(crate) use self::capabilities::Subject;
+pub(crate) use self::capabilities::{Judgement, KEPT, Subject};
 pub(crate) use self::choice::{Choice, LAZY_SECONDS};
 pub use self::cost_model::Estimator;
 pub(crate) use self::cost_model::WorkKind;

@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::Tuner;
 use crate::backend::{Adapter, Device, Gpu, Phases};
 use crate::ops::{Family, REGISTRY, SampleData};
 use crate::program::Single;
-use crate::scheduler::{Call, Executor, LAZY_SECONDS, Scheduler, StagePlan, Subject, WorkKind};
+use crate::scheduler::{
+    Call, Executor, LAZY_SECONDS, Placement, Scheduler, StagePlan, Subject, WorkKind,
+};
 use crate::tensor::{Dtype, Error, Result};
 
 const LAZY_FAMILY: Duration = Duration::from_millis(250);
@@ -81,6 +84,7 @@ pub(crate) fn calibrate_all(
     if let Ok(gpu) = &gpu {
         executor.costs().compiled.clear();
         warm_up(scheduler, gpu)?;
+        Tuner(scheduler).judge_kept(Placement::Auto)?;
     }
 
     let steps = all_work().count();
@@ -131,6 +135,9 @@ pub(crate) fn calibrate_lazily(scheduler: &Scheduler, wanted: &[WorkKind]) {
             };
             let _ = ladder.climb(kind, family);
         }
+    }
+    if !executor.cpu.memory.is_limited() {
+        let _ = Tuner(scheduler).judge_kept(Placement::Auto);
     }
     let mut costs = executor.costs();
     costs.lazy_seconds += started.elapsed().as_secs_f64();

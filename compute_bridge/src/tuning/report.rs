@@ -37,6 +37,9 @@ pub struct Contest {
     pub dtype: Dtype,
     /// The sizes of the operands.
     pub shape: String,
+    /// As curves have it.
+    #[serde(skip)]
+    pub(super) size: f64,
     /// The kernel that an untuned machine uses.
     pub usual: &'static str,
     /// The winner comes first. It is the usual kernel unless another was clearly faster.

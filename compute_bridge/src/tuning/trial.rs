@@ -7,7 +7,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::{Contest, Mismatch, Refusal, Roofline, Verdict};
-use crate::backend::{Gpu, Job, OutsideShader, RawBuffer};
+use crate::backend::{Gpu, OutsideShader, RawBuffer};
 use crate::ops::{Outline, Sample, SampleData, Stage, signed_value};
 use crate::program::Single;
 use crate::scheduler::Executor;
@@ -90,9 +90,7 @@ impl Judge<'_> {
                     Some(stage.on_gpu(name, job, !is_checked, out)?)
                 }
                 (Contender::Outside(shader), Some(operands)) if shader.fits(&operands, &limits) => {
-                    let out = bytemuck::cast_slice_mut::<_, f32>(out);
-                    let run = |job: &mut Job<'_>, out: &mut _| shader.run(job, &operands, out);
-                    Some(job.stage(stage.fits_one_block(&limits), !is_checked, out, run)?)
+                    Some(stage.through(shader, job, !is_checked, out)?)
                 }
                 _ => None,
             };
@@ -170,6 +168,7 @@ impl Trial<'_, '_> {
                 family: outline.work.family,
                 dtype: outline.dtype,
                 shape,
+                size: outline.work.size(),
                 usual,
                 timings,
             },

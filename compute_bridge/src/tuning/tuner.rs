@@ -21,7 +21,7 @@ fn tunable() -> impl Iterator<Item = &'static Registration> {
     REGISTRY.iter().filter(|op| op.kernels(Device::Gpu).len() > 1)
 }
 
-fn tunable_called(name: &str) -> Result<&'static Registration> {
+pub(super) fn tunable_called(name: &str) -> Result<&'static Registration> {
     tunable().find(|op| op.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
         let names = Vec::from_iter(tunable().map(|op| op.name)).join(", ");
         Error::Invalid(format!(
@@ -33,12 +33,12 @@ fn tunable_called(name: &str) -> Result<&'static Registration> {
 fn template_of(op: &Registration) -> Result<Template> {
     op.template.ok_or_else(|| {
         let others = tunable().filter(|it| it.template.is_some()).map(|it| it.name);
-        let others = Vec::from_iter(others).join(" and ");
+        let others = Vec::from_iter(others).join(", ");
         Error::Invalid(format!("{} takes no outside shaders; {others} do", op.name))
     })
 }
 
-/// A working f32 shader for `gemm` or `spmm`, whose header states what a candidate must do.
+/// A working f32 shader for `gemm`, `spmm` or `stencil`, whose header states what a candidate must do.
 pub fn template(op: &str) -> Result<&'static str> {
     Ok(template_of(tunable_called(op)?)?.source)
 }
@@ -70,6 +70,7 @@ impl Tuner<'_> {
                 self.tune_in(op, dtype, &gpu, &mut tuning, &mut step)?;
             }
         }
+        self.judge_kept(placement)?;
         step();
         let mut costs = self.0.executor.costs();
         costs.repeats = Default::default();

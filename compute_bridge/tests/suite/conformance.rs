@@ -13,6 +13,7 @@ use crate::endings::{check_endings, check_leaders};
 use crate::graph_cases::{check_algorithms, check_products};
 use crate::program_cases::check_random_program;
 use crate::searches::{SearchCase, check_probing, found, search_cases};
+use crate::stencils::check_stencils;
 use crate::support::{budget, gpu_bridge};
 
 /// Runs the kernels of one device, and remembers which of them ran.
@@ -154,6 +155,8 @@ impl<'a> Table<'a> {
             check_endings::<f64>(&mut table, 4);
         }
         check_probing(&mut table);
+        check_stencils::<f32>(&mut table);
+        check_stencils::<f64>(&mut table);
         let nodes = if table.is_cramped { 60 } else { 3000 };
         check_algorithms(&mut table, nodes);
         check_products::<f32>(&mut table);

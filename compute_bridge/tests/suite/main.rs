@@ -15,6 +15,7 @@ mod placement;
 mod program_cases;
 mod programs;
 mod searches;
+mod stencils;
 mod support;
 mod training;
 mod tuning;

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use compute_bridge::tuning::{Mismatch, Verdict, template};
-use compute_bridge::{Bridge, BridgeOptions, Csr, Device, Matrix, Owner, Placement, Reduce, Spmm};
+use compute_bridge::{
+    Boundary, Bridge, BridgeOptions, Csr, Device, Grid, Matrix, Owner, Placement, Reduce, Spmm,
+    Stencil,
+};
 
 use crate::support::gpu_bridge;
 
@@ -22,7 +25,7 @@ fn first_wrong(verdict: Verdict) -> Mismatch {
 #[test]
 fn the_templates_are_correct_and_are_timed_beside_the_built_in_kernel() {
     let Some(bridge) = gpu_bridge(BridgeOptions::default()) else { return };
-    for op in ["gemm", "spmm"] {
+    for op in ["gemm", "spmm", "stencil"] {
         let verdict = judged(&bridge, op, "", "");
         let Verdict::Correct { timings, .. } = verdict else { panic!("{verdict:?}") };
         let mut kernels: Vec<_> = timings[0].timings.iter().map(|timing| timing.kernel).collect();
@@ -143,5 +146,48 @@ fn what_cannot_be_tuned_is_named() {
         |op, placement| Bridge::default().tune(op, placement, |_, _| {}).unwrap_err().to_string();
     assert!(refusal(Some("bfs"), Placement::Gpu).contains("gemm, spmm, topk"));
     assert!(refusal(None, Placement::Cpu).contains("only a GPU"));
-    assert!(template("topk").unwrap_err().to_string().contains("gemm and spmm do"));
+    assert!(template("topk").unwrap_err().to_string().contains("gemm, spmm, stencil do"));
+}
+
+#[test]
+fn a_kept_shader_runs_until_it_is_changed_or_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || {
+        gpu_bridge(BridgeOptions {
+            cache_folder: Some(folder.path().into()),
+            trusts_software: true,
+            ..Default::default()
+        })
+    };
+    let Some(bridge) = open() else { return };
+    let Verdict::Correct { mut timings, .. } = judged(&bridge, "stencil", "", "") else { panic!() };
+    // Which is faster is no matter for a test.
+    timings
+        .iter_mut()
+        .for_each(|contest| contest.timings.sort_by_key(|it| it.kernel != "candidate"));
+    bridge.keep("stencil", template("stencil").unwrap(), &timings).unwrap();
+    drop(bridge);
+
+    let kernel_used = |bridge: &Bridge| {
+        let side: usize = if bridge.open_gpu().unwrap().is_software { 16 } else { 64 };
+        let (ones, sizes) = (vec![1f32; side.pow(3)], [side; 3]);
+        let op = Stencil::new(
+            Grid::new(&ones, &sizes).unwrap(),
+            Grid::new(&ones[..3], &[3]).unwrap(),
+            4,
+            Boundary::Wrap,
+        );
+        let (out, decision) = bridge.run(&op.unwrap(), Placement::Gpu).unwrap();
+        assert!(decision.device == Device::Gpu && out.iter().all(|&it| it == 81.0));
+        decision.kernel
+    };
+    assert_eq!(kernel_used(&open().unwrap()), "kept");
+
+    let path = open().unwrap().kept()[0].path.clone().unwrap();
+    std::fs::write(&path, template("stencil").unwrap().replace("sum +=", "sum -=")).unwrap();
+    let bridge = open().unwrap();
+    assert!(bridge.kept()[0].wins.is_none() && kernel_used(&bridge) != "kept");
+    bridge.tune(Some("stencil"), Placement::Gpu, |_, _| {}).unwrap();
+    assert!(bridge.kept()[0].wins == Some(Vec::new()) && kernel_used(&bridge) != "kept");
+    assert!(bridge.forget("stencil").unwrap() && bridge.kept().is_empty() && !path.exists());
 }

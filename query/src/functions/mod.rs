@@ -16,6 +16,7 @@ mod reshape;
 mod shapes;
 mod simple;
 mod solvers;
+mod stencil;
 pub(crate) mod table_functions;
 
 use std::sync::Arc;
@@ -41,7 +42,13 @@ pub(crate) fn topics() -> [(&'static str, Vec<&'static [Entry]>); 7] {
     [
         (
             "Vectors and matrices",
-            vec![gemm::MANUAL, shapes::MANUAL, reshape::MANUAL, constructors::MANUAL],
+            vec![
+                gemm::MANUAL,
+                shapes::MANUAL,
+                reshape::MANUAL,
+                constructors::MANUAL,
+                stencil::MANUAL,
+            ],
         ),
         ("Element by element", vec![elementwise::manual()]),
         ("Along a vector", vec![along_rows::MANUAL]),
@@ -63,7 +70,7 @@ pub(crate) fn all(engine: &Arc<Engine>, builtins: &Builtins) -> Vec<ScalarUDF> {
         .chain(shared)
         .chain(elementwise::overloads(engine, builtins))
         .chain(distance::overloads(|name| name.starts_with(char::is_alphabetic)))
-        .chain([reshape::overload(), gemm_overload(engine)])
+        .chain([reshape::overload(), stencil::overload(engine), gemm_overload(engine)])
         .map(ScalarUDF::from)
         .chain([length::Length::new().into(), Xor::new().into()])
         .collect()

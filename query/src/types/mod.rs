@@ -4,6 +4,7 @@ mod build;
 mod columns;
 mod convert;
 mod error;
+mod grids;
 mod lists;
 mod pack;
 mod room;
@@ -15,6 +16,7 @@ pub(crate) mod width;
 
 pub(crate) use build::{build_column, dense_column, shared_buffer};
 pub(crate) use convert::convert;
+pub(crate) use grids::{GridType, GridValue};
 pub(crate) use lists::first_sizes;
 pub(crate) use pack::Packed;
 pub(crate) use text::quoted;

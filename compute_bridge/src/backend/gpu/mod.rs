@@ -17,6 +17,7 @@ mod shader;
 mod speeds;
 mod staging;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -65,6 +66,8 @@ pub(crate) struct Gpu {
     queue: Queue,
     residents: Mutex<Residents>,
     workspace: Mutex<Workspace>,
+    /// By their source. `None` for one that does not compile.
+    kept_shaders: Mutex<HashMap<Arc<str>, Option<Arc<OutsideShader>>>>,
 }
 
 /// What jobs keep for one another.
@@ -119,6 +122,7 @@ impl Gpu {
             hardware: Limits::of(&device, adapter, options),
             queue: Queue::new(device, queue, layer, adapter.is_software),
             residents: Mutex::default(),
+            kept_shaders: Mutex::default(),
             workspace: Mutex::new(Workspace {
                 pipelines: Pipelines::new(options.checked_shaders),
                 scratch: ScratchPool::default(),

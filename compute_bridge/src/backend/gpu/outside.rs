@@ -1,5 +1,6 @@
 //! Shaders that someone else wrote. They run with all of wgpu's checks.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use wgpu::naga;
@@ -10,6 +11,7 @@ use crate::tensor::{Error, Owner, Result};
 const LONGEST_SOURCE_BYTES: usize = 256 << 10;
 /// The compiler recurses once for each operator of an expression.
 const COMPILER_STACK_BYTES: usize = 1 << 30;
+const STEPS_AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// An operation's operands, as its template describes them.
@@ -17,6 +19,8 @@ pub struct Bindings<'a> {
     /// The shader's `Sizes`. The first two are the result's rows and columns.
     pub(crate) sizes: Vec<usize>,
     pub(crate) inputs: Vec<(&'a [u32], Option<&'a Owner>)>,
+    /// How often it runs. Each result is the first input of the next run.
+    pub(crate) steps: usize,
 }
 
 pub(crate) struct OutsideShader {
@@ -26,6 +30,12 @@ pub(crate) struct OutsideShader {
 }
 
 impl Gpu {
+    /// As [`Self::compile`], but only once for each source.
+    pub fn compile_kept(&self, source: &Arc<str>, inputs: usize) -> Option<Arc<OutsideShader>> {
+        let compile = || self.compile(source, inputs).ok().map(Arc::new);
+        self.kept_shaders.lock().entry(source.clone()).or_insert_with(compile).clone()
+    }
+
     /// For a shader of one output and `inputs` other bindings. An error is the compiler's message.
     pub fn compile(&self, source: &str, inputs: usize) -> Result<OutsideShader, String> {
         if source.len() > LONGEST_SOURCE_BYTES {
@@ -97,14 +107,25 @@ impl OutsideShader {
         let queue = &job.gpu.queue;
         queue.wait(None)?;
         let started = Instant::now();
-        queue.submit(|commands| {
-            commands.compute(|pass| {
-                job.bind(pass, &self.pipeline, &buffers);
-                pass.dispatch_workgroups(across as u32, down as u32, 1);
-            })
-        })?;
-        if !queue.is_done_within(PATIENCE)? {
-            return Err(Error::Gpu(format!("the shader did not finish in {PATIENCE:?}")));
+        for step in 0..operands.steps {
+            if step > 0 {
+                buffers.swap(0, 2);
+            }
+            let run = || {
+                queue.submit(|commands| {
+                    commands.compute(|pass| {
+                        job.bind(pass, &self.pipeline, &buffers);
+                        pass.dispatch_workgroups(across as u32, down as u32, 1);
+                    })
+                })?;
+                let is_awaited =
+                    step == 0 || step + 1 == operands.steps || step % STEPS_AT_ONCE == 0;
+                match !is_awaited || queue.is_done_within(PATIENCE)? {
+                    true => Ok(()),
+                    false => Err(Error::Gpu(format!("the shader did not finish in {PATIENCE:?}"))),
+                }
+            };
+            job.throttle.chunk(run).unwrap_or(Err(Error::Cancelled))?;
         }
         job.stage.phases.kernel += started.elapsed();
         job.download(&buffers[0], out, Region::span(0..out.len()))

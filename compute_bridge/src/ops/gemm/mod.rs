@@ -136,8 +136,13 @@ impl<T: Element> Op for Gemm<'_, T> {
     fn bindings(&self) -> Option<Bindings<'_>> {
         let inputs =
             [self.a, self.b].map(|matrix| (bytemuck::cast_slice(matrix.values), matrix.owner));
-        let is_plain = self.products == 1 && !self.a.transposed && !self.b.transposed;
-        is_plain.then(|| Bindings { sizes: vec![self.m, self.n, self.k], inputs: inputs.into() })
+        let is_plain =
+            self.products == 1 && !self.a.transposed && !self.b.transposed && !self.a.is_stacked();
+        is_plain.then(|| Bindings {
+            sizes: vec![self.m, self.n, self.k],
+            inputs: inputs.into(),
+            steps: 1,
+        })
     }
 
     fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Variant> {

@@ -142,7 +142,8 @@ impl<T: Element> Op for Spmm<'_, T> {
         let lists = [offsets, columns, bytemuck::cast_slice(weights.as_ref()?)];
         let inputs = lists.map(|words| (words, Some(owner))).into_iter();
         let inputs = inputs.chain([(bytemuck::cast_slice(self.x.values), self.x.owner)]).collect();
-        Some(Bindings { sizes: vec![self.csr.rows(), self.width()], inputs })
+        let is_plain = self.reduce == Reduce::Sum && !self.x.is_stacked() && !self.x.transposed;
+        is_plain.then(|| Bindings { sizes: vec![self.csr.rows(), self.width()], inputs, steps: 1 })
     }
 
     fn best_gpu_kernel(&self, _: &Limits) -> Kernel<Teams> {

@@ -3,13 +3,18 @@
 mod cache;
 mod curve;
 mod repeats;
+mod shelf;
 mod winners;
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cache::Cache;
 use self::curve::Curve;
 pub(crate) use self::repeats::Repeats;
+pub(crate) use self::shelf::{KEPT, Shelf};
+pub(crate) use self::winners::Judgement;
 use self::winners::Winners;
 use crate::backend::{Adapter, Device};
 use crate::ops::Outline;
@@ -62,6 +67,8 @@ pub(crate) struct Capabilities {
     cpu: Vec<Row>,
     gpu: Vec<Row>,
     pub winners: Winners,
+    /// Of the kept shader of each operation.
+    pub judgements: BTreeMap<String, Judgement>,
     /// What the GPU's rows were measured on.
     pub adapter: Option<Adapter>,
     /// If there were several adapters to choose from: all of them, the fastest first.
@@ -121,7 +128,7 @@ impl Capabilities {
 
     /// Forgets the GPU's rows, which are of another card or another driver.
     pub fn start_over_with(&mut self, adapter: &Adapter) {
-        (self.gpu, self.winners) = Default::default();
+        (self.gpu, self.winners, self.judgements) = Default::default();
         self.adapter = Some(adapter.clone());
     }
 

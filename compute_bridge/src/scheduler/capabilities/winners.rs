@@ -22,6 +22,25 @@ struct Winner {
     kernel: String,
 }
 
+/// How a kept shader did on one driver.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Judgement {
+    checksum: u32,
+    pub winners: Winners,
+    /// The shapes on which it was the fastest.
+    pub wins: Vec<String>,
+}
+
+impl Judgement {
+    pub fn of(source: &str) -> Self {
+        Self { checksum: crc32fast::hash(source.as_bytes()), ..Self::default() }
+    }
+
+    pub fn is_of(&self, source: &str) -> bool {
+        self.checksum == Self::of(source).checksum
+    }
+}
+
 impl Winners {
     /// The winner at the nearest size. The kernel of `class` is the usual one.
     pub fn near(&self, class: Subject<'_>, size: f64) -> Option<&str> {
