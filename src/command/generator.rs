@@ -102,8 +102,7 @@ pub fn generate(op: &str, command: &str, request: &TuneRequest) -> Result<bool> 
     })?;
 
     let winner = &rounds[best];
-    let kept = request
-        .keep
+    let kept = (request.keep && best > 0)
         .then(|| {
             keep(&database_on(request.adapter.as_deref())?, op, &winner.source, winner.contests())
         })
@@ -121,9 +120,8 @@ pub fn generate(op: &str, command: &str, request: &TuneRequest) -> Result<bool> 
                 .to_string()
         }
         false => {
-            let last_words = kept.unwrap_or_else(|| {
-                "Nothing was kept. --keep keeps it, and --json prints each shader.".into()
-            });
+            let last_words =
+                kept.unwrap_or_else(|| "Nothing was kept. --json prints each shader.".into());
             printable(&format!(
                 "{}\nThe fastest is that of round {best}. {last_words}",
                 table_of(&rounds)?

@@ -216,7 +216,7 @@ impl<'a> Call<'a> {
             .near(Subject::of(outline, stage.usual_kernel(&limits)), size)
             .filter(|&winner| winner == KEPT)?;
         let operands = stage.template_bindings().filter(|_| stage.fits_one_block(&limits))?;
-        let is_short = seconds.unwrap_or(0.0) / operands.steps as f64 <= LONGEST_KEPT_SECONDS;
+        let is_short = seconds? / operands.steps as f64 <= LONGEST_KEPT_SECONDS;
         gpu.compile_kept(&source, 1 + operands.inputs.len())
             .filter(|it| is_short && it.fits(&operands, &limits))
     }

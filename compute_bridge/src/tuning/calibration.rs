@@ -136,9 +136,6 @@ pub(crate) fn calibrate_lazily(scheduler: &Scheduler, wanted: &[WorkKind]) {
             let _ = ladder.climb(kind, family);
         }
     }
-    if !executor.cpu.memory.is_limited() {
-        let _ = Tuner(scheduler).judge_kept(Placement::Auto);
-    }
     let mut costs = executor.costs();
     costs.lazy_seconds += started.elapsed().as_secs_f64();
     costs.edit();

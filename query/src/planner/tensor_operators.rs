@@ -13,10 +13,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::compat::syntax::shorten_chain;
+use crate::compat::values::widened;
 use crate::exprs::{as_call, syntax};
 use crate::functions::aggregates::{MatrixAgg, Statistic};
 use crate::functions::{Arguments, Concat, Distance, Elementwise, RESHAPE, Slice, vector_len};
-use crate::types::tensor::{TensorType, list_parts, sql_name};
+use crate::types::tensor::{TensorType, holds_halves, list_parts, sql_name};
 
 /// A sign, as an operator after its operand.
 const NEGATED: &str = "negated";
@@ -152,7 +153,9 @@ fn elementwise(function: Function, mut operands: Vec<Expr>, schema: &DFSchema) -
 fn read_as(operand: Expr, other: &Expr, schema: &DFSchema) -> Expr {
     let is_text = operand.as_literal().is_some_and(|it| it.data_type().is_string());
     match is_text.then(|| other.get_type(schema)) {
-        Some(Ok(vector)) if vector_len(&vector).is_some() => cast(operand, vector),
+        Some(Ok(vector)) if vector_len(&vector).is_some() => {
+            cast(operand, if holds_halves(&vector) { widened(&vector) } else { vector })
+        }
         _ => operand,
     }
 }

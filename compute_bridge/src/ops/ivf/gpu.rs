@@ -62,6 +62,7 @@ impl Probing<'_> {
         let (mut found, sizes) = (Vec::new(), self.list_sizes());
         for queries in self.queries.chunks(self.queries_at_once(&job.limits()) * self.width) {
             let routes = self.routes(queries, &sizes, job.throttle());
+            job.throttle().cancel.check()?;
             found.extend(job.as_kernel(|job| self.follow(job, &parts, &routes))?);
         }
         Ok(found)

@@ -150,7 +150,12 @@ impl<T: Element> Op for Stencil<'_, T> {
                 .concat();
         let inputs =
             [self.grid, self.weights].map(|it| (bytemuck::cast_slice(it.values), None)).into();
-        (T::DTYPE == Dtype::F32).then_some(Bindings { sizes, inputs, steps: self.steps })
+        let was_judged = self.weights.sizes.iter().all(|&size| size <= registration::WIDEST_JUDGED);
+        (T::DTYPE == Dtype::F32 && was_judged).then_some(Bindings {
+            sizes,
+            inputs,
+            steps: self.steps,
+        })
     }
 
     fn best_gpu_kernel(&self, limits: &Limits) -> Kernel<Tiling> {

@@ -3,7 +3,7 @@
 //     gemmdb tune stencil --candidate FILE.wgsl --json
 //
 // Bindings    As declared below. grid and out have `lines` lines of `columns` cells, without padding, and every `rows`
-//             lines make a plane. weights is span_z × span_y × span_x, all odd, and may be larger than the grid.
+//             lines make a plane. weights is span_z × span_y × span_x, all odd and at most 7, and may exceed the grid.
 //             A cell of out is the sum of each weight times the cell that lies as far from it as the weight does
 //             from the centre. A weight of 0 must be skipped. A grid of fewer axes has one plane, or one line.
 // Boundary    A cell outside the grid is 0 if `boundary` is 0, the nearest cell if it is 1, and wraps round if it is 2.

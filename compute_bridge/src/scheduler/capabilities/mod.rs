@@ -135,6 +135,7 @@ impl Capabilities {
     /// Forgets all curves but that of opening the device, which cannot be measured twice.
     pub fn forget_measurements(&mut self) {
         self.cpu.clear();
+        self.judgements.clear();
         self.gpu.retain(|row| row.subject() == Subject::OPEN);
     }
 

@@ -22,6 +22,15 @@ pub(super) fn with_wide_operands(expr: Expr, columns: &DFSchema) -> Result<Expr>
     match expr {
         Expr::Alias(_) | Expr::Cast(_) | Expr::TryCast(_) | Expr::GroupingSet(_) => Ok(expr),
         Expr::ScalarFunction(ref call) if call.name() == "arrow_typeof" => Ok(expr),
+        Expr::AggregateFunction(ref call) if call.func.name() == "grouping" => Ok(expr),
+        // A default takes the type of the value.
+        Expr::WindowFunction(mut call) if call.params.args.len() == 3 => {
+            let value = &mut call.params.args[0];
+            if let Some(own) = value.get_type(columns).ok().filter(holds_halves) {
+                *value = cast(take(value), widened(&own));
+            }
+            Expr::WindowFunction(call).map_children(widen).data()
+        }
         _ => expr.map_children(widen).data(),
     }
 }

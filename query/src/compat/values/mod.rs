@@ -76,6 +76,7 @@ pub(crate) fn repair_bound(expr: Expr, columns: &DFSchema) -> Result<Expr> {
         || any_part(&expr, |part| match part {
             Expr::Cast(it) => is_awkward(it.field.data_type()),
             Expr::TryCast(it) => is_awkward(it.field.data_type()),
+            Expr::ScalarFunction(it) => matches!(it.name(), "arrow_cast" | "arrow_try_cast"),
             other => other.as_literal().is_some_and(|it| is_awkward(&it.data_type())),
         });
     let repair = |mut part| {
