@@ -39,8 +39,8 @@ def main() -> None:
             db.sql(f"SET compute.device = '{'gpu' if name in ON_GPU else 'cpu'}'")
             for row in timed[name](db):
                 print(report.table_line(row), flush=True)
-    if arguments.chart and lines:
-        arguments.chart.write_text(curves.draw(lines))
+        if arguments.chart and name == "approx":
+            arguments.chart.write_text(curves.draw(lines))
     if "recall" in names:
         given = {path.stem: np.load(path) for path in arguments.vectors}
         with gemmdb.connect() as db:
