@@ -141,7 +141,7 @@ def test_float16_stays_float16_through_tables_and_files(db, tmp_path):
     np.save(tmp_path / "v.npy", vectors)
     db.sql("CREATE TABLE t (v HALF[2])")
     db.append("t", vectors)
-    db.sql(f"INSERT INTO t SELECT v FROM '{tmp_path}/v.npy'")
+    db.sql(f"INSERT INTO t SELECT v FROM read_npy('{tmp_path}/v.npy')")
     for ending in ("parquet", "csv", "jsonl"):
         db.sql(f"COPY (FROM t LIMIT 3) TO '{tmp_path}/t.{ending}'")
         db.sql(f"COPY t FROM '{tmp_path}/t.{ending}'")
