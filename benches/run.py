@@ -12,6 +12,7 @@ import graphs
 import grids
 import harness
 import join_product
+import learning
 import parameters
 import report
 import search
@@ -34,6 +35,8 @@ WORKLOADS = {
     "B12": graphs.b12,
     "path": graphs.path,
     "stencil": grids.seven_points,
+    "train": learning.training,
+    "random": learning.random_products,
     "shapes": dense.odd_shapes,
     "widths": sparse.other_widths,
     "scale": sparse.ten_times,

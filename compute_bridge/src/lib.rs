@@ -30,22 +30,23 @@ pub use self::backend::{
     Throttle,
 };
 pub use self::backend::{DriverLayer, GpuOptions};
-pub use self::bridge::{Bridge, BridgeOptions, DeviceStatus, Outputs};
+pub use self::bridge::{Bridge, BridgeOptions, Descent, DeviceStatus, Outputs};
 pub use self::ops::{
     Bfs, Boundary, Candidates, Cdlp, FilteredLists, FlatIndex, Gemm, Gram, Grid, Grouping,
     InvertedLists, Kernel, Labels, Lcc, Leaders, NO_COSINE, Neighbour, Network, Op, Order,
-    PageRank, Part, Pattern, Probing, REGISTRY, Reduce, Registration, SCANNED_QUERIES, Search,
-    Selection, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, UNREACHED, Wcc, gcn,
-    ranked_centroids, remoteness,
+    PageRank, Part, Pattern, Probing, REGISTRY, RandomMatrix, RandomProduct, Reduce, Registration,
+    SCANNED_QUERIES, Search, Selection, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, UNREACHED,
+    Wcc, ranked_centroids, remoteness,
 };
 pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,
 };
+pub use self::program::{Constant, Entries, Index, Method, Optimizer, Parameter, Tape, Var};
 pub use self::program::{Node, Program, Shape, Value, interpret};
 pub use self::scheduler::{Capability, Decision, Estimator, Placement};
 pub use self::tensor::{
     Csr, Data, Dense, Dtype, Element, Error, FloatType, Function, Matrix, Metric, OnGpu, Operand,
-    Owner, Result, RowFunction, RowIndex, Scalar, Segment, graph, norm, steps,
+    Owner, Result, RowFunction, RowIndex, Scalar, Segment, graph, hashed, norm, steps,
 };
 pub use self::tuning::{Calibration, Crossover};
 

@@ -7,6 +7,7 @@ mod compat;
 mod exprs;
 mod functions;
 mod indexes;
+mod learning;
 mod operators;
 mod planner;
 mod runtime;

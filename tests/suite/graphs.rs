@@ -183,7 +183,7 @@ fn a_model_is_seeded_and_survives_a_reopen() {
         assert_ne!(query(&database, &train(1)), query(&database, &train(2)));
         assert_eq!(
             database.decisions().pop().map(|made| (made.op, made.device)),
-            Some(("gcn", way.device()))
+            Some(("train", way.device()))
         );
     }
     let before = query(

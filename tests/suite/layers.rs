@@ -8,6 +8,7 @@ use crate::support::files_in;
 const QUERY: &[&str] = &[
     "session",
     "statements",
+    "learning",
     "planner",
     "operators",
     "indexes",

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
 use compute_bridge::{Bfs, Network, PageRank, Sssp, Wcc};
-use compute_bridge::{
-    Bridge, Csr, Data, Matrix, Metric, Node, Owner, Placement, Program, RowIndex,
-};
+use compute_bridge::{Bridge, Data, Matrix, Metric, Node, Owner, Placement, Program, RowIndex};
 
 use crate::Result;
 use crate::workloads::{Run, Timed, scrambled, timed, timed_program};
 
-pub const KINDS: [&str; 6] = ["pagerank", "bfs", "sssp", "wcc", "edge scores", "gcn"];
+pub const KINDS: [&str; 5] = ["pagerank", "bfs", "sssp", "wcc", "edge scores"];
 /// Making a larger graph new for every run would take longer than all the rest.
 pub const MOST_BYTES: usize = 32 << 20;
 
@@ -26,13 +23,12 @@ pub struct GraphWorkload {
     x: Vec<f32>,
     owner: Owner,
     network: Option<Network>,
-    csr: Option<Csr<f32>>,
     indexes: Vec<RowIndex>,
 }
 
 impl GraphWorkload {
     pub fn new(kind: &'static str, bytes: usize) -> Result<Self> {
-        let width = if matches!(kind, "edge scores" | "gcn") { WIDTH } else { 0 };
+        let width = if kind == "edge scores" { WIDTH } else { 0 };
         let nodes = bytes / (8 * DEGREE + 4 * width);
         let fraction = |at| f64::from(scrambled(at) % 1000) / 1000.0;
         let edges = 0..nodes * DEGREE;
@@ -48,7 +44,6 @@ impl GraphWorkload {
             x: (0..nodes * width).map(|at| fraction(at) as f32).collect(),
             owner: Arc::new(()),
             network: None,
-            csr: None,
             indexes: Vec::new(),
         };
         workload.reload().map(|()| workload)
@@ -65,9 +60,6 @@ impl Timed for GraphWorkload {
                     RowIndex::new(sources.clone(), nodes)?,
                     RowIndex::new(targets.clone(), nodes)?,
                 ]
-            }
-            "gcn" => {
-                self.csr = Some(Csr::from_entries((nodes, nodes), targets, sources, |_| Some(0.1))?)
             }
             kind => {
                 self.network = Some(Network::new(
@@ -92,7 +84,7 @@ impl Timed for GraphWorkload {
             "bfs" => timed(Bfs::new(network?, source)?, bridge, placement),
             "sssp" => timed(Sssp::new(network?, source)?, bridge, placement),
             "wcc" => timed(Wcc(network?), bridge, placement),
-            "edge scores" => {
+            _ => {
                 let data = [
                     Data::Dense(x.into()),
                     Data::Index(&self.indexes[0]),
@@ -103,26 +95,6 @@ impl Timed for GraphWorkload {
                 let ends = [1, 2].map(|end| program.push(Node::Gather(x, end)));
                 let scores = program.push(Node::Distance(Metric::InnerProduct, ends));
                 timed_program((&program, scores), &data, bridge, placement)
-            }
-            _ => {
-                let graph = self.csr.as_ref().ok_or("there is no graph")?;
-                let labels = vec![0; self.nodes];
-                let layers = Layers { features: WIDTH, hidden: 32, classes: 4 };
-                let schedule = Schedule {
-                    epochs: 5,
-                    learning_rate: 1e-4,
-                    dropout: 0.5,
-                    weight_decay: 0.0,
-                    optimizer: Optimizer::Sgd,
-                    seed: 0,
-                };
-                let examples = Examples { graph: [graph; 2], features: x, labels: &labels };
-                let start = vec![0.1; layers.lens().iter().sum()];
-                timed(
-                    Training::new(examples, layers, &start, schedule, &|_, _| {})?,
-                    bridge,
-                    placement,
-                )
             }
         }
     }

@@ -43,6 +43,16 @@ pub struct Phases {
 }
 
 impl Phases {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.upload += other.upload;
+        self.kernel += other.kernel;
+        self.download += other.download;
+        self.compile += other.compile;
+        self.paced += other.paced;
+        self.bytes_uploaded += other.bytes_uploaded;
+        self.bytes_downloaded += other.bytes_downloaded;
+    }
+
     pub(crate) fn total(&self) -> Duration {
         self.upload + self.kernel + self.download + self.compile + self.paced
     }

@@ -1,3 +1,4 @@
+mod descent;
 mod options;
 mod reports;
 mod settings;
@@ -6,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::descent::Descent;
 pub use self::options::BridgeOptions;
 pub use self::reports::DeviceStatus;
 use crate::backend::{Adapter, Cancel, Cpu, Device, HostBuffer};

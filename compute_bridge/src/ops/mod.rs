@@ -2,7 +2,6 @@
 
 mod bfs;
 mod cdlp;
-pub mod gcn;
 mod gemm;
 mod gram;
 mod ivf;
@@ -11,8 +10,10 @@ pub(crate) mod map;
 mod network;
 mod op;
 mod pagerank;
+mod random_product;
 mod registration;
 mod sample;
+mod scatter;
 mod search;
 mod spgemm;
 mod spmm;
@@ -35,9 +36,11 @@ pub use self::network::Network;
 pub(crate) use self::op::Work;
 pub use self::op::{Kernel, Op};
 pub use self::pagerank::PageRank;
+pub use self::random_product::{RandomMatrix, RandomProduct};
 pub use self::registration::Registration;
 pub(crate) use self::registration::{Family, Template};
 pub(crate) use self::sample::{Sample, SampleData, signed_value};
+pub(crate) use self::scatter::Scatter;
 pub(crate) use self::search::is_one_task;
 pub use self::search::{
     Cells, Condition, Ending, ExactScores, FlatIndex, Formula, Grouping, ItemTerms, Labels,
@@ -59,7 +62,9 @@ pub static REGISTRY: &[Registration] = &[
     gemm::REGISTRATION,
     gram::REGISTRATION,
     spmm::REGISTRATION,
+    scatter::REGISTRATION,
     spgemm::REGISTRATION,
+    random_product::REGISTRATION,
     search::REGISTRATION,
     ivf::REGISTRATION,
     stencil::REGISTRATION,
@@ -69,7 +74,6 @@ pub static REGISTRY: &[Registration] = &[
     wcc::REGISTRATION,
     cdlp::REGISTRATION,
     lcc::REGISTRATION,
-    gcn::REGISTRATION,
 ];
 
 /// The WGSL that runs when an operation does.

@@ -5,10 +5,12 @@ use super::node::{Node, Program, Value};
 use super::shapes::Shape;
 use crate::ops::Reduce;
 use crate::ops::map::{Formula, Term, TermKind};
-use crate::tensor::{Dtype, FloatType};
+use crate::tensor::{Dtype, FloatType, Function};
 
 /// A larger formula is cut in two. With an index for each of its loads, it needs at most 15 bindings.
 const MOST_LOADS: usize = 7;
+/// A scatter has three bindings more.
+const MOST_SCATTERED_LOADS: usize = 5;
 const MOST_TERMS: usize = 48;
 
 /// A value that is in memory, and the index by which a map reads its rows.
@@ -17,7 +19,10 @@ pub(super) type Load = (Value, Option<usize>);
 pub(super) enum Kernel {
     Map(Formula, Vec<Load>),
     Product([Value; 2], bool),
+    Cross([Value; 2]),
     Reduce(Reduce, Value, usize),
+    /// Of the rows of a formula, by an index.
+    Scatter(Reduce, Formula, Vec<Load>, usize),
 }
 
 pub(super) struct Step {
@@ -35,6 +40,10 @@ impl Step {
                 loads.iter().map(|&(value, index)| (value, index.is_none())).collect()
             }
             Kernel::Product([rows, matrix], _) => vec![(*rows, true), (*matrix, false)],
+            Kernel::Cross(pair) => pair.map(|value| (value, false)).into(),
+            Kernel::Scatter(_, _, loads, _) => {
+                loads.iter().map(|&(value, _)| (value, false)).collect()
+            }
             Kernel::Reduce(_, source, _) => vec![(*source, false)],
         }
     }
@@ -46,7 +55,11 @@ pub(super) fn fuse(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Ve
         Fuser { nodes: &program.nodes, shapes, is_stored: stored_values(program, shapes, outputs) };
     let is_needed = program.needed_for(outputs);
     let has_step = |&value: &Value| {
-        let is_computed = fuser.is_stored[value.0] && !program.nodes[value.0].operands().is_empty();
+        let is_view = matches!(
+            program.nodes[value.0],
+            Node::Vectors(_) | Node::Scalars(_) | Node::Reshape(..)
+        );
+        let is_computed = fuser.is_stored[value.0] && !is_view;
         is_needed[value.0] && (is_computed || outputs.contains(&value))
     };
     (0..program.nodes.len()).map(Value).filter(has_step).map(|value| fuser.step(value)).collect()
@@ -64,12 +77,21 @@ fn stored_values(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Vec<
             node,
             Node::Apply(..) | Node::Slice(..) | Node::Concat(_) | Node::Cast(..) | Node::Gather(..)
         );
+        // A map reads an index at its own row, and so cannot repeat a lone row that is gathered.
+        is_stored[at] |= matches!(node, Node::Gather(..)) && shapes[at].rows == 1;
         for operand in operands {
             readers[operand.0] += 1;
             is_stored[operand.0] |= match node {
-                Node::Product(..) | Node::Reduce(..) | Node::Gather(..) => true,
+                Node::Product(..)
+                | Node::Cross(_)
+                | Node::Reduce(..)
+                | Node::Gather(..)
+                | Node::Reshape(..) => true,
                 // A map computes in one type, and converts only what it loads.
-                Node::Cast(..) => !matches!(nodes[operand.0], Node::Gather(..)),
+                // What is compared with its own maximum must not be computed twice.
+                Node::Cast(..) | Node::Apply(Function::Equal, _) => {
+                    !matches!(nodes[operand.0], Node::Gather(..))
+                }
                 Node::Distance(_, [a, b]) => {
                     let is_widened = shapes[a.0].dtype != shapes[b.0].dtype
                         && shapes[operand.0].dtype == Dtype::F32;
@@ -81,9 +103,17 @@ fn stored_values(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Vec<
     }
     // The loads and terms of each value's formula.
     let mut sizes = vec![(1, 1); nodes.len()];
+    let mut gathers_vectors = vec![false; nodes.len()];
     for (at, node) in nodes.iter().enumerate().filter(|(at, _)| is_needed[*at]) {
         let is_load = matches!(node, Node::Cast(..) | Node::Gather(..));
-        is_stored[at] |= readers[at] > 1 && !is_load;
+        gathers_vectors[at] = shapes[at].width > 1
+            && (matches!(node, Node::Gather(..))
+                || node.operands().iter().any(|it| gathers_vectors[it.0] && !is_stored[it.0]));
+        // The backward pass reads most values again. It must not make training hold a vector for each pair.
+        let is_recomputed = is_load || (program.is_relaxed && gathers_vectors[at]);
+        is_stored[at] |= readers[at] > 1 && !is_recomputed;
+        let most_loads =
+            if let Node::Scatter(..) = node { MOST_SCATTERED_LOADS } else { MOST_LOADS };
         let size = |is_stored: &[bool]| {
             let of = |operand: &Value| if is_stored[operand.0] { (1, 1) } else { sizes[operand.0] };
             formula_operands(node)
@@ -91,7 +121,7 @@ fn stored_values(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Vec<
                 .map(of)
                 .fold((0, 1), |sum, it| (sum.0 + it.0, sum.1 + it.1))
         };
-        if matches!(size(&is_stored), (loads, terms) if loads > MOST_LOADS || terms > MOST_TERMS) {
+        if matches!(size(&is_stored), (loads, terms) if loads > most_loads || terms > MOST_TERMS) {
             node.operands().iter().for_each(|operand| is_stored[operand.0] = true);
         }
         sizes[at] = size(&is_stored);
@@ -121,7 +151,7 @@ struct Fuser<'a> {
 
 impl Fuser<'_> {
     fn float(&self, value: Value) -> FloatType {
-        if self.shapes[value.0].dtype == Dtype::F64 { FloatType::F64 } else { FloatType::F32 }
+        self.shapes[value.0].float()
     }
 
     fn step(&self, result: Value) -> Step {
@@ -129,6 +159,10 @@ impl Fuser<'_> {
         let kernel = match self.nodes[result.0] {
             Node::Product(pair, is_transposed) => Kernel::Product(pair, is_transposed),
             Node::Reduce(reduce, source, sparse) => Kernel::Reduce(reduce, source, sparse),
+            Node::Cross(pair) => Kernel::Cross(pair),
+            Node::Scatter(reduce, x, index) => {
+                Kernel::Scatter(reduce, Formula::Each(self.operand(x, &mut loads)), loads, index)
+            }
             Node::Row(function, x) => {
                 float = self.float(x);
                 Kernel::Map(Formula::Row(function, self.operand(x, &mut loads)), loads)

@@ -26,7 +26,12 @@ pub(super) fn hoist(
             Node::Gather(source, index) => {
                 (shapes[source.0].rows <= shape.rows).then_some((values[source.0], Some(*index)))
             }
-            Node::Vectors(_) | Node::Scalars(_) | Node::Reduce(..) => None,
+            Node::Vectors(_)
+            | Node::Scalars(_)
+            | Node::Reduce(..)
+            | Node::Scatter(..)
+            | Node::Cross(_)
+            | Node::Reshape(..) => None,
             // No node may gather a position.
             Node::Row(function, _) if function.is_position() => None,
             _ => {

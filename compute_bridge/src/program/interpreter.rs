@@ -45,7 +45,14 @@ fn row_of<T: Element>(
             };
             T::rounded(of(a).iter().enumerate().fold(0.0, |sum, (k, a)| sum + a * b(k)))
         }),
+        Node::Cross([a, b]) => each(&|column| {
+            T::rounded(values[a.0].iter().zip(&values[b.0]).map(|(a, b)| a[row] * b[column]).sum())
+        }),
+        Node::Reshape(x, _) => {
+            values[x.0].iter().flatten().skip(row * width).take(width).copied().collect()
+        }
         Node::Vectors(input)
+        | Node::Scatter(_, _, input)
         | Node::Scalars(input)
         | Node::Gather(_, input)
         | Node::Reduce(_, _, input) => match (node, data[*input]) {
@@ -55,6 +62,12 @@ fn row_of<T: Element>(
             (Node::Gather(x, _), Data::Index(index)) => {
                 values[x.0][index.rows[row] as usize].clone()
             }
+            (Node::Scatter(reduce, x, _), Data::Index(index)) => each(&|column| {
+                let own = index.rows.iter().zip(&values[x.0]).filter(|it| *it.0 as usize == row);
+                let total =
+                    own.map(|it| T::rounded(it.1[column])).reduce(|a, b| reduce.combine(a, b));
+                total.unwrap_or(T::zero()).canonical()
+            }),
             (Node::Reduce(reduce, x, _), Data::SparseF32(csr)) => {
                 reduced(csr, row, *reduce, &values[x.0])
             }

@@ -2,6 +2,7 @@
 //!
 //! `shapes` checks it against its inputs, `gathers` moves heavy work before a gather that repeats rows,
 //! `fusion` cuts it into stages, and `tiles` runs those on the CPU. `interpreter` is the reference.
+//! A `tape` builds the program of a loss, and of its gradient.
 
 mod fusion;
 mod gathers;
@@ -10,6 +11,7 @@ mod node;
 mod schedule;
 mod shapes;
 mod stages;
+mod tape;
 mod tiles;
 
 pub use self::interpreter::interpret;
@@ -17,3 +19,5 @@ pub use self::node::{Node, Program, Value};
 pub(crate) use self::schedule::Schedule;
 pub use self::shapes::Shape;
 pub(crate) use self::stages::{Single, Stages, with_stage};
+pub use self::tape::{Constant, Entries, Index, Method, Optimizer, Parameter, Tape, Var};
+pub(crate) use self::tape::{Pass, Recorded, Role, StepProgram};

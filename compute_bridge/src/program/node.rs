@@ -36,6 +36,12 @@ pub enum Node {
     Gather(Value, usize),
     /// For each row of a sparse matrix, the weighted rows that it names, reduced: a GROUP BY.
     Reduce(Reduce, Value, usize),
+    /// Each row is reduced into the row that an index names: the opposite of a gather. It takes no mean.
+    Scatter(Reduce, Value, usize),
+    /// The transpose of the first times the second, which has as many rows.
+    Cross([Value; 2]),
+    /// The same elements as vectors of this width, or as scalars. They must not be stacked.
+    Reshape(Value, Option<usize>),
 }
 
 impl Node {
@@ -44,10 +50,16 @@ impl Node {
         use Node::*;
         match self {
             Vectors(_) | Scalars(_) => &[],
-            Apply(_, pair) | Distance(_, pair) | Concat(pair) | Product(pair, _) => pair,
-            Cast(x, _) | Row(_, x) | Slice(x, _) | Gather(x, _) | Reduce(_, x, _) => {
-                std::slice::from_ref(x)
+            Apply(_, pair) | Distance(_, pair) | Concat(pair) | Product(pair, _) | Cross(pair) => {
+                pair
             }
+            Cast(x, _)
+            | Row(_, x)
+            | Slice(x, _)
+            | Gather(x, _)
+            | Reduce(_, x, _)
+            | Scatter(_, x, _)
+            | Reshape(x, _) => std::slice::from_ref(x),
         }
     }
 
@@ -57,12 +69,16 @@ impl Node {
         let mut node = self.clone();
         match &mut node {
             Vectors(_) | Scalars(_) => {}
-            Apply(_, pair) | Distance(_, pair) | Concat(pair) | Product(pair, _) => {
+            Apply(_, pair) | Distance(_, pair) | Concat(pair) | Product(pair, _) | Cross(pair) => {
                 *pair = pair.map(change)
             }
-            Cast(x, _) | Row(_, x) | Slice(x, _) | Gather(x, _) | Reduce(_, x, _) => {
-                *x = change(*x)
-            }
+            Cast(x, _)
+            | Row(_, x)
+            | Slice(x, _)
+            | Gather(x, _)
+            | Reduce(_, x, _)
+            | Scatter(_, x, _)
+            | Reshape(x, _) => *x = change(*x),
         }
         node
     }
@@ -72,6 +88,9 @@ impl Node {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Program {
     pub(super) nodes: Vec<Node>,
+    /// Whether its last digits may depend on the device, as in training, which no plain plan has to match.
+    /// Then f32 is never widened, and a GPU also takes `exp` and `ln` of f64.
+    pub is_relaxed: bool,
 }
 
 impl Program {
@@ -138,7 +157,7 @@ impl Program {
     }
 
     /// For each node, whether `outputs` depend on it.
-    pub(super) fn needed_for(&self, outputs: &[Value]) -> Vec<bool> {
+    pub(crate) fn needed_for(&self, outputs: &[Value]) -> Vec<bool> {
         let mut is_needed = vec![false; self.nodes.len()];
         outputs.iter().for_each(|output| is_needed[output.0] = true);
         for (at, node) in self.nodes.iter().enumerate().rev() {

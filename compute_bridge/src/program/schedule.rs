@@ -10,7 +10,7 @@ use super::shapes::Shape;
 use super::stages::{StageUser, Stages};
 use crate::backend::Throttle;
 use crate::ops::map::{Map, Source};
-use crate::ops::{Gemm, Spmm};
+use crate::ops::{Gemm, Scatter, Spmm};
 use crate::tensor::{Data, Dense, Element, Error, Matrix, Result, with_float};
 
 pub(crate) struct Schedule<'a> {
@@ -23,7 +23,11 @@ pub(crate) struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     pub fn new(program: &Program, data: &'a [Data<'a>], outputs: &[Value]) -> Result<Self> {
-        let (program, outputs) = hoist(program, &program.shapes(data, outputs)?, outputs);
+        // A tape hoists before it differentiates.
+        let (program, outputs) = match program.is_relaxed {
+            true => (program.clone(), outputs.to_vec()),
+            false => hoist(program, &program.shapes(data, outputs)?, outputs),
+        };
         let shapes = program.shapes(data, &outputs)?;
         let steps = fuse(&program, &shapes, &outputs);
         Ok(Self { program, data, outputs, shapes, steps })
@@ -37,13 +41,28 @@ impl<'a> Schedule<'a> {
 
     /// The stage that leaves `value` in memory, unless it is an input.
     pub(super) fn stage_of(&self, value: Value) -> Option<usize> {
+        if let Some(whole) = self.reshaped_from(value) {
+            return self.stage_of(whole);
+        }
         let stage = self.steps.binary_search_by_key(&value.0, |step| step.result.0).ok();
         stage.filter(|_| !self.program.nodes[value.0].operands().is_empty())
+    }
+
+    pub(super) fn reshaped_from(&self, value: Value) -> Option<Value> {
+        if let Node::Reshape(whole, _) = self.program.nodes[value.0] { Some(whole) } else { None }
+    }
+
+    /// For each stage, whether its value is among `nodes`.
+    pub fn stages_among(&self, nodes: &[bool]) -> Vec<bool> {
+        self.steps.iter().map(|step| nodes[step.result.0]).collect()
     }
 
     /// `value` where it lies: among the inputs, or in `results`.
     pub(super) fn dense<'r>(&'r self, value: Value, results: &[&'r [u8]]) -> Result<Dense<'r>> {
         let shape = self.shapes[value.0];
+        if let Some(whole) = self.reshaped_from(value) {
+            return self.dense(whole, results)?.reshaped(shape.width);
+        }
         match (self.stage_of(value), &self.program.nodes[value.0]) {
             (Some(stage), _) => {
                 let bytes = results[stage];
@@ -99,14 +118,36 @@ impl Stages for Schedule<'_> {
     fn lend(&self, index: usize, results: &[&[u8]], user: &mut StageUser<'_>) -> Result<()> {
         let Step { result, float, kernel } = &self.steps[index];
         let dense = |value: Value| self.dense(value, results);
+        let sources = |loads: &[Load]| {
+            loads.iter().map(|&load| self.source(load, results)).collect::<Result<_>>()
+        };
+        let is_relaxed = self.program.is_relaxed;
         match *kernel {
-            Kernel::Map(ref formula, ref loads) => {
-                let sources =
-                    loads.iter().map(|&load| self.source(load, results)).collect::<Result<_>>()?;
-                with_float!(float, T => user(&&Map::<T>::new(formula, sources, self.shapes[result.0].rows)))
-            }
+            Kernel::Map(ref formula, ref loads) => with_float!(float, T => {
+                user(&&Map::<T>::new(formula, sources(loads)?, self.shapes[result.0].rows).relaxed(is_relaxed))
+            }),
             Kernel::Product([a, b], is_transposed) => {
-                with_float!(float, T => user(&product::<T>([dense(a)?, dense(b)?], is_transposed)?))
+                with_float!(float, T => user(&product::<T>([dense(a)?, dense(b)?], is_transposed)?.resident(is_relaxed)))
+            }
+            Kernel::Cross([a, b]) => with_float!(float, T => {
+                user(&Gemm::new(typed::<T>(dense(a)?)?.transposed(), typed(dense(b)?)?)?.resident(is_relaxed))
+            }),
+            Kernel::Scatter(reduce, ref formula, ref loads, index) => {
+                let Data::Index(index) = self.data[index] else { return Err(unchecked()) };
+                let (rows, sources) = (index.rows.len(), sources(loads)?);
+                match index.inverse(*float) {
+                    Data::SparseF32(groups) => user(&Scatter::new(
+                        &Map::new(formula, sources, rows).relaxed(is_relaxed),
+                        groups,
+                        reduce,
+                    )),
+                    Data::SparseF64(groups) => user(&Scatter::new(
+                        &Map::new(formula, sources, rows).relaxed(is_relaxed),
+                        groups,
+                        reduce,
+                    )),
+                    _ => Err(unchecked()),
+                }
             }
             Kernel::Reduce(reduce, source, sparse) => match self.data[sparse] {
                 Data::SparseF32(csr) => user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?),

@@ -1,7 +1,8 @@
 //! Checks a program against its inputs. Shaders check no bounds, so every later step relies on this.
 
 use super::node::{Node, Program, Value};
-use crate::tensor::{Data, Dtype, Error, Result, with_matrix};
+use crate::ops::Reduce;
+use crate::tensor::{Data, Dtype, Error, FloatType, Result, with_matrix};
 
 /// The type and sizes of a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,10 +13,21 @@ pub struct Shape {
     pub rows: usize,
     /// The elements of each row.
     pub width: usize,
-    is_scalar: bool,
+    /// Whether each row is a number, which goes with vectors of any width.
+    pub is_scalar: bool,
 }
 
 impl Shape {
+    /// The type of its elements, unless they are positions.
+    pub fn float(&self) -> FloatType {
+        self.dtype.as_float().unwrap_or(FloatType::F32)
+    }
+
+    /// Its width, unless its rows are scalars.
+    pub fn columns(&self) -> Option<usize> {
+        (!self.is_scalar).then_some(self.width)
+    }
+
     pub(crate) fn row_bytes(&self) -> usize {
         self.width.saturating_mul(self.dtype.bytes())
     }
@@ -63,6 +75,15 @@ fn shape_of(node: &Node, operands: &[Shape], data: &[Data<'_>]) -> Option<Shape>
         };
         return (is_plain && (!is_scalar || shape.width == 1)).then_some(shape);
     }
+    result_of(node, operands, |number| data.get(number).copied())
+}
+
+/// The shape of a `node` that is no input. `data` gives its index or sparse matrix.
+pub(super) fn result_of<'a>(
+    node: &Node,
+    operands: &[Shape],
+    data: impl Fn(usize) -> Option<Data<'a>>,
+) -> Option<Shape> {
     let (a, b) = (*operands.first()?, *operands.last()?);
     let rows = || (a.rows == b.rows || a.rows.min(b.rows) == 1).then_some(a.rows.max(b.rows));
     let scalars = |dtype, rows| Shape { dtype, rows, width: 1, is_scalar: true };
@@ -88,14 +109,28 @@ fn shape_of(node: &Node, operands: &[Shape], data: &[Data<'_>]) -> Option<Shape>
             let (depth, width) = if *is_transposed { (b.width, b.rows) } else { (b.rows, b.width) };
             (depth == a.width).then_some(Shape { width, ..a })
         }
-        Node::Gather(_, index) => match data.get(*index)? {
+        Node::Gather(_, index) => match data(*index)? {
             Data::Index(index) if index.source_rows == a.rows => {
                 Some(Shape { rows: index.rows.len(), ..a })
             }
             _ => None,
         },
+        Node::Scatter(reduce, _, index) => match data(*index)? {
+            Data::Index(index) if index.rows.len() == a.rows && *reduce != Reduce::Mean => {
+                Some(Shape { rows: index.source_rows, ..a })
+            }
+            _ => None,
+        },
+        Node::Cross(_) if are_vectors && is_one_type && a.rows == b.rows => {
+            Some(Shape { rows: a.width, ..b })
+        }
+        Node::Reshape(_, columns) => {
+            let (len, width) = (a.rows * a.width, columns.unwrap_or(1));
+            let rows = len.checked_div(width).filter(|rows| rows * width == len)?;
+            Some(Shape { rows, width, is_scalar: columns.is_none(), ..a })
+        }
         Node::Reduce(_, _, sparse) => {
-            let (rows, columns) = match (data.get(*sparse)?, a.dtype) {
+            let (rows, columns) = match (data(*sparse)?, a.dtype) {
                 (Data::SparseF32(csr), Dtype::F32) => (csr.rows(), csr.column_count),
                 (Data::SparseF64(csr), Dtype::F64) => (csr.rows(), csr.column_count),
                 _ => return None,

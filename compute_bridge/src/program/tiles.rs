@@ -33,10 +33,12 @@ impl Schedule<'_> {
     pub(super) fn end_of_tiled(&self, first: usize, threads: usize) -> usize {
         let rows = self.shapes[self.steps[first].result.0].rows;
         let belongs = |step: &&Step| {
-            let is_ready =
-                |(value, is_by_row)| is_by_row || self.stage_of(value).is_none_or(|it| it < first);
+            let is_ready = |(value, is_by_row)| {
+                (is_by_row && self.reshaped_from(value).is_none())
+                    || self.stage_of(value).is_none_or(|it| it < first)
+            };
             let shape = self.shapes[step.result.0];
-            !matches!(step.kernel, Kernel::Reduce(..))
+            matches!(step.kernel, Kernel::Map(..) | Kernel::Product(..))
                 && (shape.rows == rows && shape.row_bytes() <= WIDEST_ROW_BYTES)
                 && step.reads().into_iter().all(is_ready)
         };
@@ -138,7 +140,7 @@ impl Tile<'_> {
                 let operands = [self.source((a, None))?.matrix, self.schedule.dense(b, self.results)?];
                 multiply_alone(&product::<T>(operands, is_transposed)?, self.throttle, cast_slice_mut(out));
             }
-            Kernel::Reduce(..) => {}
+            Kernel::Cross(_) | Kernel::Reduce(..) | Kernel::Scatter(..) => {}
         });
         Ok(())
     }

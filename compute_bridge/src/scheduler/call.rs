@@ -41,13 +41,15 @@ pub(crate) struct Call<'a> {
     pub summary: Summary,
     /// The GPU kernel to use, if not the best.
     pub named_kernel: Option<&'static str>,
-    executor: &'a Executor,
-    stages: &'a dyn Stages,
-    cancel: &'a Cancel,
+    /// How often it will run, if each run takes the results of the last. They then stay on the GPU, if all fits.
+    pub steps: Option<usize>,
+    pub(super) executor: &'a Executor,
+    pub(super) stages: &'a dyn Stages,
+    pub(super) cancel: &'a Cancel,
     /// For each stage, those that read its result.
     readers: Vec<Vec<usize>>,
     /// They stand for the results that are read, while the call is planned.
-    placeholders: Vec<RawBuffer>,
+    pub(super) placeholders: Vec<RawBuffer>,
 }
 
 /// Where the result of a stage is.
@@ -99,7 +101,16 @@ impl<'a> Call<'a> {
             outlines.push(outline);
         }
         let summary = Summary { outlines, shapes: shapes.finish() };
-        Ok(Self { summary, named_kernel: None, executor, stages, cancel, readers, placeholders })
+        Ok(Self {
+            summary,
+            named_kernel: None,
+            steps: None,
+            executor,
+            stages,
+            cancel,
+            readers,
+            placeholders,
+        })
     }
 
     /// The number of values in the result of the last stage.
@@ -186,6 +197,11 @@ impl<'a> Call<'a> {
                 Ok(())
             };
             with_stage(self.stages, index, &results, count_uploads).map_err(|it| it.to_string())?;
+        }
+        if self.steps.is_some() && self.fits_resident(&plans, &limits) {
+            for plan in &mut plans {
+                (plan.keeps_result, plan.uploaded_each_run, plan.downloaded) = (true, 0, 0);
+            }
         }
         Ok(plans)
     }
@@ -325,7 +341,7 @@ impl<'a> Call<'a> {
         self.output_spans().into_iter().enumerate().map(slot).collect()
     }
 
-    fn is_read_from(&self, index: usize, first_reader: usize) -> bool {
+    pub(super) fn is_read_from(&self, index: usize, first_reader: usize) -> bool {
         self.readers[index].iter().any(|&reader| reader >= first_reader)
     }
 
@@ -340,6 +356,6 @@ impl<'a> Call<'a> {
     }
 }
 
-fn slices(buffers: &[RawBuffer]) -> Vec<&[u8]> {
+pub(super) fn slices(buffers: &[RawBuffer]) -> Vec<&[u8]> {
     buffers.iter().map(|buffer| &**buffer).collect()
 }

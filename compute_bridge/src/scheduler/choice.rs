@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Scheduler;
-use super::call::{Call, StagePlan, Summary};
+use super::call::{Call, StagePlan};
 use super::capabilities::Subject;
 use super::placement::{Comparison, Estimate, Forecast, SMALL_WORK, compare};
 use crate::backend::{Device, Gpu};
@@ -38,7 +38,7 @@ impl Scheduler {
         let size: f64 = summary.outlines.iter().map(|outline| outline.work.size()).sum();
         let floor = size / CORE_RATE / self.executor.cpu.pool()?.current_num_threads() as f64;
         let measured = self.executor.costs().estimate(summary, None).0;
-        let cpu = measured.unwrap_or(floor);
+        let cpu = measured.unwrap_or(floor) * call.steps.unwrap_or(1) as f64;
         if cpu * self.executor.cpu.monitor().slowdown() <= SMALL_WORK {
             return Ok(Choice::cpu(match measured {
                 None if floor > SMALL_WORK / 30.0 => "measuring the CPU on work of this size",
@@ -57,7 +57,7 @@ impl Scheduler {
     ) -> Result<Choice, String> {
         let (gpu, summary) = (self.gpus.for_auto()?, &call.summary);
         let plans = call.route(gpu.as_deref())?;
-        let (verdict, is_measured) = self.verdict(summary, &plans, gpu.as_deref(), cpu)?;
+        let (verdict, is_measured) = self.verdict(call, &plans, gpu.as_deref(), cpu)?;
 
         let mut costs = self.executor.costs();
         let kinds: Vec<_> = summary
@@ -127,12 +127,12 @@ impl Scheduler {
     /// The better device if the GPU were ready, and whether that rests on measurements of it.
     fn verdict(
         &self,
-        summary: &Summary,
+        call: &Call<'_>,
         plans: &[StagePlan],
         gpu: Option<&Gpu>,
         cpu: f64,
     ) -> Result<(Comparison, bool), String> {
-        let mut costs = self.executor.costs();
+        let (mut costs, summary) = (self.executor.costs(), &call.summary);
         let ((_, cpu_runs), (on_gpu, gpu_runs)) =
             (costs.estimate(summary, None), costs.estimate(summary, Some(plans)));
         let first_upload = costs.first_upload_seconds(summary, plans);
@@ -150,7 +150,7 @@ impl Scheduler {
             },
             gpu: Estimate {
                 // A GPU that has never done such work might do it in no time.
-                seconds: on_gpu.unwrap_or(0.0),
+                seconds: on_gpu.unwrap_or(0.0) * call.steps.unwrap_or(1) as f64,
                 runs: gpu_runs,
                 slowdown: gpu.map_or(1.0, |gpu| gpu.monitor.slowdown()),
             },

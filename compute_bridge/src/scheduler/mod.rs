@@ -9,6 +9,7 @@ mod executor;
 mod gpu_selector;
 mod log;
 mod placement;
+mod resident;
 mod self_test;
 
 use std::sync::Arc;
@@ -29,8 +30,8 @@ pub(crate) use self::executor::{CostOptions, Executor};
 use self::gpu_selector::GpuSelector;
 use self::log::Log;
 pub use self::placement::Placement;
-use crate::backend::GpuOptions;
-use crate::backend::Phases;
+pub(crate) use self::resident::Resident;
+use crate::backend::{Gpu, GpuOptions, Phases};
 use crate::ops::Outline;
 use crate::tensor::{Error, Result};
 
@@ -53,15 +54,8 @@ impl Scheduler {
         Self { executor, gpus, log, calibrate_lazily, helper: Mutex::default() }
     }
 
-    /// Runs `call`, which its caller made at `started`, where `placement` says.
-    pub fn run(
-        self: &Arc<Self>,
-        call: &Call<'_>,
-        placement: Placement,
-        out: &mut [u8],
-        started: Instant,
-    ) -> Result<Vec<Decision>> {
-        let choice = match placement {
+    pub fn place(self: &Arc<Self>, call: &Call<'_>, placement: Placement) -> Result<Choice> {
+        Ok(match placement {
             _ if self.executor.cpu.pool_of_gpu_job().is_some() => {
                 Choice::cpu("the GPU is waiting for this, as part of a search")
             }
@@ -75,7 +69,18 @@ impl Scheduler {
                 };
                 call.route(Some(&gpu)).map_or_else(Choice::cpu, on_gpu)
             }
-        };
+        })
+    }
+
+    /// Runs `call`, which its caller made at `started`, where `placement` says.
+    pub fn run(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        placement: Placement,
+        out: &mut [u8],
+        started: Instant,
+    ) -> Result<Vec<Decision>> {
+        let choice = self.place(call, placement)?;
         match self.execute(call, choice, out, started) {
             Err(failure @ Error::Gpu(_)) if placement == Placement::Auto => {
                 self.log.warn(format!("{failure}; the CPU has taken over"));
@@ -95,16 +100,30 @@ impl Scheduler {
         out: &mut [u8],
         started: Instant,
     ) -> Result<Vec<Decision>> {
+        let run = |gpu: Option<&Gpu>| match gpu {
+            Some(gpu) => call.on_gpu(gpu, out),
+            None => call.on_cpu(out),
+        };
+        let mut decisions = self.observe(call, choice, started, run)?;
+        decisions.iter_mut().for_each(|decision| self.log.record(decision));
+        Ok(decisions)
+    }
+
+    /// Learns from a `run` of `call`, and gives a decision for each stage.
+    pub fn observe(
+        &self,
+        call: &Call<'_>,
+        choice: Choice,
+        started: Instant,
+        run: impl FnOnce(Option<&Gpu>) -> Result<Vec<Phases>>,
+    ) -> Result<Vec<Decision>> {
         let (gpu, plans) = choice.gpu.unzip();
         let plans = plans.as_deref();
         let monitor = gpu.as_ref().map_or_else(|| self.executor.cpu.monitor(), |gpu| &gpu.monitor);
         let predicted = self.executor.costs().prediction(&call.summary, plans);
         monitor.watch();
         let meter = monitor.joules();
-        let phases = match &gpu {
-            Some(gpu) => call.on_gpu(gpu, out),
-            None => call.on_cpu(out),
-        }?;
+        let phases = run(gpu.as_deref())?;
         let joules = meter.zip(monitor.joules()).map(|(before, after)| (after - before).max(0.0));
         self.executor.costs().learn(&call.summary, plans, &phases);
 
@@ -112,24 +131,20 @@ impl Scheduler {
         let mut times: Vec<_> = phases.iter().map(Phases::total).collect();
         let total = started.elapsed();
         times[0] = total.saturating_sub(times[1..].iter().sum());
-        let decision = |(index, outline): (usize, &Outline)| {
-            let mut decision = Decision {
-                id: 0,
-                op: outline.op,
-                shape: outline.shape.clone(),
-                dtype: outline.dtype,
-                device: device_of(plans),
-                kernel: plans.map_or(outline.cpu_kernel, |plans| plans[index].kernel),
-                reason: choice.reason.clone(),
-                predicted: predicted
-                    .as_ref()
-                    .and_then(|stages| Duration::try_from_secs_f64(stages[index]).ok()),
-                actual: times[index],
-                phases: phases[index],
-                joules: joules.map(|joules| joules * times[index].div_duration_f64(total)),
-            };
-            self.log.record(&mut decision);
-            decision
+        let decision = |(index, outline): (usize, &Outline)| Decision {
+            id: 0,
+            op: outline.op,
+            shape: outline.shape.clone(),
+            dtype: outline.dtype,
+            device: device_of(plans),
+            kernel: plans.map_or(outline.cpu_kernel, |plans| plans[index].kernel),
+            reason: choice.reason.clone(),
+            predicted: predicted
+                .as_ref()
+                .and_then(|stages| Duration::try_from_secs_f64(stages[index]).ok()),
+            actual: times[index],
+            phases: phases[index],
+            joules: joules.map(|joules| joules * times[index].div_duration_f64(total)),
         };
         Ok(call.summary.outlines.iter().enumerate().map(decision).collect())
     }

@@ -57,17 +57,34 @@ impl<T: Element> Csr<T> {
         if let Some(weights) = weights.as_ref().filter(|weights| weights.len() != entries) {
             return invalid(format!("it has {entries} entries but {} weights", weights.len()));
         }
+        Ok(Self::trusted(offsets, columns, weights, column_count))
+    }
+
+    fn trusted(
+        offsets: Vec<u32>,
+        columns: Vec<u32>,
+        weights: Option<Vec<T>>,
+        column_count: usize,
+    ) -> Self {
         let longest_row =
             offsets.windows(2).map(|row| (row[1] - row[0]) as usize).max().unwrap_or(0);
-        Ok(Self {
-            offsets,
-            columns,
-            weights,
-            column_count,
-            longest_row,
-            owner: Arc::new(()),
-            schedule: OnceLock::new(),
-        })
+        let (owner, schedule) = (Arc::new(()), OnceLock::new());
+        Self { offsets, columns, weights, column_count, longest_row, owner, schedule }
+    }
+
+    /// A row for each of `count` groups, with its positions in `groups`, in order. Runs on the current rayon pool.
+    pub(crate) fn grouping(groups: &[u32], count: usize) -> Self {
+        let positions: Vec<u32> = match groups.par_windows(2).all(|pair| pair[0] <= pair[1]) {
+            true => (0..groups.len() as u32).into_par_iter().collect(),
+            false => {
+                let order = sorted(groups.len(), |at| u64::from(groups[at]) << 32 | at as u64);
+                order.par_iter().map(|&key| key as u32).collect()
+            }
+        };
+        let start =
+            |group| positions.partition_point(|&at| (groups[at as usize] as usize) < group) as u32;
+        let offsets = (0..count + 1).into_par_iter().map(start).collect();
+        Self::trusted(offsets, positions, None, groups.len())
     }
 
     /// The matrix of `shape` with an entry at each `rows[i]`, `columns[i]` that has a `weight`.

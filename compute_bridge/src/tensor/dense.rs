@@ -1,11 +1,12 @@
 //! Operands whose element type is only known at run time.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::csr::Csr;
 use super::element::{Dtype, Element, FloatType};
 use super::error::{Error, Result};
+use super::graph::check_limit;
 use super::input::Input;
 use super::matrix::{Matrix, Owner};
 
@@ -91,6 +92,11 @@ impl<'a> Dense<'a> {
         }
     }
 
+    /// The same values in rows of `columns`, unless they lie in several segments.
+    pub(crate) fn reshaped(&self, columns: usize) -> Result<Self> {
+        with_matrix!(self, it => Ok(Matrix::new(it.values, it.len() / columns, columns)?.owned_by(it.owner).into()))
+    }
+
     pub(crate) fn seams(&self) -> Vec<usize> {
         with_matrix!(self, it => it.seams().collect())
     }
@@ -113,16 +119,33 @@ pub struct RowIndex {
     /// The rows of the matrix that it indexes.
     pub(crate) source_rows: usize,
     pub(crate) owner: Owner,
+    /// In each precision, a row for each of the matrix, with the positions that name it.
+    inverse: (OnceLock<Csr<f32>>, OnceLock<Csr<f64>>),
 }
 
 impl RowIndex {
     /// `rows` of a matrix that has `source_rows`.
     pub fn new(rows: Vec<u32>, source_rows: usize) -> Result<Self> {
+        check_limit(rows.len().max(source_rows))?;
         match rows.iter().copied().max().filter(|&highest| highest as usize >= source_rows) {
             Some(highest) => {
                 Err(Error::Invalid(format!("row {highest} is not among {source_rows}")))
             }
-            None => Ok(Self { rows, source_rows, owner: Arc::new(()) }),
+            None => {
+                Ok(Self { rows, source_rows, owner: Arc::new(()), inverse: Default::default() })
+            }
+        }
+    }
+
+    /// What a scatter reduces by. The first call runs on the current rayon pool.
+    pub(crate) fn inverse(&self, float: FloatType) -> Data<'_> {
+        match float {
+            FloatType::F32 => {
+                self.inverse.0.get_or_init(|| Csr::grouping(&self.rows, self.source_rows)).into()
+            }
+            FloatType::F64 => {
+                self.inverse.1.get_or_init(|| Csr::grouping(&self.rows, self.source_rows)).into()
+            }
         }
     }
 

@@ -1,10 +1,13 @@
 //! The element-wise functions. One entry here gives SQL a function, its page in the manual, a
-//! vectorised loop on the CPU and its code in generated shaders.
+//! vectorised loop on the CPU, its code in generated shaders and its derivative.
 //!
-//! On either side of zero, each function must only rise or only fall in each argument. Interval
+//! On either side of zero, each function that SQL sees must only rise or only fall in each argument. Interval
 //! arithmetic relies on that to find its bounds at the corners.
 
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
 use super::element::{Element, FloatType};
+use super::random::hashed;
 
 pub(crate) const FUNCTIONS_WGSL: &str = include_str!("functions.wgsl");
 
@@ -28,11 +31,41 @@ pub enum Operand<'a, T> {
     All(T),
 }
 
+/// What derivatives are written in: values whose arithmetic adds nodes to a program.
+pub(crate) trait Symbol:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    fn call(self, function: Function, second: Self) -> Self;
+
+    /// A constant of the same type.
+    fn number(self, value: f64) -> Self;
+
+    fn one(self) -> Self {
+        self.number(1.0)
+    }
+
+    /// 1 where it is greater than `other`, and otherwise 0.
+    fn above(self, other: Self) -> Self {
+        other.call(Function::Less, self)
+    }
+
+    /// The slope of the greater of it and `other`. As in PyTorch, a tie is shared.
+    fn lead(self, other: Self) -> Self {
+        (self.one() + self.above(other) - other.above(self)) * self.number(0.5)
+    }
+}
+
 macro_rules! functions {
     ($(
         #[doc = $about:literal]
         $Variant:ident $name:literal ($($parameter:ident),+) = $rust:expr,
-        $on_gpu:ident $wgsl:literal;
+        $on_gpu:ident $wgsl:literal,
+        |$result:ident| [$($slope:expr),*];
     )*) => {
         /// A function of one or two numbers.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -41,8 +74,8 @@ macro_rules! functions {
         }
 
         impl Function {
-            /// Every function.
-            pub const ALL: &[Self] = &[$(Self::$Variant),*];
+            /// Every function that SQL sees.
+            pub const ALL: &[Self] = [$(Self::$Variant),*].split_at(Self::Gate as usize).0;
 
             /// What SQL calls it. An operator has its symbol.
             pub const fn name(self) -> &'static str {
@@ -62,6 +95,22 @@ macro_rules! functions {
             /// An expression over its parameters, which may call the helpers of `functions.wgsl`.
             pub fn wgsl(self) -> (&'static str, OnGpu) {
                 match self { $(Self::$Variant => ($wgsl, OnGpu::$on_gpu)),* }
+            }
+
+            /// Whether it has a derivative.
+            pub const fn is_differentiable(self) -> bool {
+                match self { $(Self::$Variant => !<[&str]>::is_empty(&[$(stringify!($slope)),*])),* }
+            }
+
+            /// Its derivative by each parameter, if it has one.
+            #[allow(unused_variables, reason = "few derivatives need both the operands and the result")]
+            pub(crate) fn slopes<S: Symbol>(self, operands: [S; 2], result: S) -> Vec<S> {
+                match self {
+                    $(Self::$Variant => {
+                        let ([$($parameter,)+ ..], $result) = (operands, result);
+                        vec![$($slope),*]
+                    })*
+                }
             }
 
             /// Its value. A function of one argument ignores the second.
@@ -89,67 +138,102 @@ macro_rules! functions {
 functions! {
     /// The sum.
     Add "+" (a, b) = a + b,
-    Exact "a + b";
+        Exact "a + b",
+        |y| [y.one(), y.one()];
 
     /// The difference.
     Subtract "-" (a, b) = a - b,
-    Exact "a - b";
+        Exact "a - b",
+        |y| [y.one(), y.number(-1.0)];
 
     /// The product.
     Multiply "*" (a, b) = a * b,
-    Exact "a * b";
+        Exact "a * b",
+        |y| [b, a];
 
     /// The quotient.
     Divide "/" (a, b) = a / b,
-    ThroughF64 "Real(widened(a) / widened(b))";
+        ThroughF64 "Real(widened(a) / widened(b))",
+        |y| [y.one() / b, -y / b];
 
     /// x with the other sign.
     Negate "-" (x) = -x,
-    Exact "-x";
+        Exact "-x",
+        |y| [y.number(-1.0)];
 
     /// x without its sign.
     Abs "abs" (x) = x.abs(),
-    Exact "abs(x)";
+        Exact "abs(x)",
+        |y| [x.above(x.number(0.0)) - x.number(0.0).above(x)];
 
     /// The square root, or NaN for a negative x.
     Sqrt "sqrt" (x) = x.sqrt(),
-    ThroughF64 "select(Real(sqrt(widened(x))), nan(), x < 0)";
+        ThroughF64 "select(Real(sqrt(widened(x))), nan(), x < 0)",
+        |y| [y.number(0.5) / y];
 
     /// e to the power of x.
     Exp "exp" (x) = T::rounded(exponential::<T>(x.widened())),
-    Approximate "select(Real(exponential(widened(x))), x, is_nan(x))";
+        Approximate "select(Real(exponential(widened(x))), x, is_nan(x))",
+        |y| [y];
 
     /// The natural logarithm: minus infinity for 0, and NaN for a negative x.
     Ln "ln" (x) = T::rounded(x.widened().ln()),
-    Approximate "Real(logarithm(x))";
+        Approximate "Real(logarithm(x))",
+        |y| [y.one() / x];
 
     /// The hyperbolic tangent.
     Tanh "tanh" (x) = T::rounded(hyperbolic_tangent::<T>(x.widened())),
-    Approximate "hyperbolic_tangent(x)";
+        Approximate "hyperbolic_tangent(x)",
+        |y| [y.one() - y * y];
 
     /// 1 / (1 + exp(-x)).
     Sigmoid "sigmoid" (x) = T::rounded(1.0 / (1.0 + exponential::<T>(-x.widened()))),
-    Approximate "select(Real(1 / (1 + exponential(widened(-x)))), x, is_nan(x))";
+        Approximate "select(Real(1 / (1 + exponential(widened(-x)))), x, is_nan(x))",
+        |y| [y * (y.one() - y)];
 
     /// x, or 0 if it is negative.
     Relu "relu" (x) = if x < T::zero() { T::zero() } else { x.canonical() },
-    Exact "select(x, Real(), x <= 0 && !is_nan(x))";
+        Exact "select(x, Real(), x <= 0 && !is_nan(x))",
+        |y| [y.above(y.number(0.0))];
 
     /// x to the power of p.
     Power "power" (x, p) = if p == T::rounded(2.0) { x * x } else { T::rounded(x.widened().powf(p.widened())) },
-    Approximate "raised(x, p)";
+        Approximate "raised(x, p)",
+        |y| [p.call(Self::Gate, x.call(Self::Power, p - p.one())), y.call(Self::Gate, x.call(Self::Ln, x))];
 
     /// The nearest whole number. Halves go away from zero.
     Round "round" (x) = x.round(),
-    Exact "select(trunc(x), trunc(x) + sign(x), abs(x - trunc(x)) >= 0.5 && is_finite(x))";
+        Exact "select(trunc(x), trunc(x) + sign(x), abs(x - trunc(x)) >= 0.5 && is_finite(x))",
+        |y| [];
 
     /// The greater, or NaN if either is.
     Maximum "maximum" (a, b) = if (b > a) | b.is_nan() { b } else { a },
-    Exact "select(a, b, (b > a && !is_nan(a)) || is_nan(b))";
+        Exact "select(a, b, (b > a && !is_nan(a)) || is_nan(b))",
+        |y| [a.lead(b), b.lead(a)];
 
     /// The lesser, or NaN if either is.
     Minimum "minimum" (a, b) = if (b < a) | b.is_nan() { b } else { a },
-    Exact "select(a, b, (b < a && !is_nan(a)) || is_nan(b))";
+        Exact "select(a, b, (b < a && !is_nan(a)) || is_nan(b))",
+        |y| [b.lead(a), a.lead(b)];
+
+    // Only training has the functions from here on.
+
+    /// The product, which is 0 wherever a is, even opposite a NaN.
+    Gate "?" (a, b) = if a.is_zero() { T::zero() } else { a * b },
+        Exact "select(a * b, Real(), a == 0 && !is_nan(a))",
+        |y| [b, a];
+    /// 1 or 0. As in SQL, NaN is above every number.
+    Less "<" (a, b) = if (a < b) | (b.is_nan() & !a.is_nan()) { T::one() } else { T::zero() },
+        Exact "select(Real(), Real(1), (a < b || is_nan(b)) && !is_nan(a))",
+        |y| [];
+    /// 1 or 0.
+    Equal "=" (a, b) = if a == b { T::one() } else { T::zero() },
+        Exact "select(Real(), Real(1), a == b && !is_nan(a) && !is_nan(b))",
+        |y| [];
+    /// A whole number below 2²⁴ that looks random, from two whole numbers.
+    Hash "#" (a, b) = T::rounded(f64::from(hashed(a.widened() as u32, b.widened() as u32) >> 8)),
+        Exact "Real(hashed(u32(f32(a)), u32(f32(b))) >> 8)",
+        |y| [];
 }
 
 /// With enough digits for `T`. For f32 it has no branch, and so becomes vector instructions.

@@ -40,11 +40,17 @@ fn widened(x: Real) -> Wide {
 
 // The built-ins below exist only for f32, and get its last digits wrong. These mirror function.rs.
 fn exponential(unbounded: Wide) -> Wide {
-    let x = clamp(unbounded, -120.0, 120.0);
+    let bound = select(Wide(120), Wide(750), REAL_BYTES == 8);
+    let x = clamp(unbounded, -bound, bound);
     let doublings = i32(round(f32(x) * 1.442695));
     let rest = x - Wide(doublings) * 0.6931471805599453;
     let tail = 1 + rest * (1.0 / 7) * (1 + rest * (1.0 / 8) * (1 + rest * (1.0 / 9) * (1 + rest * 0.1 * (1 + rest * (1.0 / 11)))));
     let series = 1 + rest * (1 + rest * 0.5 * (1 + rest * (1.0 / 3) * (1 + rest * 0.25 * (1 + rest * 0.2 * (1 + rest * (1.0 / 6) * tail)))));
+    if REAL_BYTES == 8 {
+        let twelfth = power_of_two(doublings / 12);
+        let third = twelfth * twelfth * twelfth * twelfth;
+        return series * power_of_two(doublings % 12) * third * third * third;
+    }
     return series * power_of_two(doublings / 2) * power_of_two(doublings - doublings / 2);
 }
 
@@ -52,12 +58,26 @@ fn power_of_two(exponent: i32) -> Wide {
     return Wide(bitcast<f32>((exponent + 127) << 23));
 }
 
+// A number and its exponent so far, with the number brought nearer to 1 by a factor of 2^doublings.
+fn moderated(parts: vec2<Wide>, factor: Wide, doublings: Wide) -> vec2<Wide> {
+    let shrunk = select(parts, vec2(parts.x / factor, parts.y + doublings), parts.x > factor);
+    return select(shrunk, vec2(parts.x * factor, parts.y - doublings), parts.x * factor < 1);
+}
+
 // One step of Halley's method triples the digits of the built-in.
 fn logarithm(x: Real) -> Wide {
-    let guess = Wide(log(f32(x)));
+    var parts = vec2(widened(x), 0);
+    if REAL_BYTES == 8 {
+        let by_100 = power_of_two(100 * i32(params.one));
+        let by_200 = by_100 * by_100;
+        let by_400 = by_200 * by_200;
+        parts = moderated(moderated(parts, by_400 * by_400, 800), by_400, 400);
+        parts = moderated(moderated(parts, by_200, 200), by_100, 100);
+    }
+    let guess = Wide(log(f32(parts.x)));
     let back = exponential(guess);
-    let finite = select(guess + 2 * (widened(x) - back) / (widened(x) + back), Wide(), x == 1);
-    let positive = select(Wide(x), finite, is_finite(x));
+    let refined = guess + 2 * (parts.x - back) / (parts.x + back) + parts.y * 0.6931471805599453;
+    let positive = select(Wide(x), select(refined, Wide(), x == 1), is_finite(Real(parts.x)));
     return select(select(positive, -Wide(infinity()), x == 0), Wide(nan()), x < 0 || is_nan(x));
 }
 

@@ -12,6 +12,7 @@ use crate::cases::{Expected, gemm_cases, gram_cases, spmm_cases};
 use crate::endings::{check_endings, check_leaders};
 use crate::graph_cases::{check_algorithms, check_products};
 use crate::program_cases::check_random_program;
+use crate::random_matrices::check_random_products;
 use crate::searches::{SearchCase, check_probing, found, search_cases};
 use crate::stencils::check_stencils;
 use crate::support::{budget, gpu_bridge};
@@ -155,6 +156,8 @@ impl<'a> Table<'a> {
             check_endings::<f64>(&mut table, 4);
         }
         check_probing(&mut table);
+        check_random_products::<f32>(&mut table);
+        check_random_products::<f64>(&mut table);
         check_stencils::<f32>(&mut table);
         check_stencils::<f64>(&mut table);
         let nodes = if table.is_cramped { 60 } else { 3000 };

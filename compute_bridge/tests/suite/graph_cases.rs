@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use compute_bridge::gcn::{Examples, Layers, Optimizer, Schedule, Training};
 use compute_bridge::{
-    Bfs, Cancel, Cdlp, Csr, Element, Lcc, Matrix, Network, PageRank, Pattern, Spgemm, Sssp,
-    UNREACHED, Wcc,
+    Bfs, Cancel, Cdlp, Csr, Element, Lcc, Network, PageRank, Pattern, Spgemm, Sssp, UNREACHED, Wcc,
 };
 
 use crate::cases::Expected;
@@ -157,7 +155,6 @@ fn clustering(node: usize, ends: &[usize], edges: &Edges) -> f64 {
 }
 
 const NODES: usize = 9;
-const LAYERS: Layers = Layers { features: 3, hidden: 2, classes: 2 };
 
 /// The product of row-major matrices, of which `b` has `columns`.
 fn times(a: &[f64], b: &[f64], columns: usize) -> Vec<f64> {
@@ -168,75 +165,29 @@ fn times(a: &[f64], b: &[f64], columns: usize) -> Vec<f64> {
         .collect()
 }
 
-/// The mean cross-entropy of a GCN with the dense `graph`.
-fn loss(graph: &[f64], x: &[f64], labels: &[u32], mut parameters: &[f64]) -> f64 {
-    let [w1, b1, w2, b2] = LAYERS.lens().map(|len| parameters.split_off(..len).unwrap());
-    let layer = |x: &[f64], weights, bias: &[f64]| {
-        let sums = times(graph, &times(x, weights, bias.len()), bias.len());
-        Vec::from_iter(sums.iter().zip(bias.iter().cycle()).map(|(sum, bias)| sum + bias))
-    };
-    let hidden = Vec::from_iter(layer(x, w1, b1).iter().map(|value| value.max(0.0)));
-    let entropy = |(scores, &label): (&[f64], &u32)| {
-        scores.iter().map(|score| score.exp()).sum::<f64>().ln() - scores[label as usize]
-    };
-    layer(&hidden, w2, b2).chunks(LAYERS.classes).zip(labels).map(entropy).sum::<f64>()
-        / NODES as f64
-}
-
-/// The sampled product, the sparse product and one step of training, all on one small graph.
+/// The sparse product of a small graph with itself.
 pub fn check_products<T: Element>(table: &mut Table<'_>) {
     let random = &mut Random(5);
     let [from, to] = [(); 2].map(|()| Vec::from_iter((0..25).map(|_| random.below(NODES) as u32)));
-    let [weights, x, start] = [25, NODES * LAYERS.features, LAYERS.lens().iter().sum()]
-        .map(|len| random.values::<T>(len));
-    let [wide_x, wide_start] =
-        [&x, &start].map(|it| Vec::from_iter(it.iter().map(|it| it.widened())));
+    let weights = random.values::<T>(25);
     let mut dense = vec![0.0; NODES * NODES];
     for ((&from, &to), weight) in from.iter().zip(&to).zip(&weights) {
         dense[to as usize * NODES + from as usize] += weight.widened();
     }
-    let graph = [[&to, &from], [&from, &to]].map(|[rows, columns]| {
-        Csr::from_entries((NODES, NODES), rows, columns, |at| Some(weights[at])).unwrap()
-    });
-    let features = Matrix::new(&x, NODES, LAYERS.features).unwrap();
+    let graph = Csr::from_entries((NODES, NODES), &to, &from, |at| Some(weights[at])).unwrap();
     let rounding = 100.0 * T::epsilon().widened();
 
-    let pattern = || Pattern::of(&graph[0], &graph[0], &Cancel::default(), |_| Ok(())).unwrap();
+    let pattern = || Pattern::of(&graph, &graph, &Cancel::default(), |_| Ok(())).unwrap();
     let (square, [rows, columns]) = (times(&dense, &dense, NODES), pattern().into_cells());
     let cells = Vec::from_iter(
         rows.iter().zip(columns).map(|(&i, j)| square[i as usize * NODES + j as usize]),
     );
     assert_eq!(cells.len(), square.iter().filter(|&&cell| cell != 0.0).count());
     table.check(
-        &Spgemm::new(&graph[0], &graph[0], Some(&pattern())).unwrap(),
+        &Spgemm::new(&graph, &graph, Some(&pattern())).unwrap(),
         &within(rounding, &cells),
         T::DTYPE,
     );
-    let every_cell = Spgemm::new(&graph[0], &graph[0], None).unwrap();
+    let every_cell = Spgemm::new(&graph, &graph, None).unwrap();
     table.check(&every_cell, &within(rounding, &square), T::DTYPE);
-
-    let labels = Vec::from_iter((0..NODES as u32).map(|node| node % 2));
-    let stepped = |at: usize| {
-        let [after, before] = [1e-6, -1e-6].map(|step| {
-            let mut moved = wide_start.clone();
-            moved[at] += step;
-            loss(&dense, &wide_x, &labels, &moved)
-        });
-        wide_start[at] - (after - before) / 2e-6
-    };
-    let examples = Examples { graph: graph.each_ref(), features, labels: &labels };
-    let schedule = Schedule {
-        epochs: 1,
-        learning_rate: 1.0,
-        dropout: 0.0,
-        weight_decay: 0.0,
-        optimizer: Optimizer::Sgd,
-        seed: 0,
-    };
-    let training = Training::new(examples, LAYERS, &start, schedule, &|_, _| {}).unwrap();
-    table.check(
-        &training,
-        &within(rounding + 1e-8, &Vec::from_iter((0..start.len()).map(stepped))),
-        T::DTYPE,
-    );
 }

@@ -14,6 +14,7 @@ mod graph_cases;
 mod placement;
 mod program_cases;
 mod programs;
+mod random_matrices;
 mod searches;
 mod stencils;
 mod support;

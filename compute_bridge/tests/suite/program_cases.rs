@@ -137,8 +137,14 @@ fn check_as<T: Element>(
         program.along_rows(RowFunction::ALL[random.below(RowFunction::ALL.len())], last),
         program.push(Node::Apply(Function::Divide, [last, scalars])),
         of_nodes[random.below(of_nodes.len())],
+        program.push(Node::Scatter([Reduce::Sum, reduce][random.below(2)], last, 5)),
+        {
+            let cross = program.push(Node::Cross([x, of_nodes[random.below(2)]]));
+            let cells = program.push(Node::Reshape(cross, None));
+            program.push(Node::Apply(Function::Abs, [cells; 2]))
+        },
     ];
-    outputs.rotate_left(random.below(4));
+    outputs.rotate_left(random.below(6));
     outputs.truncate(1 + random.below(3));
 
     let (found, decisions) = run_all(bridge, (&program, &outputs), &data, placement);

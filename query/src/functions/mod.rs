@@ -31,7 +31,7 @@ pub(crate) use self::manual::{Entry, Topic};
 use self::overload::Builtins;
 pub(crate) use self::overload::{Arguments, Overload};
 pub(crate) use self::parts::{Concat, Slice, vector_len};
-pub(crate) use self::reshape::RESHAPE;
+pub(crate) use self::reshape::{RESHAPE, fitted_shape};
 pub(crate) use self::simple::SimpleFunction;
 use crate::exprs::Xor;
 use crate::runtime::Engine;

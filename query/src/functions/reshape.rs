@@ -51,7 +51,7 @@ pub(super) fn overload() -> Overload {
         };
         let sizes: Option<Vec<_>> = exprs[1..].iter().map(literal).collect();
         let shape = match (sizes, input.shape.fixed().filter(|&it| it != Shape::Scalar)) {
-            (Some(sizes), Some(from)) => fitted(from, &sizes, rank)?.known(),
+            (Some(sizes), Some(from)) => fitted_shape(from, &sizes, rank)?.known(),
             (sizes, _) => {
                 let size = |at: usize| usize::try_from(sizes.as_ref()?[at]).ok();
                 if rank == 1 { Shape::Vector(size(0)) } else { Shape::Matrix(size(0), size(1)) }
@@ -68,7 +68,7 @@ pub(super) fn overload() -> Overload {
 }
 
 /// The shape of `rank` that `sizes` give to the elements of `from`.
-fn fitted(from: Shape, sizes: &[i64], rank: usize) -> Result<Shape> {
+pub(crate) fn fitted_shape(from: Shape, sizes: &[i64], rank: usize) -> Result<Shape> {
     let size = |given: i64, other: i64| match given {
         -1 => from.len().checked_div(usize::try_from(other).ok()?),
         _ => usize::try_from(given).ok(),
@@ -98,7 +98,11 @@ impl Reshape {
             let sizes: Option<Vec<_>> =
                 sizes.and_then(|sizes| sizes.as_primitive::<Int64Type>().iter().collect());
             let rank = self.result.shape.sizes().len();
-            input.get(row)?.zip(sizes).map(|(x, sizes)| fitted(x.shape, &sizes, rank)).transpose()
+            input
+                .get(row)?
+                .zip(sizes)
+                .map(|(x, sizes)| fitted_shape(x.shape, &sizes, rank))
+                .transpose()
         });
         build_column(self.result, shapes, |row, out| {
             input.get(row)?.into_iter().for_each(|x| out.copy_from_slice(x.values));

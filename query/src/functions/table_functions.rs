@@ -4,7 +4,7 @@ use datafusion::common::{DataFusionError, plan_datafusion_err};
 
 use super::manual::Entry;
 
-pub(crate) const RELATIONS: [&str; 4] = ["edges", "nodes", "model", "relation"];
+pub(crate) const RELATIONS: [&str; 6] = ["edges", "nodes", "model", "relation", "loss", "t.column"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Function {
@@ -19,6 +19,8 @@ pub(crate) enum Function {
     PredictGcn,
     KMeans,
     Bm25,
+    Grad,
+    RandomMatrix,
 }
 
 /// In the order of [`MANUAL`], each with the number of arguments that must be given.
@@ -34,6 +36,8 @@ const FUNCTIONS: [(Function, usize); MANUAL.len()] = [
     (Function::PredictGcn, 3),
     (Function::KMeans, 2),
     (Function::Bm25, 2),
+    (Function::Grad, 2),
+    (Function::RandomMatrix, 3),
 ];
 
 /// A function takes the parameters that its `call` shows.
@@ -93,6 +97,16 @@ pub(crate) const MANUAL: &[Entry] = &[
         about: "`id, score` for each row of `(id, text)` that has a word of `query`, by Lucene's formula. `language => 'none'` neither stems nor drops stop words.",
         example: "WITH notes AS (VALUES (1, 'The cats sleep'), (2, 'A dog barks'))\nSELECT id, round(score, 3) AS score FROM bm25(notes, 'sleeping cat')",
     },
+    Entry {
+        call: "grad(loss, t.column)",
+        about: "Every row of the table t, with that column replaced by the derivative of `loss`, which is a query that gives one number.",
+        example: "CREATE TABLE w AS SELECT 3.0 AS x;\nSELECT * FROM grad((SELECT x * x FROM w), w.x)",
+    },
+    Entry {
+        call: "random_matrix(rows, cols, density, seed => 0, low => 1, high => 1)",
+        about: "`i, j, v`, counting from 1. Each cell is present with the probability `density`, and has a FLOAT that is uniform from `low` to `high`. It is a pure function of its arguments.",
+        example: "SELECT count(*) AS cells, sum(v) AS total FROM random_matrix(1000, 1000, 0.01, low => -1)",
+    },
 ];
 
 /// The functions of graphs, and the others.
@@ -113,7 +127,7 @@ impl Function {
 
     pub fn parameters(self) -> impl Iterator<Item = &'static str> {
         let listed = &MANUAL[self as usize].call[self.name().len() + 1..];
-        listed.split(", ").filter_map(|parameter| parameter.split(' ').next())
+        listed.split(", ").filter_map(|parameter| parameter.split([' ', ')']).next())
     }
 
     pub fn required(self) -> impl Iterator<Item = &'static str> {
@@ -127,5 +141,16 @@ impl Function {
 
     pub fn misuse(self, fault: impl std::fmt::Display) -> DataFusionError {
         plan_datafusion_err!("{fault}; the call is {}", MANUAL[self as usize].call)
+    }
+}
+
+/// Whatever takes named arguments, and can show how.
+pub(crate) trait Usage {
+    fn misuse(&self, fault: impl std::fmt::Display) -> DataFusionError;
+}
+
+impl Usage for Function {
+    fn misuse(&self, fault: impl std::fmt::Display) -> DataFusionError {
+        Self::misuse(*self, fault)
     }
 }

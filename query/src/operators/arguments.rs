@@ -6,11 +6,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, internal_err};
 
 use crate::exprs::BoundExpr;
-use crate::functions::table_functions::Function;
+use crate::functions::table_functions::{Function, Usage};
 use crate::types::tensor::sql_name;
 
-pub(super) struct Arguments {
-    pub function: Function,
+pub(crate) struct Arguments<F = Function> {
+    pub function: F,
     pub given: Vec<(String, ScalarValue)>,
 }
 
@@ -22,7 +22,9 @@ impl Arguments {
         };
         Ok(Self { function, given: scalars.iter().map(value).collect::<Result<_>>()? })
     }
+}
 
+impl<F: Usage> Arguments<F> {
     /// NULL counts as empty.
     pub fn text(&self, name: &str) -> Result<String> {
         let convert = |value: &ScalarValue| {
@@ -78,16 +80,13 @@ impl Arguments {
     }
 
     pub fn number(&self, name: &str, default: f64) -> Result<f64> {
-        let convert = |value: &ScalarValue| {
-            let number: f64 = value
-                .cast_to(&DataType::Float64)
-                .ok()
-                .filter(|_| value.data_type().is_numeric())?
-                .try_into()
-                .ok()?;
-            (0.0..f64::INFINITY).contains(&number).then_some(number)
-        };
+        let convert =
+            |value: &ScalarValue| as_number(value).filter(|it| (0.0..f64::INFINITY).contains(it));
         self.read(name, default, "a finite number from 0", convert)
+    }
+
+    pub fn signed(&self, name: &str, default: f64) -> Result<f64> {
+        self.read(name, default, "a number", as_number)
     }
 
     /// The first of `choices` is the default.
@@ -102,4 +101,13 @@ impl Arguments {
         };
         self.read(name, choices[0].1, &format!("one of {}", words.join(", ")), convert)
     }
+}
+
+fn as_number(value: &ScalarValue) -> Option<f64> {
+    value
+        .cast_to(&DataType::Float64)
+        .ok()
+        .filter(|_| value.data_type().is_numeric())?
+        .try_into()
+        .ok()
 }

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use super::exec::OperatorExec;
 use super::graphs::GraphFunctionSpec;
 use super::in_order::InOrderSpec;
+use super::random_matrix::{RandomMatrixSpec, RandomSumsSpec};
 use super::search::AllPairsSpec;
 use super::spool::{FillSpool, ReadSpool};
 use super::statistics::StatisticsSpec;
@@ -43,6 +44,8 @@ const OPERATORS: &[Codec] = &[
     codec::<GraphFunctionSpec>("GraphFunctionExec"),
     codec::<InOrderSpec>("InOrderExec"),
     codec::<KMeansSpec>("KMeansExec"),
+    codec::<RandomMatrixSpec>("RandomMatrixExec"),
+    codec::<RandomSumsSpec>("RandomSumsExec"),
     codec::<ReadSpool>("SpoolExec"),
     codec::<StatisticsSpec>("StatisticsExec"),
     codec::<SumProductSpec>("SumProductExec"),

@@ -12,6 +12,7 @@ mod inputs;
 mod keys;
 mod kmeans;
 mod lineage;
+pub(crate) mod random_matrix;
 pub(crate) mod search;
 mod spool;
 pub(crate) mod statistics;
@@ -35,12 +36,14 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+pub(crate) use self::arguments::Arguments;
 pub(crate) use self::bm25::Bm25Spec;
 pub use self::codec::OperatorSpec;
 pub(crate) use self::exec::OperatorExec;
 pub(crate) use self::fallback::Fallback;
 pub(crate) use self::few_rows::KeepFewRowsTogether;
 pub(crate) use self::in_order::spread_in_order;
+pub(crate) use self::keys::KeyColumns;
 pub(crate) use self::kmeans::KMeansSpec;
 pub(crate) use self::lineage::{AttachedLineage, Lineage};
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
@@ -66,6 +69,11 @@ pub(crate) trait Operator: ToJson + Any + Debug + Send + Sync {
     /// Whether its rows are likely to fit one batch.
     fn gives_few_rows(&self, _inputs: &[Plan]) -> bool {
         false
+    }
+
+    /// About how many rows it gives, if it can tell. A join builds its table from the smaller side.
+    fn expected_rows(&self) -> Option<usize> {
+        None
     }
 
     /// The order of its rows.

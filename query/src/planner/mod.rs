@@ -20,7 +20,11 @@ pub(crate) use self::catalog::{
     Names, Registered, SYSTEM_SCHEMA, Scope, check_free, has_namespace, is_built_in,
     is_external_table, is_reserved,
 };
+pub(crate) use self::compiler::Compiler;
 pub(crate) use self::keys::UseKeys;
+pub(crate) use self::lowering::has_subqueries;
+pub(crate) use self::lowering::node::as_node;
+pub(crate) use self::lowering::positions::{StoredColumn, by_position, with_inputs};
 pub(crate) use self::parameters::BindParameters;
 pub(crate) use self::parse::Command;
 pub(crate) use self::physical::LoweringPlanner;
@@ -28,5 +32,5 @@ pub(crate) use self::plan_cache::{PlanCache, PlanKey, PlanSettings};
 pub(crate) use self::query::{is_reusable, plan_query};
 pub(crate) use self::resolve::ResolveCalls;
 pub(crate) use self::spool::PruneSpools;
-pub(crate) use self::table_functions::TableFunctionPlanner;
+pub(crate) use self::table_functions::{Gradient, TableFunction, TableFunctionPlanner};
 pub(crate) use self::tensor_operators::TensorOperators;

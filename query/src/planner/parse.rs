@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::exprs::syntax::is_word;
 use crate::planner::table_functions::expand_table_names;
-use crate::sql::{self, CopyFrom, Source, is_code};
+use crate::sql::{self, CopyFrom, Source, Train, is_code};
 
 pub(crate) enum Command {
     Sql(Statement),
@@ -18,6 +18,7 @@ pub(crate) enum Command {
     Backup(String),
     Checkpoint,
     CopyFrom(CopyFrom),
+    Train(Train),
 }
 
 impl Source {
@@ -29,6 +30,15 @@ impl Source {
             [only] if is_word(only, "checkpoint") => return Ok(Command::Checkpoint),
             tokens if let Some(copy) = CopyFrom::parse(tokens)? => {
                 return Ok(Command::CopyFrom(copy));
+            }
+            tokens if let Some(mut train) = Train::parse(tokens)? => {
+                sql::prepare(&mut train.loss, functions, expand_table_names)?;
+                let is_explained = matches!(train.loss, Statement::Explain(_));
+                return Ok(if is_explained {
+                    Command::Sql(train.loss)
+                } else {
+                    Command::Train(train)
+                });
             }
             _ => {}
         }

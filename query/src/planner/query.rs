@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::lowering::has_subqueries;
+use super::{Gradient, as_node, has_subqueries};
 use crate::exprs::{any_expression, any_node};
 use crate::operators::{SpoolTable, spread_in_order};
 use crate::sources::StoredTable;
@@ -39,6 +39,8 @@ pub(crate) fn is_reusable(plan: &LogicalPlan) -> bool {
         LogicalPlan::TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|it| {
             it.is::<StoredTable>() || it.is::<SpoolTable>() || it.is::<CteWorkTable>()
         }),
+        // Its plan holds the session that it was made in.
+        _ if as_node::<Gradient>(node).is_some() => true,
         _ => any_expression(node, is_stable_call),
     })
 }

@@ -57,7 +57,23 @@ impl Kernels {
         Ok(outputs.values.into_iter().map(slice).collect())
     }
 
-    fn note(&self, decisions: impl IntoIterator<Item = Decision>) {
+    /// Runs a training. If the GPU fails under `auto`, its states are lost, and it starts again on the CPU.
+    pub fn on_either_device<R>(
+        &self,
+        engine: &Engine,
+        train: impl Fn(Placement) -> Result<R>,
+    ) -> Result<R> {
+        train(self.placement).or_else(|failure| {
+            let cause =
+                std::error::Error::source(failure.find_root()).and_then(|it| it.downcast_ref());
+            match cause.is_some_and(|cause| engine.bridge.falls_back(self.placement, cause)) {
+                true => train(Placement::Cpu),
+                false => Err(failure),
+            }
+        })
+    }
+
+    pub fn note(&self, decisions: impl IntoIterator<Item = Decision>) {
         if let Some(noted) = &mut *self.slot.get().decisions.lock() {
             noted.extend(decisions);
         }

@@ -47,6 +47,15 @@ impl Session {
                         .await?;
                 return self.finish(write).map(|()| outcome);
             }
+            Command::Train(train) => {
+                let aim =
+                    Aim::tables(train.columns.iter().map(|it| &it.0), &context.state_ref().read());
+                let mut write = self.transaction.write(aim).await?;
+                let outcome =
+                    Box::pin(self.write_context(&mut write, Some(&source), cancel).train(train))
+                        .await?;
+                return self.finish(write).map(|()| outcome);
+            }
             Command::Sql(statement) if is_write(&statement) => {
                 let aim = Aim::of(&statement, &context.state_ref().read());
                 let mut write = self.transaction.write(aim).await?;

@@ -10,11 +10,12 @@ use datafusion::prelude::SessionContext;
 
 use crate::compat;
 use crate::functions::{self, aggregates};
+use crate::learning::GradientPlanner;
 use crate::operators::{KeepFewRowsTogether, Supervise};
 use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
-    BindParameters, LoweringPlanner, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
-    TableFunctionPlanner, TensorOperators, UseKeys, bind,
+    BindParameters, PruneSpools, ResolveCalls, SYSTEM_SCHEMA, TableFunctionPlanner,
+    TensorOperators, UseKeys, bind,
 };
 use crate::runtime::{Engine, Settings};
 use crate::sources::{files, system_schema};
@@ -57,7 +58,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         .with_physical_optimizer_rule(Arc::new(files::UseTextSinks))
         .with_physical_optimizer_rule(Arc::new(KeepFewRowsTogether))
         .with_physical_optimizer_rule(Arc::new(Supervise(engine.memory.clone())))
-        .with_query_planner(Arc::new(LoweringPlanner));
+        .with_query_planner(Arc::new(GradientPlanner));
     *builder.analyzer() = Some(analyzer);
     *context.state_ref().write() = builder.build();
 

@@ -11,6 +11,7 @@ mod nearest;
 mod pass;
 mod sample;
 mod script;
+mod train;
 mod type_names;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub(crate) use self::nearest::Nearest;
 pub(crate) use self::pass::prepare;
 pub use self::script::Script;
 pub(crate) use self::script::{Outline, Source, is_code};
+pub(crate) use self::train::Train;
 pub(crate) use self::type_names::TensorTypeNames;
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {

@@ -21,6 +21,7 @@ mod schema;
 mod stage;
 mod stored_sql;
 mod target;
+mod train;
 mod transaction;
 mod workspace;
 mod write_context;

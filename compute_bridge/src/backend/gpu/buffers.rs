@@ -29,6 +29,10 @@ impl DeviceBuffer {
         wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.raw, offset: 0, size })
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.raw, &other.raw)
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.raw) > 1
     }

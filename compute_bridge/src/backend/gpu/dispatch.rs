@@ -53,6 +53,9 @@ impl Dispatch {
 impl Job<'_> {
     /// Runs `dispatches` in order. This is the chunk between which a job is paced or cancelled.
     pub(crate) fn compute(&mut self, mut dispatches: Vec<Dispatch>) -> Result<()> {
+        if let Some(recording) = &mut self.recording {
+            recording.extend_from_slice(&dispatches);
+        }
         let mut pipelines = self.pipelines(&dispatches)?;
         let queue = &self.gpu.queue;
         let is_queued = self.queues_stages && self.stage.keeps_result;

@@ -28,6 +28,8 @@ pub struct Job<'a> {
     pub(crate) queues_stages: bool,
     /// The results of earlier stages, by the address of the host memory that was spared their copy.
     carried: HashMap<usize, DeviceBuffer>,
+    /// While it is `Some`, what is dispatched is also kept there, with its buffers, to be run again.
+    pub(crate) recording: Option<Vec<Dispatch>>,
 }
 
 #[derive(Default)]
@@ -56,6 +58,7 @@ impl<'a> Job<'a> {
             poisons_scratch: false,
             queues_stages: false,
             carried: HashMap::new(),
+            recording: None,
         }
     }
 
@@ -95,6 +98,22 @@ impl<'a> Job<'a> {
         self.carried.remove(&result.as_ptr().addr());
     }
 
+    /// Lets later stages find `buffer` in place of `values`.
+    pub(crate) fn carry(&mut self, values: &[u8], buffer: DeviceBuffer) {
+        self.carried.insert(values.as_ptr().addr(), buffer);
+    }
+
+    /// The device's values of a `result` that was kept there.
+    pub(crate) fn carried(&self, result: &[u8]) -> Option<DeviceBuffer> {
+        self.carried.get(&result.as_ptr().addr()).cloned()
+    }
+
+    /// Runs what was recorded, behind at most one earlier replay.
+    pub(crate) fn replay(&mut self, dispatches: Vec<Dispatch>) -> Result<()> {
+        (self.queues_stages, self.stage.keeps_result) = (true, true);
+        self.compute(dispatches)
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         self.gpu.limits()
     }
@@ -118,6 +137,11 @@ impl<'a> Job<'a> {
             )])?;
         }
         Ok(buffer)
+    }
+
+    /// Fills `buffer` with zeros, after the work so far.
+    pub(crate) fn clear(&mut self, buffer: &DeviceBuffer) -> Result<()> {
+        self.gpu.queue.submit(|it| it.clear(&buffer.raw, buffer.raw.size() / 4 * 4)).map(drop)
     }
 
     fn allocator(&mut self) -> Allocator<'_> {

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::Gemm;
 use crate::backend::Throttle;
-use crate::tensor::Element;
+use crate::tensor::{Element, tiles};
 
 /// Tiles shrink from the largest side to the smallest until every thread has a few.
 const TILE_SIDES: [usize; 3] = [256, 128, 64];
@@ -36,6 +36,18 @@ pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, throttle: &Throttle<'_>, ou
             Product { op, throttle, product, side, slice_depth }.compute(0..k, out);
         },
     );
+}
+
+/// aᵀ·b for operands in segments: the sum of the products between their seams.
+pub(super) fn add_bands<T: Element>(op: &Gemm<'_, T>, throttle: &Throttle<'_>, out: &mut [T]) {
+    let (stored, mut part) = (op.a.transposed(), vec![T::zero(); out.len()]);
+    out.fill(T::zero());
+    for rows in tiles(0..op.k, usize::MAX, stored.seams().chain(op.b.seams())) {
+        let band =
+            Gemm { a: stored.band(&rows).transposed(), b: op.b.band(&rows), k: rows.len(), ..*op };
+        multiply(&band, throttle, &mut part);
+        out.iter_mut().zip(&part).for_each(|(total, &part)| *total = (*total + part).canonical());
+    }
 }
 
 /// For one product with no empty side, on this thread.

@@ -89,8 +89,8 @@ pub(super) fn best_kernel<T: Element>(
     BlockSize { products, m, n, k }: BlockSize,
     limits: &Limits,
 ) -> Kernel<Variant> {
-    let fills_large_tiles =
-        m.min(n) > 64 && products * m.div_ceil(128) * n.div_ceil(128) >= BUSY_WORKGROUPS;
+    let large_tiles = products * m.div_ceil(128) * n.div_ceil(128) * k.div_ceil(DEEPEST_TILE);
+    let fills_large_tiles = m.min(n) > 64 && large_tiles >= BUSY_WORKGROUPS;
     let preferences = if is_many_small(m, n, k) {
         [DIRECT, DIRECT]
     } else if n <= Gemm::<T>::THIN && m > 64 {
@@ -175,34 +175,14 @@ impl Operand {
         let strides =
             if matrix.transposed { [product, 1, lines.len()] } else { [product, depths.len(), 1] };
         let buffer = match matrix.is_stacked() {
+            true if matrix.transposed => {
+                job.upload_block(&matrix.transposed(), depths.clone(), lines.clone())
+            }
             true => job.upload_block(matrix, lines.clone(), depths.clone()),
             false => job.upload(matrix.values, region, matrix.owner),
         };
         Ok(Self { buffer: buffer?, strides })
     }
-}
-
-/// What makes `out` the product of two matrices on the device, each given with its stored shape and
-/// whether its transpose is meant. Partial sums take at most `room` values.
-pub(crate) fn dispatches<T: Element>(
-    job: &mut Job<'_>,
-    [a, b]: [(&DeviceBuffer, (usize, usize), bool); 2],
-    out: &DeviceBuffer,
-    room: usize,
-) -> Result<Vec<Dispatch>> {
-    // A line is a row of A or a column of B.
-    let [(a, m, k), (b, n, _)] =
-        [(a, false), (b, true)].map(|((buffer, (rows, columns), is_transposed), is_b)| {
-            let (strides, lines, depth) = if is_transposed == is_b {
-                ([0, columns, 1], rows, columns)
-            } else {
-                ([0, 1, columns], columns, rows)
-            };
-            (Operand { buffer: buffer.clone(), strides }, lines, depth)
-        });
-    let size = BlockSize { products: 1, m, n, k };
-    let variant = best_kernel::<T>(size, &job.limits()).variant.unwrap_or(Variant::Direct);
-    block_product::<T>(job, variant, size, [a, b], (out, false), room)
 }
 
 /// What sets `c` to one block's product or, with `accumulate`, adds that to it.

@@ -8,7 +8,7 @@ mod tiling;
 
 pub(crate) use self::cpu::multiply_alone;
 use self::gpu::Variant;
-pub(crate) use self::gpu::{BUSY_WORKGROUPS, SHALLOWEST_SLICE, dispatches, sum_of_slices};
+pub(crate) use self::gpu::{BUSY_WORKGROUPS, SHALLOWEST_SLICE, sum_of_slices};
 pub(crate) use self::registration::GemmShape;
 pub(super) use self::registration::REGISTRATION;
 use self::split::BlockSize;
@@ -28,6 +28,8 @@ pub struct Gemm<'a, T> {
     m: usize,
     n: usize,
     k: usize,
+    /// Whether nothing is copied meanwhile, so that blocks have no copies to hide.
+    is_resident: bool,
 }
 
 impl<'a, T: Element> Gemm<'a, T> {
@@ -39,8 +41,11 @@ impl<'a, T: Element> Gemm<'a, T> {
                 a.rows, a.columns, b.rows, b.columns
             )));
         }
-        if b.is_stacked() || (a.is_stacked() && (a.transposed || b.count != 1)) {
-            return Err(Error::Invalid("only the rows of a left operand may be stacked".into()));
+        let is_cross = a.transposed && !b.transposed && (a.count, b.count) == (1, 1);
+        if !is_cross && (b.is_stacked() || (a.is_stacked() && (a.transposed || b.count != 1))) {
+            return Err(Error::Invalid(
+                "only the rows of a in a·b, and of both in aᵀ·b, may be stacked".into(),
+            ));
         }
         let mut products = match (a.count, b.count) {
             (1, count) | (count, 1) => count,
@@ -60,7 +65,11 @@ impl<'a, T: Element> Gemm<'a, T> {
             a = Matrix { count: 1, rows: a.count * a.rows, ..a };
             products = 1;
         }
-        Ok(Self { a, b, products, m: a.rows, n: b.columns, k: a.columns })
+        Ok(Self { a, b, products, m: a.rows, n: b.columns, k: a.columns, is_resident: false })
+    }
+
+    pub(crate) fn resident(self, is_resident: bool) -> Self {
+        Self { is_resident, ..self }
     }
 }
 
@@ -161,8 +170,10 @@ impl<T: Element> Op for Gemm<'_, T> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [T]) {
-        if !self.a.is_stacked() {
+        if !self.a.is_stacked() && !self.b.is_stacked() {
             return cpu::multiply(self, throttle, out);
+        } else if self.a.transposed {
+            return cpu::add_bands(self, throttle, out);
         }
         for rows in tiles(0..self.m, usize::MAX, self.a.seams()) {
             let band = Self { a: self.a.band(&rows), m: rows.len(), ..*self };

@@ -32,7 +32,7 @@ impl BlockSize {
                 .max(op.b.count.min(products) * k * n);
             if largest_matrix <= most_values
                 && slices <= MOST_TURNS
-                && (products * m * n) as f64 * k as f64 <= MOST_MULTIPLICATIONS
+                && (op.is_resident || (products * m * n) as f64 * k as f64 <= MOST_MULTIPLICATIONS)
             {
                 return size;
             }

@@ -1,8 +1,10 @@
 //! A fused stage on the GPU, in blocks of rows.
 
+use std::ops::Range;
+
 use super::wgsl::{LANES, THREADS};
 use super::{Formula, Map, Source};
-use crate::backend::{Dispatch, Job, Limits, Region};
+use crate::backend::{DeviceBuffer, Dispatch, Job, Limits, Region};
 use crate::tensor::{Dtype, Element, FloatType, OnGpu, Result, RowFunction, steps, with_matrix};
 
 /// The passes of the slowest reduction over a row.
@@ -22,14 +24,16 @@ impl<T: Element> Map<'_, T> {
     }
 
     pub(super) fn needs_f64(&self) -> bool {
-        T::DTYPE == Dtype::F64
-            || self.divides()
+        let rounds_once = self.divides()
             || self.has(OnGpu::Approximate)
-            || matches!(self.formula, Formula::Row(RowFunction::Sum, _) | Formula::Distance(..))
+            || matches!(self.formula, Formula::Row(RowFunction::Sum, _));
+        T::DTYPE == Dtype::F64
+            || (rounds_once && !self.is_relaxed)
+            || matches!(self.formula, Formula::Distance(..))
             || self.sources.iter().any(|source| source.matrix.float() == FloatType::F64)
     }
 
-    fn buffer_bytes(&self, limits: &Limits) -> usize {
+    pub fn buffer_bytes(&self, limits: &Limits) -> usize {
         let indexes = self.sources.iter().filter(|source| source.index.is_some()).count();
         limits.buffer_bytes(1 + self.sources.len() + indexes)
     }
@@ -43,16 +47,16 @@ impl<T: Element> Map<'_, T> {
         (self.buffer_bytes(limits) / widest).min(u32::MAX as usize / LANES - THREADS)
     }
 
-    pub(super) fn obstacle(&self, limits: &Limits) -> Option<&'static str> {
+    pub fn obstacle(&self, limits: &Limits) -> Option<&'static str> {
         let is_too_large = |source: &Source<'_>| {
             !source.is_aligned()
                 && source.matrix.rows() * source.matrix.row_bytes() > self.buffer_bytes(limits)
         };
         if self.needs_f64() && !limits.has_f64 {
             Some("the GPU has no f64")
-        } else if self.divides() && !limits.divides_exactly {
+        } else if self.divides() && !limits.divides_exactly && !self.is_relaxed {
             Some("the GPU does not divide exactly")
-        } else if T::DTYPE == Dtype::F64 && self.has(OnGpu::Approximate) {
+        } else if T::DTYPE == Dtype::F64 && self.has(OnGpu::Approximate) && !self.is_relaxed {
             Some("the GPU has no exp or ln for f64")
         } else if self.block_rows(limits) == 0 || self.sources.iter().any(is_too_large) {
             Some("an operand exceeds the GPU's buffers")
@@ -63,6 +67,21 @@ impl<T: Element> Map<'_, T> {
         }
     }
 
+    /// What the generated code binds, for `rows`.
+    pub fn upload(&self, job: &mut Job<'_>, rows: &Range<usize>) -> Result<Vec<DeviceBuffer>> {
+        let mut buffers = Vec::new();
+        for source in &self.sources {
+            let needed = if source.is_aligned() { rows.clone() } else { 0..source.matrix.rows() };
+            buffers.push(
+                with_matrix!(source.matrix, it => job.upload_block(&it, needed, 0..it.columns))?,
+            );
+            if let Some((index, owner)) = source.index {
+                buffers.push(job.upload(index, Region::span(rows.clone()), Some(owner))?);
+            }
+        }
+        Ok(buffers)
+    }
+
     pub(super) fn compute_on_gpu(&self, job: &mut Job<'_>, out: &mut [u32]) -> Result<()> {
         let (shader, words) = (self.shader(), self.words_per_row());
         let threads_per_row =
@@ -70,15 +89,7 @@ impl<T: Element> Map<'_, T> {
         let terms = self.formula.terms().len();
         for rows in steps(self.rows, self.block_rows(&job.limits())) {
             let result = job.scratch::<u32>(rows.len() * words)?;
-            let mut buffers = vec![result.clone()];
-            for source in &self.sources {
-                let needed =
-                    if source.is_aligned() { rows.clone() } else { 0..source.matrix.rows() };
-                buffers.push(with_matrix!(source.matrix, it => job.upload_block(&it, needed, 0..it.columns))?);
-                if let Some((index, owner)) = source.index {
-                    buffers.push(job.upload(index, Region::span(rows.clone()), Some(owner))?);
-                }
-            }
+            let buffers = [vec![result.clone()], self.upload(job, &rows)?].concat();
             let workgroups = (rows.len() * threads_per_row).div_ceil(THREADS);
             let dispatch = Dispatch::new(shader.clone(), workgroups, vec![rows.len(), 1], buffers);
             job.compute(vec![dispatch.costing(rows.len() * self.width() * terms)])?;

@@ -53,18 +53,24 @@ impl Source<'_> {
 ///
 /// Shaders check no bounds, so whoever makes one has checked that all widths and indexes fit.
 pub(crate) struct Map<'a, T> {
-    formula: &'a Formula,
-    sources: Vec<Source<'a>>,
-    rows: usize,
+    pub formula: &'a Formula,
+    pub sources: Vec<Source<'a>>,
+    pub rows: usize,
+    /// See [`Program::is_relaxed`](crate::Program::is_relaxed).
+    pub is_relaxed: bool,
     arithmetic: PhantomData<T>,
 }
 
 impl<'a, T: Element> Map<'a, T> {
     pub fn new(formula: &'a Formula, sources: Vec<Source<'a>>, rows: usize) -> Self {
-        Self { formula, sources, rows, arithmetic: PhantomData }
+        Self { formula, sources, rows, is_relaxed: false, arithmetic: PhantomData }
     }
 
-    fn width(&self) -> usize {
+    pub fn relaxed(self, is_relaxed: bool) -> Self {
+        Self { is_relaxed, ..self }
+    }
+
+    pub fn width(&self) -> usize {
         self.formula.roots()[0].width
     }
 

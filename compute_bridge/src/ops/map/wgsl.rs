@@ -4,14 +4,14 @@ use std::fmt::Write;
 
 use super::{Formula, Map, Source, Term, TermKind};
 use crate::backend::Shader;
-use crate::tensor::{Dtype, Element, FUNCTIONS_WGSL, Metric, RowFunction};
+use crate::tensor::{Dtype, Element, FUNCTIONS_WGSL, Metric, RANDOM_WGSL, RowFunction};
 
 const EACH_WGSL: &str = include_str!("each.wgsl");
 const ROWS_WGSL: &str = include_str!("rows.wgsl");
 const RANGE_WGSL: &str = include_str!("range.wgsl");
 const NO_RANGE_WGSL: &str = include_str!("no_range.wgsl");
 pub(super) const SHADERS: &[&str] =
-    &[EACH_WGSL, ROWS_WGSL, RANGE_WGSL, NO_RANGE_WGSL, FUNCTIONS_WGSL];
+    &[EACH_WGSL, ROWS_WGSL, RANGE_WGSL, NO_RANGE_WGSL, FUNCTIONS_WGSL, RANDOM_WGSL];
 
 pub(super) const THREADS: usize = 256;
 /// The threads that share a row. They split its sums as the CPU's lanes do, and so round alike.
@@ -20,18 +20,28 @@ pub(super) const LANES: usize = 8;
 impl<T: Element> Map<'_, T> {
     pub(super) fn shader(&self) -> Shader {
         let (files, reduction): (&[&str], _) = match self.formula {
-            Formula::Each(_) => (&[FUNCTIONS_WGSL, EACH_WGSL], None),
+            Formula::Each(_) => (&[FUNCTIONS_WGSL, RANDOM_WGSL, EACH_WGSL], None),
             _ if T::DTYPE == Dtype::F64 => {
-                (&[FUNCTIONS_WGSL, ROWS_WGSL, RANGE_WGSL], self.reduction())
+                (&[FUNCTIONS_WGSL, RANDOM_WGSL, ROWS_WGSL, RANGE_WGSL], self.reduction())
             }
-            _ => (&[FUNCTIONS_WGSL, ROWS_WGSL, NO_RANGE_WGSL], self.reduction()),
+            _ => (&[FUNCTIONS_WGSL, RANDOM_WGSL, ROWS_WGSL, NO_RANGE_WGSL], self.reduction()),
         };
+        self.with_hooks(files, 1)
+            .alias("Result", self.result_dtype())
+            .number("THREADS", THREADS)
+            .number("LANES", LANES)
+            .number("WIDTH", self.width())
+            .code(&reduction.map_or(String::new(), |name| format!("const REDUCTION = {name};\n")))
+    }
+
+    /// `files`, with the functions `first` and `second`, and the bindings that they read from `first_binding` on.
+    pub fn with_hooks(&self, files: &'static [&'static str], first_binding: usize) -> Shader {
         let mut shader = Shader::new(T::DTYPE, files);
         if self.needs_f64() && T::DTYPE != Dtype::F64 {
             shader = shader.enable("wgpu_f64");
         }
         let mut hooks = Hooks { sources: &self.sources, code: String::new(), terms: 0 };
-        hooks.declare_sources();
+        hooks.declare_sources(first_binding);
         let roots =
             Vec::from_iter(self.formula.roots().iter().map(|root| hooks.function_for(root)));
         hooks.define("first", &format!("return first_operand({}(row, column));", roots[0]));
@@ -41,11 +51,6 @@ impl<T: Element> Map<'_, T> {
         );
         shader
             .alias("Wide", if self.needs_f64() { Dtype::F64 } else { Dtype::F32 })
-            .alias("Result", self.result_dtype())
-            .number("THREADS", THREADS)
-            .number("LANES", LANES)
-            .number("WIDTH", self.width())
-            .code(&reduction.map_or(String::new(), |name| format!("const REDUCTION = {name};\n")))
             .code(&hooks.code)
     }
 
@@ -76,13 +81,12 @@ struct Hooks<'a> {
 }
 
 impl Hooks<'_> {
-    /// Binding 0 is the result.
-    fn declare_sources(&mut self) {
+    fn declare_sources(&mut self, first_binding: usize) {
         let buffers = self.sources.iter().enumerate().flat_map(|(number, source)| {
             let index = source.index.map(|_| (format!("index_{number}"), Dtype::U32));
             [(format!("source_{number}"), source.matrix.float().into())].into_iter().chain(index)
         });
-        for (binding, (name, dtype)) in (1..).zip(buffers) {
+        for (binding, (name, dtype)) in (first_binding..).zip(buffers) {
             let _ = writeln!(
                 self.code,
                 "@group(0) @binding({binding}) var<storage, read> {name}: array<{dtype}>;"

@@ -7,7 +7,10 @@ use crate::backend::{DeviceBuffer, Dispatch, Job, Limits, Region, Shader};
 use crate::ops::op::Kernel;
 use crate::tensor::{Csr, Dtype, Element, PIECE, Result, Task, steps};
 
-pub(super) const REDUCE_WGSL: &str = include_str!("reduce.wgsl");
+pub(crate) const REDUCE_WGSL: &str = include_str!("reduce.wgsl");
+pub(super) const STORED_WGSL: &str = include_str!("stored.wgsl");
+/// The first binding of the operand in `reduce.wgsl`.
+pub(crate) const OPERAND_BINDING: usize = 4;
 
 const USUAL: Teams = Teams { row: 1, hub: 8, widest_pack: 4, is_blocked: false };
 pub(super) const THREAD: Kernel<Teams> = kernel("spmm_thread", USUAL);
@@ -86,10 +89,14 @@ pub(super) fn obstacle<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> Option<
 }
 
 pub(super) fn is_one_block<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> bool {
+    band_width(op, limits) >= op.width() && fits_whole(op.csr, op.width(), limits)
+}
+
+/// Whether all rows of `csr` are reduced at once, at this `width`.
+pub(crate) fn fits_whole<T: Element>(csr: &Csr<T>, width: usize, limits: &Limits) -> bool {
     // Counting every possible piece spares building the schedule for a call that stays on the CPU.
-    let (rows, entries) = (op.csr.rows(), op.csr.columns.len());
-    band_width(op, limits) >= op.width()
-        && fits::<T>(entries, rows.max(2 * entries / PIECE), op.width(), limits)
+    let entries = csr.columns.len();
+    fits::<T>(entries, csr.rows().max(2 * entries / PIECE), width, limits)
 }
 
 fn band_width<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> usize {
@@ -114,11 +121,8 @@ pub(super) fn multiply<T: Element>(
     let limits = job.limits();
     for columns in steps(op.width(), band_width(op, &limits)) {
         let x = job.upload_block(&op.x, 0..op.x.rows, columns.clone())?;
-        Band { csr: op.csr, reduce: op.reduce, teams, columns, x }.reduce_rows(
-            job,
-            0..op.csr.rows(),
-            out,
-        )?;
+        Band { csr: op.csr, reduce: op.reduce, teams, columns, x: Operand::stored::<T>(x) }
+            .reduce_rows(job, 0..op.csr.rows(), out)?;
     }
     Ok(())
 }
@@ -132,9 +136,39 @@ pub(crate) fn dispatches<T: Element>(
     out: &DeviceBuffer,
 ) -> Result<Vec<Dispatch>> {
     let teams = best_kernel(csr, width).variant.unwrap_or(USUAL);
-    Band { csr, reduce: Reduce::Sum, teams, columns: 0..width, x: x.clone() }.passes(
+    Band { csr, reduce: Reduce::Sum, teams, columns: 0..width, x: Operand::stored::<T>(x.clone()) }
+        .passes(job, &(0..csr.rows()), out)
+}
+
+/// What `reduce.wgsl` reads: a shader that has it and defines `operand`, and the buffers of that function.
+#[derive(Clone)]
+pub(crate) struct Operand {
+    pub shader: Shader,
+    pub buffers: Vec<DeviceBuffer>,
+}
+
+impl Operand {
+    fn stored<T: Element>(x: DeviceBuffer) -> Self {
+        Self { shader: Shader::new(T::DTYPE, &[REDUCE_WGSL, STORED_WGSL]), buffers: vec![x] }
+    }
+}
+
+/// Reduces rows that are computed as they are read. `x` makes them for packs of some length, up to `widest_pack`.
+pub(crate) fn reduce_computed<T: Element>(
+    job: &mut Job<'_>,
+    (csr, reduce): (&Csr<T>, Reduce),
+    widest_pack: usize,
+    x: impl FnOnce(usize) -> Operand,
+    out: &mut [T],
+) -> Result<()> {
+    let width = out.len() / csr.rows();
+    let usual = best_kernel(csr, width).variant.unwrap_or(USUAL);
+    let hub = if csr.longest_row > PIECE * 256 { THREADS } else { usual.hub };
+    let teams =
+        Teams { hub, widest_pack: widest_pack.min(usual.widest_pack), is_blocked: false, ..usual };
+    Band { csr, reduce, teams, columns: 0..width, x: x(teams.pack_len(width)) }.reduce_rows(
         job,
-        &(0..csr.rows()),
+        0..csr.rows(),
         out,
     )
 }
@@ -145,7 +179,7 @@ struct Band<'a, T> {
     reduce: Reduce,
     teams: Teams,
     columns: Range<usize>,
-    x: DeviceBuffer,
+    x: Operand,
 }
 
 /// One pass of the shader over some tasks.
@@ -239,10 +273,10 @@ impl<T: Element> Band<'_, T> {
     fn dispatch(&self, job: &mut Job<'_>, pass: Pass<'_>) -> Result<Dispatch> {
         let (all_tasks, chosen) = pass.tasks;
         let tasks = job.upload(all_tasks, Region::span(chosen.clone()), Some(&self.csr.owner))?;
-        // A binding that the shader will not read is filled with x.
+        // A binding that the shader will not read is filled with the tasks.
         let (x, columns, weights) = match pass.source {
-            Source::Entries { columns, weights } => (&self.x, Some(columns), weights),
-            Source::Partials(partials) => (partials, None, None),
+            Source::Entries { columns, weights } => (self.x.clone(), Some(columns), weights),
+            Source::Partials(partials) => (Operand::stored::<T>(partials.clone()), None, None),
         };
         let pack_len = self.teams.pack_len(self.columns.len());
         let packs = self.columns.len() / pack_len;
@@ -252,7 +286,9 @@ impl<T: Element> Band<'_, T> {
         let packed = |scalar: &str| {
             if pack_len > 1 { format!("vec{pack_len}<{scalar}>") } else { scalar.into() }
         };
-        let shader = Shader::new(T::DTYPE, &[REDUCE_WGSL])
+        let own = [pass.target, &tasks, columns.unwrap_or(&tasks), weights.unwrap_or(&tasks)];
+        let shader = x
+            .shader
             .alias("Pack", packed("Real"))
             .alias("Single", packed("f32"))
             .alias("Bits", packed("u32"))
@@ -271,10 +307,8 @@ impl<T: Element> Band<'_, T> {
         Ok(Dispatch::new(
             shader,
             (chosen.len() * packs).div_ceil(THREADS / pass.team),
-            vec![chosen.len(), packs, block, pass.first_entry, pass.first_row],
-            [pass.target, x, &tasks, columns.unwrap_or(x), weights.unwrap_or(x)]
-                .map(DeviceBuffer::clone)
-                .into(),
+            vec![chosen.len(), packs, block, pass.first_entry, pass.first_row, 1],
+            own.into_iter().cloned().chain(x.buffers).collect(),
         )
         .costing(pass.entries * self.columns.len().max(NARROWEST_GATHER)))
     }

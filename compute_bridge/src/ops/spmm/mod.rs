@@ -5,7 +5,9 @@ mod gpu;
 mod registration;
 
 use self::gpu::Teams;
-pub(crate) use self::gpu::dispatches;
+pub(crate) use self::gpu::{
+    OPERAND_BINDING, Operand, REDUCE_WGSL, dispatches, fits_whole, reduce_computed,
+};
 pub(super) use self::registration::REGISTRATION;
 use super::op::{Kernel, Op, Work};
 use crate::backend::{Bindings, Job, Limits, Throttle};
@@ -105,7 +107,7 @@ impl<T: Element> Op for Spmm<'_, T> {
         gpu::HALF_PACKS,
         gpu::BLOCKED,
     ];
-    const SHADERS: &'static [&'static str] = &[gpu::REDUCE_WGSL];
+    const SHADERS: &'static [&'static str] = &[REDUCE_WGSL, gpu::STORED_WGSL];
 
     fn shape(&self) -> String {
         let (rows, entries, sources) = (self.csr.rows(), self.csr.columns.len(), self.x.rows);

@@ -2,6 +2,7 @@
 //
 // The host defines Real; Pack, which is Real or a vector of it, and Single and Bits, its f32 and u32
 // likenesses; REDUCE; WEIGHTED; INDIRECT, which is false when entry i names row i; THREADS; TEAM.
+// `operand(row, pack)` reads x: it is that of stored.wgsl, or generated from a formula.
 // A team of threads shares one pack of one task: its members take entries in turn and are then
 // folded in a fixed tree, so the bits never vary.
 
@@ -25,15 +26,15 @@ struct Params {
     block: u32,
     first_entry: u32,
     first_row: u32,
+    one: u32,
 }
 
 var<immediate> params: Params;
 
 @group(0) @binding(0) var<storage, read_write> out: array<Pack>;
-@group(0) @binding(1) var<storage, read> x: array<Pack>;
-@group(0) @binding(2) var<storage, read> tasks: array<Task>;
-@group(0) @binding(3) var<storage, read> columns: array<u32>;
-@group(0) @binding(4) var<storage, read> weights: array<Real>;
+@group(0) @binding(1) var<storage, read> tasks: array<Task>;
+@group(0) @binding(2) var<storage, read> columns: array<u32>;
+@group(0) @binding(3) var<storage, read> weights: array<Real>;
 
 var<workgroup> partials: array<Pack, THREADS>;
 
@@ -42,7 +43,7 @@ fn term(entry: u32, pack: u32) -> Pack {
     if INDIRECT {
         row = columns[entry];
     }
-    let value = x[row * params.packs + pack];
+    let value = operand(row, pack);
     if WEIGHTED {
         return weights[entry] * value;
     }
@@ -55,11 +56,11 @@ fn combine(kept: Pack, next: Pack) -> Pack {
     }
     // Shaders may assume that no float is NaN, so NaN is found by its bits.
     let better = select(next > kept, next < kept, REDUCE == MIN);
-    let winner = select(select(kept, next, better), kept, magnitude_bits(kept) > Bits(INFINITY_BITS));
-    return select(winner, next, magnitude_bits(next) > Bits(INFINITY_BITS));
+    let winner = select(select(kept, next, better), kept, magnitude_bits(kept) > Bits(GREATEST_BITS));
+    return select(winner, next, magnitude_bits(next) > Bits(GREATEST_BITS));
 }
 
-const INFINITY_BITS = 0x7f800000u;
+const GREATEST_BITS = 0x7f800000u;
 
 fn magnitude_bits(value: Pack) -> Bits {
     return bitcast<Bits>(Single(value)) & Bits(0x7fffffffu);

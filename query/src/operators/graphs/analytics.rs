@@ -63,7 +63,8 @@ impl Graph {
             }
             _ => {}
         }
-        let numbering = Numbering::new(call, &tables, memory)?;
+        let numbering =
+            Numbering::new(call.arguments.function.name(), &call.id_type, &tables, memory)?;
         let ids = numbering.ids()?;
         let (sources, targets) = numbering.ends();
         let weights = numbering.weights.as_ref().map(|weights| &weights.values()[..]);

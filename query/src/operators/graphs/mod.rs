@@ -2,6 +2,7 @@
 
 mod analytics;
 mod gcn;
+mod gcn_training;
 mod model;
 mod neighbourhoods;
 mod numbering;
@@ -19,6 +20,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::neighbourhoods::Hops;
 use self::neighbourhoods::{Neighbourhoods, Weighting};
 use super::arguments::Arguments;
 use super::inputs::Whole;
@@ -107,7 +109,7 @@ impl GraphFunctionSpec {
         task.compute(move |_| match (call.arguments.function, model) {
             (Function::Propagate, _) => kept.propagate(&call),
             (_, Some(model)) => gcn::predict(&call, &*kept, &model),
-            (_, None) => gcn::train(&call, &*kept, &memory),
+            (_, None) => gcn_training::train(&call, &*kept),
         })
         .await
     }

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use compute_bridge::gcn::Layers;
 use datafusion::arrow::array::{
     ArrayRef, AsArray, Int64Array, PrimitiveArray, RecordBatch, UInt32Array,
 };
@@ -14,6 +13,14 @@ use datafusion::common::{Result, exec_datafusion_err};
 use crate::types::take;
 use crate::types::tensor::{Real, Shape, TensorType};
 use crate::types::{Tensors, build_column, convert};
+
+/// The sizes of a network.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Layers {
+    pub features: usize,
+    pub hidden: usize,
+    pub classes: usize,
+}
 
 pub(super) struct Model<T> {
     pub layers: Layers,

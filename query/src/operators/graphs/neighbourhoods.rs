@@ -1,10 +1,11 @@
 //! A weighted graph over the rows of a table of vectors, and `propagate`.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use compute_bridge::{Csr, Matrix, Node, Owner, Program, Reduce};
+use compute_bridge::{Constant, Csr, Matrix, Node, Owner, Program, Reduce};
 use core_db::row_bytes;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
@@ -78,10 +79,12 @@ pub(super) struct Neighbourhoods<T: Real> {
     pub width: usize,
     owner: Owner,
     /// A row for each node, with its incoming edges.
-    pub graph: Csr<T>,
+    pub graph: Arc<Csr<T>>,
     /// `graph` without the nodes whose x is NULL, if there are any.
     first_hop: Option<Csr<T>>,
-    pub reversed: Option<Csr<T>>,
+    pub reversed: Option<Arc<Csr<T>>>,
+    /// x, for training.
+    constant: OnceLock<Arc<Constant>>,
 }
 
 impl<T: Real> Neighbourhoods<T> {
@@ -93,7 +96,8 @@ impl<T: Real> Neighbourhoods<T> {
         weighting: Weighting,
         memory: &MemoryReservation,
     ) -> Result<(Self, usize)> {
-        let numbering = Numbering::new(call, tables, memory)?;
+        let numbering =
+            Numbering::new(call.arguments.function.name(), &call.id_type, tables, memory)?;
         let nodes = tables[1].clone();
         let name = call.arguments.function.name();
         let tensors = Tensors::<T>::new(name, nodes.column(1))?;
@@ -106,14 +110,7 @@ impl<T: Real> Neighbourhoods<T> {
         }
         x.nulls.iter().try_for_each(|&row| tensors.get(row).map(drop))?;
 
-        let (sources, targets, weights) = entries(&numbering, count, weighting);
-        if weighting.normalize != Normalize::None
-            && weights.iter().any(|weight| !weight.is_finite())
-        {
-            return exec_err!(
-                "{name}: edges cannot be normalised where a weighted degree is negative or not finite"
-            );
-        }
+        let (sources, targets, weights) = entries(name, &numbering, count, weighting)?;
         let matrix = |[rows, columns]: [&[u32]; 2], skips_nulls: bool| {
             let counts_in =
                 |entry: usize| !skips_nulls || !tensors.is_null(sources[entry] as usize);
@@ -134,7 +131,19 @@ impl<T: Real> Neighbourhoods<T> {
         let matrices = 1 + usize::from(first_hop.is_some()) + usize::from(reversed.is_some());
         let bytes = row_bytes(&nodes) + matrices * weights.len() * (4 + size_of::<T>());
         let owner = stored_nodes.owner(1, &x.values).unwrap_or_else(|| Arc::new(()));
-        Ok((Self { nodes, x, width, owner, graph, first_hop, reversed }, bytes))
+        Ok((
+            Self {
+                nodes,
+                x,
+                width,
+                owner,
+                graph: Arc::new(graph),
+                first_hop,
+                reversed: reversed.map(Arc::new),
+                constant: OnceLock::new(),
+            },
+            bytes,
+        ))
     }
 
     pub fn features(&self, call: &Call) -> Result<Matrix<'_, T>> {
@@ -143,12 +152,18 @@ impl<T: Real> Neighbourhoods<T> {
             .owned_by(Some(&self.owner)))
     }
 
+    pub fn constant(&self) -> &Arc<Constant> {
+        let parts = vec![(self.x.values.inner().clone(), Some(self.owner.clone()))];
+        self.constant
+            .get_or_init(|| Constant::stacked(T::FLOAT_TYPE, Some(self.width), parts, None))
+    }
+
     pub fn propagate(&self, call: &Call) -> Result<Vec<ArrayRef>> {
         let hops = call.arguments.count("hops", 1, 1..=MOST_HOPS)?;
         let reduce = call.arguments.choice("reduce", &REDUCTIONS)?;
         let reduce = if reduce == Reduce::Mean && hops > 1 { Reduce::Sum } else { reduce };
         let first_hop = self.first_hop.as_ref().unwrap_or(&self.graph);
-        let data = [self.features(call)?.into(), first_hop.into(), (&self.graph).into()];
+        let data = [self.features(call)?.into(), first_hop.into(), (&*self.graph).into()];
         let mut program = Program::default();
         let x = program.push(Node::Vectors(0));
         let x = (0..hops)
@@ -163,12 +178,40 @@ impl<T: Real> Neighbourhoods<T> {
     }
 }
 
+/// What a call of `propagate` does, for a caller that computes it by itself.
+pub(crate) struct Hops {
+    pub count: usize,
+    pub reduce: Reduce,
+    pub sources: Vec<u32>,
+    pub targets: Vec<u32>,
+    pub weights: Vec<f64>,
+}
+
+impl Hops {
+    /// `tables` are the edges, and the ids of the nodes. Runs on the current rayon pool.
+    pub fn new(
+        arguments: &Arguments,
+        id_type: &DataType,
+        tables: &[RecordBatch; 2],
+        memory: &MemoryReservation,
+    ) -> Result<Self> {
+        let name = arguments.function.name();
+        let numbering = Numbering::new(name, id_type, tables, memory)?;
+        let (sources, targets, weights) =
+            entries(name, &numbering, tables[1].num_rows(), Weighting::of(arguments)?)?;
+        let (count, reduce) =
+            (arguments.count("hops", 1, 1..=MOST_HOPS)?, arguments.choice("reduce", &REDUCTIONS)?);
+        Ok(Self { count, reduce, sources, targets, weights })
+    }
+}
+
 /// The source row, the target row and the normalised weight of each.
 fn entries(
+    name: &str,
     numbering: &Numbering,
     nodes: usize,
     weighting: Weighting,
-) -> (Vec<u32>, Vec<u32>, Vec<f64>) {
+) -> Result<(Vec<u32>, Vec<u32>, Vec<f64>)> {
     let mut entries = (Vec::new(), Vec::new(), Vec::new());
     let (from, to) = numbering.ends();
     for (edge, (&from, &to)) in from.iter().zip(to).enumerate() {
@@ -201,5 +244,10 @@ fn entries(
             _ => *weight / divisor,
         };
     }
-    entries
+    if weighting.normalize != Normalize::None && weights.iter().any(|weight| !weight.is_finite()) {
+        return exec_err!(
+            "{name}: edges cannot be normalised where a weighted degree is negative or not finite"
+        );
+    }
+    Ok(entries)
 }

@@ -7,7 +7,6 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use super::Call;
 use crate::operators::keys::KeyColumns;
 use crate::types::convert;
 
@@ -21,9 +20,13 @@ pub(super) struct Numbering {
 
 impl Numbering {
     /// `tables` are the edges, and any nodes. Runs on the current rayon pool.
-    pub fn new(call: &Call, tables: &[RecordBatch], memory: &MemoryReservation) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        id_type: &DataType,
+        tables: &[RecordBatch],
+        memory: &MemoryReservation,
+    ) -> Result<Self> {
         let mut edges = tables[0].clone();
-        let name = call.arguments.function.name();
         if edges.columns()[..2].iter().any(|end| end.logical_null_count() > 0) {
             edges = filter_record_batch(
                 &edges,
@@ -43,9 +46,9 @@ impl Numbering {
         let nodes =
             tables.get(1).map_or(edges.column(0).slice(0, 0), |nodes| nodes.column(0).clone());
         let ids = [
-            convert(&nodes, &call.id_type)?,
-            convert(edges.column(0), &call.id_type)?,
-            convert(edges.column(1), &call.id_type)?,
+            convert(&nodes, id_type)?,
+            convert(edges.column(0), id_type)?,
+            convert(edges.column(1), id_type)?,
         ];
         let codes = KeyColumns::joined(&ids.clone().map(|ids| vec![ids]))?.codes(false, memory)?;
         let is_repeated = |&row: &usize| {

@@ -8,7 +8,8 @@ mod inspect;
 mod near_miss;
 pub(crate) mod node;
 mod planned_input;
-mod positions;
+pub(super) mod positions;
+mod random_sums;
 mod search;
 mod statistics;
 mod sum_product;
@@ -44,6 +45,10 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = plan.data()?.transform_up_with_subqueries(|plan| {
         if let Some(statistics) = statistics::recognise(&plan)? {
             return Ok(Transformed::yes(extension(statistics)));
+        } else if let Some(sums) = random_sums::recognise(&plan)? {
+            return Ok(Transformed::yes(extension(sums)));
+        } else if matches!(&plan, LogicalPlan::Aggregate(it) if random_sums::has_cells(&it.input)) {
+            return Ok(Transformed::no(plan));
         }
         let plan = if has_distance { search::name_leaders(plan)?.data } else { plan };
         let mut found = sum_product::recognise(&plan)?.map(extension);
@@ -63,7 +68,10 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Whether `lowered` may fail on a row that the plain plan never evaluates, with no fallback of its own.
 pub(super) fn is_eager(lowered: &LogicalPlan) -> bool {
-    any_node(lowered, |it| node::as_node::<search::AllPairs>(it).is_some_and(|it| it.is_eager))
+    any_node(lowered, |it| {
+        node::as_node::<search::AllPairs>(it).is_some_and(|it| it.is_eager)
+            || node::as_node::<random_sums::RandomSums>(it).is_some()
+    })
 }
 
 /// What a rule makes of a plan.
@@ -117,6 +125,8 @@ pub(super) fn plan_lowered(
             compiler,
             fallback,
         )
+    } else if let Some(sums) = node.downcast_ref::<random_sums::RandomSums>() {
+        sums.plan(inputs, compiler)
     } else if let Some(statistics) = node.downcast_ref::<statistics::Statistics>() {
         statistics.plan(inputs, compiler, fallback)
     } else {

@@ -74,7 +74,7 @@ fn renamed(
 }
 
 /// `plan` over `inputs`, whose columns may have other types.
-pub(super) fn with_inputs(plan: &LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+pub(crate) fn with_inputs(plan: &LogicalPlan, inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     use datafusion::common::tree_node::{Transformed, TreeNode};
     let mut inputs = inputs.into_iter();
     let next = |old| Ok(Transformed::yes(inputs.next().unwrap_or(old)));

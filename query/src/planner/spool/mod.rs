@@ -119,14 +119,16 @@ impl With {
         extension.node.as_any().downcast_ref()
     }
 
+    pub fn is_read_by(name: &str, plan: &LogicalPlan) -> bool {
+        any_node(
+            plan,
+            |node| matches!(node, LogicalPlan::TableScan(scan) if spool_of(scan) == Some(name)),
+        )
+    }
+
     /// The node stands as low as it can. Above a sort, it would make DataFusion drop that sort.
     pub fn around(name: &str, definition: &LogicalPlan, body: LogicalPlan) -> Result<LogicalPlan> {
-        let reads = |plan: &LogicalPlan| {
-            any_node(
-                plan,
-                |node| matches!(node, LogicalPlan::TableScan(scan) if spool_of(scan) == Some(name)),
-            )
-        };
+        let reads = |plan: &LogicalPlan| Self::is_read_by(name, plan);
         if !reads(&body) {
             return Ok(body);
         }

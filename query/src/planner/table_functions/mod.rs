@@ -4,24 +4,26 @@
 
 mod compile;
 mod edges;
+mod gradient;
 mod planner;
 mod relations;
 
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+pub(crate) use self::gradient::Gradient;
 pub(crate) use self::planner::{TableFunctionPlanner, expand_table_names};
 use super::lowering::node::{Slots, logical_node};
 use crate::functions::table_functions::Function;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TableFunction {
-    function: Function,
+    pub function: Function,
     /// In the order of `RELATIONS`. Each has only the columns that are read.
     relations: Vec<LogicalPlan>,
     /// The other arguments that were given. None names a column.
-    scalars: Vec<(&'static str, Expr)>,
-    schema: DFSchemaRef,
+    pub scalars: Vec<(&'static str, Expr)>,
+    pub schema: DFSchemaRef,
 }
 
 logical_node!(TableFunction);

@@ -12,6 +12,7 @@ use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
+use super::gradient::{Gradient, column_query};
 use super::relations::as_query;
 use super::{TableFunction, edges};
 use crate::compat::optimizer::NO_LIMIT;
@@ -51,8 +52,11 @@ impl RelationPlanner for TableFunctionPlanner {
                 ));
                 continue;
             };
-            let subquery = as_query(argument).ok_or_else(|| {
-                function.misuse(format!("{parameter} must be a table's name or (SELECT …)"))
+            let subquery = query_for(parameter, argument).ok_or_else(|| match parameter {
+                "t.column" => {
+                    function.misuse(format!("{argument} must name a column with its table"))
+                }
+                _ => function.misuse(format!("{parameter} must be a table's name or (SELECT …)")),
             })?;
             let plan = context.plan(TableFactor::Derived {
                 lateral: false,
@@ -64,27 +68,37 @@ impl RelationPlanner for TableFunctionPlanner {
             relations.push((rank, with_final_types(plan, context.context_provider().options())?));
         }
         relations.sort_by_key(|(rank, _)| *rank);
-        let may_be_weighted = scalars.iter().any(|(name, _)| *name == "weighted");
-        let relations = relations
-            .into_iter()
-            .map(|(rank, plan)| columns_read(function, RELATIONS[rank], plan, may_be_weighted))
-            .collect::<Result<Vec<_>>>()?;
-        let fields = result_columns(function, &relations)?
-            .into_iter()
-            .map(|(name, data_type)| Field::new(name, data_type, true));
-        let schema =
-            Arc::new(DFSchema::from_unqualified_fields(fields.collect(), Default::default())?);
+        let node = match (function, &relations[..]) {
+            (Function::Grad, [(_, loss), (_, column)]) => Gradient::plan(loss.clone(), column)?,
+            _ => node(function, relations, scalars)?,
+        };
         // DataFusion would push a filter that names no column, such as `random() < 0.1`, into the edges.
-        let plan = LogicalPlanBuilder::from(extension(TableFunction {
-            function,
-            relations,
-            scalars,
-            schema,
-        }))
-        .limit(0, Some(NO_LIMIT))?;
+        let plan = LogicalPlanBuilder::from(node).limit(0, Some(NO_LIMIT))?;
         let plan = if alias.is_none() { plan.alias(function.name())? } else { plan };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias))))
     }
+}
+
+/// Each of `relations` comes with its place in `RELATIONS`.
+fn node(
+    function: Function,
+    relations: Vec<(usize, LogicalPlan)>,
+    scalars: Vec<(&'static str, Expr)>,
+) -> Result<LogicalPlan> {
+    let may_be_weighted = scalars.iter().any(|(name, _)| *name == "weighted");
+    let relations = relations
+        .into_iter()
+        .map(|(rank, plan)| columns_read(function, RELATIONS[rank], plan, may_be_weighted))
+        .collect::<Result<Vec<_>>>()?;
+    let fields = result_columns(function, &relations)?
+        .into_iter()
+        .map(|(name, data_type)| Field::new(name, data_type, true));
+    let schema = Arc::new(DFSchema::from_unqualified_fields(fields.collect(), Default::default())?);
+    Ok(extension(TableFunction { function, relations, scalars, schema }))
+}
+
+fn query_for(parameter: &str, argument: &ast::Expr) -> Option<Box<ast::Query>> {
+    if parameter == "t.column" { column_query(argument) } else { as_query(argument) }
 }
 
 fn as_call_of_ours(relation: &mut TableFactor) -> Option<(Function, &mut [FunctionArg])> {
@@ -142,7 +156,9 @@ pub(crate) fn expand_table_names(relation: &mut TableFactor) {
     let bound =
         as_call_of_ours(relation).and_then(|(function, arguments)| bind(function, arguments).ok());
     for (parameter, argument) in bound.into_iter().flatten() {
-        if let Some(query) = as_query(argument).filter(|_| RELATIONS.contains(&parameter)) {
+        if let Some(query) =
+            query_for(parameter, argument).filter(|_| RELATIONS.contains(&parameter))
+        {
             *argument = ast::Expr::Subquery(query);
         }
     }
@@ -236,7 +252,9 @@ fn result_columns(
     function: Function,
     relations: &[LogicalPlan],
 ) -> Result<Vec<(&'static str, DataType)>> {
-    let first = relations[0].schema().field(0).data_type();
+    let Some(first) = relations.first().map(|it| it.schema().field(0).data_type()) else {
+        return Ok(vec![("i", DataType::Int64), ("j", DataType::Int64), ("v", DataType::Float32)]);
+    };
     match (function, TensorType::of(first)) {
         (Function::KMeans, Some(vector)) => {
             return Ok(vec![
@@ -279,7 +297,9 @@ fn result_columns(
             ("weights", open.data_type()),
             ("bias", open.element_type()),
         ],
-        Function::KMeans | Function::Bm25 => return internal_err!("{function:?} has no graph"),
+        Function::KMeans | Function::Bm25 | Function::Grad | Function::RandomMatrix => {
+            return internal_err!("{function:?} has no graph");
+        }
         Function::PredictGcn => {
             vec![("id", own(1, 0)), ("label", own(2, 2)), ("scores", open.data_type())]
         }

@@ -27,7 +27,7 @@ fn template() -> Option<Box<Query>> {
     Parser::new(&GenericDialect).try_with_sql("SELECT * FROM t").ok()?.parse_query().ok()
 }
 
-fn all_rows_of(table: Vec<Ident>) -> Option<Box<Query>> {
+pub(super) fn all_rows_of(table: Vec<Ident>) -> Option<Box<Query>> {
     let mut query = template()?;
     let _ = ast::visit_relations_mut(&mut query, |name| {
         *name = table.clone().into();

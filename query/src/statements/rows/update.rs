@@ -160,7 +160,7 @@ impl Target {
     }
 
     /// For rows with new values of the columns `targets`, and then a position.
-    pub(super) async fn fit_for_update(&self, targets: &[usize]) -> Result<Arc<Fit>> {
+    pub async fn fit_for_update(&self, targets: &[usize]) -> Result<Arc<Fit>> {
         let columns = targets.iter().map(|&at| self.table.columns()[at].clone());
         Fit::of_all(&self.state, &Vec::from_iter(columns.chain([columns::of_positions()]))).await
     }

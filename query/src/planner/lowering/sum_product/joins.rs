@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
 use crate::planner::lowering::flat::{Flat, below_steps, is_modest};
 
 /// Tables in different subqueries may share names, so here each column is named by a number.
-pub(super) struct Joined<'a> {
+pub(in crate::planner::lowering) struct Joined<'a> {
     pub tables: Vec<&'a LogicalPlan>,
     pub conditions: Vec<Expr>,
     pub schema: DFSchema,
@@ -17,7 +17,7 @@ pub(super) struct Joined<'a> {
     origins: Vec<(usize, Column)>,
 }
 
-pub(super) fn is_inner(join: &Join) -> bool {
+pub(in crate::planner::lowering) fn is_inner(join: &Join) -> bool {
     join.join_type == JoinType::Inner
         && (join.on.is_empty() || join.null_equality == NullEquality::NullEqualsNothing)
 }
@@ -25,13 +25,27 @@ pub(super) fn is_inner(join: &Join) -> bool {
 impl<'a> Joined<'a> {
     /// What `join` joins, with the columns of `above`, which stands on it. `None` if those are too long to spell out.
     pub fn new(above: Flat<'a>, join: &'a Join) -> Result<Option<(Self, Flat<'a>)>> {
-        let (tables, conditions, origins) = Default::default();
-        let mut joined = Self { tables, conditions, schema: DFSchema::empty(), origins };
+        let mut joined = Self::empty();
         let Some(top) = joined.add_join(above, join)? else { return Ok(None) };
-        let fields = joined.tables.iter().flat_map(|table| table.schema().fields()).enumerate();
+        Ok(Some((joined.with_schema()?, top)))
+    }
+
+    /// A list of one table, with its columns.
+    pub fn lone(table: &'a LogicalPlan) -> Result<(Self, Flat<'a>)> {
+        let mut joined = Self::empty();
+        let top = joined.add_table(table);
+        Ok((joined.with_schema()?, top))
+    }
+
+    fn empty() -> Self {
+        let (tables, conditions, origins) = Default::default();
+        Self { tables, conditions, schema: DFSchema::empty(), origins }
+    }
+
+    fn with_schema(self) -> Result<Self> {
+        let fields = self.tables.iter().flat_map(|table| table.schema().fields()).enumerate();
         let fields = fields.map(|(number, it)| Field::clone(it).with_name(number.to_string()));
-        joined.schema = Schema::new(Vec::from_iter(fields)).try_into()?;
-        Ok(Some((joined, top)))
+        Ok(Self { schema: Schema::new(Vec::from_iter(fields)).try_into()?, ..self })
     }
 
     fn add(&mut self, plan: &'a LogicalPlan) -> Result<Option<Flat<'a>>> {
@@ -43,12 +57,16 @@ impl<'a> Joined<'a> {
                 return self.add_join(above, join);
             }
         }
+        Ok(Some(self.add_table(plan)))
+    }
+
+    fn add_table(&mut self, plan: &'a LogicalPlan) -> Flat<'a> {
         let (table, first) = (self.tables.len(), self.origins.len());
         self.tables.push(plan);
         self.origins.extend(plan.schema().columns().into_iter().map(|column| (table, column)));
         let numbered = |number: usize| Expr::Column(Column::from_name(number.to_string()));
         let columns = (first..self.origins.len()).map(numbered).collect();
-        Ok(Some(Flat { columns, ..Flat::bare(plan) }))
+        Flat { columns, ..Flat::bare(plan) }
     }
 
     fn add_join(&mut self, above: Flat<'a>, join: &'a Join) -> Result<Option<Flat<'a>>> {

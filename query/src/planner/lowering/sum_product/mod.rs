@@ -12,6 +12,7 @@ mod pattern;
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan, expr_vec_fmt};
 
+pub(super) use self::joins::{Joined, is_inner};
 pub(super) use self::pattern::recognise;
 use super::node::{Slots, logical_node};
 use crate::operators::sum_product::{Table, Total, Variable};

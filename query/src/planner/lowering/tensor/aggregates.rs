@@ -20,6 +20,7 @@ use crate::functions::aggregates::ReduceTensors;
 use crate::planner::lowering::inspect::{is_call_to, is_exact_key, varies_between_calls};
 use crate::planner::lowering::near_miss::NearMiss;
 use crate::planner::lowering::positions::with_inputs;
+use crate::planner::lowering::random_sums::has_cells;
 use crate::planner::subqueries::sole::hands_on;
 
 impl Lowering {
@@ -35,6 +36,10 @@ impl Lowering {
             return self.subquery_value(&plan, &exprs, wishes);
         }
         let mut reason = obstacle(&exprs[..keys], &exprs[keys..], columns).filter(|_| has_vectors);
+        if has_vectors && has_cells(&aggregate.input) {
+            reason =
+                Some("the cells of a random matrix are not stored, so they are added as they come");
+        }
         if has_vectors && reason.is_none() {
             match self.group(aggregate, exprs)? {
                 Ok(grouped) => return self.materialise(grouped, &plan, wishes),

@@ -1,9 +1,0 @@
-/// The `position`th number of the stream `seed`. `steps.wgsl` has the same function, so both devices
-/// drop the same values. The mixer is Wellons's lowbias32.
-#[inline(always)]
-pub(super) fn scrambled(seed: u32, position: u32) -> u32 {
-    let mixed = position.wrapping_mul(0x9e37_79b9) ^ seed;
-    let mixed = (mixed ^ mixed >> 16).wrapping_mul(0x7feb_352d);
-    let mixed = (mixed ^ mixed >> 15).wrapping_mul(0x846c_a68b);
-    mixed ^ mixed >> 16
-}
