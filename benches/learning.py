@@ -1,6 +1,7 @@
 """Steps of TRAIN beside PyTorch, and a product with a random matrix beside a stored one."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ FEW, MANY = 2, 102
 
 
 def step_ms(run: Callable[[int], float]) -> tuple[float, float, float]:
-    """What further steps add, the time of a short run, and the loss before a long run's last step."""
+    """What further steps add, the time of a short run, and the last loss of a long one."""
 
     def timed(steps: int) -> tuple[float, float]:
         started = time.perf_counter()
@@ -72,7 +73,9 @@ def factorisation(worker: Worker, shrink: int) -> Row:
     def loss_of(torch: Any) -> Any:
         u, m, r = (torch.from_numpy(it).cuda() for it in (user, movie, rating))
         embed = torch.nn.functional.embedding
-        return lambda users, movies: (r - (embed(u, users) * embed(m, movies)).sum(1)).square().mean()
+        return lambda users, movies: (
+            (r - (embed(u, users) * embed(m, movies)).sum(1)).square().mean()
+        )
 
     with connect(worker) as db:
         db.sql("CREATE TABLE ratings (user_id BIGINT, movie_id BIGINT, rating FLOAT)")
@@ -124,21 +127,25 @@ def random_products(worker: Worker, shrink: int) -> Iterator[Row]:
     def check(sums: Array) -> None:
         np.testing.assert_allclose([len(sums), sums.mean()], [side, cells / 4], rtol=0.1)
 
-    peer_ms = None
+    peer_ms = {}
     if torch := cuda_torch():
         offsets = torch.arange(side + 1, dtype=torch.int32, device="cuda") * cells
         columns = torch.randint(side, (side, cells), dtype=torch.int32, device="cuda").sort()[0]
         values, vector = torch.rand(side * cells, device="cuda"), torch.from_numpy(x).cuda()
-        stored = torch.sparse_csr_tensor(offsets, columns.ravel(), values, (side, side))
-        peer_ms = gpu_median_ms(torch, lambda: stored @ vector, check)
+        with warnings.catch_warnings(action="ignore"):
+            stored = torch.sparse_csr_tensor(offsets, columns.ravel(), values, (side, side))
+        peer_ms["i"] = gpu_median_ms(torch, lambda: stored @ vector, check)
+        peer_ms["j"] = gpu_median_ms(torch, lambda: stored.t() @ vector, check)
     with connect(worker) as db:
         db.sql("CREATE TABLE x (id BIGINT, x FLOAT)")
         db.append("x", {"id": np.arange(side) + 1, "x": x})
         for name, kept, joined in (("a vector", "i", "j"), ("a vector, transposed", "j", "i")):
             sql = f"SELECT sum(v * x) AS y FROM {matrix} JOIN x ON id = {joined} GROUP BY {kept}"
             whole_ms = median_ms(lambda: db.sql(sql).to_numpy()["y"], check)  # noqa: B023
-            ((kernel_ms,),) = db.sql("SELECT kernel_ms FROM system.decisions ORDER BY id DESC LIMIT 1")
-            peaks = db.sql("SELECT max(peak) FROM system.budgets WHERE name = 'vram_budget'")
-            note = f"from Python {whole_ms:.1f}; {(peaks.fetchall()[0][0] or 0) / 1e6:.0f} MB on the card"
+            ((kernel_ms,),) = db.sql(
+                "SELECT kernel_ms FROM system.decisions ORDER BY id DESC LIMIT 1"
+            )
+            ((peak,),) = db.sql("SELECT max(peak) FROM system.budgets WHERE name = 'vram_budget'")
+            note = f"from Python {whole_ms:.1f}; a peak of {(peak or 0) / 1e6:.0f} MB with staging"
             title = f"`random_matrix` of {side * cells:,} cells times {name}, kernel"
-            yield Row(title, kernel_ms, "cuSPARSE, stored", peer_ms, 0.5, note)
+            yield Row(title, kernel_ms, "cuSPARSE, stored", peer_ms.get(kept), 0.5, note)

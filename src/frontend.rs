@@ -1,8 +1,8 @@
 //! What the command and the Python package need beyond the public API. None of it is promised.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use compute_bridge::Cancel;
@@ -12,12 +12,13 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use futures::future::{AbortHandle, Abortable};
 pub use platform::Allocator;
-use query::Argument;
+use query::{Argument, Engine};
 
 pub use crate::command::command;
 use crate::executor::Executor;
 pub use crate::preview::Preview;
 pub use crate::printable::printable;
+use crate::status::Status;
 use crate::{Database, Error, Result, Value, opening};
 
 const TICK: Duration = Duration::from_millis(25);
@@ -64,6 +65,8 @@ pub async fn append(
 pub struct InterruptibleTask {
     cancel: Cancel,
     executor: Arc<Executor>,
+    /// Weak, since a task that is kept must not hold the database open.
+    engine: Weak<Engine>,
 }
 
 impl InterruptibleTask {
@@ -72,15 +75,18 @@ impl InterruptibleTask {
         let cancel = Cancel::default();
         let executor = database.executor.clone();
         let handle = Database { session: database.session.until(cancel.clone()), executor };
-        (Self { cancel, executor: handle.executor.clone() }, handle)
+        let engine = Arc::downgrade(database.session.engine());
+        (Self { cancel, executor: handle.executor.clone(), engine }, handle)
     }
 
-    /// Does `work` on another thread, and meanwhile keeps asking whether to give it up.
+    /// Does `work` on another thread, and meanwhile keeps asking whether to give it up. Once it
+    /// has taken a while, the question comes with a line that shows its progress.
     pub fn run<T: Send + 'static>(
         &self,
         work: impl AsyncFnOnce() -> T + Send + 'static,
-        mut is_interrupted: impl FnMut() -> bool,
+        mut is_interrupted: impl FnMut(Option<String>) -> bool,
     ) -> Result<T> {
+        let status = Status::new(&self.cancel, || self.engine.upgrade()?.latest_progress());
         let (abort, registration) = AbortHandle::new_pair();
         let (sender, outcome) = mpsc::channel();
         self.executor.spawn(async move || {
@@ -90,7 +96,7 @@ impl InterruptibleTask {
         loop {
             match outcome.recv_timeout(TICK) {
                 Ok(done) => return done.map_err(|_| Error::Interrupted),
-                Err(RecvTimeoutError::Timeout) if !is_interrupted() => {}
+                Err(RecvTimeoutError::Timeout) if !is_interrupted(status.line()) => {}
                 Err(RecvTimeoutError::Timeout) => break,
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(Error::Threads(std::io::Error::other("one of them panicked")));

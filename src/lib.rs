@@ -16,6 +16,7 @@ mod opening;
 mod preview;
 mod printable;
 mod rows;
+mod status;
 mod value;
 
 pub use compute_bridge::{

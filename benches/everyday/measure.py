@@ -16,7 +16,6 @@ from .timing import Timer, TooSlow, alarm, settled
 UNRESERVED_BYTES = 128 << 20
 # The ledger also counts the staging buffers, which are in host memory and of a fixed size.
 STAGING_BYTES = 96 << 20
-RUNS_TO_FILL_CACHES = 3
 _NAMED = re.compile(r"\$([a-z]\w*)")
 
 
@@ -110,8 +109,6 @@ class Subject:
             result_bytes, resident = sum(it.nbytes for it in result.values()), self._reset_peaks()
             mark()
             timer.warm_up(run, is_placed)
-            for _ in range(min(found.runs, RUNS_TO_FILL_CACHES)):
-                run()
             self._read_peaks(found, resident, result_bytes)
         except Exception as error:
             found.fault = describe(error)

@@ -8,6 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+# The third search of a column builds its 8-bit codes.
+RUNS_TO_FILL_CACHES = 3
+# Beside a run this long, that hardly counts.
+LONG_RUN_S = 1.5
+
 
 class TooSlow(Exception):
     pass
@@ -25,12 +30,14 @@ class Timer:
     """How long `auto` may take to find that repeats repay the GPU."""
 
     def warm_up(self, run: Callable[[], Any], is_warm: Callable[[], bool]) -> float:
-        """Runs until `is_warm`, and gives the milliseconds of the first run."""
+        """Runs until `is_warm` and the caches are full. Gives the milliseconds of the first run."""
         started, first_s = time.perf_counter(), 0.0
         while not first_s or not (time.perf_counter() - started > self.warm_up_s or is_warm()):
             with alarm(self.limit_s):
                 run()
             first_s = first_s or time.perf_counter() - started
+        for _ in range(RUNS_TO_FILL_CACHES if first_s < LONG_RUN_S else 0):
+            run()
         return 1e3 * first_s
 
     def __call__(

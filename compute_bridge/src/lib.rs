@@ -32,11 +32,11 @@ pub use self::backend::{
 pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, Descent, DeviceStatus, Outputs};
 pub use self::ops::{
-    Bfs, Boundary, Candidates, Cdlp, FilteredLists, FlatIndex, Gemm, Gram, Grid, Grouping,
-    InvertedLists, Kernel, Labels, Lcc, Leaders, NO_COSINE, Neighbour, Network, Op, Order,
-    PageRank, Part, Pattern, Probing, REGISTRY, RandomMatrix, RandomProduct, Reduce, Registration,
-    SCANNED_QUERIES, Search, Selection, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, UNREACHED,
-    Wcc, ranked_centroids, remoteness,
+    Betweenness, Bfs, Boundary, Candidates, Cdlp, FilteredLists, FlatIndex, Gemm, Gram, Grid,
+    Grouping, InvertedLists, Jaccard, KCore, Kernel, Labels, Leaders, Leiden, NO_COSINE, Neighbour,
+    Network, Op, Order, PageRank, Part, Pattern, Probing, REGISTRY, RandomMatrix, RandomProduct,
+    Reduce, Registration, SCANNED_QUERIES, Scc, Search, Selection, ShortestPaths, Spgemm, Spmm,
+    Sssp, Stencil, StoredLists, Ties, Triangles, UNREACHED, Wcc, ranked_centroids, remoteness,
 };
 pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,

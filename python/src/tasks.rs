@@ -42,12 +42,25 @@ pub fn wait_unless<T: Send + 'static>(
     sql: &str,
     work: impl AsyncFnOnce() -> gemmdb::Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    let mut raised = None;
-    let outcome = task.run(work, || {
-        raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+    let (mut raised, mut shown) = (None, None);
+    let outcome = task.run(work, |line| {
+        let look = |py: Python<'_>| {
+            if let Some(line) = line.filter(|line| shown.as_ref() != Some(line)) {
+                show_progress(py, shown.insert(line))?;
+            }
+            py.check_signals()
+        };
+        raised = Python::try_attach(look).and_then(Result::err);
         raised.is_some() || is_unwanted()
     });
+    if shown.is_some() {
+        raised = raised.or(Python::try_attach(|py| show_progress(py, "")).and_then(Result::err));
+    }
     raised.map_or_else(|| outcome.flatten().map_err(|error| exception(&error, sql)), Err)
+}
+
+fn show_progress(py: Python<'_>, line: &str) -> PyResult<()> {
+    py.import("gemmdb._progress")?.call_method1("show", (line,)).map(drop)
 }
 
 /// Remembers its process, because a fork has none of the threads that the database runs on.

@@ -72,3 +72,24 @@ def test_long_work_shows_progress_and_ctrl_c_stops_it(start):
     answers(shell, "SELECT 'never sent\x03")
     answers(shell, "SELECT count(*) * 50 FROM t;\r", "| 100")
     leave(shell)
+
+
+def test_python_shows_progress_on_a_terminal():
+    program = """
+import gemmdb
+db = gemmdb.connect()
+db.sql("CREATE TABLE w AS SELECT 3::DOUBLE AS x")
+for sql in (
+    "TRAIN w.x MINIMIZE (SELECT x * x FROM w) WITH (steps = 1000000)",
+    "SELECT * FROM betweenness((SELECT value, (value + 1) % 200000 AS dst FROM range(200000)))",
+):
+    try:
+        list(db.sql(sql))
+    except KeyboardInterrupt:
+        print("x is", *next(iter(db.sql("FROM w"))))
+"""
+    with pexpect.spawn(sys.executable, ["-c", program], encoding="utf-8") as python:
+        for progress in ("of 1000000, loss", "%"):
+            python.expect_exact(progress)
+            python.sendintr()
+            python.expect_exact("x is 3.0")

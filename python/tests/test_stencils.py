@@ -24,3 +24,10 @@ def test_a_stencil_is_scipys_correlation(db, boundary, dtype):
 def test_the_heat_example_agrees_with_scipy(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "heat.py"), run_name="__main__")
     assert "SciPy agrees" in capsys.readouterr().out
+
+
+def test_the_spiking_example_keeps_firing(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "spiking.py"))["main"](2000)
+    fired = [int(line.split()[2]) for line in capsys.readouterr().out.splitlines()]
+    assert len(fired) == 20
+    assert 0 < sum(fired[10:]) < 2000

@@ -49,7 +49,7 @@ impl Console {
 
     fn run_sql(&self, sql: String) -> Result<()> {
         let (task, database) = InterruptibleTask::on(&self.database);
-        let mut watcher = StatementBar::new(&self.database);
+        let mut watcher = StatementBar::new();
         let bar = watcher.bar();
         let style = self.style;
         let has_timer = self.has_timer;
@@ -74,8 +74,8 @@ impl Console {
             run.await.map_err(|failure| with_excerpt(failure, &sql))
         };
         IS_INTERRUPTED.store(false, Ordering::Relaxed);
-        task.run(work, || {
-            watcher.tick();
+        task.run(work, |line| {
+            line.into_iter().for_each(|line| watcher.show(line));
             IS_INTERRUPTED.load(Ordering::Relaxed)
         })?
     }

@@ -31,7 +31,7 @@ fn stops(database: &Database, sql: &'static str) -> bool {
         handle.sql(sql, &[]).await?.collect().await
     };
     let started = Instant::now();
-    let outcome = task.run(work, || started.elapsed() > Duration::from_millis(400));
+    let outcome = task.run(work, |_| started.elapsed() > Duration::from_millis(400));
     assert!(matches!(outcome.flatten(), Err(gemmdb::Error::Interrupted)), "{sql}");
     let ended = eventually(|| working.strong_count() == 0);
     // A limit that nothing fits empties the cache.

@@ -44,7 +44,7 @@ fn a_training_that_is_dropped_changes_nothing() {
     let endless = async move || {
         handle.sql(&format!("{TRAIN} WITH (steps = 1000000000)"), &[]).await.map(drop)
     };
-    let has_begun = || {
+    let has_begun = |_| {
         std::thread::sleep(Duration::from_millis(10));
         !query(&database, "SELECT 1 FROM system.progress WHERE epoch = 3").is_empty()
     };

@@ -67,7 +67,6 @@ impl Timed for GraphWorkload {
                     sources,
                     targets,
                     (kind == "sssp").then_some(&self.weights),
-                    false,
                 )?)
             }
         }
@@ -76,7 +75,7 @@ impl Timed for GraphWorkload {
 
     fn run(&self, bridge: &Bridge, placement: Placement) -> Result<Run> {
         let network = self.network.as_ref().ok_or("there is no network");
-        let source = self.ends[0][0] as usize;
+        let source = &self.ends[0][..1];
         let x = Matrix::new(&self.x, self.nodes, self.x.len() / self.nodes)?
             .owned_by(Some(&self.owner));
         match self.kind {

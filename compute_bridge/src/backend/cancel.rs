@@ -1,13 +1,21 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::tensor::{Error, Result};
 
-/// Stops the operations that were given it, or a clone of it, after their current chunks.
+/// Stops the operations that were given it, or a clone of it, after their current chunks. Through it,
+/// they also tell whoever waits for them how far they have come.
 #[derive(Debug, Clone, Default)]
 pub struct Cancel {
-    own: Arc<AtomicBool>,
+    own: Arc<Signals>,
     parent: Option<Arc<Self>>,
+}
+
+#[derive(Debug, Default)]
+struct Signals {
+    is_set: AtomicBool,
+    /// The bits of an f32.
+    share_done: AtomicU32,
 }
 
 impl Cancel {
@@ -18,12 +26,23 @@ impl Cancel {
 
     /// Cancels, for good.
     pub fn set(&self) {
-        self.own.store(true, Ordering::Relaxed);
+        self.own.is_set.store(true, Ordering::Relaxed);
     }
 
     /// Whether it, or its parent, has been set.
     pub fn is_set(&self) -> bool {
-        self.own.load(Ordering::Relaxed) || self.parent.as_deref().is_some_and(Self::is_set)
+        self.own.is_set.load(Ordering::Relaxed) || self.parent.as_deref().is_some_and(Self::is_set)
+    }
+
+    /// The share that is done of an operation which is under way, and knows its length.
+    pub fn share_done(&self) -> Option<f32> {
+        let share = f32::from_bits(self.own.share_done.load(Ordering::Relaxed));
+        (0.0 < share && share < 1.0).then_some(share)
+    }
+
+    pub(crate) fn report(&self, done: usize, all: usize) {
+        self.own.share_done.store((done as f32 / all as f32).to_bits(), Ordering::Relaxed);
+        self.parent.iter().for_each(|parent| parent.report(done, all));
     }
 
     /// Fails if it is set.

@@ -1,27 +1,34 @@
 //! The operations. Each is a folder, and a line of [`REGISTRY`].
 
+mod betweenness;
 mod bfs;
 mod cdlp;
 mod gemm;
 mod gram;
 mod ivf;
-mod lcc;
+mod jaccard;
+mod kcore;
+mod leiden;
 pub(crate) mod map;
 mod network;
 mod op;
 mod pagerank;
+mod paths;
 mod random_product;
 mod registration;
 mod sample;
 mod scatter;
+mod scc;
 mod search;
 mod spgemm;
 mod spmm;
 mod sssp;
 mod stage;
 mod stencil;
+mod triangles;
 mod wcc;
 
+pub use self::betweenness::Betweenness;
 pub use self::bfs::{Bfs, UNREACHED};
 pub use self::cdlp::Cdlp;
 pub use self::gemm::Gemm;
@@ -30,17 +37,21 @@ pub use self::gram::Gram;
 pub use self::ivf::{
     Candidates, FilteredLists, InvertedLists, Probing, StoredLists, ranked_centroids, remoteness,
 };
-pub use self::lcc::Lcc;
+pub use self::jaccard::Jaccard;
+pub use self::kcore::KCore;
+pub use self::leiden::Leiden;
 pub use self::map::NO_COSINE;
 pub use self::network::Network;
 pub(crate) use self::op::Work;
 pub use self::op::{Kernel, Op};
 pub use self::pagerank::PageRank;
+pub use self::paths::ShortestPaths;
 pub use self::random_product::{RandomMatrix, RandomProduct};
 pub use self::registration::Registration;
 pub(crate) use self::registration::{Family, Template};
 pub(crate) use self::sample::{Sample, SampleData, signed_value};
 pub(crate) use self::scatter::Scatter;
+pub use self::scc::Scc;
 pub(crate) use self::search::is_one_task;
 pub use self::search::{
     Cells, Condition, Ending, ExactScores, FlatIndex, Formula, Grouping, ItemTerms, Labels,
@@ -52,6 +63,7 @@ pub use self::spmm::{Reduce, Spmm};
 pub use self::sssp::Sssp;
 pub(crate) use self::stage::{Outline, Stage};
 pub use self::stencil::{Boundary, Grid, Stencil};
+pub use self::triangles::Triangles;
 pub use self::wcc::Wcc;
 
 /// Every operation. Calibration, the tuner and the conformance tests all go through this list.
@@ -73,7 +85,13 @@ pub static REGISTRY: &[Registration] = &[
     sssp::REGISTRATION,
     wcc::REGISTRATION,
     cdlp::REGISTRATION,
-    lcc::REGISTRATION,
+    scc::REGISTRATION,
+    kcore::REGISTRATION,
+    triangles::REGISTRATION,
+    betweenness::REGISTRATION,
+    jaccard::REGISTRATION,
+    leiden::REGISTRATION,
+    paths::REGISTRATION,
 ];
 
 /// The WGSL that runs when an operation does.

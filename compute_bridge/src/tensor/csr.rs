@@ -60,7 +60,7 @@ impl<T: Element> Csr<T> {
         Ok(Self::trusted(offsets, columns, weights, column_count))
     }
 
-    fn trusted(
+    pub(crate) fn trusted(
         offsets: Vec<u32>,
         columns: Vec<u32>,
         weights: Option<Vec<T>>,
@@ -143,7 +143,7 @@ impl<T: Element> Csr<T> {
     /// The most that [`Self::sorted`] holds beside its result.
     #[doc(hidden)]
     pub fn sorting_bytes(entries: usize, has_weights: bool) -> usize {
-        entries * (1 + size_of::<u64>() * (1 + usize::from(has_weights)))
+        entries * (2 + size_of::<u64>() * (1 + usize::from(has_weights)))
     }
 
     fn of_cells<W: Copy + Sync>(

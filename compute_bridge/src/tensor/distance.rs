@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::element::{Element, Scalar};
+use super::simd::vectorised;
 
 /// Sums are split this many ways, whatever the width of the processor's vectors.
 const LANES: usize = 8;
@@ -104,7 +105,7 @@ fn unit_scale<T: Element>(values: &[T]) -> f64 {
 }
 
 pub(super) fn sum<A: Element, B: Element>(a: &[A], b: &[B], term: impl Fn(f64, f64) -> f64) -> f64 {
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || lane_sum::<LANES, _, _, _>(a, b, |x, y| term(x.widened(), y.widened())),
     )

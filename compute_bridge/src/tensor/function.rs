@@ -8,6 +8,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use super::element::{Element, FloatType};
 use super::random::hashed;
+use super::simd::vectorised;
 
 pub(crate) const FUNCTIONS_WGSL: &str = include_str!("functions.wgsl");
 
@@ -272,7 +273,7 @@ fn fill<T: Element>(
 ) {
     use Operand::{All, Each};
     let at = |a, b| Some(function(a, b)).filter(|value| !value.is_nan()).unwrap_or(T::nan());
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || match (a, b) {
             (Each(a), Each(b)) => {

@@ -12,6 +12,7 @@ mod matrix;
 mod random;
 mod row;
 mod schedule;
+mod simd;
 mod steps;
 
 pub use self::csr::Csr;
@@ -30,5 +31,6 @@ pub(crate) use self::random::RANDOM_WGSL;
 pub use self::random::hashed;
 pub use self::row::RowFunction;
 pub(crate) use self::schedule::{PIECE, Task};
+pub(crate) use self::simd::vectorised;
 pub use self::steps::steps;
 pub(crate) use self::steps::tiles;

@@ -54,10 +54,10 @@ fn weighted_ranks_add_duplicates_and_count_a_self_loop_once() {
             }
             ranks = next;
         }
-        let network =
-            Network::adding_weights(nodes, &sources, &targets, Some(&weights), undirected).unwrap();
+        let network = Network::adding_weights(nodes, &sources, &targets, Some(&weights)).unwrap();
+        let network = if undirected { network.undirected() } else { &network };
         for bridge in &bridges {
-            let found = run(bridge, PageRank::new(&network, 0.8, 5, 0.0).unwrap());
+            let found = run(bridge, PageRank::new(network, 0.8, 5, 0.0).unwrap());
             assert!(found.iter().zip(&ranks).all(|(a, b)| (a / b - 1.0).abs() < 1e-12));
         }
     }

@@ -15,6 +15,7 @@ use crate::program_cases::check_random_program;
 use crate::random_matrices::check_random_products;
 use crate::searches::{SearchCase, check_probing, found, search_cases};
 use crate::stencils::check_stencils;
+use crate::structure_cases::check_structure;
 use crate::support::{budget, gpu_bridge};
 
 /// Runs the kernels of one device, and remembers which of them ran.
@@ -23,7 +24,7 @@ pub struct Table<'a> {
     device: Device,
     ran: HashSet<(&'static str, Dtype)>,
     /// Whether its buffers were made tiny, which rules out a kernel that cannot split its work.
-    is_cramped: bool,
+    pub is_cramped: bool,
     /// The kernels that do not fit those buffers, or in f64 the adapter's workgroup memory.
     too_large: HashSet<(&'static str, Dtype)>,
 }
@@ -44,6 +45,10 @@ impl<'a> Table<'a> {
                 );
             }
         });
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.device == Device::Gpu
     }
 
     pub fn check_exactly<O: Op>(&mut self, op: &O, expected: &[O::Output], case: impl Debug) {
@@ -162,6 +167,7 @@ impl<'a> Table<'a> {
         check_stencils::<f64>(&mut table);
         let nodes = if table.is_cramped { 60 } else { 3000 };
         check_algorithms(&mut table, nodes);
+        check_structure(&mut table);
         check_products::<f32>(&mut table);
         check_products::<f64>(&mut table);
         table.assert_all_ran();

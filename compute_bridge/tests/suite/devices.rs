@@ -74,8 +74,8 @@ fn dropped_work_is_never_taken_for_an_answer() {
     let Some((bridge, driver)) = FaultyDriver::open(options) else { return };
     // The kernel, which small uploads go with, and the download: the receipts add none.
     assert_eq!(submissions_of(&bridge, &driver, &product(&[2.0, 3.0], &[4.0, 5.0], 2)), 2);
-    let path = Network::new(3, &[0, 1], &[1, 2], None, true).unwrap();
-    assert!(submissions_of(&bridge, &driver, &Wcc(&path)) > 2);
+    let path = Network::new(3, &[0, 1], &[1, 2], None).unwrap();
+    assert!(submissions_of(&bridge, &driver, &Wcc(path.undirected())) > 2);
 
     // This upload has more steps than one copy of the receipts can vouch for.
     bridge.set_vram_budget(Some(64 << 10));
@@ -124,16 +124,15 @@ fn a_hub_loses_none_of_its_edges() {
     let sources = Vec::from_iter((1..=spokes).map(|_| 0).chain(1..=spokes));
     let targets = Vec::from_iter((1..=spokes).chain((1..=spokes).map(|_| last)));
     let weights = Vec::from_iter(sources.iter().map(|&from| f64::from(last - from)));
-    let network = Network::new(nodes, &sources, &targets, Some(&weights), false).unwrap();
+    let network = Network::new(nodes, &sources, &targets, Some(&weights)).unwrap();
 
-    let levels = run(&gpu, Bfs::new(&network, 0).unwrap());
+    let levels = run(&gpu, Bfs::new(&network, &[0]).unwrap());
     assert!(levels[1..nodes - 1].iter().all(|&level| level == 1));
     assert_eq!(levels[nodes - 1], 2);
-    let distances = run(&gpu, Sssp::new(&network, 0).unwrap());
+    let distances = run(&gpu, Sssp::new(&network, &[0]).unwrap());
     assert_eq!(distances[nodes - 2..], [f64::from(last), f64::from(last + 1)]);
 
-    let star =
-        Network::new(nodes, &sources[spokes as usize..], &targets[spokes as usize..], None, false);
+    let star = Network::new(nodes, &sources[spokes as usize..], &targets[spokes as usize..], None);
     let components = run(&gpu, Wcc(&star.unwrap()));
     assert!(components[1..].iter().all(|&component| component == 1));
 }
@@ -176,6 +175,6 @@ fn a_device_that_loses_nan_gets_only_work_without_it() {
     assert!(bridge.take_warnings()[0].contains("mishandles NaN"));
     let (values, decision) = bridge.run(&product(&[f32::NAN], &[1.0], 1), Placement::Gpu).unwrap();
     assert!(values[0].is_nan() && decision.reason.contains("mishandles NaN"), "{decision}");
-    let edge = Network::new(2, &[0], &[1], None, false).unwrap();
+    let edge = Network::new(2, &[0], &[1], None).unwrap();
     assert_eq!(run(&(bridge, Device::Gpu), Wcc(&edge)), [0, 0]);
 }

@@ -1,9 +1,9 @@
 //! The conformance table's cases on graphs, and what the definitions give for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use compute_bridge::{
-    Bfs, Cancel, Cdlp, Csr, Element, Lcc, Network, PageRank, Pattern, Spgemm, Sssp, UNREACHED, Wcc,
+    Bfs, Cancel, Cdlp, Csr, Element, Network, PageRank, Pattern, Spgemm, Sssp, UNREACHED, Wcc,
 };
 
 use crate::cases::Expected;
@@ -91,34 +91,56 @@ pub fn check_algorithms(table: &mut Table<'_>, nodes: usize) {
 
         let mut degrees = vec![0.0; nodes];
         edges.keys().for_each(|&(from, _)| degrees[from] += 1.0);
-        let iterate = |ranks: &Vec<f64>| {
+        let iterate_from = |restarts: &[f64], ranks: &[f64]| {
             let dangling: f64 =
                 (0..nodes).filter(|&node| degrees[node] == 0.0).map(|node| ranks[node]).sum();
-            let mut next = vec![(0.2 + 0.8 * dangling) / nodes as f64; nodes];
+            let mut next = Vec::from_iter(restarts.iter().map(|it| (0.2 + 0.8 * dangling) * it));
             edges.keys().for_each(|&(from, to)| next[to] += 0.8 * ranks[from] / degrees[from]);
-            Some(next)
+            next
         };
-        let ranks: Vec<_> = std::iter::successors(Some(vec![1.0 / nodes as f64; nodes]), iterate)
-            .take(30)
-            .collect();
+        let even = vec![1.0 / nodes as f64; nodes];
+        let iterate = |ranks: &Vec<f64>| Some(iterate_from(&even, ranks));
+        let ranks: Vec<_> = std::iter::successors(Some(even.clone()), iterate).take(30).collect();
         let change = |step: usize| {
             ranks[step].iter().zip(&ranks[step - 1]).map(|(a, b)| (a - b).abs()).sum::<f64>()
         };
         let settled = (1..).find(|&step| change(step) < 0.01).unwrap();
 
-        let [plain, weighted] = [None, Some(&weights[..])]
-            .map(|weights| Network::new(nodes, &sources, &targets, weights, undirected).unwrap());
+        let networks = [None, Some(&weights[..])]
+            .map(|weights| Network::new(nodes, &sources, &targets, weights).unwrap());
+        let [plain, weighted] =
+            networks.each_ref().map(|it| if undirected { it.undirected() } else { it });
         let case = (nodes, undirected);
         let whole = |&value: &f64| if value.is_finite() { value as u32 } else { UNREACHED };
         let [levels, components] =
             [&hops, &components].map(|it| Vec::from_iter(it.iter().map(whole)));
-        table.check_exactly(&Bfs::new(&plain, source).unwrap(), &levels, case);
-        table.check_exactly(&Wcc(&plain), &components, case);
-        table.check_exactly(&Sssp::new(&weighted, source).unwrap(), &distances, case);
-        table.check_exactly(&Sssp::new(&plain, source).unwrap(), &hops, case);
+        table.check_exactly(&Bfs::new(plain, &sources[..1]).unwrap(), &levels, case);
+        table.check_exactly(&Wcc(plain), &components, case);
+        table.check_exactly(&Sssp::new(weighted, &sources[..1]).unwrap(), &distances, case);
+        table.check_exactly(&Sssp::new(plain, &sources[..1]).unwrap(), &hops, case);
+
+        let several = [1, 5, nodes as u32 - 1];
+        let nearest = |length: fn(f64) -> f64, limit: f64| {
+            let start =
+                (0..nodes as u32).map(|it| if several.contains(&it) { 0.0 } else { f64::INFINITY });
+            let all = fixed_point(start.collect(), &edges, |from, weight| from + length(weight));
+            Vec::from_iter(all.into_iter().map(|it| if it > limit { f64::INFINITY } else { it }))
+        };
+        let levels = Vec::from_iter(nearest(|_| 1.0, 2.0).iter().map(whole));
+        table.check_exactly(&Bfs::new(plain, &several).unwrap().within(2.5), &levels, case);
+        let search = Sssp::new(weighted, &several).unwrap().within(0.2);
+        table.check_exactly(&search, &nearest(|weight| weight, 0.2), case);
+        table.check_exactly(&Bfs::new(plain, &[]).unwrap(), &vec![UNREACHED; nodes], case);
+        table.check_exactly(&Sssp::new(plain, &[]).unwrap(), &vec![f64::INFINITY; nodes], case);
+
+        let mut restarts = vec![0.0; nodes];
+        (restarts[1], restarts[5]) = (0.25, 0.75);
+        let personal = (0..4).fold(ranks[0].clone(), |ranks, _| iterate_from(&restarts, &ranks));
+        let op = PageRank::new(plain, 0.8, 4, 0.0).unwrap().personalised(&restarts).unwrap();
+        table.check(&op, &within(1e-14, &personal), case);
         for (iterations, tolerance, step) in [(0, 0.0, 0), (3, 0.0, 3), (1000, 0.01, settled)] {
             let close = |&value: &f64| Expected { value, tolerance: 1e-12 * value };
-            let op = PageRank::new(&plain, 0.8, iterations, tolerance).unwrap();
+            let op = PageRank::new(plain, 0.8, iterations, tolerance).unwrap();
             table.check(&op, &Vec::from_iter(ranks[step].iter().map(close)), (case, iterations));
         }
 
@@ -129,10 +151,7 @@ pub fn check_algorithms(table: &mut Table<'_>, nodes: usize) {
         }
         let labels =
             (0..2).fold(Vec::from_iter(0..nodes as u32), |labels, _| voted(&labels, &ends));
-        table.check_exactly(&Cdlp { network: &plain, iterations: 2 }, &labels, case);
-        let coefficients =
-            Vec::from_iter((0..nodes).map(|node| clustering(node, &ends[node], &edges)));
-        table.check_exactly(&Lcc(&plain), &coefficients, case);
+        table.check_exactly(&Cdlp { network: plain, iterations: 2 }, &labels, case);
     }
 }
 
@@ -144,14 +163,6 @@ fn voted(labels: &[u32], ends: &[Vec<usize>]) -> Vec<u32> {
         votes.into_iter().rev().max_by_key(|&(_, count)| count).map_or(own, |(label, _)| label)
     };
     labels.iter().zip(ends).map(winner).collect()
-}
-
-fn clustering(node: usize, ends: &[usize], edges: &Edges) -> f64 {
-    let others = BTreeSet::from_iter(ends.iter().copied().filter(|&end| end != node));
-    let leaving = |&from: &usize| edges.range((from, 0)..(from + 1, 0));
-    let links =
-        others.iter().flat_map(leaving).filter(|((from, to), _)| from != to && others.contains(to));
-    links.count() as f64 / (others.len() * others.len().saturating_sub(1)).max(1) as f64
 }
 
 const NODES: usize = 9;

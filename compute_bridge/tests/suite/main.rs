@@ -17,6 +17,7 @@ mod programs;
 mod random_matrices;
 mod searches;
 mod stencils;
+mod structure_cases;
 mod support;
 mod training;
 mod tuning;

@@ -4,7 +4,8 @@ use datafusion::common::{DataFusionError, plan_datafusion_err};
 
 use super::manual::Entry;
 
-pub(crate) const RELATIONS: [&str; 6] = ["edges", "nodes", "model", "relation", "loss", "t.column"];
+pub(crate) const RELATIONS: [&str; 9] =
+    ["edges", "nodes", "model", "sources", "pairs", "personalize", "relation", "loss", "t.column"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Function {
@@ -15,6 +16,13 @@ pub(crate) enum Function {
     Wcc,
     Cdlp,
     Lcc,
+    ShortestPath,
+    Scc,
+    KCore,
+    Triangles,
+    Betweenness,
+    Jaccard,
+    Leiden,
     TrainGcn,
     PredictGcn,
     KMeans,
@@ -27,11 +35,18 @@ pub(crate) enum Function {
 const FUNCTIONS: [(Function, usize); MANUAL.len()] = [
     (Function::Propagate, 2),
     (Function::PageRank, 1),
-    (Function::Bfs, 2),
-    (Function::Sssp, 2),
+    (Function::Bfs, 1),
+    (Function::Sssp, 1),
     (Function::Wcc, 1),
     (Function::Cdlp, 1),
     (Function::Lcc, 1),
+    (Function::ShortestPath, 1),
+    (Function::Scc, 1),
+    (Function::KCore, 1),
+    (Function::Triangles, 1),
+    (Function::Betweenness, 1),
+    (Function::Jaccard, 1),
+    (Function::Leiden, 1),
     (Function::TrainGcn, 2),
     (Function::PredictGcn, 3),
     (Function::KMeans, 2),
@@ -48,18 +63,18 @@ pub(crate) const MANUAL: &[Entry] = &[
         example: "WITH e AS (VALUES (1, 3), (2, 3)), n AS (VALUES (1, [1, 2]), (2, [3, 4]), (3, [9, 9]))\nSELECT * FROM propagate(e, n, reduce => 'mean') ORDER BY id",
     },
     Entry {
-        call: "pagerank(edges, damping => 0.85, iterations => 100, tolerance => 1e-9, undirected => false, nodes => table, weighted => flag)",
-        about: "`id, rank`. With `iterations` alone it runs exactly that many. Otherwise it stops at an L1 change below `tolerance`, or after `iterations`. A node shares its rank by the column `weight`, if there is one. `weighted => false` ignores that column, and `true` takes the third if none has that name.",
+        call: "pagerank(edges, damping => 0.85, iterations => 100, tolerance => 1e-9, undirected => false, nodes => table, weighted => flag, personalize => table)",
+        about: "`id, rank`. With `iterations` alone it runs exactly that many. Otherwise it stops at an L1 change below `tolerance`, or after `iterations`. A node shares its rank by the column `weight`, if there is one. `weighted => false` ignores that column, and `true` takes the third if none has that name. Walks restart at the rows `(id [, share])` of `personalize`, or else at every node.",
         example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT id, round(rank, 3) AS rank FROM pagerank(e) ORDER BY rank DESC LIMIT 1",
     },
     Entry {
-        call: "bfs(edges, source => id, undirected => false, nodes => table)",
-        about: "`id, distance`, in edges, and NULL where there is no path. An unknown source is an error.",
+        call: "bfs(edges, source => id, undirected => false, nodes => table, sources => table, max_distance => number)",
+        about: "`id, distance`, in edges, from `source` or the nearest of `sources`. It is NULL where there is no path within `max_distance`. An unknown source is an error.",
         example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT * FROM bfs(e, source => 'a') ORDER BY id",
     },
     Entry {
-        call: "sssp(edges, source => id, undirected => false, nodes => table)",
-        about: "`id, distance`, by the weights, which must not be negative. Without them each edge weighs 1. An infinite distance is NULL.",
+        call: "sssp(edges, source => id, undirected => false, nodes => table, sources => table, max_distance => number)",
+        about: "As `bfs`, but by the weights, which must not be negative. Without them each edge weighs 1. An infinite distance is NULL.",
         example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT * FROM sssp(e, source => 'a') WHERE id = 'c'",
     },
     Entry {
@@ -74,8 +89,43 @@ pub(crate) const MANUAL: &[Entry] = &[
     },
     Entry {
         call: "lcc(edges, undirected => false, nodes => table)",
-        about: "`id, coefficient`: the local clustering coefficient. It runs on the CPU.",
+        about: "`id, coefficient`: the local clustering coefficient.",
         example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT * FROM lcc(e, undirected => true) WHERE id IN ('a', 'd') ORDER BY id",
+    },
+    Entry {
+        call: "shortest_path(edges, source => id, target => id, pairs => table, undirected => false, nodes => table, weighted => flag)",
+        about: "`source, target, distance, path`, for one pair or for each row `(source, target)` of `pairs`. The path is a list of ids. It and the distance are NULL where there is none. Weights are found as in `pagerank`.",
+        example: "WITH e (src, dst, weight) AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0))\nSELECT * FROM shortest_path(e, source => 'a', target => 'c')",
+    },
+    Entry {
+        call: "scc(edges, undirected => false, nodes => table)",
+        about: "`id, component`. The nodes of a strongly connected component all have paths to each other. It is named by its smallest id.",
+        example: "WITH e AS (VALUES ('a', 'b'), ('b', 'c'), ('c', 'a'), ('c', 'd'))\nSELECT * FROM scc(e) ORDER BY id",
+    },
+    Entry {
+        call: "kcore(edges, undirected => false, nodes => table)",
+        about: "`id, core`: the largest k such that the node is in a subgraph where all have k neighbours. Direction and self-loops are ignored.",
+        example: "WITH e AS (VALUES ('a', 'b'), ('b', 'c'), ('c', 'a'), ('c', 'd'))\nSELECT * FROM kcore(e) ORDER BY id",
+    },
+    Entry {
+        call: "triangles(edges, undirected => false, nodes => table)",
+        about: "`id, triangles`: how many the node is a corner of. Direction and self-loops are ignored.",
+        example: "WITH e AS (VALUES ('a', 'b'), ('b', 'c'), ('c', 'a'), ('c', 'd'))\nSELECT sum(triangles) / 3 AS triangles FROM triangles(e)",
+    },
+    Entry {
+        call: "betweenness(edges, samples => count, seed => 0, undirected => false, nodes => table, weighted => flag)",
+        about: "`id, centrality`: the shortest paths between other nodes that pass through this one, where those of one pair add up to 1. With `undirected`, a pair counts once. With `samples`, it is estimated from that many sources. Weights are found as in `pagerank`, and must be above 0.",
+        example: "WITH e AS (VALUES ('a', 'b'), ('b', 'c'), ('c', 'a'), ('c', 'd'))\nSELECT * FROM betweenness(e, undirected => true) WHERE id = 'c'",
+    },
+    Entry {
+        call: "jaccard(edges, k => 10, undirected => false, nodes => table)",
+        about: "`id, other, similarity`: for each source, the k other sources with the largest share of destinations in common, of all that either has. Ties go to the smaller id. Sources with nothing in common are left out.",
+        example: "WITH e AS (VALUES ('ann', 'tea'), ('ann', 'jam'), ('bob', 'tea'))\nSELECT * FROM jaccard(e) ORDER BY id",
+    },
+    Entry {
+        call: "leiden(edges, resolution => 1, seed => 0, undirected => false, nodes => table, weighted => flag)",
+        about: "`id, community`: communities of high modularity, each connected, and named by its smallest id. A higher `resolution` makes them smaller. Direction is ignored, and weights are found as in `pagerank`.",
+        example: "WITH e AS (VALUES (1, 2), (2, 3), (3, 1), (3, 4), (4, 5), (5, 6), (6, 4))\nSELECT community, count(*) AS size FROM leiden(e) GROUP BY 1 ORDER BY 1",
     },
     Entry {
         call: "train_gcn(edges, nodes, hidden => 16, epochs => 200, learning_rate => 0.01, dropout => 0.5, weight_decay => 0.0005, optimizer => 'adam', seed => 0, undirected => false)",
@@ -132,6 +182,24 @@ impl Function {
 
     pub fn required(self) -> impl Iterator<Item = &'static str> {
         self.parameters().take(FUNCTIONS[self as usize].1)
+    }
+
+    /// The sets of arguments of which it needs exactly one.
+    pub fn alternatives(self) -> Option<[&'static [&'static str]; 2]> {
+        match self {
+            Self::Bfs | Self::Sssp => Some([&["source"], &["sources"]]),
+            Self::ShortestPath => Some([&["source", "target"], &["pairs"]]),
+            _ => None,
+        }
+    }
+
+    /// Whether it reads a weight only from a column of that name, unless it is told to.
+    pub fn takes_weighted(self) -> bool {
+        self.parameters().any(|parameter| parameter == "weighted")
+    }
+
+    pub fn ignores_weights(self) -> bool {
+        !(self.takes_weighted() || self.takes_vectors() || self == Self::Sssp)
     }
 
     /// Whether its nodes are `(id, x)`, and the only ones in the graph.

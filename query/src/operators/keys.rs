@@ -81,7 +81,8 @@ impl KeyColumns {
     /// From a row to its only key, or `None` for NULL.
     fn integers(&self) -> Result<impl Fn(usize) -> Option<i64> + Sync + use<>> {
         let widen = |columns: &Vec<ArrayRef>| match columns[0].as_primitive_opt::<UInt64Type>() {
-            Some(unsigned) => Ok(unsigned.unary(u64::cast_signed)),
+            // Shifted down by 2⁶³, they keep their order.
+            Some(unsigned) => Ok(unsigned.unary(|key| key.cast_signed() ^ i64::MIN)),
             None => Ok(cast(&columns[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone()),
         };
         let chunks: Vec<Int64Array> = self.chunks.par_iter().map(widen).collect::<Result<_>>()?;

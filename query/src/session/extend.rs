@@ -12,7 +12,7 @@ use crate::compat;
 use crate::functions::{self, aggregates};
 use crate::learning::GradientPlanner;
 use crate::operators::{KeepFewRowsTogether, Supervise};
-use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
+use crate::planner::subqueries::{JoinBackByNumber, REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
     BindParameters, PruneSpools, ResolveCalls, SYSTEM_SCHEMA, TableFunctionPlanner,
     TensorOperators, UseKeys, bind,
@@ -49,11 +49,15 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     optimizers.push(Arc::new(UseKeys));
     optimizers.push(Arc::new(PruneSpools));
 
+    let mut physical_rules = state.physical_optimizers().to_vec();
+    physical_rules.insert(0, Arc::new(JoinBackByNumber));
+
     let mut builder = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session_id)
         .with_config(config.with_create_default_catalog_and_schema(false))
         .with_expr_planners(expr_planners)
         .with_optimizer_rules(optimizers)
+        .with_physical_optimizer_rules(physical_rules)
         .with_type_planner(Arc::new(TensorTypeNames))
         .with_physical_optimizer_rule(Arc::new(files::UseTextSinks))
         .with_physical_optimizer_rule(Arc::new(KeepFewRowsTogether))

@@ -18,7 +18,7 @@ use super::limits::STAGING_BUFFERS;
 use super::queue::{Commands, unmapped};
 use super::receipts::RING_BYTES;
 use super::{DeviceBuffer, Queue, Region};
-use crate::tensor::{Result, Scalar, steps};
+use crate::tensor::{Result, Scalar, steps, vectorised};
 
 /// One thread copies this much sooner than it could share the work.
 const SERIAL_BYTES: usize = 256 << 10;
@@ -246,7 +246,7 @@ fn drain<T: Scalar>(
         );
         return;
     }
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             for run in region.runs(part) {

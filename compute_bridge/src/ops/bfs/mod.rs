@@ -12,27 +12,42 @@ use super::network::{GraphSample, NODES_PER_TASK, Network, upload};
 use super::op::{Kernel, Op, Work};
 use super::registration::{Family, Registration};
 use crate::backend::{Dispatch, Job, Limits, Throttle};
-use crate::tensor::{Dtype, Input, Result};
+use crate::tensor::{Csr, Dtype, Input, Result};
 
 /// The level of a node to which there is no path.
 pub const UNREACHED: u32 = u32::MAX;
 
-/// The number of edges on the shortest path from a source to each node.
+/// The number of edges on the shortest path from any source to each node.
 #[derive(Debug, Clone, Copy)]
 pub struct Bfs<'a> {
     network: &'a Network,
-    source: u32,
+    /// Where each node leads, and what leads to it.
+    lists: [&'a Csr<f64>; 2],
+    sources: &'a [u32],
+    last_step: usize,
 }
 
 impl<'a> Bfs<'a> {
-    /// Fails if there is no such node.
-    pub fn new(network: &'a Network, source: usize) -> Result<Self> {
-        Ok(Self { network, source: network.checked_node(source)? })
+    /// Fails unless `sources` are nodes, in rising order.
+    pub fn new(network: &'a Network, sources: &'a [u32]) -> Result<Self> {
+        let (lists, sources) =
+            ([network.outgoing(), &network.incoming], network.checked_sources(sources)?);
+        Ok(Self { network, lists, sources, last_step: usize::MAX })
+    }
+
+    /// Leaves unreached whatever is further than `distance`.
+    pub fn within(self, distance: f64) -> Self {
+        Self { last_step: distance as usize, ..self }
+    }
+
+    /// Against the direction of the edges.
+    pub(super) fn reversed(self) -> Self {
+        Self { lists: [self.lists[1], self.lists[0]], ..self }
     }
 
     fn start(&self, levels: &mut [u32]) {
         levels.fill(UNREACHED);
-        levels[self.source as usize] = 0;
+        self.sources.iter().for_each(|&source| levels[source as usize] = 0);
     }
 
     /// Pulling looks at every node, and pays once most unreached ones soon find the frontier.
@@ -52,17 +67,15 @@ impl<'a> Bfs<'a> {
         let (levels, network): (Vec<_>, _) =
             (out.iter().copied().map(AtomicU32::new).collect(), self.network);
         let mut reached = out.iter().filter(|&&level| level != UNREACHED).count();
-        while !frontier.is_empty() {
+        while !frontier.is_empty() && step as usize <= self.last_step {
             let level = |node: u32| levels[node as usize].load(Relaxed);
             let claim = |&node: &u32| {
                 level(node) == UNREACHED && levels[node as usize].swap(step, Relaxed) == UNREACHED
             };
-            let push =
-                |&node: &u32| network.outgoing().row(node as usize).iter().copied().filter(claim);
+            let push = |&node: &u32| self.lists[0].row(node as usize).iter().copied().filter(claim);
             let pull = |node: &u32| {
                 level(*node) == UNREACHED
-                    && network
-                        .incoming
+                    && self.lists[1]
                         .row(*node as usize)
                         .iter()
                         .any(|&other| level(other) == step - 1)
@@ -85,22 +98,20 @@ impl<'a> Bfs<'a> {
         out.iter_mut().zip(levels).for_each(|(slot, level)| *slot = level.into_inner());
     }
 
-    fn search_on_device(&self, job: &mut Job<'_>, out: &mut [u32]) -> Result<()> {
+    pub(super) fn search_on_device(&self, job: &mut Job<'_>, out: &mut [u32]) -> Result<()> {
         let nodes = self.network.nodes();
         self.start(out);
         let (levels, unused) = (job.upload_all(out, None)?, job.scratch::<u32>(1)?);
-        let lists = [upload(job, self.network.outgoing())?, upload(job, &self.network.incoming)?];
-        let mut frontier = Frontier::new(job, nodes, self.source)?;
+        let lists = [upload(job, self.lists[0])?, upload(job, self.lists[1])?];
+        let mut frontier = Frontier::new(job, nodes, self.sources)?;
         let mut step = 1;
-        let mut reached = 1;
-        while frontier.len > 0 && !has_thinned_out(step, frontier.len) {
+        let mut reached = frontier.len;
+        while frontier.len > 0 && step <= self.last_step && !has_thinned_out(step, frontier.len) {
             let pulls = self.should_pull(frontier.len, reached);
             let [offsets, neighbours, _] = &lists[usize::from(pulls)];
             let (windows, workgroups, count) = match pulls {
-                true => (windows(&self.network.incoming, 1), nodes.div_ceil(THREADS), nodes),
-                false => {
-                    (windows(self.network.outgoing(), LANES), frontier.workgroups(), frontier.len)
-                }
+                true => (windows(self.lists[1], 1), nodes.div_ceil(THREADS), nodes),
+                false => (windows(self.lists[0], LANES), frontier.workgroups(), frontier.len),
             };
             let buffers =
                 [&frontier.next, &levels, &unused, &frontier.current, offsets, neighbours];
@@ -132,7 +143,7 @@ pub(super) const REGISTRATION: Registration = Registration::of::<Bfs>(
             Box::new(GraphSample {
                 nodes: values / 64,
                 is_weighted: false,
-                call: |network, source, user| user(&Bfs::new(network, source)?),
+                call: |network, _, user| user(&Bfs::new(network, GraphSample::source(network))?),
             })
         },
     }],
@@ -169,7 +180,7 @@ impl Op for Bfs<'_> {
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u32]) {
         self.start(out);
-        self.search_on_host(throttle, out, vec![self.source], 1);
+        self.search_on_host(throttle, out, self.sources.to_vec(), 1);
     }
 
     fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [u32]) -> Result<()> {

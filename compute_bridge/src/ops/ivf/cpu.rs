@@ -1,4 +1,4 @@
-//! Reading the lists on the CPU.
+//! Reading the lists on the CPU. The queries that probe a list read it together, a team at a time.
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -13,6 +13,16 @@ use crate::ops::search::codes;
 const BYTES_PER_TASK: usize = 1 << 20;
 const ENTRIES_FETCHED_AHEAD: usize = 4;
 const QUERIES_AT_ONCE: usize = 4096;
+const TEAM: usize = 4;
+/// These queries fit the first cache beside a row.
+const MOST_READERS: usize = 32;
+
+/// A query as it reads one list.
+struct Reader<'a> {
+    probe: Probe,
+    coded: &'a [i16],
+    kept: Shortlist,
+}
 
 impl Probing<'_> {
     pub(super) fn read_on_cpu(&self, throttle: &Throttle<'_>) -> Candidates {
@@ -29,16 +39,23 @@ impl Probing<'_> {
             probes_of(routes),
             Vec::from_iter(routes.iter().map(|_| Mutex::new(Shortlist::new(self.k)))),
         );
+        let visits = Vec::from_iter(
+            probes.chunk_by(|a, b| a.list == b.list).flat_map(|same| same.chunks(MOST_READERS)),
+        );
         let bytes: usize = routes.iter().flatten().map(|it| it.rows * it.coded.len()).sum();
-        let probes_per_task = (BYTES_PER_TASK * probes.len()).div_ceil(bytes.max(1));
-        probes.par_iter().with_min_len(probes_per_task).for_each(|probe| {
-            let (shared, mut own) = (&shortlists[probe.query as usize], Shortlist::new(self.k));
-            own.limit = shared.lock().limit;
-            if let Some(route) = &routes[probe.query as usize] {
-                throttle.chunk(|| self.read(probe, &route.coded, &mut own));
+        let visits_per_task = (BYTES_PER_TASK * visits.len()).div_ceil(bytes.max(1));
+        visits.par_iter().with_min_len(visits_per_task).for_each(|probes| {
+            let reader = |&probe: &Probe| {
+                let mut kept = Shortlist::new(self.k);
+                kept.limit = shortlists[probe.query as usize].lock().limit;
+                Some(Reader { probe, coded: &routes[probe.query as usize].as_ref()?.coded, kept })
+            };
+            let mut readers = Vec::from_iter(probes.iter().filter_map(reader));
+            throttle.chunk(|| self.read(probes[0].list as usize, &mut readers));
+            for Reader { probe, kept, .. } in readers {
+                let mut shared = shortlists[probe.query as usize].lock();
+                kept.kept.into_iter().for_each(|candidate| shared.push(candidate));
             }
-            let mut shared = shared.lock();
-            own.kept.into_iter().for_each(|candidate| shared.push(candidate));
         });
         let rows = |(route, own): (&Option<_>, Mutex<Shortlist>)| {
             route.as_ref().map(|_| Shortlist::rows_among(own.into_inner().kept, self.k))
@@ -46,35 +63,38 @@ impl Probing<'_> {
         routes.iter().zip(shortlists).map(rows).collect()
     }
 
-    fn read(&self, &Probe { list, base, gain, .. }: &Probe, query: &[i16], kept: &mut Shortlist) {
-        pulp::Arch::new().dispatch(
-            #[inline(always)]
-            || {
-                for (part, own) in (0..).zip(self.parts) {
-                    let lists = own.lists;
-                    let codes_of = |entry: usize| {
-                        lists.codes.get(entry * query.len()..(entry + 1) * query.len())
-                    };
-                    for entry in
-                        lists.entries(list as usize).filter(|&it| own.passes(lists.rows[it]))
-                    {
-                        let ahead = codes_of(entry + ENTRIES_FETCHED_AHEAD)
-                            .filter(|_| own.passing.is_none());
-                        ahead.into_iter().for_each(platform::prefetch);
-                        let product = codes::product(codes_of(entry).unwrap_or_default(), query);
-                        let key = base + lists.terms[2 * entry] - gain * product;
-                        let slack = gain * lists.terms[2 * entry + 1];
-                        if key - slack <= kept.limit {
-                            kept.push(Candidate {
-                                floor: key - slack,
-                                ceiling: key + slack,
-                                part,
-                                row: lists.rows[entry],
-                            });
-                        }
+    fn read(&self, list: usize, readers: &mut [Reader<'_>]) {
+        let (len, (teams, rest)) = (codes::row_bytes(self.width), readers.as_chunks_mut::<TEAM>());
+        for (part, own) in (0..).zip(self.parts) {
+            let lists = own.lists;
+            let codes_of = |entry: usize| lists.codes.get(entry * len..(entry + 1) * len);
+            for entry in lists.entries(list).filter(|&it| own.passes(lists.rows[it])) {
+                let ahead =
+                    codes_of(entry + ENTRIES_FETCHED_AHEAD).filter(|_| own.passing.is_none());
+                ahead.into_iter().for_each(platform::prefetch);
+                let (codes, terms) =
+                    (codes_of(entry).unwrap_or_default(), &lists.terms[2 * entry..][..2]);
+                let offer = |(Reader { probe, kept, .. }, product): (&mut Reader<'_>, f32)| {
+                    let (key, slack) =
+                        (probe.base + terms[0] - probe.gain * product, probe.gain * terms[1]);
+                    if key - slack <= kept.limit {
+                        kept.push(Candidate {
+                            floor: key - slack,
+                            ceiling: key + slack,
+                            part,
+                            row: lists.rows[entry],
+                        });
                     }
+                };
+                for team in &mut *teams {
+                    let products = codes::products(codes, team.each_ref().map(|it| it.coded));
+                    team.iter_mut().zip(products).for_each(offer);
                 }
-            },
-        );
+                for reader in &mut *rest {
+                    let product = codes::product(codes, reader.coded);
+                    offer((reader, product));
+                }
+            }
+        }
     }
 }

@@ -11,10 +11,11 @@ use crate::ops::search::codes;
 use crate::tensor::{Dtype, Error, Result};
 
 pub(super) const SHADERS: &[&str] = &[codes::WGSL, include_str!("probe.wgsl")];
-/// A list has few rows in each part.
-const THREADS: usize = 32;
-/// A workgroup reads a list for this many queries, if lists have half as many on average.
-const TEAM: usize = 8;
+const THREADS: usize = 128;
+/// Of a row's 16-byte units, a thread keeps up to this many in registers.
+const MOST_HELD: usize = 26;
+/// Threads share the queries of a list, so that each gets about this many of the longest queue.
+const PROBES_PER_THREAD: usize = 16;
 /// Each thread reads k slots.
 const LARGEST_K: usize = 256;
 const HITS_PER_NEIGHBOUR: usize = 64;
@@ -51,7 +52,7 @@ impl Probing<'_> {
             && (longest * row_bytes).max((self.lists() + 1) * size_of::<u32>())
                 <= limits.buffer_bytes(1)
             && self.queries_at_once(limits) > 0;
-        let turns = longest.div_ceil(THREADS) * (row_bytes / 16 + 2 * self.k + 2) * (TEAM + 1);
+        let turns = (PROBES_PER_THREAD + 1) * (row_bytes / 16 + self.k + 4);
         (!fits).then_some("the lists exceed the GPU's buffers").or(limits.loop_obstacle(turns))
     }
 
@@ -78,12 +79,12 @@ impl Probing<'_> {
         if probes.is_empty() || parts.is_empty() {
             return Ok(vec![None; routes.len()]);
         }
-        let team = if 2 * probes.len() >= TEAM * self.lists() { TEAM } else { 1 };
-        let teams = probes.chunk_by(|a, b| a.list == b.list).flat_map(|same| same.chunks(team));
-        let filled = |own: &[Probe], at: usize| {
-            own.get(at).copied().unwrap_or(Probe { gain: 0.0, ..own[0] })
-        };
-        let probes = Vec::from_iter(teams.flat_map(|own| (0..team).map(move |at| filled(own, at))));
+        let first_probes = Vec::from_iter(
+            (0..=self.lists())
+                .map(|list| probes.partition_point(|it| (it.list as usize) < list) as u32),
+        );
+        let longest_queue = first_probes.windows(2).map(|it| it[1] - it[0]).max().unwrap_or(1);
+        let slices = (longest_queue as usize).div_ceil(PROBES_PER_THREAD);
         let (neighbours, row_bytes) = (routes.len() * self.k, codes::row_bytes(self.width));
         let (blank, units) = (vec![0; row_bytes], row_bytes / 16);
         let queries = Vec::from_iter(
@@ -93,21 +94,31 @@ impl Probing<'_> {
         let capacity = HITS_PER_NEIGHBOUR * neighbours;
         let shared = [
             job.scratch::<Hit>(1 + capacity)?,
-            job.upload_all(&vec![u32::MAX; neighbours], None)?,
+            job.upload_all(&vec![u32::MAX; routes.len() + neighbours], None)?,
             job.upload_all(&probes, None)?,
+            job.upload_all(&first_probes, None)?,
             job.upload_all(&queries, None)?,
         ];
         let read = |part: &LoadedPart, capacity: usize| {
             let shader = Shader::new(Dtype::F32, SHADERS)
                 .number("THREADS", THREADS)
-                .number("TEAM", team)
+                .number("UNITS", units)
+                .number("HELD", units.min(MOST_HELD))
                 .outputs(2);
-            let params =
-                vec![self.k, units, part.number, part.entries, part.filter_words, capacity];
+            let params = vec![
+                self.k,
+                self.lists(),
+                slices,
+                part.number,
+                part.entries,
+                part.filter_words,
+                capacity,
+                routes.len(),
+            ];
             let cost = probes.len() * part.entries.div_ceil(self.lists()) * self.width;
             Dispatch::new(
                 shader,
-                probes.len() / team,
+                part.entries.div_ceil(THREADS) * slices,
                 params,
                 [&shared[..], &part.buffers].concat(),
             )

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::ops::search::codes;
-use crate::tensor::{Metric, Owner, lane_sum};
+use crate::tensor::{Metric, Owner, lane_sum, vectorised};
 
 const ROWS_PER_TASK: usize = 256;
 
@@ -64,7 +64,7 @@ impl InvertedLists<Vec<u32>, Vec<u8>, Vec<f32>> {
             Vec::new,
             |residual, ((&(list, row), codes), terms)| {
                 let centroid = &centroids[list as usize * width..][..width];
-                pulp::Arch::new().dispatch(
+                vectorised(
                     #[inline(always)]
                     || {
                         residual.clear();

@@ -10,7 +10,7 @@ use super::Probing;
 use super::lists::dot;
 use crate::backend::Throttle;
 use crate::ops::search::codes;
-use crate::tensor::{Metric, lane_sum};
+use crate::tensor::{Metric, lane_sum, vectorised};
 
 /// The rows just after the first n are found about as rarely as the first so many times n are on average.
 const TAIL: usize = 4;
@@ -64,7 +64,7 @@ pub fn ranked_centroids(
     queries: &[f32],
 ) -> impl Iterator<Item = impl Iterator<Item = (f32, usize)>> {
     let mut keys = vec![vec![0.0; centroids.len() / width]; queries.len() / width];
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             for (number, centroid) in centroids.chunks_exact(width).enumerate() {

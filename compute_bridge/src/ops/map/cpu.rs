@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 
 use super::{Formula, Map, NO_COSINE, Source, Term, TermKind};
-use crate::tensor::{Element, Matrix, Operand, steps, with_matrix};
+use crate::tensor::{Element, Matrix, Operand, steps, vectorised, with_matrix};
 
 /// A few terms of this many values fit the first-level cache together.
 const TILE_VALUES: usize = 2048;
@@ -168,7 +168,7 @@ fn load<S: Element, T: Element>(
     out: &mut [T],
 ) {
     let prefetched = matrix.columns.min(PREFETCH_BYTES / size_of::<S>());
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             for (row, out) in rows.clone().zip(out.chunks_exact_mut(matrix.columns)) {

@@ -36,13 +36,13 @@ pub(crate) struct Frontier {
 }
 
 impl Frontier {
-    pub fn new(job: &mut Job<'_>, nodes: usize, source: u32) -> Result<Self> {
+    pub fn new(job: &mut Job<'_>, nodes: usize, sources: &[u32]) -> Result<Self> {
         let mut first = vec![0; 1 + nodes];
-        first[1] = source;
+        first[1..][..sources.len()].copy_from_slice(sources);
         Ok(Self {
             current: job.upload(&first, Region::span(0..1 + nodes), None)?,
             next: job.scratch::<u32>(1 + nodes)?,
-            len: 1,
+            len: sources.len(),
         })
     }
 

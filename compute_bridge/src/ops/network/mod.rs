@@ -1,44 +1,52 @@
 //! What the graph algorithms share: a graph whose nodes are numbered from 0, and its frontiers.
 
+mod forest;
 pub(crate) mod frontier;
+mod rows;
 mod sample;
+mod tasks;
 
 use std::sync::OnceLock;
 
+use itertools::{EitherOrBoth, Itertools};
 use rayon::prelude::*;
 
+pub(crate) use self::forest::connect;
+pub(crate) use self::rows::by_rows;
 pub(crate) use self::sample::GraphSample;
+pub(crate) use self::tasks::{PerThread, Tally, in_tasks};
 use super::op::Work;
+use super::triangles::Oriented;
 use crate::backend::{DeviceBuffer, Job, Limits, Region};
-use crate::tensor::graph::{check_limit, sorted};
+use crate::tensor::graph::check_limit;
 use crate::tensor::{Csr, Error, Input, Result};
 
 /// Fewer nodes than this are not worth handing to another thread.
 pub(crate) const NODES_PER_TASK: usize = 1024;
-/// A key above that of every edge.
-const NO_EDGE: u64 = u64::MAX;
 
-/// A directed graph without duplicate edges.
+/// A graph without duplicate edges, and the other forms of it that algorithms have asked for.
 #[derive(Debug)]
 pub struct Network {
     /// A row for each node, with the sources of its edges in rising order.
     pub(super) incoming: Csr<f64>,
-    /// `None` where it would be the same.
+    /// `None` in an undirected graph, where it would be the same.
     outgoing: Option<Csr<f64>>,
+    /// Gives the weight of two edges that become one.
+    merge: fn(f64, f64) -> f64,
     shares: OnceLock<Vec<f64>>,
+    undirected: OnceLock<Box<Self>>,
+    oriented: OnceLock<Oriented>,
 }
 
 impl Network {
-    /// Of duplicate edges the lightest is kept. With `undirected`, each edge but a self-loop also runs backwards.
-    /// Runs on the current rayon pool.
+    /// A directed graph. Of duplicate edges the lightest is kept. Runs on the current rayon pool.
     pub fn new(
         nodes: usize,
         sources: &[u32],
         targets: &[u32],
         weights: Option<&[f64]>,
-        undirected: bool,
     ) -> Result<Self> {
-        Self::merging(nodes, [sources, targets], weights, undirected, f64::min)
+        Self::merging(nodes, [sources, targets], weights, f64::min)
     }
 
     /// As [`Network::new`], but the weights of duplicate edges add up.
@@ -47,20 +55,18 @@ impl Network {
         sources: &[u32],
         targets: &[u32],
         weights: Option<&[f64]>,
-        undirected: bool,
     ) -> Result<Self> {
-        Self::merging(nodes, [sources, targets], weights, undirected, |sum, next| sum + next)
+        Self::merging(nodes, [sources, targets], weights, |sum, next| sum + next)
     }
 
     fn merging(
         nodes: usize,
         [sources, targets]: [&[u32]; 2],
         weights: Option<&[f64]>,
-        undirected: bool,
         merge: fn(f64, f64) -> f64,
     ) -> Result<Self> {
         let edges = sources.len();
-        check_limit(nodes.max(2 * edges))?;
+        check_limit(2 * nodes.max(edges))?;
         if targets.len() != edges
             || weights.is_some_and(|weights| weights.len() != edges)
             || targets.par_iter().chain(sources).any(|&end| end as usize >= nodes)
@@ -69,53 +75,67 @@ impl Network {
                 "each edge needs two nodes, and a weight if any has one".into(),
             ));
         }
-        if let Some(weight) =
-            weights.into_iter().flatten().find(|weight| weight.is_nan() || **weight < 0.0)
-        {
+        let is_bad = |weight: &&f64| weight.is_nan() || **weight < 0.0;
+        if let Some(weight) = weights.unwrap_or_default().par_iter().find_first(is_bad) {
             return Err(Error::Invalid(format!("a weight must be a number from 0, not {weight}")));
         }
-        let key = |[rows, columns]: [&[u32]; 2], entry: usize| match entry.checked_sub(edges) {
-            None => u64::from(rows[entry]) << 32 | u64::from(columns[entry]),
-            Some(edge) => u64::from(columns[edge]) << 32 | u64::from(rows[edge]),
+        // Weights are sorted too, so their sum does not depend on the order of the edges.
+        let lists = |ends| match weights {
+            None => rows::from_entries(nodes, ends, |_| (), |_| None),
+            Some(weights) => rows::from_entries(
+                nodes,
+                ends,
+                |edge| weights[edge].abs().to_bits(),
+                |same| same.iter().map(|(_, bits)| f64::from_bits(*bits)).reduce(merge),
+            ),
         };
-        let (len, build) =
-            (if undirected { 2 * edges } else { edges }, |keys: Vec<u64>, weights| {
-                let start = |row: usize| keys.partition_point(|&key| key >> 32 < row as u64) as u32;
-                let offsets: Vec<u32> = (0..nodes + 1).into_par_iter().map(start).collect();
-                Csr::new(
-                    offsets,
-                    keys.par_iter().map(|&key| key as u32).collect::<Vec<_>>(),
-                    weights,
-                    nodes,
-                )
-            });
-        let rows_of = |ends| match weights {
-            None => {
-                let mut keys = sorted(len, |entry| key(ends, entry));
-                keys.dedup();
-                build(keys, None)
-            }
-            Some(weights) => {
-                let entry = |at: usize| match at.checked_sub(edges) {
-                    Some(edge) if sources[edge] == targets[edge] => (NO_EDGE, 0),
-                    _ => (key(ends, at), weights[at % edges].abs().to_bits()),
-                };
-                // Weights are sorted too, so their sum does not depend on the order of the edges.
-                let mut entries = sorted(len, entry);
-                entries.truncate(entries.partition_point(|(key, _)| *key != NO_EDGE));
-                entries.dedup_by(|(key, next), (kept_key, kept)| {
-                    if key == kept_key {
-                        *kept = merge(f64::from_bits(*kept), f64::from_bits(*next)).to_bits();
-                    }
-                    key == kept_key
-                });
-                let (keys, weights) =
-                    entries.into_par_iter().map(|(key, bits)| (key, f64::from_bits(bits))).unzip();
-                build(keys, Some(weights))
+        Ok(Self::of(lists([targets, sources]), Some(lists([sources, targets])), merge))
+    }
+
+    fn of(incoming: Csr<f64>, outgoing: Option<Csr<f64>>, merge: fn(f64, f64) -> f64) -> Self {
+        let (shares, undirected, oriented) = Default::default();
+        Self { incoming, outgoing, merge, shares, undirected, oriented }
+    }
+
+    /// The graph in which each edge but a self-loop also runs backwards. Runs on the current rayon pool.
+    pub fn undirected(&self) -> &Self {
+        let Some(outgoing) = &self.outgoing else { return self };
+        let weights = self.incoming.weights.as_ref().zip(outgoing.weights.as_ref());
+        let fill = |node: usize, block: &mut rows::Block| {
+            for (other, edges) in self.neighbours(node) {
+                block.columns.push(other);
+                if let Some((of_incoming, of_outgoing)) = weights {
+                    let merge = if other as usize == node { f64::min } else { self.merge };
+                    let both = edges.map_any(|edge| of_incoming[edge], |edge| of_outgoing[edge]);
+                    block.weights.push(both.reduce(merge));
+                }
             }
         };
-        let outgoing = (!undirected).then(|| rows_of([sources, targets])).transpose()?;
-        Ok(Self { incoming: rows_of([targets, sources])?, outgoing, shares: OnceLock::new() })
+        let make = || Box::new(Self::of(by_rows(self.nodes(), fill), None, self.merge));
+        made_once(&self.undirected, make).as_ref()
+    }
+
+    pub(super) fn is_undirected(&self) -> bool {
+        self.outgoing.is_none()
+    }
+
+    pub(super) fn oriented(&self) -> &Oriented {
+        made_once(&self.oriented, || Oriented::new(self))
+    }
+
+    /// The other ends of a node's edges, in order, each with its incoming edge, its outgoing edge, or both.
+    pub(super) fn neighbours(
+        &self,
+        node: usize,
+    ) -> impl Iterator<Item = (u32, EitherOrBoth<usize>)> {
+        let (from, to) = (&self.incoming.columns, &self.outgoing().columns);
+        let edges = self.incoming.entries_of(node);
+        let edges =
+            edges.merge_join_by(self.outgoing().entries_of(node), |&a, &b| from[a].cmp(&to[b]));
+        edges.map(|edges| match edges {
+            EitherOrBoth::Left(edge) | EitherOrBoth::Both(edge, _) => (from[edge], edges),
+            EitherOrBoth::Right(edge) => (to[edge], edges),
+        })
     }
 
     /// The number of nodes.
@@ -123,10 +143,18 @@ impl Network {
         self.incoming.rows()
     }
 
-    /// The memory in use.
+    /// The number of edges. In an undirected graph, all but self-loops count twice.
+    pub fn edges(&self) -> usize {
+        self.incoming.columns.len()
+    }
+
+    /// The memory in use, which grows with each form that is asked for.
     pub fn bytes(&self) -> usize {
-        let lists = [Some(&self.incoming), self.outgoing.as_ref()].into_iter().flatten();
-        lists.flat_map(inputs_of).map(|input| input.addresses.len()).sum()
+        let oriented = self.oriented.get().into_iter().flat_map(|it| inputs_of(&it.lists));
+        let lists = self.inputs().into_iter().chain(oriented).map(|input| input.addresses.len());
+        let for_nodes = self.shares.get().map_or(0, |it| size_of_val(&it[..]))
+            + self.oriented.get().map_or(0, |it| size_of_val(&it.ranks[..]));
+        lists.sum::<usize>() + for_nodes + self.undirected.get().map_or(0, |it| it.bytes())
     }
 
     pub(super) fn outgoing(&self) -> &Csr<f64> {
@@ -145,10 +173,19 @@ impl Network {
         self.shares.get_or_init(|| (0..self.nodes()).map(share).collect())
     }
 
-    pub(super) fn checked_node(&self, node: usize) -> Result<u32> {
-        (node < self.nodes())
-            .then_some(node as u32)
-            .ok_or_else(|| Error::Invalid(format!("there is no node {node}")))
+    pub(super) fn checked<'a>(&self, nodes: &'a [u32]) -> Result<&'a [u32]> {
+        match nodes.iter().find(|&&node| node as usize >= self.nodes()) {
+            Some(node) => Err(Error::Invalid(format!("there is no node {node}"))),
+            None => Ok(nodes),
+        }
+    }
+
+    /// Those that a search starts from.
+    pub(super) fn checked_sources<'a>(&self, nodes: &'a [u32]) -> Result<&'a [u32]> {
+        match nodes.is_sorted_by(|a, b| a < b) {
+            true => self.checked(nodes),
+            false => Err(Error::Invalid("the sources must be distinct, and in order".into())),
+        }
     }
 
     pub(super) fn shape(&self) -> String {
@@ -176,6 +213,14 @@ impl Network {
             && 16 * (self.nodes() + 1) <= most;
         (!fits).then(|| "the graph exceeds the GPU's buffers".into())
     }
+}
+
+/// `make` runs outside the lock: while it waits for rayon, its thread may take a task that wants the same value.
+fn made_once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let value = make();
+        cell.get_or_init(|| value)
+    })
 }
 
 pub(super) fn inputs_of(lists: &Csr<f64>) -> [Input<'_>; 3] {

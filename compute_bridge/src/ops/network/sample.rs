@@ -1,13 +1,21 @@
+use rayon::ThreadPool;
+
 use super::Network;
 use crate::ops::sample::{Sample, SampleData, SampleUser, scattered};
 use crate::tensor::Result;
 
-/// A call on a random graph.
+/// A call on a random graph, in which every node has an edge.
 pub(crate) struct GraphSample {
     pub nodes: usize,
     pub is_weighted: bool,
-    /// Is given the graph, and a node that has an edge.
-    pub call: fn(&Network, usize, &mut SampleUser<'_>) -> Result<()>,
+    pub call: fn(&Network, &ThreadPool, &mut SampleUser<'_>) -> Result<()>,
+}
+
+impl GraphSample {
+    /// Its first edge starts here.
+    pub fn source(network: &Network) -> &[u32] {
+        &network.incoming.columns[..1]
+    }
 }
 
 impl Sample for GraphSample {
@@ -16,7 +24,7 @@ impl Sample for GraphSample {
             (self, data.edges(self.nodes));
         let weight = |edge| f64::from(scattered(edge) % 1000) / 1000.0;
         let weights = is_weighted.then(|| Vec::from_iter((0..sources.len()).map(weight)));
-        let network = || Network::new(*nodes, &sources, &targets, weights.as_deref(), false);
-        call(&data.pool.install(network)?, sources[0] as usize, user)
+        let network = || Network::new(*nodes, &sources, &targets, weights.as_deref());
+        call(&data.pool.install(network)?, &data.pool, user)
     }
 }

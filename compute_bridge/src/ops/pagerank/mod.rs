@@ -17,13 +17,15 @@ const MOST_ITERATIONS: usize = 32;
 const ITERATIONS_BETWEEN_LOOKS: usize = 8;
 
 /// The rank of each node. A node shares its rank by the weights of its outgoing edges, or, if they
-/// weigh nothing, among all nodes.
+/// weigh nothing, as a walk restarts.
 #[derive(Debug, Clone, Copy)]
 pub struct PageRank<'a> {
     network: &'a Network,
     damping: f64,
     iterations: usize,
     tolerance: f64,
+    /// The chance that a walk restarts at each node. `None` is the same for all.
+    restarts: Option<&'a [f64]>,
 }
 
 impl<'a> PageRank<'a> {
@@ -46,7 +48,15 @@ impl<'a> PageRank<'a> {
                     .into(),
             ));
         }
-        Ok(Self { network, damping, iterations, tolerance })
+        Ok(Self { network, damping, iterations, tolerance, restarts: None })
+    }
+
+    /// Walks restart at each node by its chance in `restarts`, which add up to 1.
+    pub fn personalised(self, restarts: &'a [f64]) -> Result<Self> {
+        match restarts.len() == self.network.nodes() {
+            true => Ok(Self { restarts: Some(restarts), ..self }),
+            false => Err(Error::Invalid("each node needs its chance of a restart".into())),
+        }
     }
 }
 
@@ -106,12 +116,13 @@ impl Op for PageRank<'_> {
     fn run_on_cpu(&self, throttle: &Throttle<'_>, ranks: &mut [f64]) {
         let (nodes, shares) = (ranks.len(), self.network.shares());
         let (mut sent, mut received) = (vec![0.0; nodes], vec![0.0; nodes]);
-        let (mut base, mut damping) = (1.0 / nodes as f64, 0.0);
+        let (mut base, mut damping, mut restarts) = (1.0 / nodes as f64, 0.0, None::<&[f64]>);
         for iteration in 0..=self.iterations {
             let update = |(task, (ranks, sent)): (usize, (&mut [f64], &mut [f64]))| {
                 let mut total = [0.0; 2];
                 for ((node, old), sent) in (task * NODES_PER_TASK..).zip(ranks).zip(sent) {
-                    let rank = base + damping * received[node];
+                    let rank =
+                        restarts.map_or(base, |it| base * it[node]) + damping * received[node];
                     total = [
                         total[0] + if shares[node] == 0.0 { rank } else { 0.0 },
                         total[1] + (rank - *old).abs(),
@@ -134,8 +145,8 @@ impl Op for PageRank<'_> {
             {
                 break;
             }
-            (base, damping) =
-                ((1.0 - self.damping + self.damping * dangling) / nodes as f64, self.damping);
+            (damping, restarts) = (self.damping, self.restarts);
+            base = (1.0 - damping + damping * dangling) / restarts.map_or(nodes as f64, |_| 1.0);
             let product = Matrix::new(&sent, nodes, 1)
                 .and_then(|sent| Spmm::new(&self.network.incoming, sent, Reduce::Sum));
             product.iter().for_each(|product| product.run_on_cpu(throttle, &mut received));
@@ -147,16 +158,21 @@ impl Op for PageRank<'_> {
         let shares = job.upload_all(self.network.shares(), Some(&lists.owner))?;
         let settings = [self.damping, 1.0 / nodes as f64, self.tolerance];
         let settings = job.as_kernel(|job| job.upload_all(&settings, None))?;
+        let restarts = self.restarts.map_or(Ok(shares.clone()), |it| job.upload_all(it, None))?;
+        let shader = Shader::new(Dtype::F64, Self::SHADERS).number("THREADS", THREADS);
+        let shader = shader.flag("PERSONALISED", self.restarts.is_some()).outputs(3);
         let totals = job.scratch::<[f64; 2]>(2 * THREADS)?;
         let [ranks, sent, received] =
             [job.scratch::<f64>(nodes)?, job.scratch::<f64>(nodes)?, job.scratch::<f64>(nodes)?];
         let product = spmm::dispatches(job, lists, &sent, 1, &received)?;
         let iterate = |iteration: usize| {
             let update = Dispatch::new(
-                Shader::new(Dtype::F64, Self::SHADERS).number("THREADS", THREADS).outputs(3),
+                shader.clone(),
                 THREADS,
                 vec![nodes, iteration],
-                [&totals, &ranks, &sent, &received, &shares, &settings].map(Clone::clone).into(),
+                [&totals, &ranks, &sent, &received, &shares, &settings, &restarts]
+                    .map(Clone::clone)
+                    .into(),
             );
             product.iter().filter(move |_| iteration > 0).cloned().chain([update])
         };

@@ -1,7 +1,7 @@
 // The second half of an iteration of PageRank: from what each node received, its new rank and what
 // it will send along each edge.
 //
-// The host defines Real and THREADS, and runs THREADS workgroups. Each leaves a total for the next
+// The host defines Real, THREADS and PERSONALISED, and runs THREADS workgroups. Each leaves a total for the next
 // iteration, which every workgroup adds up for itself, in a fixed order.
 
 struct Params {
@@ -26,6 +26,8 @@ var<immediate> params: Params;
 @group(0) @binding(3) var<storage, read> received: array<Real>;
 @group(0) @binding(4) var<storage, read> shares: array<Real>;
 @group(0) @binding(5) var<storage, read> settings: Settings;
+// If PERSONALISED, the chance that a walk restarts at each node.
+@group(0) @binding(6) var<storage, read> restarts: array<Real>;
 
 var<workgroup> terms: array<vec2<Real>, THREADS>;
 
@@ -46,13 +48,17 @@ fn sum_over_workgroup(thread: u32, term: vec2<Real>) -> vec2<Real> {
 fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let group = params.first_group + workgroup.x;
     let before = sum_over_workgroup(thread, totals[(params.iteration + 1) % 2 * THREADS + thread]);
-    let base = (1 - settings.damping + settings.damping * before.x) * settings.one_over_nodes;
+    let restarting = 1 - settings.damping + settings.damping * before.x;
     // The host queues iterations ahead. Those after convergence change nothing.
     let has_converged = params.iteration > 1 && before.y < settings.tolerance;
 
     var total = vec2<Real>();
     for (var node = group * THREADS + thread; node < params.nodes && !has_converged; node += THREADS * THREADS) {
-        let rank = select(base + settings.damping * received[node], settings.one_over_nodes, params.iteration == 0);
+        var chance = settings.one_over_nodes;
+        if PERSONALISED {
+            chance = restarts[node];
+        }
+        let rank = select(restarting * chance + settings.damping * received[node], settings.one_over_nodes, params.iteration == 0);
         total += vec2(select(Real(0), rank, shares[node] == 0), abs(rank - ranks[node]));
         ranks[node] = rank;
         sent[node] = rank * shares[node];

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
+use super::dots::dots;
 use super::flat_index::FlatIndex;
-use crate::tensor::{Element, Owner, lane_sum};
+use crate::tensor::{Element, Owner, lane_sum, vectorised};
 
 pub(crate) const WGSL: &str = include_str!("codes.wgsl");
 const LARGEST_CODE: f32 = 127.0;
@@ -74,12 +75,16 @@ pub(crate) fn query_error(width: usize) -> f64 {
     0.51 * (width as f64).sqrt() / f64::from(QUERY_UNIT)
 }
 
-/// The inner product of a row and a query. The loop compiles to the processor's dot products of integers.
+/// The inner product of a row with each of some queries.
+#[inline(always)]
+pub(crate) fn products<const N: usize>(row: &[u8], queries: [&[i16]; N]) -> [f32; N] {
+    let scale = row.last_chunk().map_or(0.0, |&bytes| f32::from_le_bytes(bytes));
+    dots(row, queries).map(|sum| sum as f32 * (scale / QUERY_UNIT))
+}
+
 #[inline(always)]
 pub(crate) fn product(row: &[u8], query: &[i16]) -> f32 {
-    let terms = row.iter().zip(query).map(|(&code, &it)| i32::from(code as i8) * i32::from(it));
-    let scale = row.last_chunk().map_or(0.0, |&bytes| f32::from_le_bytes(bytes));
-    terms.fold(0, i32::wrapping_add) as f32 * (scale / QUERY_UNIT)
+    products(row, [query])[0]
 }
 
 /// As shaders read queries: for each 16 integers, their high bytes and then their low ones.
@@ -102,7 +107,7 @@ impl Codes {
         let zeros = rayon::iter::repeat_n(0u32, index.rows() * bytes / size_of::<u32>());
         let mut words: Vec<_> = zeros.with_min_len(ROWS_PER_TASK * bytes).collect();
         let encode_rows = |(task, rows): (usize, &mut [u8])| {
-            pulp::Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || {
                     let mut worst = 0f64;

@@ -11,7 +11,7 @@ use super::{SCANNED_QUERIES, Search, codes};
 use crate::backend::Throttle;
 use crate::ops::gemm::Gemm;
 use crate::ops::op::Op;
-use crate::tensor::{Element, Matrix, Metric, Result, lane_sum, steps};
+use crate::tensor::{Element, Matrix, Metric, Result, lane_sum, steps, vectorised};
 
 const TILE_ROWS: usize = 256;
 const TILE_QUERIES: usize = 256;
@@ -219,7 +219,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
         queries: &Range<usize>,
         tile: &mut Workspace<T>,
     ) -> Vec<Hit> {
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || self.contenders_inlined(round, cells, limits, queries, tile),
         )
@@ -326,7 +326,7 @@ fn scan<'a, X: 'a, Y, T>(
     sum_of: impl Fn(&[X], &[Y]) -> T,
 ) {
     let queries = sums.len() / rows.len();
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             let row_bytes = rows.clone().next().map_or(1, size_of_val).max(1);

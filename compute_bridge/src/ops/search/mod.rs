@@ -8,6 +8,7 @@ mod bounds;
 mod cells;
 pub(super) mod codes;
 mod cpu;
+mod dots;
 mod ending;
 mod flat_index;
 mod gpu;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{Reduce, Spmm};
 use crate::backend::Throttle;
-use crate::tensor::Element;
+use crate::tensor::{Element, vectorised};
 
 /// Less than this many values gathered is not worth handing to another thread.
 const TASK_VALUES: usize = 1 << 17;
@@ -65,11 +65,6 @@ fn reduce_rows<T: Element>(
             },
         )
     });
-}
-
-/// Compiles the inlined `work` for each level of SIMD, and runs the best that this CPU has.
-fn vectorised(work: impl FnOnce()) {
-    pulp::Arch::new().dispatch(work);
 }
 
 fn reduce_hub<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]) {

@@ -21,21 +21,29 @@ const MOST_VISITS: usize = 16;
 const USUAL_VISITS: usize = 4;
 const POPS_PER_CHUNK: usize = 1 << 14;
 
-/// The weight of the lightest path from a source to each node, or infinity. Without weights, edges weigh 1.
+/// The weight of the lightest path from any source to each node, or infinity. Without weights, edges weigh 1.
 #[derive(Debug, Clone, Copy)]
 pub struct Sssp<'a> {
     network: &'a Network,
-    source: u32,
+    sources: &'a [u32],
+    /// Where the other nodes' distances start, so that no longer path is followed.
+    too_far: f64,
 }
 
 impl<'a> Sssp<'a> {
-    /// Fails if there is no such node.
-    pub fn new(network: &'a Network, source: usize) -> Result<Self> {
-        Ok(Self { network, source: network.checked_node(source)? })
+    /// Fails unless `sources` are nodes, in rising order.
+    pub fn new(network: &'a Network, sources: &'a [u32]) -> Result<Self> {
+        Ok(Self { network, sources: network.checked_sources(sources)?, too_far: f64::INFINITY })
     }
 
-    fn start(&self, node: usize) -> f64 {
-        if node == self.source as usize { 0.0 } else { f64::INFINITY }
+    /// Leaves unreached whatever is further than `distance`, which is not negative.
+    pub fn within(self, distance: f64) -> Self {
+        Self { too_far: distance.next_up(), ..self }
+    }
+
+    fn start(&self, distances: &mut [f64]) {
+        distances.fill(self.too_far);
+        self.sources.iter().for_each(|&source| distances[source as usize] = 0.0);
     }
 
     fn prefers_heap(&self, rounds: usize, frontier: usize, visits: usize) -> bool {
@@ -74,18 +82,19 @@ impl<'a> Sssp<'a> {
             .flatten()
             .is_some()
         {}
+        distances.iter_mut().filter(|it| **it == self.too_far).for_each(|it| *it = f64::INFINITY);
     }
 
     fn relax_on_device(&self, job: &mut Job<'_>, out: &mut [f64]) -> Result<()> {
         let (nodes, is_weighted) = (self.network.nodes(), self.network.incoming.weights.is_some());
-        let mut pairs: Vec<_> =
-            (0..nodes).into_par_iter().map(|node| [self.start(node); 2]).collect();
+        self.start(out);
+        let mut pairs: Vec<_> = out.par_iter().map(|&distance| [distance; 2]).collect();
         let distances = job.upload_all(&pairs, None)?;
         let rounds_enlisted = job.upload_all(&vec![0u32; nodes], None)?;
         let lists = [upload(job, self.network.outgoing())?, upload(job, &self.network.incoming)?];
-        let mut frontier = Frontier::new(job, nodes, self.source)?;
+        let mut frontier = Frontier::new(job, nodes, self.sources)?;
         let mut visits = 0;
-        for round in 1.. {
+        for round in (1..).take_while(|_| !self.sources.is_empty()) {
             let dispatch = |pulls: bool, [first_edge, most_edges]: [usize; 2]| {
                 let shader = frontier::shader(Dtype::F64, Self::SHADERS).flag("PULLS", pulls);
                 let state = [&frontier.next, &rounds_enlisted, &distances, &frontier.current];
@@ -120,7 +129,7 @@ pub(super) const REGISTRATION: Registration = Registration::of::<Sssp>(
             Box::new(GraphSample {
                 nodes: values / 128,
                 is_weighted: true,
-                call: |network, source, user| user(&Sssp::new(network, source)?),
+                call: |network, _, user| user(&Sssp::new(network, GraphSample::source(network))?),
             })
         },
     }],
@@ -155,10 +164,10 @@ impl Op for Sssp<'_> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [f64]) {
-        let state: Vec<_> = (0..out.len())
-            .map(|node| (AtomicU64::new(self.start(node).to_bits()), AtomicU32::new(0)))
-            .collect();
-        let mut frontier = vec![self.source];
+        self.start(out);
+        let state: Vec<_> =
+            out.iter().map(|it| (AtomicU64::new(it.to_bits()), AtomicU32::new(0))).collect();
+        let mut frontier = self.sources.to_vec();
         let mut round = 1;
         let mut visits = 0;
         while !frontier.is_empty() && !self.prefers_heap(round, frontier.len(), visits) {

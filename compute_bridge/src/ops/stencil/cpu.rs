@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::{Boundary, Stencil, Tap};
 use crate::backend::Throttle;
-use crate::tensor::Element;
+use crate::tensor::{Element, vectorised};
 
 const LONGEST_RUN: usize = 2048;
 /// In multiplications.
@@ -38,7 +38,7 @@ fn fill<T: Element>(
     mut out: &mut [T],
 ) {
     let ([planes, rows, columns], boundary) = (op.grid.sizes, op.boundary);
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             while !out.is_empty() {

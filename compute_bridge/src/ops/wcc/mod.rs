@@ -1,51 +1,15 @@
 //! Weakly connected components, by union and find on both devices.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-
-use rayon::prelude::*;
-
 use super::network::frontier::{self, LANES, THREADS, windows};
-use super::network::{GraphSample, NODES_PER_TASK, Network, inputs_of, upload};
+use super::network::{GraphSample, Network, connect, inputs_of, upload};
 use super::op::{Kernel, Op, Work};
 use super::registration::{Family, Registration};
 use crate::backend::{Dispatch, Job, Limits, Throttle};
-use crate::tensor::{Dtype, Input, Result, steps};
+use crate::tensor::{Dtype, Input, Result};
 
 /// The smallest node that each node is connected with, by edges in either direction.
 #[derive(Debug, Clone, Copy)]
 pub struct Wcc<'a>(pub &'a Network);
-
-/// Each node's parent is no larger than itself.
-struct Forest(Vec<AtomicU32>);
-
-impl Forest {
-    /// Halves the path on its way.
-    fn root(&self, mut node: u32) -> u32 {
-        loop {
-            let parent = self.0[node as usize].load(Relaxed);
-            let grandparent = self.0[parent as usize].load(Relaxed);
-            if grandparent == parent {
-                return parent;
-            }
-            self.0[node as usize].store(grandparent, Relaxed);
-            node = grandparent;
-        }
-    }
-
-    fn unite(&self, a: u32, b: u32) {
-        loop {
-            let (a, b) = (self.root(a), self.root(b));
-            if a == b
-                || self.0[a.max(b) as usize]
-                    .compare_exchange(a.max(b), a.min(b), Relaxed, Relaxed)
-                    .is_ok()
-            {
-                return;
-            }
-        }
-    }
-}
 
 pub(super) const REGISTRATION: Registration = Registration::of::<Wcc>(
     &[Dtype::U32],
@@ -91,20 +55,7 @@ impl Op for Wcc<'_> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u32]) {
-        let forest = Forest((0..out.len() as u32).map(AtomicU32::new).collect());
-        Vec::from_iter(steps(out.len(), NODES_PER_TASK)).into_par_iter().for_each(|nodes| {
-            throttle.chunk(|| {
-                nodes.for_each(|node| {
-                    self.0
-                        .incoming
-                        .row(node)
-                        .iter()
-                        .for_each(|&other| forest.unite(node as u32, other))
-                })
-            });
-        });
-        let roots = out.par_iter_mut().with_min_len(NODES_PER_TASK);
-        roots.enumerate().for_each(|(node, root)| *root = forest.root(node as u32));
+        connect(throttle, &self.0.incoming, |_, _| true, out);
     }
 
     fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [u32]) -> Result<()> {

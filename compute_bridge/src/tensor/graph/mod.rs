@@ -4,7 +4,7 @@ mod codes;
 mod sort;
 
 pub use self::codes::{Codes, NO_CODE};
-pub(crate) use self::sort::sorted;
+pub(crate) use self::sort::{partitioned, sorted};
 use super::error::{Error, Result};
 
 /// Rows are numbered with u32.

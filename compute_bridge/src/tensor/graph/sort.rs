@@ -7,6 +7,7 @@ use super::pieces;
 const BUCKETS: usize = 256;
 const SAMPLES_PER_BUCKET: usize = 16;
 const ITEMS_PER_TASK: usize = 1 << 15;
+const MOST_TASKS: usize = 128;
 
 /// The items `item_at(0)` to `item_at(len - 1)`, in order.
 pub(crate) fn sorted<T: Copy + Ord + Send + Sync>(
@@ -26,34 +27,46 @@ pub(crate) fn sorted<T: Copy + Ord + Send + Sync>(
 
     let bucket_of = |position| {
         let item = item_at(position);
-        splitters.partition_point(|splitter| *splitter <= item) as u8
+        splitters.partition_point(|splitter| *splitter <= item)
     };
-    let homes: Vec<u8> = (0..len).into_par_iter().map(bucket_of).collect();
-    let histogram = |homes: &[u8]| {
-        let mut counts = [0; BUCKETS];
+    let (mut items, lens) = partitioned((len, BUCKETS), bucket_of, &item_at);
+    pieces(&mut items, lens.into_iter()).into_par_iter().for_each(<[T]>::sort_unstable);
+    items
+}
+
+/// `len` items, bucket by bucket, and the length of each bucket. There are at most 2¹⁶ `buckets`.
+pub(crate) fn partitioned<T: Copy + Send + Sync>(
+    (len, buckets): (usize, usize),
+    bucket_of: impl Fn(usize) -> usize + Sync,
+    item_at: impl Fn(usize) -> T + Sync,
+) -> (Vec<T>, Vec<usize>) {
+    if len == 0 {
+        return (Vec::new(), vec![0; buckets]);
+    }
+    let task_len = ITEMS_PER_TASK.max(len.div_ceil(MOST_TASKS));
+    let homes: Vec<u16> = (0..len).into_par_iter().map(|at| bucket_of(at) as u16).collect();
+    let histogram = |homes: &[u16]| {
+        let mut counts = vec![0; buckets];
         homes.iter().for_each(|&home| counts[usize::from(home)] += 1);
         counts
     };
-    let counts: Vec<[usize; BUCKETS]> = homes.par_chunks(ITEMS_PER_TASK).map(histogram).collect();
+    let counts: Vec<Vec<usize>> = homes.par_chunks(task_len).map(histogram).collect();
 
     // Each task gets a slice of its own in each bucket.
-    let mut items: Vec<T> = rayon::iter::repeat_n(splitters[0], len).collect();
-    let mut slots: Vec<_> = counts.iter().map(|_| Vec::with_capacity(BUCKETS)).collect();
-    let lens = (0..BUCKETS).flat_map(|bucket| counts.iter().map(move |task| task[bucket]));
+    let mut items: Vec<T> = rayon::iter::repeat_n(item_at(0), len).collect();
+    let mut slots: Vec<_> = counts.iter().map(|_| Vec::with_capacity(buckets)).collect();
+    let lens = (0..buckets).flat_map(|bucket| counts.iter().map(move |task| task[bucket]));
     for (index, piece) in pieces(&mut items, lens).into_iter().enumerate() {
         slots[index % counts.len()].push(piece.iter_mut());
     }
-    slots.into_par_iter().zip(homes.par_chunks(ITEMS_PER_TASK)).enumerate().for_each(
+    slots.into_par_iter().zip(homes.par_chunks(task_len)).enumerate().for_each(
         |(task, (mut slots, homes))| {
-            for (position, &home) in (task * ITEMS_PER_TASK..).zip(homes) {
+            for (position, &home) in (task * task_len..).zip(homes) {
                 if let Some(slot) = slots[usize::from(home)].next() {
                     *slot = item_at(position);
                 }
             }
         },
     );
-
-    let bucket_lens = (0..BUCKETS).map(|bucket| counts.iter().map(|task| task[bucket]).sum());
-    pieces(&mut items, bucket_lens).into_par_iter().for_each(<[T]>::sort_unstable);
-    items
+    (items, (0..buckets).map(|bucket| counts.iter().map(|task| task[bucket]).sum()).collect())
 }

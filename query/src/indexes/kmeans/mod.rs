@@ -16,6 +16,7 @@ use crate::types::tensor::Real;
 /// What a search holds for each row that it assigns.
 const ASSIGNING_BYTES_PER_ROW: usize = 128;
 const MOST_ASSIGNED_ROWS: usize = 1 << 20;
+const ROWS_PER_TASK: usize = 1 << 14;
 const UNASSIGNED: u32 = u32::MAX;
 
 /// Some finite vectors.
@@ -108,8 +109,12 @@ impl<'a, T: Real> Points<'a, T> {
             let mut parts = batch.rows.chunks(batch.rows.len().div_ceil(16));
             return parts.try_for_each(|rows| self.assign(&Batch::new(rows)?, centroids, labels));
         };
-        labels.extend(pairs.iter().map(|pair| pair.query as u32));
-        Ok(())
+        self.engine.in_parallel(|| {
+            labels.par_extend(
+                pairs.par_iter().with_min_len(ROWS_PER_TASK).map(|pair| pair.query as u32),
+            );
+            Ok(())
+        })
     }
 
     /// `k` clusters, or one for each distinct vector if those are fewer. `report` gets each iteration's mean squared distance.
@@ -217,7 +222,9 @@ impl<'a, T: Real> Points<'a, T> {
         }
         self.engine.in_parallel(|| {
             sums.par_chunks_mut(self.width).zip(moves).for_each(|(sums, moves)| {
-                for (row, sign) in moves {
+                for (at, &(row, sign)) in moves.iter().enumerate() {
+                    // The rows lie all over memory.
+                    moves.get(at + 2).inspect(|(ahead, _)| platform::prefetch(self.vector(*ahead)));
                     sums.iter_mut()
                         .zip(self.vector(row))
                         .for_each(|(sum, value)| *sum += f64::from(sign) * value.widened());

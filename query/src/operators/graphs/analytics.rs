@@ -1,152 +1,221 @@
-//! `pagerank`, `bfs`, `sssp`, `wcc`, `cdlp` and `lcc`.
+//! The graph algorithms, from their arguments to their columns.
 
 use std::sync::Arc;
 
-use compute_bridge::{Bfs, Cdlp, HostBuffer, Lcc, Network, PageRank, Sssp, UNREACHED, Wcc};
-use datafusion::arrow::array::{
-    Array, ArrayRef, Float64Array, Int64Array, RecordBatch, UInt32Array,
+use compute_bridge::{
+    Betweenness, Bfs, Cdlp, HostBuffer, Jaccard, KCore, Leiden, Network, Op, PageRank, Scc,
+    ShortestPaths, Sssp, Triangles, UNREACHED, Wcc,
 };
-use datafusion::arrow::compute::kernels::cmp::eq;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Float64Array, Int64Array, ListArray, RecordBatch,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
+use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::memory_pool::MemoryReservation;
+use rayon::prelude::*;
 
 use super::Call;
-use super::numbering::Numbering;
+use super::graph::Graph;
 use crate::functions::table_functions::Function;
-use crate::operators::arguments::Arguments;
-use crate::types::shared_buffer;
-use crate::types::take;
+use crate::types::{convert, shared_buffer};
 
 const MOST_ITERATIONS: usize = 1_000_000;
+/// A slot of the kernel's result, and the row that it becomes.
+const BYTES_PER_SIMILARITY: usize = 48;
+/// A node of a path, its copy in the list of all, and its id.
+const BYTES_PER_STEP: usize = 16;
+/// Two levels at a time, with weights, and one of them twice while it is joined.
+const LEIDEN_BYTES_PER_EDGE: usize = 64;
 
-pub(super) struct Graph {
-    network: Network,
-    /// In order, so the smallest node has the smallest id.
-    ids: ArrayRef,
+/// One algorithm's run on a graph.
+pub(super) struct Analysis<'a> {
+    pub call: &'a Call,
+    pub graph: &'a Graph,
+    /// The rows of `sources`, `pairs` or `personalize`.
+    pub listed: Option<RecordBatch>,
+    /// For what the run needs beside the graph.
+    pub memory: &'a MemoryReservation,
 }
 
-/// All but the rows that decides which graph is built.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Reading {
-    undirected: bool,
-    /// Otherwise the least weight of duplicate edges is kept.
-    adds_weights: bool,
-    /// `None` leaves it to the edges.
-    weighted: Option<bool>,
-}
-
-impl Reading {
-    pub fn of(arguments: &Arguments) -> Result<Self> {
-        Ok(Self {
-            undirected: arguments.flag("undirected")?,
-            adds_weights: arguments.function == Function::PageRank,
-            weighted: arguments.get("weighted").map(|_| arguments.flag("weighted")).transpose()?,
-        })
-    }
-}
-
-impl Graph {
-    /// With its size. Runs on the current rayon pool.
-    pub fn new(
-        call: &Call,
-        tables: &[RecordBatch],
-        reading: Reading,
-        memory: &MemoryReservation,
-    ) -> Result<(Self, usize)> {
-        let mut tables = tables.to_vec();
-        match reading.weighted {
-            Some(false) => tables[0] = tables[0].project(&[0, 1])?,
-            Some(true) if tables[0].num_columns() == 2 => {
-                let fault = "weighted is true, but the edges have no weight that is a number";
-                return Err(call.arguments.function.misuse(fault));
-            }
-            _ => {}
-        }
-        let numbering =
-            Numbering::new(call.arguments.function.name(), &call.id_type, &tables, memory)?;
-        let ids = numbering.ids()?;
-        let (sources, targets) = numbering.ends();
-        let weights = numbering.weights.as_ref().map(|weights| &weights.values()[..]);
-        let build = if reading.adds_weights { Network::adding_weights } else { Network::new };
+impl Analysis<'_> {
+    pub fn columns(&self) -> Result<Vec<ArrayRef>> {
+        let (arguments, directed) = (&self.call.arguments, &self.graph.network);
+        let is_undirected = arguments.flag("undirected")?;
         let network =
-            call.check(build(ids.len(), sources, targets, weights, reading.undirected))?;
-        let bytes = network.bytes() + ids.get_buffer_memory_size();
-        Ok((Self { network, ids }, bytes))
-    }
-
-    pub fn analyse(&self, call: &Call) -> Result<Vec<ArrayRef>> {
-        let Call { engine, kernels, arguments, .. } = call;
-        let network = &self.network;
-        let numbers = |values: HostBuffer<f64>, nulls| {
-            Arc::new(Float64Array::new(shared_buffer(values), nulls))
-        };
-        let ids_of = |nodes: HostBuffer<u32>| take(&self.ids, &UInt32Array::from(nodes.to_vec()));
+            || self.prepared(|| Ok(if is_undirected { directed.undirected() } else { directed }));
+        let seed = || arguments.count("seed", 0, 0..=u32::MAX as usize).map(|seed| seed as u32);
         let column: ArrayRef = match arguments.function {
-            Function::PageRank => {
-                let is_counted =
-                    arguments.get("iterations").is_some() && arguments.get("tolerance").is_none();
-                let iterations = arguments.count("iterations", 100, 0..=MOST_ITERATIONS)?;
-                let tolerance =
-                    arguments.number("tolerance", if is_counted { 0.0 } else { 1e-9 })?;
-                numbers(
-                    kernels.run(
-                        engine,
-                        &call.check(PageRank::new(
-                            network,
-                            arguments.number("damping", 0.85)?,
-                            iterations,
-                            tolerance,
-                        ))?,
-                    )?,
-                    None,
-                )
-            }
+            Function::ShortestPath => return self.shortest_paths(network()?),
+            Function::Jaccard => return self.likest(network()?),
+            Function::PageRank => self.ranks(network()?)?,
             Function::Bfs => {
-                let levels =
-                    kernels.run(engine, &call.check(Bfs::new(network, self.source(call)?))?)?;
-                Arc::new(Int64Array::from_iter(
-                    levels.iter().map(|&level| (level != UNREACHED).then_some(i64::from(level))),
-                ))
+                let sources = self.sources()?;
+                let search = self.call.check(Bfs::new(network()?, &sources))?;
+                let levels = self.run(&search.within(self.max_distance()?))?;
+                let distance = |&level| (level != UNREACHED).then_some(i64::from(level));
+                Arc::new(Int64Array::from_iter(levels.iter().map(distance)))
             }
             Function::Sssp => {
-                let distances =
-                    kernels.run(engine, &call.check(Sssp::new(network, self.source(call)?))?)?;
+                let sources = self.sources()?;
+                let search = self.call.check(Sssp::new(network()?, &sources))?;
+                let distances = self.run(&search.within(self.max_distance()?))?;
                 let nulls = distances.iter().map(|distance| distance.is_finite()).collect();
-                numbers(distances, Some(nulls))
+                Arc::new(Float64Array::new(shared_buffer(distances), Some(nulls)))
             }
-            Function::Wcc => ids_of(kernels.run(engine, &Wcc(network))?)?,
-            Function::Cdlp => ids_of(kernels.run(
-                engine,
-                &Cdlp {
-                    network,
-                    iterations: arguments.count("iterations", 10, 0..=MOST_ITERATIONS)?,
-                },
-            )?)?,
-            _ => numbers(kernels.run(engine, &Lcc(network))?, None),
+            Function::Scc if !is_undirected => self.labels(&Scc(directed))?,
+            Function::Wcc | Function::Scc => self.labels(&Wcc(directed))?,
+            Function::Cdlp => {
+                let iterations = arguments.count("iterations", 10, 0..=MOST_ITERATIONS)?;
+                self.labels(&Cdlp { network: network()?, iterations })?
+            }
+            Function::Leiden => {
+                let (resolution, seed) = (arguments.number("resolution", 1.0)?, seed()?);
+                self.memory.try_grow(LEIDEN_BYTES_PER_EDGE * directed.edges())?;
+                self.labels(&self.prepared(|| Leiden::new(directed, resolution, seed))?)?
+            }
+            Function::KCore => counts(&self.run(&self.prepared(|| Ok(KCore::new(directed)))?)?),
+            Function::Triangles => {
+                counts(&self.run(&self.prepared(|| Ok(Triangles::new(directed, false)))?)?)
+            }
+            Function::Lcc => {
+                let triangles = self.prepared(|| Ok(Triangles::new(directed, !is_undirected)))?;
+                let counts = self.run(&triangles)?;
+                Arc::new(Float64Array::from(self.prepared(|| Ok(triangles.coefficients(&counts)))?))
+            }
+            Function::Betweenness => {
+                let samples = arguments.count("samples", usize::MAX, 1..=usize::MAX)?;
+                let (network, seed) = (network()?, seed()?);
+                let op = self.prepared(|| Betweenness::new(network, samples, seed))?;
+                self.memory.try_grow(self.prepared(|| Ok(op.working_bytes()))?)?;
+                numbers(self.run(&&op)?)
+            }
+            other => return internal_err!("{other:?} is no graph algorithm"),
         };
-        Ok(vec![self.ids.clone(), column])
+        Ok(vec![self.graph.ids.clone(), column])
     }
 
-    fn source(&self, call: &Call) -> Result<usize> {
-        let given = call.arguments.get("source").unwrap_or(&ScalarValue::Null);
-        // 1.5 is no id, though it can be cast to one.
-        let is_exact = |id: &ScalarValue| {
-            (given.data_type() != DataType::Boolean || id == given)
-                && id.cast_to(&given.data_type()).is_ok_and(|back| back == *given)
-        };
-        let find = |id: ScalarValue| {
-            eq(&self.ids, &id.to_scalar().ok()?)
-                .ok()?
-                .iter()
-                .position(|is_equal| is_equal == Some(true))
-        };
-        let found = given.cast_to(self.ids.data_type()).ok().filter(is_exact).and_then(find);
-        found.ok_or_else(|| {
-            exec_datafusion_err!(
-                "{}: the source {given} is not a node of the graph",
-                call.arguments.function.name()
-            )
-        })
+    /// What `prepare` makes on the kernels' threads.
+    fn prepared<R: Send>(
+        &self,
+        prepare: impl FnOnce() -> compute_bridge::Result<R> + Send,
+    ) -> Result<R> {
+        self.call.engine.in_parallel(|| self.call.check(prepare()))
     }
+
+    fn run<O: Op>(&self, op: &O) -> Result<HostBuffer<O::Output>> {
+        self.call.kernels.run(&self.call.engine, op)
+    }
+
+    fn labels(&self, op: &impl Op<Output = u32>) -> Result<ArrayRef> {
+        self.graph.ids_of(self.run(op)?.to_vec())
+    }
+
+    fn max_distance(&self) -> Result<f64> {
+        self.call.arguments.number("max_distance", f64::INFINITY)
+    }
+
+    fn sources(&self) -> Result<Vec<u32>> {
+        let Some(listed) = &self.listed else {
+            return Ok(vec![self.graph.node(self.call, "source")?]);
+        };
+        let sources = self.graph.nodes_of(self.call, "source", listed.column(0))?;
+        let mut sources = Vec::from_iter(sources.into_iter().flatten());
+        sources.sort_unstable();
+        sources.dedup();
+        Ok(sources)
+    }
+
+    fn ranks(&self, network: &Network) -> Result<ArrayRef> {
+        let arguments = &self.call.arguments;
+        let is_counted =
+            arguments.get("iterations").is_some() && arguments.get("tolerance").is_none();
+        let iterations = arguments.count("iterations", 100, 0..=MOST_ITERATIONS)?;
+        let tolerance = arguments.number("tolerance", if is_counted { 0.0 } else { 1e-9 })?;
+        let damping = arguments.number("damping", 0.85)?;
+        let mut op = self.call.check(PageRank::new(network, damping, iterations, tolerance))?;
+        let listed = self.listed.as_ref().filter(|_| network.nodes() > 0);
+        let restarts = listed.map(|listed| self.restarts(listed)).transpose()?;
+        if let Some(restarts) = &restarts {
+            op = self.call.check(op.personalised(restarts))?;
+        }
+        self.run(&op).map(numbers)
+    }
+
+    /// Each node's part of the shares in `personalize`. As in NetworkX, other ids are left out.
+    fn restarts(&self, listed: &RecordBatch) -> Result<Vec<f64>> {
+        let shares =
+            listed.columns().get(1).map(|it| convert(it, &DataType::Float64)).transpose()?;
+        let shares = shares.as_ref().map(|shares| shares.as_primitive::<Float64Type>());
+        let mut restarts = vec![0.0; self.graph.ids.len()];
+        for (row, node) in self.graph.find(listed.column(0))?.into_iter().enumerate() {
+            let share = shares.map_or(Some(1.0), |it| it.is_valid(row).then(|| it.value(row)));
+            let Some(share) = share.filter(|share| (0.0..1e290).contains(share)) else {
+                let share = share.map_or("NULL".into(), |share| format!("{share:?}"));
+                return exec_err!("pagerank: a share must be a finite number from 0, not {share}");
+            };
+            node.into_iter().for_each(|node| restarts[node as usize] += share);
+        }
+        let total: f64 = restarts.iter().sum();
+        if total == 0.0 {
+            return exec_err!("pagerank: personalize gives no node of the graph a share above 0");
+        }
+        Ok(restarts.into_iter().map(|share| share / total).collect())
+    }
+
+    fn shortest_paths(&self, network: &Network) -> Result<Vec<ArrayRef>> {
+        let ends = |column: usize, role: &str| match &self.listed {
+            Some(pairs) => self.graph.nodes_of(self.call, role, pairs.column(column)),
+            None => Ok(vec![Some(self.graph.node(self.call, role)?)]),
+        };
+        let (sources, targets) = (ends(0, "source")?, ends(1, "target")?);
+        let rows = sources.iter().zip(&targets).map(|(&source, &target)| Some([source?, target?]));
+        let pairs = Vec::from_iter(rows.clone().flatten());
+        let op = self.call.check(ShortestPaths::new(network, &pairs))?;
+        let distances = self.run(&&op)?;
+        let mut answers = op.into_paths().into_iter().zip(distances.iter().copied());
+        let answer = |pair: Option<_>| {
+            pair.and_then(|_| answers.next()).and_then(|(path, it)| Some((path?, it)))
+        };
+        let (paths, distances): (Vec<_>, Vec<_>) = rows.map(answer).map(Option::unzip).unzip();
+
+        let lens = paths.iter().map(|path| path.as_ref().map_or(0, Vec::len));
+        let all_steps: usize = lens.clone().sum();
+        if i32::try_from(all_steps).is_err() {
+            return exec_err!("shortest_path: the paths have over 2³¹ nodes; ask for fewer pairs");
+        }
+        self.memory.try_grow(all_steps * BYTES_PER_STEP)?;
+        let offsets = OffsetBuffer::from_lengths(lens);
+        let steps = self.graph.ids_of(Vec::from_iter(paths.iter().flatten().flatten().copied()))?;
+        let item = Arc::new(Field::new_list_field(steps.data_type().clone(), true));
+        let nulls = paths.iter().map(Option::is_some).collect();
+        Ok(vec![
+            self.graph.ids_of(sources)?,
+            self.graph.ids_of(targets)?,
+            Arc::new(Float64Array::from(distances)),
+            Arc::new(ListArray::try_new(item, offsets, steps, Some(nulls))?),
+        ])
+    }
+
+    fn likest(&self, network: &Network) -> Result<Vec<ArrayRef>> {
+        let k = self.call.arguments.count("k", 10, 1..=usize::MAX)?;
+        let op = &self.prepared(|| Jaccard::new(network, k))?;
+        self.memory.try_grow(op.output_len() / 2 * BYTES_PER_SIMILARITY)?;
+        let out = self.run(&op)?;
+        let ((nodes, others), similarities): ((Vec<u32>, Vec<u32>), Vec<f64>) =
+            self.prepared(|| Ok(op.pairs(&out).collect()))?;
+        Ok(vec![
+            self.graph.ids_of(nodes)?,
+            self.graph.ids_of(others)?,
+            Arc::new(Float64Array::from(similarities)),
+        ])
+    }
+}
+
+fn numbers(values: HostBuffer<f64>) -> ArrayRef {
+    Arc::new(Float64Array::new(shared_buffer(values), None))
+}
+
+fn counts(values: &[u32]) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(values.iter().copied().map(i64::from)))
 }

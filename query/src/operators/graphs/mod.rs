@@ -3,6 +3,7 @@
 mod analytics;
 mod gcn;
 mod gcn_training;
+mod graph;
 mod model;
 mod neighbourhoods;
 mod numbering;
@@ -20,6 +21,8 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
+use self::analytics::Analysis;
+use self::graph::{Duplicates, Graph};
 pub(crate) use self::neighbourhoods::Hops;
 use self::neighbourhoods::{Neighbourhoods, Weighting};
 use super::arguments::Arguments;
@@ -39,7 +42,9 @@ pub(crate) struct GraphFunctionSpec {
     pub function: Function,
     pub scalars: Vec<(String, BoundExpr)>,
     pub id_type: Attached<DataType>,
-    /// Of the edges and the nodes.
+    /// How many of the inputs make the graph: the edges, and any nodes.
+    pub graph_inputs: usize,
+    /// Of those.
     pub lineage: AttachedLineage,
 }
 
@@ -82,12 +87,36 @@ impl GraphFunctionSpec {
                 task.schema.fields().last().and_then(|field| TensorType::of(field.data_type()));
             return with_float!(TensorType::widest(last), T => self.with_vectors::<T>(call, task).await);
         }
-        let (reading, builder) = (analytics::Reading::of(&call.arguments)?, call.clone());
+        let has_weights = task.inputs[0].schema().fields().len() > 2;
+        let (duplicates, builder) = (Duplicates::of(&call.arguments, has_weights)?, call.clone());
         let build = move |tables: &[RecordBatch], _: &[Whole], memory: &MemoryReservation| {
-            analytics::Graph::new(&builder, tables, reading, memory)
+            let graph = Graph::new(&builder, tables, duplicates, memory)?;
+            let bytes = graph.bytes();
+            Ok((graph, bytes))
         };
-        let kept = self.graph(format!("{reading:?}"), task, build).await?;
-        task.compute(move |_| kept.analyse(&call)).await
+        let graph = self.graph(format!("{duplicates:?}"), task, build).await?;
+        let memory = Arc::new(task.engine.memory.open_account());
+        let listed = self.further_input(task, &memory).await?;
+        task.compute(move |_| {
+            let columns =
+                Analysis { call: &call, graph: &graph, listed, memory: &memory }.columns();
+            // The algorithm may have added another form of the graph, which is kept with it.
+            memory.free();
+            graph.memory().try_resize(graph.bytes()).and(columns)
+        })
+        .await
+    }
+
+    /// The rows of the relation that is no part of the graph, if there is one.
+    async fn further_input(
+        &self,
+        task: &Arc<Task>,
+        memory: &Arc<MemoryReservation>,
+    ) -> Result<Option<RecordBatch>> {
+        Ok(match task.inputs.get(self.graph_inputs) {
+            Some(_) => Some(task.whole(self.graph_inputs, memory).await?.rows),
+            None => None,
+        })
     }
 
     async fn with_vectors<T: Real>(
@@ -102,10 +131,7 @@ impl GraphFunctionSpec {
         };
         let kept = self.graph(format!("{weighting:?} {}", T::DTYPE), task, build).await?;
         let memory = Arc::new(task.engine.memory.open_account());
-        let model = match task.inputs.get(2) {
-            Some(_) => Some(task.whole(2, &memory).await?.rows),
-            None => None,
-        };
+        let model = self.further_input(task, &memory).await?;
         task.compute(move |_| match (call.arguments.function, model) {
             (Function::Propagate, _) => kept.propagate(&call),
             (_, Some(model)) => gcn::predict(&call, &*kept, &model),
@@ -129,7 +155,7 @@ impl GraphFunctionSpec {
         }
         let memory = Arc::new(task.engine.memory.open_account());
         let mut inputs = Vec::new();
-        for input in 0..task.inputs.len().min(2) {
+        for input in 0..self.graph_inputs {
             inputs.push(task.whole(input, &memory).await?);
         }
         task.compute(move |task| {

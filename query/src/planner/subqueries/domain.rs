@@ -8,6 +8,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, JoinType, LogicalPlan, Operator, binary_expr, try_cast,
 };
 
+use super::join_back::ROW_ROLE;
 use super::numbered::Numbered;
 use super::{Unnester, bound_table, outer_columns};
 use crate::exprs::build::{Build, as_exprs, holds, named};
@@ -178,7 +179,7 @@ impl<'a, 'b> Domain<'a, 'b> {
             Some(made) => made,
             None => (
                 Numbered::new(&self.outer.plan, self.unnester.options)?,
-                self.unnester.fresh("row"),
+                self.unnester.fresh(ROW_ROLE),
             ),
         };
         let rows = numbered.read(&row)?;

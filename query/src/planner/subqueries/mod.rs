@@ -10,6 +10,7 @@
 mod clauses;
 mod domain;
 mod flatten;
+mod join_back;
 mod limits;
 mod numbered;
 mod push_down;
@@ -27,6 +28,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableScan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
+pub(crate) use self::join_back::JoinBackByNumber;
 use super::spool::{With, spool_of};
 use crate::exprs::build::holds;
 use crate::exprs::{any_node, any_part};

@@ -102,7 +102,10 @@ impl Domain<'_, '_> {
             | LogicalPlan::Unnest(_) => return self.row_by_row(plan),
             LogicalPlan::Extension(_) => {
                 return plan_err!(
-                    "the input of bm25, kmeans or a graph function cannot refer to an outer query"
+                    "bm25, kmeans and the graph functions cannot read the outer row; call the \
+                     function once, and join. For a distance on each row, join with \
+                     shortest_path(edges, pairs => (SELECT a, b FROM …)), and for the nearest of \
+                     many, give bfs or sssp sources => (SELECT …)"
                 );
             }
             other => return internal_err!("{} stands in a subquery", other.display()),

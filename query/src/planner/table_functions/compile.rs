@@ -5,7 +5,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::TableFunction;
-use super::planner::id_type;
+use super::columns::id_type;
 use crate::exprs::{Attached, BoundExpr};
 use crate::functions::table_functions::Function;
 use crate::operators::graphs::GraphFunctionSpec;
@@ -26,7 +26,7 @@ impl TableFunction {
     }
 
     pub fn id_type(&self) -> Result<DataType> {
-        id_type(self.function, &self.relations)
+        id_type(self.function, &self.relations[..self.graph_inputs])
     }
 
     pub(in crate::planner) fn plan(
@@ -35,7 +35,8 @@ impl TableFunction {
         compiler: &Compiler<'_>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (function, scalars) = (self.function, self.bound_scalars(compiler)?);
-        let lineage = Lineage::of(&Vec::from_iter(self.relations.iter().take(2)), |_| false);
+        let graph_inputs = self.graph_inputs;
+        let lineage = Lineage::of(&Vec::from_iter(&self.relations[..graph_inputs]), |_| false);
         let (description, schema) = (self.description(), self.schema.inner());
         Ok(match function {
             Function::KMeans => {
@@ -51,7 +52,7 @@ impl TableFunction {
             _ => {
                 let id_type = Attached(self.id_type()?);
                 OperatorExec::plan(
-                    GraphFunctionSpec { function, scalars, id_type, lineage },
+                    GraphFunctionSpec { function, scalars, id_type, graph_inputs, lineage },
                     description,
                     inputs,
                     schema,

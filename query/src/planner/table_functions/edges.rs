@@ -6,8 +6,8 @@ use crate::functions::table_functions::Function;
 
 const END_NAMES: [[&str; 2]; 2] = [["src", "dst"], ["source", "target"]];
 
-/// The positions of those that `function` reads. `may_be_weighted` is for PageRank, whose argument
-/// `weighted` has no value until it runs.
+/// The positions of those that `function` reads. `may_be_weighted` is for the argument `weighted`,
+/// which has no value until the function runs.
 pub(super) fn columns(function: Function, fields: &Fields, may_be_weighted: bool) -> Vec<usize> {
     let called = |name: &str| fields.iter().position(|it| it.name().eq_ignore_ascii_case(name));
     let weight = called("weight");
@@ -23,9 +23,9 @@ pub(super) fn columns(function: Function, fields: &Fields, may_be_weighted: bool
     let is_number = |at: &usize| fields[*at].data_type().is_numeric();
     let next = columns.iter().max().map(|last| last + 1).filter(|&next| next < fields.len());
     let weight = match function {
-        Function::Bfs | Function::Wcc | Function::Cdlp | Function::Lcc => None,
-        Function::PageRank if may_be_weighted => weight.or(next).filter(is_number),
-        Function::PageRank => weight,
+        _ if function.ignores_weights() => None,
+        _ if may_be_weighted => weight.or(next).filter(is_number),
+        _ if function.takes_weighted() => weight,
         _ => weight.or(next.filter(|next| moved.is_none() || is_number(next))),
     };
     columns.extend(weight.filter(|_| first_two.len() == 2));

@@ -2,6 +2,7 @@
 //!
 //! Each call becomes one node of the plan, whose children are its relations.
 
+mod columns;
 mod compile;
 mod edges;
 mod gradient;
@@ -21,6 +22,8 @@ pub(crate) struct TableFunction {
     pub function: Function,
     /// In the order of `RELATIONS`. Each has only the columns that are read.
     relations: Vec<LogicalPlan>,
+    /// How many of them, from the first, what is kept between calls is built of.
+    graph_inputs: usize,
     /// The other arguments that were given. None names a column.
     pub scalars: Vec<(&'static str, Expr)>,
     pub schema: DFSchemaRef,

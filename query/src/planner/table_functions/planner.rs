@@ -2,24 +2,22 @@
 
 use std::sync::Arc;
 
-use compute_bridge::FloatType;
-use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableFactor};
 
+use super::TableFunction;
+use super::columns::{columns_read, result_columns};
 use super::gradient::{Gradient, column_query};
 use super::relations::as_query;
-use super::{TableFunction, edges};
 use crate::compat::optimizer::NO_LIMIT;
 use crate::exprs::build::extension;
 use crate::functions::table_functions::{Function, RELATIONS};
 use crate::planner::subqueries::with_final_types;
-use crate::types::tensor::{Shape, TensorType, sql_name};
 
 #[derive(Debug)]
 pub(crate) struct TableFunctionPlanner;
@@ -45,7 +43,7 @@ impl RelationPlanner for TableFunctionPlanner {
                     parameter,
                     value.map_err(|cause| {
                         function.misuse(format!(
-                            "{parameter} must be a constant or a parameter, even under LATERAL: {}",
+                            "{parameter} must be a constant or a parameter: {}",
                             cause.message()
                         ))
                     })?,
@@ -86,15 +84,18 @@ fn node(
     scalars: Vec<(&'static str, Expr)>,
 ) -> Result<LogicalPlan> {
     let may_be_weighted = scalars.iter().any(|(name, _)| *name == "weighted");
+    let is_in_graph =
+        |(rank, _): &&(usize, _)| matches!(RELATIONS[*rank], "edges" | "nodes" | "relation");
+    let graph_inputs = relations.iter().filter(is_in_graph).count();
     let relations = relations
         .into_iter()
         .map(|(rank, plan)| columns_read(function, RELATIONS[rank], plan, may_be_weighted))
         .collect::<Result<Vec<_>>>()?;
-    let fields = result_columns(function, &relations)?
+    let fields = result_columns(function, &relations, graph_inputs)?
         .into_iter()
         .map(|(name, data_type)| Field::new(name, data_type, true));
     let schema = Arc::new(DFSchema::from_unqualified_fields(fields.collect(), Default::default())?);
-    Ok(extension(TableFunction { function, relations, scalars, schema }))
+    Ok(extension(TableFunction { function, relations, graph_inputs, scalars, schema }))
 }
 
 fn query_for(parameter: &str, argument: &ast::Expr) -> Option<Box<ast::Query>> {
@@ -145,7 +146,17 @@ fn bind(
             _ => return Err(function.misuse(format!("{parameter} cannot be *"))),
         }
     }
-    match function.required().find(|required| bound.iter().all(|(given, _)| given != required)) {
+    let is_given = |parameter: &&str| bound.iter().any(|(given, _)| given == parameter);
+    let mut required = Vec::from_iter(function.required());
+    if let Some([single, listed]) = function.alternatives() {
+        if let Some((one, many)) =
+            single.iter().find(|it| is_given(it)).zip(listed.iter().find(|it| is_given(it)))
+        {
+            return Err(function.misuse(format!("give {one} or {many}, not both")));
+        }
+        required.extend(if listed.iter().any(is_given) { listed } else { single });
+    }
+    match required.into_iter().find(|required| !is_given(required)) {
         Some(missing) => Err(function.misuse(format!("{missing} is missing"))),
         None => Ok(bound),
     }
@@ -153,6 +164,23 @@ fn bind(
 
 /// DataFusion opens a statement's tables before it plans, and finds only those that are in a FROM clause.
 pub(crate) fn expand_table_names(relation: &mut TableFactor) {
+    // Our functions read no outer row, so LATERAL changes nothing for them.
+    if as_call_of_ours(relation).is_some()
+        && let TableFactor::Function { name, args, alias, with_ordinality, .. } = relation
+    {
+        *relation = TableFactor::Table {
+            name: name.clone(),
+            alias: alias.take(),
+            args: Some(ast::TableFunctionArgs { args: std::mem::take(args), settings: None }),
+            with_ordinality: *with_ordinality,
+            with_hints: Vec::new(),
+            version: None,
+            partitions: Vec::new(),
+            json_path: None,
+            sample: None,
+            index_hints: Vec::new(),
+        };
+    }
     let bound =
         as_call_of_ours(relation).and_then(|(function, arguments)| bind(function, arguments).ok());
     for (parameter, argument) in bound.into_iter().flatten() {
@@ -162,146 +190,4 @@ pub(crate) fn expand_table_names(relation: &mut TableFactor) {
             *argument = ast::Expr::Subquery(query);
         }
     }
-}
-
-fn columns_read(
-    function: Function,
-    relation: &str,
-    plan: LogicalPlan,
-    may_be_weighted: bool,
-) -> Result<LogicalPlan> {
-    let (least, form) = match (relation, function) {
-        ("edges", Function::Bfs | Function::Wcc | Function::Cdlp | Function::Lcc) => {
-            (2, "src, dst")
-        }
-        ("edges", _) => (2, "src, dst [, weight]"),
-        (_, Function::KMeans) => (1, "vector"),
-        (_, Function::Bm25) => (2, "id, text"),
-        ("nodes", Function::TrainGcn) => (3, "id, x, label"),
-        ("nodes", _) if function.takes_vectors() => (2, "id, x"),
-        ("nodes", _) => (1, "id"),
-        _ => (5, "layer, unit, label, weights, bias"),
-    };
-    let schema = plan.schema();
-    let positions = match relation {
-        "edges" => edges::columns(function, schema.fields(), may_be_weighted),
-        _ => (0..schema.fields().len().min(least)).collect(),
-    };
-    let names = form.split([' ', ',', '[', ']']).filter(|name| !name.is_empty());
-    let suits = |(name, field): (&str, &Arc<Field>)| match name {
-        "text" => {
-            field.data_type().is_string()
-                || field.data_type().is_null()
-                || matches!(field.data_type(), DataType::Dictionary(_, values) if values.is_string())
-        }
-        "id" if function == Function::Bm25 => true,
-        "x" | "weights" | "vector" => matches!(
-            TensorType::of(field.data_type()),
-            Some(TensorType { shape: Shape::Vector(_), .. })
-        ),
-        "weight" | "bias" | "layer" | "unit" => field.data_type().is_numeric(),
-        _ => !field.data_type().is_nested() && !field.data_type().is_floating(),
-    };
-    let fields = positions.iter().map(|&at| schema.field(at));
-    if fields.len() < least || !names.zip(fields.clone()).all(suits) {
-        let given: Vec<_> = fields
-            .map(|field| format!("{} {}", field.name(), sql_name(field.data_type())))
-            .collect();
-        let given = given.join(", ");
-        return Err(function.misuse(
-            match positions.into_iter().enumerate().all(|(a, b)| a == b) {
-                true => {
-                    format!("{relation} is read by position as ({form}), but starts with ({given})")
-                }
-                false => format!("{relation} is read as ({form}), but those columns are ({given})"),
-            },
-        ));
-    }
-    let columns: Vec<_> =
-        positions.iter().map(|&at| Expr::Column(schema.qualified_field(at).into())).collect();
-    LogicalPlanBuilder::from(plan).project(columns)?.build()
-}
-
-/// The type that the ids of the edges and the nodes are compared in.
-pub(super) fn id_type(function: Function, relations: &[LogicalPlan]) -> Result<DataType> {
-    let ids = relations[0].schema().fields()[..2]
-        .iter()
-        .chain(relations.get(1).map(|nodes| nodes.schema().field(0)));
-    let plain = |data_type: &DataType| {
-        if let DataType::Dictionary(_, values) = data_type {
-            DataType::clone(values)
-        } else {
-            data_type.clone()
-        }
-    };
-    ids.map(|field| plain(field.data_type())).try_fold(DataType::Null, |so_far, next| {
-        let common = comparison_coercion(&so_far, &next).filter(|_| {
-            so_far.is_null() || next.is_null() || so_far.is_string() == next.is_string()
-        });
-        common.ok_or_else(|| {
-            function.misuse(format!(
-                "the ids are of both {} and {}",
-                sql_name(&so_far),
-                sql_name(&next)
-            ))
-        })
-    })
-}
-
-fn result_columns(
-    function: Function,
-    relations: &[LogicalPlan],
-) -> Result<Vec<(&'static str, DataType)>> {
-    let Some(first) = relations.first().map(|it| it.schema().field(0).data_type()) else {
-        return Ok(vec![("i", DataType::Int64), ("j", DataType::Int64), ("v", DataType::Float32)]);
-    };
-    match (function, TensorType::of(first)) {
-        (Function::KMeans, Some(vector)) => {
-            return Ok(vec![
-                ("cluster", DataType::Int64),
-                ("centroid", vector.data_type()),
-                ("size", DataType::Int64),
-            ]);
-        }
-        (Function::KMeans | Function::Bm25, _) => {
-            return Ok(vec![("id", first.clone()), ("score", DataType::Float64)]);
-        }
-        _ => {}
-    }
-    let (id, type_of) = (id_type(function, relations)?, |relation: usize, column: usize| {
-        relations.get(relation)?.schema().fields().get(column).map(|field| field.data_type())
-    });
-    // As in `w * x`, integer weights take the vectors' precision.
-    let inputs =
-        [type_of(1, 1), type_of(0, 2).filter(|weight| !weight.is_integer()), type_of(2, 3)];
-    let dtype: FloatType =
-        TensorType::widest(inputs.into_iter().flatten().filter_map(TensorType::of));
-    let (open, own) = (TensorType { dtype, shape: Shape::Vector(None) }, |relation, column| {
-        type_of(relation, column).cloned().unwrap_or(DataType::Null)
-    });
-    Ok(match function {
-        Function::PageRank => vec![("id", id), ("rank", DataType::Float64)],
-        Function::Bfs => vec![("id", id), ("distance", DataType::Int64)],
-        Function::Sssp => vec![("id", id), ("distance", DataType::Float64)],
-        Function::Wcc => vec![("id", id.clone()), ("component", id)],
-        Function::Cdlp => vec![("id", id.clone()), ("label", id)],
-        Function::Lcc => vec![("id", id), ("coefficient", DataType::Float64)],
-        Function::Propagate => vec![
-            ("id", own(1, 0)),
-            ("x", TensorType { dtype, ..TensorType::of(&own(1, 1)).unwrap_or(open) }.data_type()),
-        ],
-        Function::TrainGcn => vec![
-            ("layer", DataType::Int64),
-            ("unit", DataType::Int64),
-            ("label", own(1, 2)),
-            ("weights", open.data_type()),
-            ("bias", open.element_type()),
-        ],
-        Function::KMeans | Function::Bm25 | Function::Grad | Function::RandomMatrix => {
-            return internal_err!("{function:?} has no graph");
-        }
-        Function::PredictGcn => {
-            vec![("id", own(1, 0)), ("label", own(2, 2)), ("scores", open.data_type())]
-        }
-    })
 }

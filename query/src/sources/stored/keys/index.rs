@@ -52,16 +52,19 @@ pub(super) fn canonical(columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     columns.iter().map(canonical_array).collect()
 }
 
-fn tag(hash: u64) -> u16 {
-    (hash >> 48) as u16
+/// Four of the bits of a word, which a key with `hash` sets in a Bloom filter.
+fn marks(hash: u64) -> u64 {
+    [40, 46, 52, 58].into_iter().fold(0, |marks, shift| marks | 1 << (hash >> shift & 63))
 }
+
+const KEYS_PER_WORD: usize = 4;
 
 /// Each bucket is a chain of rows, in their order.
 pub(super) struct KeyIndex {
     heads: Vec<u32>,
     next: Vec<u32>,
-    /// The top bits of each row's hash, which spare most probes a look at the keys.
-    tags: Vec<u16>,
+    /// A Bloom filter, which fits a cache. Every segment is asked for every key, and few have it.
+    filter: Vec<u64>,
     pub memory: MemoryReservation,
 }
 
@@ -73,26 +76,33 @@ impl KeyIndex {
         }
         let memory = memory.reserve(
             "an index of keys",
-            (rows + buckets) * size_of::<u32>() + rows * size_of::<u16>(),
+            (rows + buckets) * size_of::<u32>()
+                + buckets.div_ceil(KEYS_PER_WORD) * size_of::<u64>(),
         )?;
         let (mut heads, mut next) = (vec![END; buckets], vec![END; rows]);
+        let (words, mut filter) =
+            (buckets.div_ceil(KEYS_PER_WORD), vec![0; buckets.div_ceil(KEYS_PER_WORD)]);
         for row in keys.rows_without_nulls().rev() {
+            filter[keys.hashes[row] as usize & (words - 1)] |= marks(keys.hashes[row]);
             let head = &mut heads[keys.hashes[row] as usize & (buckets - 1)];
             next[row] = std::mem::replace(head, row as u32);
         }
-        Ok(Self { heads, next, tags: keys.hashes.iter().copied().map(tag).collect(), memory })
+        Ok(Self { heads, next, filter, memory })
     }
 
     /// The rows that may have the key with `hash`.
     fn candidates(&self, hash: u64) -> impl Iterator<Item = usize> {
         let link = |row: u32| (row != END).then_some(row as usize);
         let first = link(self.heads[hash as usize & (self.heads.len() - 1)]);
-        let chain = std::iter::successors(first, move |&row| link(self.next[row]));
-        chain.filter(move |&row| self.tags[row] == tag(hash))
+        std::iter::successors(first, move |&row| link(self.next[row]))
+    }
+
+    fn may_hold(&self, hash: u64) -> bool {
+        marks(hash) & !self.filter[hash as usize & (self.filter.len() - 1)] == 0
     }
 
     pub fn may_match(&self, probes: &Keys) -> bool {
-        probes.hashes.iter().any(|&hash| self.candidates(hash).next().is_some())
+        probes.hashes.iter().any(|&hash| self.may_hold(hash))
     }
 
     /// For each of `probes` that has one, the first row with its key that `counts`. `own` are the indexed keys.
@@ -109,6 +119,10 @@ impl KeyIndex {
             let mut rows = self.candidates(probes.hashes[probe]);
             rows.find(|&row| counts(probe, row) && is_equal(row)).map(|row| (probe, row))
         };
-        Ok(probes.rows_without_nulls().filter_map(first_match).collect())
+        Ok(probes
+            .rows_without_nulls()
+            .filter(|&it| self.may_hold(probes.hashes[it]))
+            .filter_map(first_match)
+            .collect())
     }
 }

@@ -3,12 +3,11 @@
 mod filter;
 mod index;
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use core_db::{Chunk, ChunkId, Segment, Snapshot, Table, ZONE_ROWS};
 use datafusion::arrow::array::{Array, ArrayRef, make_comparator};
-use datafusion::common::Result;
+use datafusion::common::{HashMap, Result};
 use parking_lot::Mutex;
 
 pub(super) use self::filter::wanted_by;
