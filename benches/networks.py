@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from harness import Array, optional
 
+Edges = tuple[Array, Array]
+
 DEGREE = 20
 SAMPLES = 64
 LIMIT_S = 1.5
 
 
-def edges_of(count: int) -> tuple[Array, Array]:
+def edges_of(count: int) -> Edges:
     """Degrees follow a power law, and three edges in four stay in a group of 1,000 nodes."""
     random, nodes = np.random.default_rng(0), count // DEGREE
     group = min(1000, nodes)
@@ -27,26 +29,26 @@ def edges_of(count: int) -> tuple[Array, Array]:
     near = random.integers(nodes // group, size=count) * group
     is_near, ids = random.random(count) < 0.75, random.permutation(nodes)
     src, dst = (ids[np.where(is_near, near + skewed(group), skewed(nodes))] for _ in range(2))
-    src, dst = np.divmod(np.unique((src * nodes + dst)[src != dst]), nodes)
+    src, dst = distinct(src[src != dst], dst[src != dst], nodes)
     order = random.permutation(len(src))
     return src[order], dst[order]
 
 
-def timed(run: Callable[[], Any]) -> tuple[float, Any]:
-    """The median of up to five runs in seconds, and the answer."""
+def timed(run: Callable[[], Any], most_runs: int = 5) -> tuple[float, Any]:
+    """The median in seconds, and the answer."""
     times: list[float] = []
-    while len(times) < 5 and sum(times) < LIMIT_S:
+    while len(times) < most_runs and sum(times) < LIMIT_S:
         started = time.perf_counter()
         answer = run()
         times.append(time.perf_counter() - started)
     return statistics.median(times), answer
 
 
-def networkit(src: Array, dst: Array, nodes: int) -> dict[str, Callable[[], Any]]:
+def networkit(arcs: Edges, links: Edges, nodes: int) -> dict[str, Callable[[], Any]]:
     if not (kit := optional("networkit")):
         return {}
-    directed = kit.GraphFromCoo((src, dst), nodes, directed=True)
-    graph = kit.GraphFromCoo(simple(src, dst, nodes), nodes)
+    directed = kit.GraphFromCoo(arcs, nodes, directed=True)
+    graph = kit.GraphFromCoo(links, nodes)
     graph.indexEdges()
 
     def triangles() -> Any:
@@ -63,11 +65,11 @@ def networkit(src: Array, dst: Array, nodes: int) -> dict[str, Callable[[], Any]
     }
 
 
-def igraph(src: Array, dst: Array, nodes: int) -> dict[str, Callable[[], Any]]:
+def igraph(arcs: Edges, links: Edges, nodes: int) -> dict[str, Callable[[], Any]]:
     if not (library := optional("igraph")):
         return {}
-    directed = library.Graph(nodes, np.stack([src, dst], 1), directed=True)
-    graph = library.Graph(nodes, np.stack(simple(src, dst, nodes), 1))
+    directed = library.Graph(nodes, np.stack(arcs, 1), directed=True)
+    graph = library.Graph(nodes, np.stack(links, 1))
     return {
         "leiden": lambda: graph.community_leiden("modularity").membership,
         "kcore": graph.coreness,
@@ -77,16 +79,18 @@ def igraph(src: Array, dst: Array, nodes: int) -> dict[str, Callable[[], Any]]:
     }
 
 
-def simple(src: Array, dst: Array, nodes: int) -> tuple[Array, Array]:
-    return np.divmod(np.unique(np.minimum(src, dst) * nodes + np.maximum(src, dst)), nodes)
+def distinct(src: Array, dst: Array, nodes: int) -> Edges:
+    pairs = np.sort(src * nodes + dst)
+    return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], nodes)
 
 
-def modularity(ends: tuple[Array, Array], labels: Any) -> float:
+def modularity(ends: Edges, labels: Any) -> float:
     a, b = (np.asarray(labels)[end] for end in ends)
     volumes = np.bincount(np.concatenate([a, b])) / (2 * len(a))
     return float(np.mean(a == b) - volumes @ volumes)
 
 
+ON_CPU_ONLY = ("leiden", "shortest_path")
 CALLS = {
     "leiden": "",
     "kcore": "",
@@ -107,7 +111,10 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=["networkit", "igraph"])
     arguments = parser.parse_args()
     (src, dst), nodes = edges_of(arguments.edges), arguments.edges // DEGREE
-    db, ends = optional("gemmdb").connect(), simple(src, dst, nodes)
+    db, ends = (
+        optional("gemmdb").connect(),
+        distinct(np.minimum(src, dst), np.maximum(src, dst), nodes),
+    )
     db.sql("CREATE TABLE edges (src BIGINT, dst BIGINT)")
     db.append("edges", {"src": src, "dst": dst})
     db.sql(f"CREATE TABLE nodes AS SELECT * FROM range({max(nodes, 2000)})")
@@ -122,18 +129,23 @@ def main() -> None:
     print(f"{len(src):,} edges, {nodes:,} nodes, {os.cpu_count()} CPUs.", end=" ")
     print(f"The first call builds the graph: {1e3 * (time.perf_counter() - started):,.0f} ms.\n")
     peers = {it.__name__: it for it in (networkit, igraph) if it.__name__ in arguments.peers}
-    runs = {name: peer(src, dst, nodes) for name, peer in peers.items()}
+    runs = {name: peer((src, dst), ends, nodes) for name, peer in peers.items()}
     print("| Function |", *(f"{it}, ms |" for it in [*arguments.devices, *runs]), "Notes |")
     print("|---|" + "--:|" * (len(arguments.devices) + len(runs)) + "---|")
     for name in arguments.functions:
         results = {}
         for device in arguments.devices:
+            if results and name in ON_CPU_ONLY:
+                continue
             db.sql(f"SET compute.device = '{device}'")
             ours(name)
             seconds, table = timed(partial(ours, name))
             results[device] = seconds, table.column(2 if table.num_columns > 2 else 1).to_numpy()
             np.testing.assert_allclose(results[device][1], results[arguments.devices[0]][1], 1e-9)
-        results |= {peer: timed(calls[name]) for peer, calls in runs.items() if name in calls}
+        for peer, calls in runs.items():
+            if name in calls:
+                # igraph remembers some answers.
+                results[peer] = timed(calls[name], 1 if peer == "igraph" else 5)
         answers, note = [answer for _, answer in results.values()], ""
         if name == "leiden":
             note = "modularity " + ", ".join(f"{modularity(ends, it):.4f}" for it in answers)

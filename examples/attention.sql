@@ -7,20 +7,22 @@ SELECT id, (features / array_sum(features))::FLOAT[1433] AS x, label + 1 AS labe
 CREATE TABLE links AS SELECT src, dst FROM 'cora_edges.parquet' UNION ALL SELECT id, id FROM papers;
 
 -- Eight heads of eight units each, and then one head for the seven classes.
+CREATE TABLE first AS SELECT 0.06 * reshape(random_vector(1433 * 64, 1), [1433, 64]) AS w;
+
 CREATE TABLE heads AS
 SELECT value AS head,
-       0.06 * reshape(random_vector(1433 * 8, value), [1433, 8]) AS w,
        0.5 * random_vector(8, 10 + value) AS of_src,
        0.5 * random_vector(8, 20 + value) AS of_dst,
        0.3 * reshape(random_vector(8 * 7, 30 + value), [8, 7]) AS onward
-FROM range(8);
+FROM range(1, 9);
 
 CREATE TABLE last AS SELECT 0.5 * random_vector(7, 40) AS of_src, 0.5 * random_vector(7, 41) AS of_dst;
 
 CREATE VIEW scores AS
 WITH projected AS (
   SELECT id, head, h, inner_product(h, of_src) AS as_src, inner_product(h, of_dst) AS as_dst
-  FROM (SELECT id, head, of_src, of_dst, gemm(x, w) AS h FROM papers, heads)
+  FROM (SELECT id, head, of_src, of_dst, units[head] AS h
+        FROM (SELECT id, reshape(gemm(x, w), [8, 8]) AS units FROM papers, first), heads)
 ), weighed AS (
   SELECT dst, s.head, s.h,
          group_softmax(maximum(s.as_src + d.as_dst, 0.2 * (s.as_src + d.as_dst))) OVER (PARTITION BY dst, s.head) AS share
@@ -38,7 +40,7 @@ SELECT dst AS id, sum(share::FLOAT * z) AS z
 FROM (SELECT dst, z, group_softmax(maximum(score, 0.2 * score)) OVER (PARTITION BY dst) AS share FROM paired)
 GROUP BY dst;
 
-TRAIN heads.w, heads.of_src, heads.of_dst, heads.onward, last.of_src, last.of_dst
+TRAIN first.w, heads.of_src, heads.of_dst, heads.onward, last.of_src, last.of_dst
 MINIMIZE (SELECT -avg(log_softmax(z)[label]) FROM scores JOIN papers USING (id) WHERE split = 'train')
 WITH (learning_rate = 0.005, weight_decay = 0.001, steps = 100);
 

@@ -81,7 +81,7 @@ def describe_machine(device: str, torch: Any) -> str:
 
 
 def measure(arguments: argparse.Namespace, torch: Any) -> Iterator[Outcome]:
-    timer = Timer(12, arguments.seconds, arguments.limit, warm_up_s=2)
+    timer = Timer(12, arguments.seconds, arguments.limit, warm_up_s=4)
     if arguments.smoke:
         timer = Timer(1, 0, 60)
     # The peer's first call may load its libraries, and the table has no ratio without it.

@@ -36,6 +36,10 @@ class Timer:
             with alarm(self.limit_s):
                 run()
             first_s = first_s or time.perf_counter() - started
+        # A job that had to wait for the GPU now shares it with the last measurements of it.
+        placed = time.perf_counter()
+        while placed - started > 2 * first_s and time.perf_counter() - placed < self.warm_up_s / 4:
+            run()
         for _ in range(RUNS_TO_FILL_CACHES if first_s < LONG_RUN_S else 0):
             run()
         return 1e3 * first_s

@@ -153,7 +153,7 @@ def test_leiden_is_as_good_as_igraphs(db, kind, resolution):
     }[kind]()
     graph.es["weight"] = [random.choice([0.5, 1, 2]) for _ in graph.es]
     found = communities(db, graph, f", resolution => {resolution}")
-    peer = graph.community_leiden("modularity", "weight", resolution).membership
+    peer = graph.community_leiden("modularity", "weight", resolution, n_iterations=-1).membership
     ours, theirs = (graph.modularity(it, "weight", resolution) for it in (found.tolist(), peer))
     assert ours > 0.99 * theirs
     for name in set(found):

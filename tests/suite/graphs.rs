@@ -114,7 +114,7 @@ fn graphalytics_graphs_give_their_expected_outputs() {
                         found[id]
                     );
                 }
-                let has_shader = !matches!(function, "cdlp" | "lcc");
+                let has_shader = function != "cdlp";
                 assert_eq!(
                     database.decisions().pop().unwrap().device,
                     if has_shader { way.device() } else { Way::Cpu.device() }

@@ -28,7 +28,8 @@ impl DB for Connection {
             let decisions = self.database.decisions().split_off(self.decisions_seen);
             self.decisions_seen += decisions.len();
             assert!(
-                decisions.iter().all(|decision| decision.device == self.way.device()),
+                decisions.iter().all(|it| it.device == self.way.device()
+                    || it.reason == "there is nothing to compute"),
                 "{decisions:#?}"
             );
             let rows = decisions.iter().map(|decision| {

@@ -44,3 +44,10 @@ impl<'a> Throttle<'a> {
         outcome
     }
 }
+
+impl Drop for Throttle<'_> {
+    /// An operation that has ended early leaves no progress behind.
+    fn drop(&mut self) {
+        self.cancel.report(0, 1);
+    }
+}

@@ -120,9 +120,10 @@ fn check_paths(table: &mut Table<'_>, graph: &Graph) {
         let asked = pairs().filter(|[from, to]| *from < sources && nodes - to <= targets);
         let asked = Vec::from_iter(asked.map(|pair| pair.map(|end| end as u32)));
         let distance = |&[from, to]: &[u32; 2]| paths[from as usize][to as usize].0;
-        let op = ShortestPaths::new(&graph.network, &asked).unwrap();
+        let op = ShortestPaths::new(&graph.network, &asked, usize::MAX).unwrap();
         table.check_exactly(&&op, &Vec::from_iter(asked.iter().map(distance)), (sources, targets));
-        for (path, pair) in op.into_paths().iter().zip(&asked).filter(|_| !table.is_gpu()) {
+        for (path, pair) in op.into_paths().unwrap().iter().zip(&asked).filter(|_| !table.is_gpu())
+        {
             let Some(path) = path else { continue };
             let steps = path.windows(2).map(|it| graph.weights[it[0] as usize][it[1] as usize]);
             assert_eq!(([path[0], path[path.len() - 1]], steps.sum()), (*pair, distance(pair)));

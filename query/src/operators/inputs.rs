@@ -18,10 +18,16 @@ use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use rayon::prelude::*;
+
+use super::concat::column_of;
 use super::{Plan, Task};
 use crate::runtime::outcome_of;
 use crate::sources::{InputRows, SegmentScanExec};
 use crate::types::tensor::Real;
+
+/// One thread copies this much sooner than it could share the work.
+const SERIAL_BYTES: usize = 1 << 20;
 
 /// An input as one batch.
 pub(crate) struct Whole {
@@ -114,7 +120,15 @@ impl Task {
         };
         let copied = if batches.len() > 1 { batches.iter().map(row_bytes).sum() } else { 0 };
         memory.try_grow(copied)?;
-        let rows = concat_batches(&schema, &batches)?;
+        let column =
+            |at| column_of(&Vec::from_iter(batches.iter().map(|it| it.column(at).clone())));
+        let rows = match copied > SERIAL_BYTES {
+            true => {
+                let columns = || (0..schema.fields().len()).into_par_iter().map(column).collect();
+                RecordBatch::try_new(schema.clone(), self.engine.in_parallel(columns)?)?
+            }
+            false => concat_batches(&schema, &batches)?,
+        };
         if is_in_memory(input) && parts.iter().all(|part| part.selection.rows.is_none()) {
             return Ok(Whole { rows, parts });
         }

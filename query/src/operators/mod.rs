@@ -3,6 +3,7 @@
 mod arguments;
 mod bm25;
 mod codec;
+mod concat;
 mod exec;
 mod fallback;
 mod few_rows;

@@ -4,6 +4,7 @@ pub(crate) mod bind;
 mod catalog;
 mod compiler;
 mod keys;
+mod lookup_joins;
 mod lowering;
 mod parameters;
 mod parse;
@@ -22,6 +23,7 @@ pub(crate) use self::catalog::{
 };
 pub(crate) use self::compiler::Compiler;
 pub(crate) use self::keys::UseKeys;
+pub(crate) use self::lookup_joins::LookUpJoins;
 pub(crate) use self::lowering::has_subqueries;
 pub(crate) use self::lowering::node::as_node;
 pub(crate) use self::lowering::positions::{StoredColumn, by_position, with_inputs};

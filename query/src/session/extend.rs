@@ -12,9 +12,9 @@ use crate::compat;
 use crate::functions::{self, aggregates};
 use crate::learning::GradientPlanner;
 use crate::operators::{KeepFewRowsTogether, Supervise};
-use crate::planner::subqueries::{JoinBackByNumber, REPLACED_RULES, UnnestSubqueries};
+use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
-    BindParameters, PruneSpools, ResolveCalls, SYSTEM_SCHEMA, TableFunctionPlanner,
+    BindParameters, LookUpJoins, PruneSpools, ResolveCalls, SYSTEM_SCHEMA, TableFunctionPlanner,
     TensorOperators, UseKeys, bind,
 };
 use crate::runtime::{Engine, Settings};
@@ -50,7 +50,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     optimizers.push(Arc::new(PruneSpools));
 
     let mut physical_rules = state.physical_optimizers().to_vec();
-    physical_rules.insert(0, Arc::new(JoinBackByNumber));
+    physical_rules.insert(0, Arc::new(LookUpJoins));
 
     let mut builder = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session_id)

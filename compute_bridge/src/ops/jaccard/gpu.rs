@@ -18,7 +18,8 @@ const MOST_WALKS: usize = 1 << 28;
 /// The most turns of a thread's loops for one source.
 fn turns(op: &Jaccard<'_>) -> usize {
     let lists = op.network.outgoing().longest_row.div_ceil(THREADS / LANES);
-    let walks = lists + (op.walks.1 / LANES).min(lists * op.most_sources.div_ceil(LANES));
+    let walks =
+        lists + (op.walks.1 / LANES).min(lists * op.network.incoming.longest_row.div_ceil(LANES));
     (op.k + 4) * (walks + 16)
 }
 
@@ -47,8 +48,9 @@ pub(super) fn walk(op: &Jaccard<'_>, job: &mut Job<'_>, out: &mut [u32]) -> Resu
     let buffers = [&slots, &overlaps, &sources, &forth[0], &forth[1], &back[0], &back[1]];
     let shader = Shader::new(Dtype::U32, <&Jaccard>::SHADERS).number("THREADS", THREADS);
     let shader = shader.number("LANES", LANES).number("K", op.k).outputs(2);
+    let [hub_sources, hub] = op.least_hub.map(|it| it as usize);
     for batch in steps(nodes, workgroups * each.unwrap_or(1)) {
-        let params = vec![nodes, batch.start, batch.end, workgroups, op.most_sources];
+        let params = vec![nodes, batch.start, batch.end, workgroups, hub_sources, hub];
         let buffers = buffers.map(Clone::clone).into();
         job.compute(vec![Dispatch::new(shader.clone(), workgroups, params, buffers)])?;
         job.throttle().cancel.report(batch.end, nodes);

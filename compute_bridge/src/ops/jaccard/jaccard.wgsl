@@ -12,8 +12,9 @@ struct Params {
     begin: u32,
     end: u32,
     workgroups: u32,
-    // A destination with more is a hub.
-    most_sources: u32,
+    // Destinations are ordered by their number of sources, and then by node. Hubs start at this one.
+    hub_sources: u32,
+    hub: u32,
 }
 
 struct Source {
@@ -80,7 +81,7 @@ fn walk(node: u32, row: u32, thread: u32, takes: bool) {
     let own = sources[node];
     for (var edge = forth_offsets[node] + thread / LANES; edge < forth_offsets[node + 1]; edge += THREADS / LANES) {
         let list = vec2(back_offsets[forth[edge]], back_offsets[forth[edge] + 1]);
-        let end = select(list.y, 0, list.y - list.x > params.most_sources);
+        let end = select(list.y, 0, list.y - list.x + u32(forth[edge] >= params.hub) > params.hub_sources);
         for (var at = list.x + thread % LANES; at < end; at += LANES) {
             let other = back[at];
             if !takes {

@@ -44,8 +44,8 @@ pub struct Jaccard<'a> {
     sources: Vec<Source>,
     /// The sources of each hub, as their size, node and hubs, in that order.
     hubs: Vec<Vec<(u32, u32, u64)>>,
-    /// A destination with more sources is a hub.
-    most_sources: usize,
+    /// The number of its sources, and its node. Hubs are the destinations from it on, in that order.
+    least_hub: [u32; 2],
     /// The walks to a destination that is no hub and back: of all sources, and the most of one.
     walks: (usize, usize),
 }
@@ -55,22 +55,24 @@ impl<'a> Jaccard<'a> {
     pub fn new(network: &'a Network, k: usize) -> Result<Self> {
         let (nodes, back) = (network.nodes(), |node: u32| network.incoming.row(node as usize));
         let crowded = (0..nodes as u32).filter(|&node| back(node).len() > FEW_SOURCES);
-        let mut hubs = Vec::from_iter(crowded.sorted_by_key(|&node| Reverse(back(node).len())));
-        let most_sources = hubs.get(u64::BITS as usize).map_or(FEW_SOURCES, |&it| back(it).len());
-        hubs.retain(|&hub| back(hub).len() > most_sources);
+        let mut hubs =
+            Vec::from_iter(crowded.sorted_by_key(|&node| Reverse((back(node).len(), node))));
+        hubs.truncate(u64::BITS as usize);
+        let least_hub = hubs.last().map_or([u32::MAX; 2], |&hub| [back(hub).len() as u32, hub]);
         hubs.reverse();
 
         let reach = |node: usize| {
-            let lens = network.outgoing().row(node).iter().map(|&to| back(to).len());
-            lens.fold((0, 0), |(others, walks), len| {
-                (others + len - 1, walks + if len > most_sources { 0 } else { len })
+            network.outgoing().row(node).iter().fold((0, 0), |(others, walks), &to| {
+                let len = back(to).len();
+                (others + len - 1, walks + if [len as u32, to] < least_hub { len } else { 0 })
             })
         };
         let reaches: Vec<_> = (0..nodes).into_par_iter().map(reach).collect();
+        let all_sources = network.outgoing().row_lens().filter(|&size| size > 0).count();
         let (mut sources, mut slots) = (Vec::with_capacity(nodes + 1), 0);
         for (size, (others, _)) in network.outgoing().row_lens().zip(&reaches) {
             sources.push(Source { hubs: 0, size, first_slot: slots as u32 });
-            slots += k.min(*others).min(nodes);
+            slots += k.min(*others).min(all_sources);
         }
         check_limit(slots)?;
         sources.push(Source { hubs: 0, size: 0, first_slot: slots as u32 });
@@ -83,7 +85,7 @@ impl<'a> Jaccard<'a> {
         let hubs = hubs.par_iter().map(listed).collect();
         let walks =
             reaches.iter().fold((0, 0), |(all, most), (_, own)| (all + own, most.max(*own)));
-        Ok(Self { network, k, sources, hubs, most_sources, walks })
+        Ok(Self { network, k, sources, hubs, least_hub, walks })
     }
 
     /// From the result of a run: each source, another, and their similarity, the likest first.
@@ -129,10 +131,11 @@ impl<'a> Jaccard<'a> {
 
     /// Finds the likest among those that share a destination which is no hub.
     fn walk(&self, node: usize, tally: &mut Tally<u32>, slots: &mut [[u32; 2]]) {
-        let lists = self.network.outgoing().row(node).iter();
-        let lists = lists.map(|&to| self.network.incoming.row(to as usize));
-        for list in lists.filter(|list| list.len() <= self.most_sources) {
-            list.iter().for_each(|&other| *tally.entry(other) += 1);
+        for &to in self.network.outgoing().row(node) {
+            let others = self.network.incoming.row(to as usize);
+            if [others.len() as u32, to] < self.least_hub {
+                others.iter().for_each(|&other| *tally.entry(other) += 1);
+            }
         }
         let (own, mut best) = (self.sources[node], Best::new(slots.len()));
         for (other, walks) in tally.drain().filter(|(other, _)| *other as usize != node) {

@@ -13,11 +13,13 @@ use crate::backend::{Dispatch, Job, Limits, Throttle};
 use crate::tensor::{Dtype, Input, Result};
 
 const MOST_WORKGROUPS: usize = 1024;
-const ROUNDS_BETWEEN_LOOKS: usize = 32;
-/// A level that outlasts this many looks is a long chain, which the host peels faster.
+const ROUNDS_BETWEEN_LOOKS: usize = 64;
+/// The host peels fewer nodes than this in the time of one round on the device.
+const THIN_FRONTIER: usize = 32;
+/// A level that stays thin for this many looks is a long chain, which the host finishes.
 const PATIENCE: usize = 4;
-/// Fewer edges than this are not worth sharing out.
-const EDGES_PER_TASK: usize = 1 << 13;
+/// A task goes on with the nodes that it frees, until it has followed this many edges.
+const EDGES_PER_TASK: usize = 1 << 14;
 
 /// For each node, the largest k such that it is in a subgraph where all have k other neighbours.
 #[derive(Debug, Clone, Copy)]
@@ -69,12 +71,23 @@ impl<'a> KCore<'a> {
                 let lower = |degree| (degree > level).then(|| degree - 1);
                 degrees[*node as usize].fetch_update(Relaxed, Relaxed, lower) == Ok(level + 1)
             };
-            let peel = |node: &u32| row(node).iter().copied().filter(sinks_to_level);
+            let peel = |nodes: &[u32]| {
+                let (mut waiting, mut edges) = (nodes.to_vec(), 0);
+                while edges < EDGES_PER_TASK
+                    && let Some(node) = waiting.pop()
+                {
+                    edges += 1 + row(&node).len();
+                    waiting.extend(row(&node).iter().copied().filter(sinks_to_level));
+                }
+                waiting
+            };
             while !frontier.is_empty() {
-                let edges: usize = frontier.iter().map(|node| row(node).len()).sum();
-                let round = || match edges < EDGES_PER_TASK {
-                    true => frontier.iter().flat_map(peel).collect(),
-                    false => frontier.par_iter().flat_map_iter(peel).collect(),
+                let share = frontier.len().div_ceil(2 * rayon::current_num_threads());
+                let round = || {
+                    frontier
+                        .par_chunks(share.min(EDGES_PER_TASK / 64))
+                        .flat_map_iter(peel)
+                        .collect()
                 };
                 frontier = throttle.chunk(round).unwrap_or_default();
             }
@@ -106,10 +119,11 @@ impl<'a> KCore<'a> {
         let rounds = (0..ROUNDS_BETWEEN_LOOKS).flat_map(|_| [dispatch(true), dispatch(false)]);
         let (rounds, mut looks) = (Vec::from_iter(rounds), 0);
         while (seen[0].len as usize) < nodes && looks < PATIENCE {
-            let level = seen[0].level;
+            let [State { level, len, .. }] = seen;
             job.compute(rounds.clone())?;
             job.read_into(&state, &mut seen)?;
-            looks = if seen[0].level == level { looks + 1 } else { 0 };
+            let is_thin = ((seen[0].len - len) as usize) < THIN_FRONTIER * ROUNDS_BETWEEN_LOOKS;
+            looks = if seen[0].level == level && is_thin { looks + 1 } else { 0 };
         }
         job.read_into(&degrees, out)?;
         let [State { len, level, end, .. }] = seen;

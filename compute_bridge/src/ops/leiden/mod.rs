@@ -15,9 +15,12 @@ use crate::backend::Throttle;
 use crate::tensor::hashed;
 use crate::tensor::{Csr, Dtype, Error, Result};
 
-/// An iteration that adds less modularity than this is the last.
-const LEAST_GAIN: f64 = 1e-3;
-const MOST_ITERATIONS: u32 = 10;
+/// An iteration that adds less modularity than this for each edge is the last, so a small graph gets more.
+const GAIN_PER_EDGE: f64 = 1e-10;
+/// One that adds this much never is.
+const AMPLE_GAIN: f64 = 1e-3;
+const MOST_ITERATIONS: u32 = 50;
+const USUAL_PASSES: usize = 30;
 
 /// For each node, the smallest node of its community. Every community is connected.
 #[derive(Debug, Clone, Copy)]
@@ -115,7 +118,7 @@ impl Op for Leiden<'_> {
     }
 
     fn work(&self) -> Work {
-        self.network.work(MOST_ITERATIONS as usize)
+        self.network.work(USUAL_PASSES)
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u32]) {
@@ -129,8 +132,9 @@ impl Op for Leiden<'_> {
         let (total, tallies) = (volumes.iter().sum(), &PerThread::<Tally<f64>>::new());
         let base = Level { lists, volumes, total, resolution: self.resolution, throttle, tallies };
         let mut communities = Vec::from_iter(0..out.len() as u32);
+        let least_gain = AMPLE_GAIN.min(GAIN_PER_EDGE * lists.columns.len() as f64);
         for iteration in (0..MOST_ITERATIONS).filter(|_| total > 0.0) {
-            if self.iterate(base, &mut communities, hashed(self.seed, iteration)) < LEAST_GAIN {
+            if self.iterate(base, &mut communities, hashed(self.seed, iteration)) < least_gain {
                 break;
             }
         }

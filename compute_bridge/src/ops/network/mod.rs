@@ -80,16 +80,10 @@ impl Network {
             return Err(Error::Invalid(format!("a weight must be a number from 0, not {weight}")));
         }
         // Weights are sorted too, so their sum does not depend on the order of the edges.
-        let lists = |ends| match weights {
-            None => rows::from_entries(nodes, ends, |_| (), |_| None),
-            Some(weights) => rows::from_entries(
-                nodes,
-                ends,
-                |edge| weights[edge].abs().to_bits(),
-                |same| same.iter().map(|(_, bits)| f64::from_bits(*bits)).reduce(merge),
-            ),
+        let lists = |rows, columns| {
+            Csr::sorted((nodes, nodes), rows, columns, weights).map(|it| rows::merged(it, merge))
         };
-        Ok(Self::of(lists([targets, sources]), Some(lists([sources, targets])), merge))
+        Ok(Self::of(lists(targets, sources)?, Some(lists(sources, targets)?), merge))
     }
 
     fn of(incoming: Csr<f64>, outgoing: Option<Csr<f64>>, merge: fn(f64, f64) -> f64) -> Self {

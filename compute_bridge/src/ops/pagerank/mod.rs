@@ -145,6 +145,7 @@ impl Op for PageRank<'_> {
             {
                 break;
             }
+            throttle.cancel.report(iteration, self.iterations);
             (damping, restarts) = (self.damping, self.restarts);
             base = (1.0 - damping + damping * dangling) / restarts.map_or(nodes as f64, |_| 1.0);
             let product = Matrix::new(&sent, nodes, 1)
@@ -183,6 +184,7 @@ impl Op for PageRank<'_> {
             (MOST_EDGE_VISITS / (1 + lists.columns.len())).clamp(2, most),
         ) {
             job.compute(batch.clone().flat_map(iterate).collect())?;
+            job.throttle().cancel.report(batch.end, self.iterations + 1);
             if self.tolerance > 0.0 {
                 let mut halves = [[0.0f64; 2]; 2 * THREADS];
                 job.read_into(&totals, &mut halves)?;

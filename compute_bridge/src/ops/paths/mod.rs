@@ -7,6 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::iter::successors;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -23,18 +25,62 @@ pub struct ShortestPaths<'a> {
     network: &'a Network,
     pairs: &'a [[u32; 2]],
     paths: Vec<OnceLock<Vec<u32>>>,
+    /// The nodes of all paths so far, and the most that they may have.
+    steps: (AtomicUsize, usize),
 }
 
 impl<'a> ShortestPaths<'a> {
     /// A pair is a source and a target. Fails if there is no such node.
-    pub fn new(network: &'a Network, pairs: &'a [[u32; 2]]) -> Result<Self> {
+    pub fn new(network: &'a Network, pairs: &'a [[u32; 2]], most_steps: usize) -> Result<Self> {
         network.checked(pairs.as_flattened())?;
-        Ok(Self { network, pairs, paths: vec![OnceLock::new(); pairs.len()] })
+        Ok(Self {
+            network,
+            pairs,
+            paths: vec![OnceLock::new(); pairs.len()],
+            steps: (AtomicUsize::new(0), most_steps),
+        })
     }
 
-    /// After a run, the nodes of each pair's path, if it has one.
-    pub fn into_paths(self) -> Vec<Option<Vec<u32>>> {
-        self.paths.into_iter().map(OnceLock::into_inner).collect()
+    /// After a run, the nodes of each pair's path, if it has one. `None` if they were over `most_steps` in all.
+    pub fn into_paths(self) -> Option<Vec<Option<Vec<u32>>>> {
+        self.has_room().then(|| self.paths.into_iter().map(OnceLock::into_inner).collect())
+    }
+
+    fn has_room(&self) -> bool {
+        self.steps.0.load(Relaxed) <= self.steps.1
+    }
+
+    /// Each pair starts at its end with more partners. The order of the pairs does not matter, so neither
+    /// does it decide between equal paths.
+    fn queries(&self) -> Vec<Query> {
+        let partners = [0, 1].map(|side| self.pairs.iter().unique().counts_by(|pair| pair[side]));
+        let query = |(row, &[source, target]): (usize, &[u32; 2])| {
+            let is_backward = partners[1][&target] > partners[0][&source];
+            let (start, end) = if is_backward { (target, source) } else { (source, target) };
+            Query { is_backward, start, end, row }
+        };
+        self.pairs.iter().enumerate().map(query).sorted_unstable().collect()
+    }
+
+    /// `group` has one start and one direction.
+    fn answer(&self, group: &[Query], [forward, backward]: &mut [Side<'_>; 2], cancel: &Cancel) {
+        let Query { is_backward, start, .. } = group[0];
+        let (shared, own) = if is_backward { (backward, forward) } else { (forward, backward) };
+        (shared.edges_followed, own.edges_followed) = (0, 0);
+        shared.start(start);
+        for same in group.chunk_by(|a, b| a.end == b.end) {
+            if cancel.is_set() || !self.has_room() {
+                return;
+            }
+            let Some(mut path) = meet(shared, own, same[0].end, cancel) else { continue };
+            if is_backward {
+                path.reverse();
+            }
+            self.steps.0.fetch_add(path.len() * same.len(), Relaxed);
+            for query in same.iter().filter(|_| self.has_room()) {
+                self.paths[query.row].get_or_init(|| path.clone());
+            }
+        }
     }
 
     /// From the source on, as a search from there alone would add it up.
@@ -46,6 +92,15 @@ impl<'a> ShortestPaths<'a> {
         };
         path.iter().tuple_windows().map(weight).fold(0.0, |sum, next| sum + next)
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Query {
+    /// Whether it starts at the target.
+    is_backward: bool,
+    start: u32,
+    end: u32,
+    row: usize,
 }
 
 /// The search from one end.
@@ -123,7 +178,12 @@ impl<'a> Side<'a> {
 }
 
 /// The path from where `shared` started, which goes on from its earlier work, to `end`.
-fn meet<'a>([shared, own]: &mut [Side<'a>; 2], end: u32, cancel: &Cancel) -> Option<Vec<u32>> {
+fn meet<'a>(
+    shared: &mut Side<'a>,
+    own: &mut Side<'a>,
+    end: u32,
+    cancel: &Cancel,
+) -> Option<Vec<u32>> {
     own.start(end);
     // Without weights, the nodes at the radius are all known already.
     let known_beyond = f64::from(shared.lists.weights.is_none());
@@ -164,28 +224,11 @@ impl Op for &ShortestPaths<'_> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [f64]) {
-        let distinct = |side: usize| self.pairs.iter().map(|pair| pair[side]).unique().count();
-        let shared = usize::from(distinct(1) < distinct(0));
-        let common_end = |&at: &usize| self.pairs[at][shared];
-        let order = Vec::from_iter((0..out.len()).sorted_by_key(common_end));
-        let groups = Vec::from_iter(order.chunk_by(|a, b| common_end(a) == common_end(b)));
-        let lists = [self.network.outgoing(), &self.network.incoming];
-        let search = |sides: &mut [Side<'_>; 2], group: &[usize]| {
-            sides.iter_mut().for_each(|side| side.edges_followed = 0);
-            sides[0].start(common_end(&group[0]));
-            for &at in group {
-                if let Some(mut path) = meet(sides, self.pairs[at][1 - shared], throttle.cancel) {
-                    if shared == 1 {
-                        path.reverse();
-                    }
-                    self.paths[at].get_or_init(|| path);
-                }
-            }
-        };
-        let searches = PerThread::new();
-        in_tasks(throttle, groups.into_par_iter(), |group| {
-            let sides = || [lists[shared], lists[1 - shared]].map(Side::new);
-            searches.with(sides, |sides| search(sides, group));
+        let (queries, searches) = (self.queries(), PerThread::new());
+        let groups = queries.chunk_by(|a, b| (a.is_backward, a.start) == (b.is_backward, b.start));
+        in_tasks(throttle, Vec::from_iter(groups).into_par_iter(), |group| {
+            let sides = || [self.network.outgoing(), &self.network.incoming].map(Side::new);
+            searches.with(sides, |sides| self.answer(group, sides, throttle.cancel));
         });
         out.par_iter_mut().zip(&self.paths).for_each(|(slot, path)| {
             *slot = path.get().map_or(f64::INFINITY, |path| self.weight_of(path));

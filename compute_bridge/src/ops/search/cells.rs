@@ -10,7 +10,7 @@ use super::ending::Cells;
 use super::probes::Probes;
 use super::round::{Round, Screen, Stripe};
 use super::rounds::{Course, MOST_MULTIPLICATIONS};
-use crate::tensor::graph::{pieces, sorted};
+use crate::tensor::graph::{concatenated, sorted};
 use crate::tensor::{Element, Result};
 
 const CELLS_PER_TASK: usize = 1 << 12;
@@ -82,16 +82,6 @@ pub(super) fn run<T: Element>(
     };
     let winners: Vec<_> = seated.par_chunks(CELLS_PER_TASK).enumerate().map(winners_of).collect();
     course.throttle.cancel.check().map(|()| Some(concatenated(&winners)))
-}
-
-/// Unlike `concat`, it copies on all threads.
-fn concatenated(parts: &[Vec<Neighbour>]) -> Vec<Neighbour> {
-    let (blank, len) =
-        (Neighbour { query: 0, position: 0, distance: None }, parts.iter().map(Vec::len).sum());
-    let mut all: Vec<_> = rayon::iter::repeat_n(blank, len).with_min_len(CELLS_PER_TASK).collect();
-    let places = pieces(&mut all, parts.iter().map(Vec::len));
-    places.into_par_iter().zip(parts).for_each(|(place, part)| place.copy_from_slice(part));
-    all
 }
 
 fn contest<T: Element>(

@@ -112,7 +112,7 @@ impl Tape {
             Node::Row(RowFunction::Mean, _) => adjoint / y.number(own.width as f64),
             // As in PyTorch, the norm of zeros has the slope 0, and equal extremes share theirs.
             Node::Row(RowFunction::Norm, _) => {
-                (adjoint / y).masked(y.above(y.number(0.0))).chained(x)
+                adjoint.chained((y.number(1.0) / y).masked(y.above(y.number(0.0)))).chained(x)
             }
             Node::Row(RowFunction::Min | RowFunction::Max, _) => {
                 let is_extreme = x.apply(Function::Equal, y);
@@ -135,13 +135,18 @@ impl Tape {
                 part.summed(Shape { width: own.width, ..full }, own)
             }
             Node::Product(_, is_transposed) if side == 0 => {
-                adjoint.widen(full.columns()).times(operands[1], !is_transposed)
+                let adjoint = adjoint.widen(full.columns());
+                let product = adjoint.times(operands[1], !is_transposed);
+                if self.is_finite(operands[1].value) {
+                    product
+                } else {
+                    product.masked(adjoint.is_used())
+                }
             }
             Node::Product(_, is_transposed) => {
                 let (adjoint, mut rows) = (adjoint.in_full(full), operands[0]);
                 if !self.is_finite(rows.value) {
-                    let largest = adjoint.map(Function::Abs).along_rows(RowFunction::Max);
-                    rows = rows.masked(largest.above(largest.number(0.0)));
+                    rows = rows.masked(adjoint.is_used());
                 }
                 let pair = if is_transposed { [adjoint, rows] } else { [rows, adjoint] };
                 self.push(Node::Cross(pair.map(|it| it.value)))
@@ -179,6 +184,12 @@ impl Tape {
 }
 
 impl Var<'_> {
+    /// Whether each row of an adjoint is not all zeros.
+    fn is_used(self) -> Self {
+        let largest = self.map(Function::Abs).along_rows(RowFunction::Max);
+        largest.above(largest.number(0.0))
+    }
+
     /// An adjoint times a `slope`.
     fn chained(self, slope: Self) -> Self {
         match slope.as_number() {

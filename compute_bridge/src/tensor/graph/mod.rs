@@ -1,10 +1,15 @@
-//! From columns of keys to the numbers that a sparse matrix is built of.
+//! From columns of keys to sparse matrices.
 
 mod codes;
+mod entries;
+mod partition;
 mod sort;
 
+use rayon::prelude::*;
+
 pub use self::codes::{Codes, NO_CODE};
-pub(crate) use self::sort::{partitioned, sorted};
+use self::partition::ITEMS_PER_TASK;
+pub(crate) use self::sort::sorted;
 use super::error::{Error, Result};
 
 /// Rows are numbered with u32.
@@ -48,4 +53,20 @@ pub(crate) fn check_limit(rows: usize) -> Result<()> {
 /// Cuts `values` into consecutive slices of the given lengths.
 pub(crate) fn pieces<T>(mut values: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&mut [T]> {
     lens.map(|len| values.split_off_mut(..len).unwrap_or_default()).collect()
+}
+
+/// Unlike `concat`, it copies on all threads of the current rayon pool.
+pub fn concatenated<T: Copy + Send + Sync>(parts: &[impl AsRef<[T]> + Sync]) -> Vec<T> {
+    let lens = parts.iter().map(|part| part.as_ref().len());
+    let Some(&filler) = parts.iter().find_map(|part| part.as_ref().first()) else {
+        return Vec::new();
+    };
+    let all = rayon::iter::repeat_n(filler, lens.clone().sum());
+    let mut all: Vec<T> = all.with_min_len(ITEMS_PER_TASK).collect();
+    pieces(&mut all, lens).into_par_iter().zip(parts).for_each(|(place, part)| {
+        let chunks =
+            place.par_chunks_mut(ITEMS_PER_TASK).zip(part.as_ref().par_chunks(ITEMS_PER_TASK));
+        chunks.for_each(|(to, from)| to.copy_from_slice(from));
+    });
+    all
 }

@@ -145,7 +145,7 @@ impl<'t> Scope<'_, '_, '_, 't> {
             "nullif" if is_scalar => {
                 let is_equal =
                     self.condition(&arguments[0].clone().eq(arguments[1].clone()))?.is_true;
-                self.term_as(&arguments[0], float)?.only(Some(not(is_equal)))
+                self.term_as(&arguments[0], float)?.only(Some(not(is_equal.mask)))
             }
             _ => return self.rearrangement(name, arguments, float),
         }))

@@ -1,6 +1,6 @@
 //! Conditions as masks, and CASE. Every branch is computed for every row, and a mask picks one.
 
-use compute_bridge::{FloatType, Function, Var};
+use compute_bridge::{FloatType, Function, Tape, Var};
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::DataType;
@@ -14,36 +14,73 @@ use crate::learning::operand::columns_of;
 use crate::types::convert;
 use crate::types::tensor::Shape;
 
-/// Where neither mask is 1, it is NULL.
+/// Where it is neither true nor false, it is NULL.
 pub(super) struct Condition<'t> {
-    pub is_true: Var<'t>,
-    is_false: Var<'t>,
-    /// The rows for which it is true, if it has been evaluated.
-    pub rows: Option<BooleanBuffer>,
+    pub is_true: Outcome<'t>,
+    is_false: Outcome<'t>,
+}
+
+/// The rows for which a condition has one value, and what is known of them whatever the parameters are.
+pub(super) struct Outcome<'t> {
+    pub mask: Var<'t>,
+    /// The only rows that can have it. `None` is all.
+    pub may: Option<BooleanBuffer>,
+    /// Rows that do have it. `None` is no row.
+    must: Option<BooleanBuffer>,
+}
+
+impl<'t> Outcome<'t> {
+    fn known(tape: &'t Tape, rows: BooleanBuffer) -> Self {
+        Self { mask: mask(tape, &rows), may: Some(rows.clone()), must: Some(rows) }
+    }
+
+    fn both(self, other: Self) -> Self {
+        Self {
+            mask: self.mask * other.mask,
+            may: self.may.into_iter().chain(other.may).reduce(|a, b| &a & &b),
+            must: self.must.zip(other.must).map(|(a, b)| &a & &b),
+        }
+    }
+
+    fn either(self, other: Self) -> Self {
+        Self {
+            mask: self.mask.apply(Function::Maximum, other.mask),
+            may: self.may.zip(other.may).map(|(a, b)| &a | &b),
+            must: self.must.into_iter().chain(other.must).reduce(|a, b| &a | &b),
+        }
+    }
+
+    /// The only rows that can lack it.
+    fn may_not(&self) -> Option<BooleanBuffer> {
+        self.must.as_ref().map(|rows| !rows)
+    }
 }
 
 impl<'t> Condition<'t> {
     fn new(holds: Var<'t>, valid: Option<Var<'t>>) -> Self {
-        let [is_true, is_false] =
-            [holds, not(holds)].map(|it| valid.map_or(it, |valid| it.masked(valid)));
-        Self { is_true, is_false, rows: None }
+        let [is_true, is_false] = [holds, not(holds)].map(|it| Outcome {
+            mask: valid.map_or(it, |valid| it.masked(valid)),
+            may: None,
+            must: None,
+        });
+        Self { is_true, is_false }
     }
 
     fn negated(self) -> Self {
-        Self { is_true: self.is_false, is_false: self.is_true, rows: None }
+        Self { is_true: self.is_false, is_false: self.is_true }
     }
 
     fn and(self, other: Self) -> Self {
         Self {
-            is_true: self.is_true * other.is_true,
-            is_false: self.is_false.apply(Function::Maximum, other.is_false),
-            rows: None,
+            is_true: self.is_true.both(other.is_true),
+            is_false: self.is_false.either(other.is_false),
         }
     }
 
     /// As a column.
     pub fn term(self) -> Term<'t> {
-        Term::new(self.is_true, Shape::Scalar).only(Some(self.is_true + self.is_false))
+        let (is_true, is_false) = (self.is_true.mask, self.is_false.mask);
+        Term::new(is_true, Shape::Scalar).only(Some(is_true + is_false))
     }
 }
 
@@ -57,10 +94,10 @@ impl<'t> Scope<'_, '_, '_, 't> {
         }
         let values = convert(&self.values(expr)?, &DataType::Boolean)?;
         let (tape, values) = (self.tracer.tape, values.as_boolean());
-        let valid = values.nulls().map(|nulls| nulls.inner());
-        let rows = valid.map_or_else(|| values.values().clone(), |valid| values.values() & valid);
-        let condition = Condition::new(mask(tape, &rows), valid.map(|valid| mask(tape, valid)));
-        Ok(Condition { rows: Some(rows), ..condition })
+        let [is_true, is_false] = [values.values().clone(), !values.values()].map(|rows| {
+            Outcome::known(tape, values.nulls().map_or(rows.clone(), |valid| &rows & valid.inner()))
+        });
+        Ok(Condition { is_true, is_false })
     }
 
     fn comparison(&self, expr: &Expr) -> Result<Option<Condition<'t>>, Halt> {
@@ -74,10 +111,14 @@ impl<'t> Scope<'_, '_, '_, 't> {
                 Condition::new(valid.unwrap_or(self.tracer.tape.number(1.0, FloatType::F32)), None)
             }
             Expr::BinaryExpr(BinaryExpr { left, op: And, right }) => {
-                self.condition(left)?.and(self.condition(right)?)
+                let left = self.condition(left)?;
+                let right = self.at_most(left.is_false.may_not().as_ref()).condition(right)?;
+                left.and(right)
             }
             Expr::BinaryExpr(BinaryExpr { left, op: Or, right }) => {
-                self.condition(left)?.negated().and(self.condition(right)?.negated()).negated()
+                let left = self.condition(left)?;
+                let right = self.at_most(left.is_true.may_not().as_ref()).condition(right)?;
+                left.negated().and(right.negated()).negated()
             }
             Expr::BinaryExpr(BinaryExpr {
                 left,
@@ -108,11 +149,11 @@ impl<'t> Scope<'_, '_, '_, 't> {
                 .expr
                 .as_ref()
                 .map_or_else(|| Expr::clone(when), |it| Expr::clone(it).eq(Expr::clone(when)));
-            let Condition { is_true, rows, .. } = scope.condition(&test)?;
-            let own = rows.as_ref().map_or_else(|| scope.clone(), |rows| scope.within(rows));
-            branches.push((own.term_as(then, float)?, all_of([is_left, Some(is_true)])));
-            is_left = all_of([is_left, Some(not(is_true))]);
-            scope = rows.map_or_else(|| scope.clone(), |rows| scope.within(&!&rows));
+            let is_true = scope.condition(&test)?.is_true;
+            let own = scope.at_most(is_true.may.as_ref()).term_as(then, float)?;
+            branches.push((own, all_of([is_left, Some(is_true.mask)])));
+            is_left = all_of([is_left, Some(not(is_true.mask))]);
+            scope = scope.at_most(is_true.may_not().as_ref());
         }
         if let Some(otherwise) = &case.else_expr {
             branches.push((scope.term_as(otherwise, float)?, is_left));

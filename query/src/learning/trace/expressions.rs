@@ -47,6 +47,15 @@ impl<'t> Scope<'_, '_, '_, 't> {
         }
     }
 
+    /// `None` leaves the rows as they are.
+    pub fn at_most(&self, rows: Option<&BooleanBuffer>) -> Self {
+        rows.map_or_else(|| self.clone(), |rows| self.within(rows))
+    }
+
+    pub fn reaches(&self, row: usize) -> bool {
+        self.guard.as_ref().is_none_or(|guard| guard.value(row))
+    }
+
     pub fn type_of(&self, expr: &Expr) -> Result<DataType> {
         expr.get_type(&self.rows.schema)
     }

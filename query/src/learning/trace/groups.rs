@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlanBuilder, Window};
 use super::Tracer;
 use super::expressions::{Scope, describe};
 use super::rows::{Origin, Rows, row_numbers, table_of};
-use super::term::{Derived, Halt, Term, is_positive, not};
+use super::term::{Derived, Halt, Term, is_positive, mask, not};
 use crate::exprs::build::{Build, by_position};
 use crate::learning::operand::float_type;
 use crate::operators::KeyColumns;
@@ -47,6 +47,7 @@ struct Call<'e> {
     name: &'e str,
     arguments: &'e [Expr],
     filter: Option<&'e Expr>,
+    is_distinct: bool,
     /// Whether each row of a group counts once, for all of that group.
     is_plain: bool,
 }
@@ -60,6 +61,7 @@ impl<'e> Call<'e> {
                     name: call.func.name(),
                     arguments: &params.args,
                     filter: params.filter.as_deref(),
+                    is_distinct: params.distinct,
                     is_plain: !params.distinct,
                 })
             }
@@ -72,6 +74,7 @@ impl<'e> Call<'e> {
                     name,
                     arguments: &params.args,
                     filter: params.filter.as_deref(),
+                    is_distinct: params.distinct,
                     is_plain: is_whole && !params.distinct,
                 })
             }
@@ -171,7 +174,7 @@ impl<'t> Scope<'_, '_, '_, 't> {
     ) -> Result<Option<(ArrayRef, Option<Origin<'t>>)>, Halt> {
         let (data_type, first) = (self.type_of(expr)?, &call.arguments[0]);
         let is_window = matches!(expr, Expr::WindowFunction(_));
-        let takes_only_rows = call.arguments.len() < 3 && (call.is_plain || is_window);
+        let takes_only_rows = call.arguments.len() < 3 && !call.is_distinct;
         if PICKS.contains(&call.name)
             && takes_only_rows
             && float_type(&self.type_of(first)?).is_some()
@@ -195,15 +198,12 @@ impl<'t> Scope<'_, '_, '_, 't> {
 
     fn reduced(&self, call: &Call<'_>, float: FloatType, groups: &Groups) -> Derived<'t> {
         let filter = call.filter.map(|it| self.condition(it)).transpose()?;
-        let scope = filter
-            .as_ref()
-            .and_then(|it| it.rows.as_ref())
-            .map_or_else(|| self.clone(), |rows| self.within(rows));
+        let scope = self.at_most(filter.as_ref().and_then(|it| it.is_true.may.as_ref()));
         let argument = |at: usize| {
             Ok::<_, Halt>(
                 scope
                     .term_as(&call.arguments[at], float)?
-                    .only(filter.as_ref().map(|it| it.is_true)),
+                    .only(filter.as_ref().map(|it| it.is_true.mask)),
             )
         };
         if call.name == "matrix_agg" {
@@ -268,7 +268,9 @@ impl<'t> Scope<'_, '_, '_, 't> {
             let [i, j] = places
                 .each_ref()
                 .map(|it| it.is_valid(row).then(|| it.value(row).wrapping_sub(1) as usize));
-            let (i, j) = i.zip(j).inspect(|_| is_given.push(row)).unwrap_or_default();
+            let place = i.zip(j).filter(|_| self.reaches(row));
+            is_given.push(place.is_some());
+            let (i, j) = place.unwrap_or_default();
             if i >= sizes[0] || j >= sizes[1] {
                 return Err(exec_datafusion_err!(
                     "matrix_agg: a cell lies outside the shape {shape}"
@@ -277,11 +279,15 @@ impl<'t> Scope<'_, '_, '_, 't> {
             }
             cells.push((group as usize * shape.len() + i * sizes[1] + j) as u32);
         }
-        let is_given = (0..self.len()).map(|row| is_given.binary_search(&row).is_ok()).collect();
-        let values =
-            values.clone().only(Some(super::term::mask(self.tracer.tape, &is_given))).or_zeros();
-        let cells = self.tracer.tape.index(cells, groups.count * shape.len()).or_fail()?;
-        Ok(Some(Term::new(values.scatter(Reduce::Sum, cells).reshape(Some(shape.len())), shape)))
+        let tape = self.tracer.tape;
+        let is_given = mask(tape, &is_given.into());
+        let is_given = values.valid.map_or(is_given, |valid| is_given.masked(valid));
+        let of_row = tape.index(groups.of_row.clone(), groups.count).or_fail()?;
+        let has_cells = is_positive(is_given.scatter(Reduce::Sum, of_row));
+        let values = values.clone().only(Some(is_given)).or_zeros();
+        let cells = tape.index(cells, groups.count * shape.len()).or_fail()?;
+        let matrices = values.scatter(Reduce::Sum, cells).reshape(Some(shape.len()));
+        Ok(Some(Term::new(matrices, shape).only(Some(has_cells))))
     }
 
     /// A call of one of [`PICKS`].

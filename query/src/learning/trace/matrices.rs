@@ -153,7 +153,18 @@ impl<'t> Scope<'_, '_, '_, 't> {
                 x.with(x.values.slice(range.clone()), Shape::Vector(range.len()))
             }
             ("make_array" | "array_concat" | "concat_vectors", [_, ..]) => {
-                return Ok(joined(name, &self.terms(arguments, float)?)?);
+                let list = joined(name, &self.terms(arguments, float)?)?;
+                // A term is NULL or whole, so it cannot stand for a list with a NULL in it.
+                let holes = list.as_ref().filter(|_| name == "make_array").and_then(|it| it.valid);
+                if let Some(whole) = self.nulls(holes)?
+                    && (0..self.len()).any(|row| whole.is_null(row) && self.reaches(row))
+                {
+                    return Err(exec_datafusion_err!(
+                        "in a loss, a list must have no NULL element; filter its row out, or use coalesce"
+                    )
+                    .into());
+                }
+                return Ok(list);
             }
             ("solve" | "inverse" | "det" | "cholesky", _) => {
                 return self.linearised(name, arguments, float);
@@ -245,7 +256,10 @@ impl<'t> Scope<'_, '_, '_, 't> {
             "inverse",
             vec![if name == "cholesky" { own.clone() } else { arguments[0].clone() }],
         )?;
-        let (now, inverse) = (self.constant(&own, float)?, self.constant(&inverted, float)?);
+        let now = self.constant(&own, float)?;
+        let inverse = self.constant(&inverted, float).map_err(|cause| {
+            exec_datafusion_err!("the derivative of {name} needs an inverse: {}", cause.message())
+        })?;
         let moved = |term: &Term<'t>| term.with(term.values - term.values.detached(), term.shape);
         let times = |a: &Term<'t>, b: &Term<'t>| self.product([a, b], [false; 2]);
         let change = match name {
@@ -254,8 +268,10 @@ impl<'t> Scope<'_, '_, '_, 't> {
                 a.with(now.values * terms.along_rows(RowFunction::Sum), Shape::Scalar)
             }
             "cholesky" => {
-                let inner =
-                    self.product([&times(&inverse, &moved(&a))?, &inverse], [false, true])?;
+                // A symmetric derivative keeps a trained matrix symmetric.
+                let both = moved(&a).values + self.transposed(&moved(&a))?.values;
+                let change = a.with(both * both.number(0.5), a.shape);
+                let inner = self.product([&times(&inverse, &change)?, &inverse], [false, true])?;
                 let share = |row: usize, column: usize| {
                     (f64::from(row >= column) + f64::from(row > column)) / 2.0
                 };

@@ -163,17 +163,12 @@ impl Loss {
                 return plan_err!("{column} passes through {cause}, which has no derivative");
             }
         };
-        let is_null = match term.valid {
-            Some(valid) if valid.parameter().is_none() => {
-                tracer.is_true(valid, 1)?.count_set_bits() == 0
-            }
-            _ => false,
-        };
-        // A loss that its parameters make NULL becomes NaN.
-        let value = term.valid.map_or(term.values, |valid| term.values.masked(valid) / valid);
         let is_lasting =
             !tracer.has_read_trained.get() && tracer.batch.is_none() && !is_volatile(&self.plan);
-        Ok(Traced { value: (!is_null).then_some(value), is_lasting })
+        let is_valid = term.valid.map(|valid| tracer.is_true(valid, 1)).transpose()?;
+        // A loss that its parameters make NULL at a later step becomes NaN.
+        let value = term.valid.map_or(term.values, |valid| term.values.masked(valid) / valid);
+        Ok(Traced { value: is_valid.is_none_or(|it| it.value(0)).then_some(value), is_lasting })
     }
 
     /// All the rows of `plan`, which is not optimised again.

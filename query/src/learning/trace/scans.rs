@@ -126,7 +126,8 @@ impl<'t> Tracer<'_, '_, 't> {
         let Some(table) = StoredTable::scanned_by(scan) else {
             return internal_err!("{} is not stored", scan.table_name);
         };
-        let (name, live) = (&table.name, self.loss.table(&table.name)?.rows());
+        let (name, stored) = (&table.name, self.loss.table(&table.name)?);
+        let live = stored.rows();
         let batch = self
             .batch
             .as_ref()
@@ -143,6 +144,8 @@ impl<'t> Tracer<'_, '_, 't> {
                     &self.loss.columns[number].start,
                 );
                 (row_numbers(live), Some(term))
+            } else if column == stored.schema().fields().len() {
+                (self.loss.live_values(name, POSITIONS)?, None)
             } else if let Some(operand) = self.loss.operand(name, column)? {
                 (self.loss.live_values(name, POSITIONS)?, Some(self.shared(&operand)))
             } else {

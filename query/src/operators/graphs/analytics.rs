@@ -11,7 +11,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type};
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::common::{Result, exec_err, internal_err, resources_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
@@ -171,20 +171,23 @@ impl Analysis<'_> {
         let (sources, targets) = (ends(0, "source")?, ends(1, "target")?);
         let rows = sources.iter().zip(&targets).map(|(&source, &target)| Some([source?, target?]));
         let pairs = Vec::from_iter(rows.clone().flatten());
-        let op = self.call.check(ShortestPaths::new(network, &pairs))?;
+        let most_steps = (self.call.engine.memory.limit() / BYTES_PER_STEP).min(i32::MAX as usize);
+        let op = self.call.check(ShortestPaths::new(network, &pairs, most_steps))?;
         let distances = self.run(&&op)?;
-        let mut answers = op.into_paths().into_iter().zip(distances.iter().copied());
+        let Some(paths) = op.into_paths() else {
+            return resources_err!(
+                "shortest_path: the paths have over {most_steps} nodes in all; ask for fewer pairs, \
+                 or use sssp for the distances from one node"
+            );
+        };
+        let mut answers = paths.into_iter().zip(distances.iter().copied());
         let answer = |pair: Option<_>| {
             pair.and_then(|_| answers.next()).and_then(|(path, it)| Some((path?, it)))
         };
         let (paths, distances): (Vec<_>, Vec<_>) = rows.map(answer).map(Option::unzip).unzip();
 
         let lens = paths.iter().map(|path| path.as_ref().map_or(0, Vec::len));
-        let all_steps: usize = lens.clone().sum();
-        if i32::try_from(all_steps).is_err() {
-            return exec_err!("shortest_path: the paths have over 2³¹ nodes; ask for fewer pairs");
-        }
-        self.memory.try_grow(all_steps * BYTES_PER_STEP)?;
+        self.memory.try_grow(lens.clone().sum::<usize>() * BYTES_PER_STEP)?;
         let offsets = OffsetBuffer::from_lengths(lens);
         let steps = self.graph.ids_of(Vec::from_iter(paths.iter().flatten().flatten().copied()))?;
         let item = Arc::new(Field::new_list_field(steps.data_type().clone(), true));

@@ -6,7 +6,7 @@ use compute_bridge::Network;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, make_comparator};
 use datafusion::arrow::compute::kernels::cmp::not_distinct;
 use datafusion::arrow::compute::{SortOptions, cast};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_SCALE, DECIMAL256_MAX_PRECISION, DataType};
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
@@ -77,6 +77,9 @@ impl Graph {
 
     /// The node of each id, if it has one.
     pub fn find(&self, given: &ArrayRef) -> Result<Vec<Option<u32>>> {
+        if let Some(parsed) = self.parsed(given) {
+            return self.find(&parsed);
+        }
         let is_flag = |ids: &ArrayRef| *ids.data_type() == DataType::Boolean;
         let wanted = cast(given, self.ids.data_type()).ok();
         // 1.5 is no id, though it can be cast to one.
@@ -100,6 +103,14 @@ impl Graph {
             None
         };
         Ok((0..given.len()).map(|row| search(row).filter(|_| is_exact.value(row))).collect())
+    }
+
+    /// Text that stands for ids of another type, as values. No digit of a decimal is rounded away.
+    fn parsed(&self, given: &ArrayRef) -> Option<ArrayRef> {
+        let own = self.ids.data_type();
+        let widest = DataType::Decimal256(DECIMAL256_MAX_PRECISION, DECIMAL128_MAX_SCALE);
+        let is_parsed = given.data_type().is_string() && !own.is_string();
+        is_parsed.then(|| cast(given, if own.is_decimal() { &widest } else { own }).ok())?
     }
 
     /// As [`Self::find`], but only a NULL may have none. `role` is what the call takes the ids for.

@@ -55,7 +55,10 @@ impl Operand {
             } else {
                 memory.try_grow(cells.saturating_mul(list.weights.len() * size_of::<f64>()))?;
                 let scatter = |weights| scatter(shape, &rows, &columns, weights);
-                Matrices::Dense(list.weights.par_iter().map(scatter).collect())
+                let matrices: Vec<_> = list.weights.par_iter().map(scatter).collect();
+                let uniform = matrices.iter().filter(|it| matches!(it, Weights::Uniform(_)));
+                memory.shrink(cells * uniform.count() * size_of::<f64>());
+                Matrices::Dense(matrices)
             }
         } else {
             let mut matrices = Vec::<Arc<Csr<f64>>>::new();
@@ -69,7 +72,7 @@ impl Operand {
                 let weight_bytes = values.as_deref().map_or(0, size_of_val);
                 memory.try_grow((rows.len() + shape.0) * size_of::<u32>() + weight_bytes)?;
                 let sorting = memory.new_empty();
-                sorting.try_grow(Csr::<f64>::sorting_bytes(rows.len(), values.is_some()))?;
+                sorting.try_grow(Csr::<f64>::sorting_bytes(shape.0, rows.len()))?;
                 let matrix = Csr::sorted(shape, &rows, &columns, values.as_deref());
                 matrices.push(Arc::new(matrix.or_fail()?));
             }

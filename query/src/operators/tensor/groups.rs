@@ -146,7 +146,7 @@ impl Entries<'_> {
         let entry_bytes = size_of::<u32>() + usize::from(has_weights) * size_of::<T>();
         self.memory.try_grow(of_row.len() * entry_bytes + groups * size_of::<u32>())?;
         let sorting = self.memory.new_empty();
-        sorting.try_grow(Csr::<T>::sorting_bytes(of_row.len(), has_weights))?;
+        sorting.try_grow(Csr::<T>::sorting_bytes(groups, of_row.len()))?;
         let weights = self.weights::<T>(terms)?;
         let verdicts = terms.filter.as_ref().map(|filter| filter.on(self.rows)).transpose()?;
         let verdicts = verdicts.map(|it| cast(&it, &DataType::Boolean)).transpose()?;

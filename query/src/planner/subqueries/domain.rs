@@ -8,7 +8,6 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, JoinType, LogicalPlan, Operator, binary_expr, try_cast,
 };
 
-use super::join_back::ROW_ROLE;
 use super::numbered::Numbered;
 use super::{Unnester, bound_table, outer_columns};
 use crate::exprs::build::{Build, as_exprs, holds, named};
@@ -300,4 +299,12 @@ pub(super) fn may_fail(expr: &Expr) -> bool {
         _ => false,
     };
     any_part(expr, |part| is_partial(part) && (part.any_column_refs() || part.contains_outer()))
+}
+
+/// What the numbers of outer rows are named after.
+const ROW_ROLE: &str = "row";
+
+/// Whether a subquery's results are joined back to the outer rows by this column, which counts them.
+pub(in crate::planner) fn is_row_number(name: &str) -> bool {
+    name.strip_prefix("__").is_some_and(|it| it.starts_with(ROW_ROLE))
 }

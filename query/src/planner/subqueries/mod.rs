@@ -10,7 +10,6 @@
 mod clauses;
 mod domain;
 mod flatten;
-mod join_back;
 mod limits;
 mod numbered;
 mod push_down;
@@ -28,7 +27,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableScan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-pub(crate) use self::join_back::JoinBackByNumber;
+pub(super) use self::domain::is_row_number;
 use super::spool::{With, spool_of};
 use crate::exprs::build::holds;
 use crate::exprs::{any_node, any_part};

@@ -25,6 +25,11 @@ use crate::compat::values::union;
 use crate::exprs::build::{Build, as_exprs, column_of, named};
 use crate::planner::spool::{Spool, With};
 
+const NO_OUTER_ROW: &str = "bm25, kmeans and the graph functions cannot read the outer \
+    row; call the function once, and join. For a distance on each row, join with \
+    shortest_path(edges, pairs => (SELECT a, b FROM …)), and for the nearest of many, give bfs or \
+    sssp sources => (SELECT …)";
+
 pub(super) fn conditions_of(join: &Join) -> Vec<Expr> {
     let operator = match join.null_equality {
         NullEquality::NullEqualsNothing => Operator::Eq,
@@ -100,14 +105,7 @@ impl Domain<'_, '_> {
             | LogicalPlan::Sort(_)
             | LogicalPlan::Window(_)
             | LogicalPlan::Unnest(_) => return self.row_by_row(plan),
-            LogicalPlan::Extension(_) => {
-                return plan_err!(
-                    "bm25, kmeans and the graph functions cannot read the outer row; call the \
-                     function once, and join. For a distance on each row, join with \
-                     shortest_path(edges, pairs => (SELECT a, b FROM …)), and for the nearest of \
-                     many, give bfs or sssp sources => (SELECT …)"
-                );
-            }
+            LogicalPlan::Extension(_) => return plan_err!("{NO_OUTER_ROW}"),
             other => return internal_err!("{} stands in a subquery", other.display()),
         };
         self.push(plan)

@@ -34,6 +34,7 @@ pub(super) fn columns_read(
     let schema = plan.schema();
     let positions = match relation {
         "edges" => edges::columns(function, schema.fields(), may_be_weighted),
+        "pairs" => edges::columns(function, schema.fields(), false).into_iter().take(2).collect(),
         _ => (0..schema.fields().len().min(names.clone().count())).collect(),
     };
     let suits = |(name, field): (&str, &Arc<Field>)| match name {

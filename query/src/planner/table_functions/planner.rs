@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TableF
 use super::TableFunction;
 use super::columns::{columns_read, result_columns};
 use super::gradient::{Gradient, column_query};
-use super::relations::as_query;
+use super::relations::{as_lateral_subquery, as_query};
 use crate::compat::optimizer::NO_LIMIT;
 use crate::exprs::build::extension;
 use crate::functions::table_functions::{Function, RELATIONS};
@@ -164,22 +164,10 @@ fn bind(
 
 /// DataFusion opens a statement's tables before it plans, and finds only those that are in a FROM clause.
 pub(crate) fn expand_table_names(relation: &mut TableFactor) {
-    // Our functions read no outer row, so LATERAL changes nothing for them.
     if as_call_of_ours(relation).is_some()
-        && let TableFactor::Function { name, args, alias, with_ordinality, .. } = relation
+        && let Some(subquery) = as_lateral_subquery(relation)
     {
-        *relation = TableFactor::Table {
-            name: name.clone(),
-            alias: alias.take(),
-            args: Some(ast::TableFunctionArgs { args: std::mem::take(args), settings: None }),
-            with_ordinality: *with_ordinality,
-            with_hints: Vec::new(),
-            version: None,
-            partitions: Vec::new(),
-            json_path: None,
-            sample: None,
-            index_hints: Vec::new(),
-        };
+        *relation = subquery;
     }
     let bound =
         as_call_of_ours(relation).and_then(|(function, arguments)| bind(function, arguments).ok());

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Parens, Query, SetExpr,
+    TableFactor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -34,6 +35,23 @@ pub(super) fn all_rows_of(table: Vec<Ident>) -> Option<Box<Query>> {
         ControlFlow::Break(())
     });
     Some(query)
+}
+
+/// `LATERAL f(…)` as `LATERAL (SELECT * FROM f(…)) f`, in which the binder knows the outer row.
+pub(super) fn as_lateral_subquery(relation: &TableFactor) -> Option<TableFactor> {
+    let TableFactor::Function { name, args, alias, with_ordinality: false, .. } = relation else {
+        return None;
+    };
+    let function = name.0.first()?.as_ident()?.clone();
+    let mut subquery = all_rows_of(vec![function.clone()])?;
+    if let SetExpr::Select(select) = &mut *subquery.body
+        && let TableFactor::Table { args: slot, .. } = &mut select.from.first_mut()?.relation
+    {
+        *slot = Some(ast::TableFunctionArgs { args: args.clone(), settings: None });
+    }
+    let own = ast::TableAlias { explicit: true, name: function, columns: Vec::new(), at: None };
+    let alias = alias.clone().or(Some(own));
+    Some(TableFactor::Derived { lateral: true, subquery, alias, sample: None })
 }
 
 /// `VALUES (1, 2), (3, 4)` arrives as a call of a function VALUES, and then tuples.
