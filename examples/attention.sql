@@ -11,12 +11,12 @@ CREATE TABLE first AS SELECT 0.06 * reshape(random_vector(1433 * 64, 1), [1433, 
 
 CREATE TABLE heads AS
 SELECT value AS head,
-       0.5 * random_vector(8, 10 + value) AS of_src,
-       0.5 * random_vector(8, 20 + value) AS of_dst,
+       0.1 * random_vector(8, 10 + value) AS of_src,
+       0.1 * random_vector(8, 20 + value) AS of_dst,
        0.3 * reshape(random_vector(8 * 7, 30 + value), [8, 7]) AS onward
 FROM range(1, 9);
 
-CREATE TABLE last AS SELECT 0.5 * random_vector(7, 40) AS of_src, 0.5 * random_vector(7, 41) AS of_dst;
+CREATE TABLE last AS SELECT 0.1 * random_vector(7, 40) AS of_src, 0.1 * random_vector(7, 41) AS of_dst;
 
 CREATE VIEW scores AS
 WITH projected AS (
@@ -40,8 +40,14 @@ SELECT dst AS id, sum(share::FLOAT * z) AS z
 FROM (SELECT dst, z, group_softmax(maximum(score, 0.2 * score)) OVER (PARTITION BY dst) AS share FROM paired)
 GROUP BY dst;
 
+-- With 140 labels, attention learns them by heart unless it is held back.
+CREATE VIEW penalty AS
+SELECT sum(inner_product(v, v)) FROM (SELECT of_src || of_dst AS v FROM heads);
+
 TRAIN first.w, heads.of_src, heads.of_dst, heads.onward, last.of_src, last.of_dst
-MINIMIZE (SELECT -avg(log_softmax(z)[label]) FROM scores JOIN papers USING (id) WHERE split = 'train')
-WITH (learning_rate = 0.005, weight_decay = 0.001, steps = 100);
+MINIMIZE (SELECT -avg(log_softmax(z)[label])
+               + 0.05 * ((SELECT * FROM penalty) + (SELECT norm(of_src || of_dst) ^ 2 FROM last))
+          FROM scores JOIN papers USING (id) WHERE split = 'train')
+WITH (learning_rate = 0.01, weight_decay = 0.001, steps = 100);
 
 SELECT avg((argmax(z) = label)::DOUBLE) AS test_accuracy FROM scores JOIN papers USING (id) WHERE split = 'test';

@@ -69,6 +69,8 @@ const SCALARS: &[&str] = &[
     "($v)[t.label]",
     "($v)[-1]",
     "($m)[2][3]",
+    "sin($s) * cos($s) + atan($s)",
+    "tan(tanh($s)) + sinh(tanh($s)) * cosh(tanh($s))",
     "exp(-abs($s + 0.1))",
     "log(2 + tanh($s))",
     "greatest($s, $s + 0.1)",

@@ -63,8 +63,8 @@ pub(crate) const MANUAL: &[Entry] = &[
         example: "WITH e AS (VALUES (1, 3), (2, 3)), n AS (VALUES (1, [1, 2]), (2, [3, 4]), (3, [9, 9]))\nSELECT * FROM propagate(e, n, reduce => 'mean') ORDER BY id",
     },
     Entry {
-        call: "pagerank(edges, damping => 0.85, iterations => 100, tolerance => 1e-9, undirected => false, nodes => table, weighted => flag, personalize => table)",
-        about: "`id, rank`. With `iterations` alone it runs exactly that many. Otherwise it stops at an L1 change below `tolerance`, or after `iterations`. A node shares its rank by the column `weight`, if there is one. `weighted => false` ignores that column, and `true` takes the third if none has that name. Walks restart at the rows `(id [, share])` of `personalize`, or else at every node.",
+        call: "pagerank(edges, damping => 0.85, iterations => count, tolerance => 1e-9, undirected => false, nodes => table, weighted => flag, personalize => table)",
+        about: "`id, rank`. With `iterations` alone it runs exactly that many. Otherwise it stops at an L1 change below `tolerance`, or after `iterations` if they are given. With a damping of 1 or a tolerance of 0, they default to 100. A node shares its rank by the column `weight`, if there is one. `weighted => false` ignores that column, and `true` takes the third if none has that name. Walks restart at the rows `(id [, share])` of `personalize`, or else at every node.",
         example: "WITH e AS (VALUES ('a', 'b', 1.0), ('b', 'c', 2.0), ('a', 'c', 5.0), ('d', 'e', 1.0))\nSELECT id, round(rank, 3) AS rank FROM pagerank(e) ORDER BY rank DESC LIMIT 1",
     },
     Entry {
@@ -114,7 +114,7 @@ pub(crate) const MANUAL: &[Entry] = &[
     },
     Entry {
         call: "betweenness(edges, samples => count, seed => 0, undirected => false, nodes => table, weighted => flag)",
-        about: "`id, centrality`: the shortest paths between other nodes that pass through this one, where those of one pair add up to 1. With `undirected`, a pair counts once. With `samples`, it is estimated from that many sources. Weights are found as in `pagerank`, and must be above 0.",
+        about: "`id, centrality`: the number of pairs of other nodes whose shortest path passes through this one. A pair with several counts by the share that do. It is not normalised. With `undirected`, a pair counts once. With `samples`, it is estimated from that many sources. Weights are found as in `pagerank`, and must be above 0.",
         example: "WITH e AS (VALUES ('a', 'b'), ('b', 'c'), ('c', 'a'), ('c', 'd'))\nSELECT * FROM betweenness(e, undirected => true) WHERE id = 'c'",
     },
     Entry {

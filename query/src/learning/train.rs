@@ -12,6 +12,9 @@ use datafusion::common::{Result, exec_err, plan_err};
 use super::Loss;
 use crate::types::OrFail;
 
+const ADVICE: &str = "lower the learning_rate, or look for a logarithm, a root or a divisor that \
+    reaches 0, such as ln(sigmoid(z)), for which log_softmax([0, z])[2] is safe";
+
 pub(crate) struct Training {
     pub optimizer: Optimizer,
     pub weight_decay: f64,
@@ -28,8 +31,12 @@ pub(crate) struct Batches {
 
 impl Batches {
     /// The rows of each step, among this many. An epoch's last batch has what is left.
-    fn of(&self, rows: usize) -> impl Iterator<Item = Vec<u32>> {
-        let (mut random, mut order) = (fastrand::Rng::with_seed(self.seed), Vec::new());
+    fn of(&self, rows: usize, loss: &Loss) -> impl Iterator<Item = Vec<u32>> + use<'_> {
+        // The order also follows the values at the start, so that training on and on does not repeat its batches.
+        let words =
+            loss.columns.iter().flat_map(|it| cast_slice::<_, u32>(it.start.values.bytes()));
+        let seed = words.fold(self.seed, |sum, &word| sum.wrapping_add(u64::from(word) << 16));
+        let (mut random, mut order) = (fastrand::Rng::with_seed(seed), Vec::new());
         std::iter::repeat_with(move || {
             if order.is_empty() {
                 order.extend(0..rows as u32);
@@ -68,7 +75,7 @@ impl Training {
             });
             if has_diverged {
                 return exec_err!(
-                    "{} did not stay finite, so nothing was changed; lower the learning_rate",
+                    "{} did not stay finite, so nothing was changed; {ADVICE}",
                     column.label
                 );
             }
@@ -94,7 +101,9 @@ impl Training {
             loss.kernels.cancel(),
         );
         let mut batches = match &self.batches {
-            Some(batches) => Some((&batches.table, batches.of(loss.table(&batches.table)?.rows()))),
+            Some(batches) => {
+                Some((&batches.table, batches.of(loss.table(&batches.table)?.rows(), loss)))
+            }
             None => None,
         };
         let (progress, mut losses) = (loss.engine.progress.reporter(self.steps), Vec::new());
@@ -125,7 +134,7 @@ impl Training {
                         "the loss is not finite at the start, but {last}; look for a NaN, an infinity or a NULL"
                     ),
                     step => exec_err!(
-                        "the loss is not finite at step {step}, so nothing was changed; lower the learning_rate"
+                        "the loss is not finite at step {step}, so nothing was changed; {ADVICE}"
                     ),
                 };
             }

@@ -49,10 +49,11 @@ impl<F: Usage> Arguments<F> {
     ) -> Result<T> {
         self.get(name).map_or(Ok(default), |value| {
             convert(value).ok_or_else(|| {
-                self.function.misuse(format!(
-                    "{name} must be {expected}, not the {} {value}",
-                    sql_name(&value.data_type())
-                ))
+                let given = match value.is_null() {
+                    true => "NULL".into(),
+                    false => format!("the {} {value}", sql_name(&value.data_type())),
+                };
+                self.function.misuse(format!("{name} must be {expected}, not {given}"))
             })
         })
     }
@@ -66,17 +67,16 @@ impl<F: Usage> Arguments<F> {
             let whole: u64 = value
                 .cast_to(&DataType::UInt64)
                 .ok()
-                .filter(|_| value.data_type().is_integer())?
+                .filter(|_| as_number(value).is_some_and(|it| it.fract() == 0.0))?
                 .try_into()
                 .ok()?;
             usize::try_from(whole).ok().filter(|count| range.contains(count))
         };
-        self.read(
-            name,
-            default,
-            &format!("a whole number from {} to {}", range.start(), range.end()),
-            convert,
-        )
+        let expected = match (range.start(), range.end()) {
+            (least, &usize::MAX) => format!("a whole number from {least}"),
+            (least, most) => format!("a whole number from {least} to {most}"),
+        };
+        self.read(name, default, &expected, convert)
     }
 
     pub fn number(&self, name: &str, default: f64) -> Result<f64> {

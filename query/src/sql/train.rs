@@ -68,7 +68,15 @@ impl Train {
             .map(made)
             .concat();
         let before = &tokens[if is_analyzed { outer[start] } else { 0 }..outer[train]];
-        let loss = parse([before, &select, &brackets[0], loss, &brackets[1]].concat())?;
+        // In FROM, the parser takes a faulty query for a join, and so points at the wrong place.
+        let own_fault = |fault| match loss.iter().find(|it| is_code(it)) {
+            Some(first) if is_bare || first.token == Token::LParen => {
+                parse(loss.to_vec()).err().unwrap_or(fault)
+            }
+            _ => fault,
+        };
+        let loss = parse([before, &select, &brackets[0], loss, &brackets[1]].concat())
+            .map_err(own_fault)?;
         let columns = read(&tokens[outer[train] + 1..outer[minimize]], |parser| {
             parser.parse_comma_separated(|it| it.parse_object_name(false))
         })?;

@@ -32,7 +32,9 @@ impl<'a> Betweenness<'a> {
                 "a weight must be above 0 and at most {HEAVIEST:e}, not {weight:?}"
             )));
         }
-        let drawn = sorted(network.nodes(), |node| (hashed(seed, node as u32), node as u32));
+        // The stream 0 starts with 0, which would always draw the first node.
+        let stream = hashed(seed, 1);
+        let drawn = sorted(network.nodes(), |node| (hashed(stream, node as u32), node as u32));
         Ok(Self { network, sources: drawn.iter().take(samples).map(|(_, node)| *node).collect() })
     }
 

@@ -124,7 +124,7 @@ impl<'a> Jaccard<'a> {
             let slots = pieces(slots, nodes.clone().map(|node| self.slots_of(node).len()));
             nodes
                 .zip(slots)
-                .filter(|it| !it.1.is_empty())
+                .filter(|it| !it.1.is_empty() && !throttle.cancel.is_set())
                 .for_each(|(node, slots)| work(node, slots));
         });
     }

@@ -127,8 +127,11 @@ impl Op for Triangles<'_> {
         let counts = Vec::from_iter((0..nodes).map(|_| AtomicU32::new(0)));
         let tallies = PerThread::new();
         in_tasks(throttle, Vec::from_iter(steps(nodes, NODES_PER_TASK)).into_par_iter(), |ranks| {
-            let count =
-                |tally: &mut _| ranks.for_each(|rank| self.count_from(rank, tally, &counts));
+            let count = |tally: &mut _| {
+                ranks
+                    .take_while(|_| !throttle.cancel.is_set())
+                    .for_each(|rank| self.count_from(rank, tally, &counts))
+            };
             tallies.with(|| Tally::new(nodes), count);
         });
         self.unrank(|rank| counts[rank].load(Relaxed), out);

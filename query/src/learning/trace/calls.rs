@@ -141,6 +141,24 @@ impl<'t> Scope<'_, '_, '_, 't> {
                 };
                 terms[1..].iter().try_fold(terms[0].clone(), extreme)?
             }
+            // No kernel has these, so each is its present value plus a linear term that is 0 now.
+            "sin" | "cos" | "tan" | "sinh" | "cosh" | "atan" => {
+                let x = self.term_as(&arguments[0], float)?;
+                let now = |name| {
+                    self.constant(&self.call_of(name, arguments.to_vec())?, float)
+                        .map(|it| it.values)
+                };
+                let (one, fixed) = (x.values.number(1.0), x.values.detached());
+                let slope = match name {
+                    "sin" => now("cos")?,
+                    "cos" => -now("sin")?,
+                    "tan" => one / (now("cos")? * now("cos")?),
+                    "sinh" => now("cosh")?,
+                    "cosh" => now("sinh")?,
+                    _ => one / (one + fixed * fixed),
+                };
+                x.with(now(name)? + (x.values - fixed) * slope, x.shape)
+            }
             "coalesce" | "nvl" => first_of(name, &self.terms(arguments, float)?)?,
             "nullif" if is_scalar => {
                 let is_equal =

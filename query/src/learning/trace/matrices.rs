@@ -1,7 +1,7 @@
 //! Products, and the functions that pick elements or put them in other places.
 
 use compute_bridge::{Constant, FloatType, Function, Reduce, RowFunction, Var};
-use datafusion::arrow::array::{AsArray, Int64Array};
+use datafusion::arrow::array::{Array, AsArray, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::Expr;
@@ -202,6 +202,17 @@ impl<'t> Scope<'_, '_, '_, 't> {
         let places = Vec::from_iter(
             positions.iter().map(|it| it.and_then(place).filter(|&it| (it as usize) < len)),
         );
+        // SQL would give NULL, and an average would skip the row: labels from 0 would lose a class unseen.
+        let is_stray =
+            |row: usize| places[row].is_none() && positions.is_valid(row) && self.reaches(row);
+        if let Some(row) = (0..places.len()).find(|&row| is_stray(row))
+            && x.values.parameter().is_some()
+        {
+            return exec_err!(
+                "in a loss, the position {} lies outside {len} elements, which count from 1",
+                positions.value(row)
+            );
+        }
         let is_inside = places
             .contains(&None)
             .then(|| mask(tape, &places.iter().map(Option::is_some).collect()));
@@ -240,17 +251,19 @@ impl<'t> Scope<'_, '_, '_, 't> {
         Ok(picked.only(is_inside))
     }
 
+    pub fn call_of(&self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+        let function = self.tracer.loss.state.scalar_functions().get(name);
+        let call = function
+            .ok_or_else(|| exec_datafusion_err!("there is no function {name}"))?
+            .call(arguments.clone());
+        as_call::<Overload>(&call).map_or(Ok(call.clone()), |(it, _)| {
+            it.expand(Arguments::new(arguments, &self.rows.schema)?)
+        })
+    }
+
     /// A solver, as its present value plus a linear term that is 0 now. Both the value and the derivative are then exact.
     fn linearised(&self, name: &str, arguments: &[Expr], float: FloatType) -> Derived<'t> {
-        let call = |name: &str, arguments: Vec<Expr>| -> Result<Expr> {
-            let function = self.tracer.loss.state.scalar_functions().get(name);
-            let call = function
-                .ok_or_else(|| exec_datafusion_err!("there is no function {name}"))?
-                .call(arguments.clone());
-            as_call::<Overload>(&call).map_or(Ok(call.clone()), |(it, _)| {
-                it.expand(Arguments::new(arguments, &self.rows.schema)?)
-            })
-        };
+        let call = |name, arguments| self.call_of(name, arguments);
         let (own, a) = (call(name, arguments.to_vec())?, self.term_as(&arguments[0], float)?);
         let inverted = call(
             "inverse",

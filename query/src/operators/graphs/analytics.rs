@@ -130,9 +130,12 @@ impl Analysis<'_> {
         let arguments = &self.call.arguments;
         let is_counted =
             arguments.get("iterations").is_some() && arguments.get("tolerance").is_none();
-        let iterations = arguments.count("iterations", 100, 0..=MOST_ITERATIONS)?;
         let tolerance = arguments.number("tolerance", if is_counted { 0.0 } else { 1e-9 })?;
         let damping = arguments.number("damping", 0.85)?;
+        // The change starts under 2, and each iteration shrinks it by the damping.
+        let enough = Some((tolerance / 2.0).log(damping).ceil()).filter(|it| it.is_finite());
+        let enough = (enough.unwrap_or(0.0) as usize + 1).clamp(100, MOST_ITERATIONS);
+        let iterations = arguments.count("iterations", enough, 0..=MOST_ITERATIONS)?;
         let mut op = self.call.check(PageRank::new(network, damping, iterations, tolerance))?;
         let listed = self.listed.as_ref().filter(|_| network.nodes() > 0);
         let restarts = listed.map(|listed| self.restarts(listed)).transpose()?;
@@ -158,7 +161,9 @@ impl Analysis<'_> {
         }
         let total: f64 = restarts.iter().sum();
         if total == 0.0 {
-            return exec_err!("pagerank: personalize gives no node of the graph a share above 0");
+            return exec_err!(
+                "pagerank: personalize gives no node of the graph a share above 0; check its ids"
+            );
         }
         Ok(restarts.into_iter().map(|share| share / total).collect())
     }

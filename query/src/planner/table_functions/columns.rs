@@ -52,17 +52,24 @@ pub(super) fn columns_read(
         _ => !field.data_type().is_nested() && !field.data_type().is_floating(),
     };
     let fields = positions.iter().map(|&at| schema.field(at));
-    if fields.len() < least || !names.zip(fields.clone()).all(suits) {
-        let given: Vec<_> = fields
-            .map(|field| format!("{} {}", field.name(), sql_name(field.data_type())))
-            .collect();
-        let given = given.join(", ");
+    if fields.len() < least || !names.clone().zip(fields.clone()).all(suits) {
+        let rule = match names.zip(fields.clone()).find(|&column| !suits(column)) {
+            Some(("weight" | "share", _)) => "; a weight or a share must be a number",
+            Some(("src" | "dst" | "id" | "source" | "target", _)) => {
+                "; an id cannot be a float or a nested value, so CAST it"
+            }
+            _ => "",
+        };
+        let given = fields.map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
+        let given = Vec::from_iter(given).join(", ");
         return Err(function.misuse(
             match positions.into_iter().enumerate().all(|(a, b)| a == b) {
-                true => {
-                    format!("{relation} is read by position as ({form}), but starts with ({given})")
+                true => format!(
+                    "{relation} is read by position as ({form}), but starts with ({given}){rule}"
+                ),
+                false => {
+                    format!("{relation} is read as ({form}), but those columns are ({given}){rule}")
                 }
-                false => format!("{relation} is read as ({form}), but those columns are ({given})"),
             },
         ));
     }
@@ -89,7 +96,7 @@ pub(super) fn id_type(function: Function, relations: &[LogicalPlan]) -> Result<D
         });
         common.ok_or_else(|| {
             function.misuse(format!(
-                "the ids are of both {} and {}",
+                "the ids are of both {} and {}; CAST them to one type",
                 sql_name(&so_far),
                 sql_name(&next)
             ))

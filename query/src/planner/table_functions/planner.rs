@@ -43,7 +43,8 @@ impl RelationPlanner for TableFunctionPlanner {
                     parameter,
                     value.map_err(|cause| {
                         function.misuse(format!(
-                            "{parameter} must be a constant or a parameter: {}",
+                            "{parameter} must be a constant or a parameter; text goes in single quotes, \
+                             and an argument is named with =>: {}",
                             cause.message()
                         ))
                     })?,

@@ -18,7 +18,9 @@ pub(super) fn as_query(argument: &Expr) -> Option<Box<Query>> {
         Expr::Value(file) => {
             all_rows_of(vec![Ident::with_quote('\'', file.value.clone().into_string()?)])
         }
-        Expr::Function(_) => as_values(argument, &[]),
+        Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) => {
+            as_values(argument, &[]).or_else(|| all_rows_of_call(name, &list.args))
+        }
         Expr::Tuple(items) => as_values(items.first()?, &items[1..]),
         _ => None,
     }
@@ -37,18 +39,23 @@ pub(super) fn all_rows_of(table: Vec<Ident>) -> Option<Box<Query>> {
     Some(query)
 }
 
+fn all_rows_of_call(function: &ast::ObjectName, arguments: &[FunctionArg]) -> Option<Box<Query>> {
+    let mut query = template()?;
+    if let SetExpr::Select(select) = &mut *query.body
+        && let TableFactor::Table { name, args, .. } = &mut select.from.first_mut()?.relation
+    {
+        *name = function.clone();
+        *args = Some(ast::TableFunctionArgs { args: arguments.to_vec(), settings: None });
+    }
+    Some(query)
+}
+
 /// `LATERAL f(…)` as `LATERAL (SELECT * FROM f(…)) f`, in which the binder knows the outer row.
 pub(super) fn as_lateral_subquery(relation: &TableFactor) -> Option<TableFactor> {
     let TableFactor::Function { name, args, alias, with_ordinality: false, .. } = relation else {
         return None;
     };
-    let function = name.0.first()?.as_ident()?.clone();
-    let mut subquery = all_rows_of(vec![function.clone()])?;
-    if let SetExpr::Select(select) = &mut *subquery.body
-        && let TableFactor::Table { args: slot, .. } = &mut select.from.first_mut()?.relation
-    {
-        *slot = Some(ast::TableFunctionArgs { args: args.clone(), settings: None });
-    }
+    let (function, subquery) = (name.0.first()?.as_ident()?.clone(), all_rows_of_call(name, args)?);
     let own = ast::TableAlias { explicit: true, name: function, columns: Vec::new(), at: None };
     let alias = alias.clone().or(Some(own));
     Some(TableFactor::Derived { lateral: true, subquery, alias, sample: None })
