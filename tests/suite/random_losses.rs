@@ -51,7 +51,7 @@ const VECTORS: &[&str] = &[
     "coalesce($v, [1, 2, 3]::DOUBLE[3])",
     "(($m)[t.label])::DOUBLE[3]",
     "solve(w.m, $v)",
-    "[t.s, 1.0, t.s * t.s]::DOUBLE[3]",
+    "[coalesce(t.s, 0), 1.0, coalesce(t.s * t.s, 0)]::DOUBLE[3]",
 ];
 const SCALARS: &[&str] = &[
     "($s * $s)",
