@@ -133,7 +133,7 @@ def main() -> None:
     print("| Function |", *(f"{it}, ms |" for it in [*arguments.devices, *runs]), "Notes |")
     print("|---|" + "--:|" * (len(arguments.devices) + len(runs)) + "---|")
     for name in arguments.functions:
-        results = {}
+        results: dict[str, tuple[float, Any]] = {}
         for device in arguments.devices:
             if results and name in ON_CPU_ONLY:
                 continue

@@ -152,6 +152,8 @@ def test_leiden_is_as_good_as_igraphs(db, kind, resolution):
         "geometric": lambda: igraph.Graph.GRG(2000, 0.03),
     }[kind]()
     graph.es["weight"] = [random.choice([0.5, 1, 2]) for _ in graph.es]
+    # Some of so many threads get their first task at a coarse level.
+    db.sql("SET compute.threads = 16")
     found = communities(db, graph, f", resolution => {resolution}")
     peer = graph.community_leiden("modularity", "weight", resolution, n_iterations=-1).membership
     ours, theirs = (graph.modularity(it, "weight", resolution) for it in (found.tolist(), peer))

@@ -130,7 +130,15 @@ impl Op for Leiden<'_> {
         };
         let volumes: &Vec<f64> = &(0..out.len()).into_par_iter().map(volume).collect();
         let (total, tallies) = (volumes.iter().sum(), &PerThread::<Tally<f64>>::new());
-        let base = Level { lists, volumes, total, resolution: self.resolution, throttle, tallies };
+        let base = Level {
+            lists,
+            volumes,
+            total,
+            resolution: self.resolution,
+            throttle,
+            most_nodes: out.len(),
+            tallies,
+        };
         let mut communities = Vec::from_iter(0..out.len() as u32);
         let least_gain = AMPLE_GAIN.min(GAIN_PER_EDGE * lists.columns.len() as f64);
         for iteration in (0..MOST_ITERATIONS).filter(|_| total > 0.0) {

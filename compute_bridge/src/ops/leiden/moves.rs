@@ -35,6 +35,8 @@ pub(super) struct Level<'a> {
     pub total: f64,
     pub resolution: f64,
     pub throttle: &'a Throttle<'a>,
+    /// Those of the first level. A thread keeps its tally for all levels, whichever it joins at.
+    pub most_nodes: usize,
     pub tallies: &'a PerThread<Tally<f64>>,
 }
 
@@ -57,9 +59,8 @@ struct Partition<'a> {
 }
 
 impl Level<'_> {
-    /// The first level is the largest, and makes the tallies.
     pub fn with_tally<R>(&self, work: impl FnOnce(&mut Tally<f64>) -> R) -> R {
-        self.tallies.with(|| Tally::new(self.volumes.len()), work)
+        self.tallies.with(|| Tally::new(self.most_nodes), work)
     }
 
     /// Gives the modularity gained.
