@@ -7,6 +7,10 @@ use super::input::Input;
 use super::matrix::Owner;
 use super::schedule::Schedule;
 
+const ROWS_AHEAD: usize = 3;
+/// The processor fetches the rest of a longer row by itself.
+const COLUMNS_AHEAD: usize = 64;
+
 /// A sparse matrix in compressed sparse row form.
 ///
 /// It never changes, so its copy on the GPU is reused until it is dropped.
@@ -83,6 +87,19 @@ impl<T: Element> Csr<T> {
     #[inline]
     pub(crate) fn row(&self, row: usize) -> &[u32] {
         &self.columns[self.entries_of(row)]
+    }
+
+    /// For a walk over scattered rows, which would otherwise wait for memory twice at each of them.
+    /// `later` gives the row that comes so many turns from now.
+    #[inline]
+    pub(crate) fn prefetch(&self, later: impl Fn(usize) -> Option<u32>) {
+        if let Some(row) = later(2 * ROWS_AHEAD) {
+            platform::prefetch(&self.offsets[row as usize..][..1]);
+        }
+        if let Some(row) = later(ROWS_AHEAD) {
+            let columns = self.row(row as usize);
+            platform::prefetch(&columns[..columns.len().min(COLUMNS_AHEAD)]);
+        }
     }
 
     #[inline]

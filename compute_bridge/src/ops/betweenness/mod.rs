@@ -1,7 +1,10 @@
 //! Betweenness centrality by Brandes's algorithm, from every node or from a sample of them.
 
+mod by_distance;
+mod by_level;
 mod cpu;
 mod gpu;
+mod paths;
 
 use super::network::{GraphSample, Network};
 use super::op::{Kernel, Op, Work};

@@ -22,6 +22,8 @@ use crate::tensor::{Dtype, Input, Result, steps};
 
 /// A destination with no more sources than this is never a hub.
 const FEW_SOURCES: usize = 512;
+/// So many are asked of the memory at once.
+const SOURCES_AHEAD: usize = 64;
 const SOURCES_PER_TASK: usize = 128;
 
 /// As in the shader.
@@ -131,16 +133,29 @@ impl<'a> Jaccard<'a> {
 
     /// Finds the likest among those that share a destination which is no hub.
     fn walk(&self, node: usize, tally: &mut Tally<u32>, slots: &mut [[u32; 2]]) {
-        for &to in self.network.outgoing().row(node) {
-            let others = self.network.incoming.row(to as usize);
+        let (forth, back) = (self.network.outgoing(), &self.network.incoming);
+        let later = &forth.columns[forth.entries_of(node).start..];
+        for (turn, &to) in forth.row(node).iter().enumerate() {
+            back.prefetch(|turns| later.get(turn + turns).copied());
+            let others = back.row(to as usize);
             if [others.len() as u32, to] < self.least_hub {
-                others.iter().for_each(|&other| *tally.entry(other) += 1);
+                for some in others.chunks(SOURCES_AHEAD) {
+                    for &other in some {
+                        tally.prefetch(other);
+                        platform::prefetch(&self.sources[other as usize..][..1]);
+                    }
+                    some.iter().for_each(|&other| *tally.entry(other) += 1);
+                }
             }
         }
         let (own, mut best) = (self.sources[node], Best::new(slots.len()));
         for (other, walks) in tally.drain().filter(|(other, _)| *other as usize != node) {
-            let Source { hubs, size, .. } = self.sources[other as usize];
-            best.offer(own.with(other, size, walks + (own.hubs & hubs).count_ones()));
+            // At best it has no destination but those that it shares. Most lose even so, and are never read.
+            let most = walks + own.hubs.count_ones();
+            if best.would_take(own.with(other, most, most)) {
+                let Source { hubs, size, .. } = self.sources[other as usize];
+                best.offer(own.with(other, size, walks + (own.hubs & hubs).count_ones()));
+            }
         }
         best.write(slots);
     }

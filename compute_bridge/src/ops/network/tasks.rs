@@ -71,6 +71,12 @@ impl<T: Copy + Default> Tally<T> {
         Some(&mut self.sums[place as usize].1)
     }
 
+    /// Starts to load what [`entry`](Self::entry) will read for `node`.
+    #[inline]
+    pub fn prefetch(&self, node: u32) {
+        platform::prefetch(&self.places[node as usize..][..1]);
+    }
+
     /// Empties it, in the order in which the nodes came.
     #[inline]
     pub fn drain(&mut self) -> impl Iterator<Item = (u32, T)> {

@@ -5,6 +5,7 @@ mod oriented;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
 
 pub(super) use self::oriented::Oriented;
@@ -28,6 +29,14 @@ pub struct Triangles<'a> {
     mutual: u32,
 }
 
+/// The row of the lowest rank of some triangles.
+struct Row {
+    /// Most probes find nothing, and these bits answer them from the cache.
+    ranks: FixedBitSet,
+    /// Each entry, with that node's count.
+    tally: Tally<(u32, u32)>,
+}
+
 impl<'a> Triangles<'a> {
     /// With `is_directed`, a pair counts once for each direction in which it has an edge.
     /// Runs on the current rayon pool.
@@ -49,23 +58,27 @@ impl<'a> Triangles<'a> {
         counts.par_iter().enumerate().map(coefficient).collect()
     }
 
-    /// The triangles whose lowest rank is `first`. `tally` has each entry of its row, with that node's count.
-    fn count_from(&self, first: usize, tally: &mut Tally<(u32, u32)>, counts: &[AtomicU32]) {
+    /// The triangles whose lowest rank is `first`.
+    fn count_from(&self, first: usize, Row { ranks, tally }: &mut Row, counts: &[AtomicU32]) {
         let (lists, worth) = (&self.oriented.lists, |entry: u32| 1 + (entry & self.mutual));
         let row = lists.row(first);
-        row.iter().for_each(|&entry| *tally.entry(entry / 2) = (entry, 0));
-        let mut own = 0;
-        for &second in &row[..row.len().saturating_sub(1)] {
-            let mut of_second = 0;
-            for &third in lists.row(second as usize / 2) {
-                if let Some((from_first, of_third)) = tally.get_mut(third / 2) {
-                    own += worth(third);
-                    of_second += worth(*from_first);
-                    *of_third += worth(second);
-                }
+        for &entry in row {
+            ranks.insert(entry as usize / 2);
+            *tally.entry(entry / 2) = (entry, 0);
+        }
+        let (mut own, seconds) = (0, &lists.columns[lists.entries_of(first).start..]);
+        for (turn, &second) in row[..row.len().saturating_sub(1)].iter().enumerate() {
+            lists.prefetch(|turns| Some(seconds.get(turn + turns)? / 2));
+            let (mut of_second, thirds) = (0, lists.row(second as usize / 2).iter());
+            for &third in thirds.filter(|&&third| ranks.contains(third as usize / 2)) {
+                let (from_first, of_third) = tally.entry(third / 2);
+                own += worth(third);
+                of_second += worth(*from_first);
+                *of_third += worth(second);
             }
             tally.entry(second / 2).1 += of_second;
         }
+        row.iter().for_each(|&entry| ranks.remove(entry as usize / 2));
         let found = tally.drain().map(|(rank, (_, count))| (rank as usize, count));
         for (rank, count) in found.chain([(first, own)]).filter(|(_, count)| *count > 0) {
             counts[rank].fetch_add(count, Relaxed);
@@ -125,14 +138,15 @@ impl Op for Triangles<'_> {
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [u32]) {
         let nodes = out.len();
         let counts = Vec::from_iter((0..nodes).map(|_| AtomicU32::new(0)));
-        let tallies = PerThread::new();
+        let rows = PerThread::new();
         in_tasks(throttle, Vec::from_iter(steps(nodes, NODES_PER_TASK)).into_par_iter(), |ranks| {
-            let count = |tally: &mut _| {
+            let count = |row: &mut _| {
                 ranks
                     .take_while(|_| !throttle.cancel.is_set())
-                    .for_each(|rank| self.count_from(rank, tally, &counts))
+                    .for_each(|rank| self.count_from(rank, row, &counts))
             };
-            tallies.with(|| Tally::new(nodes), count);
+            let new = || Row { ranks: FixedBitSet::with_capacity(nodes), tally: Tally::new(nodes) };
+            rows.with(new, count);
         });
         self.unrank(|rank| counts[rank].load(Relaxed), out);
     }
