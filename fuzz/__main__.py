@@ -7,7 +7,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, islice, repeat, zip_longest
 
-from . import campaign
+from . import campaign, cluster
 from .cases import STATEMENTS_PER_DATASET
 from .isolation import PROCESSES
 from .judge import FAULTS, Judgement, Verdict
@@ -27,9 +27,11 @@ def main() -> int:
     cuts = range(options.start, end, STATEMENTS_PER_DATASET)
     batches = [range(it, min(it + STATEMENTS_PER_DATASET, end)) for it in cuts]
     tally: Tally = defaultdict(list)
-    with ProcessPoolExecutor(
-        options.jobs, PROCESSES, campaign.start, (options.seed, options.timeout)
-    ) as pool:
+    shared = (options.seed, options.timeout)
+    with (
+        cluster.workers(options.workers, options.kill),
+        ProcessPoolExecutor(options.jobs, PROCESSES, campaign.start, shared) as pool,
+    ):
         for batch, judgements in zip(batches, pool.map(campaign.survey, batches), strict=True):
             for index, judgement in zip(batch, judgements, strict=True):
                 tally[judgement].append(index)
@@ -69,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="VERDICT",
         help=f"the cases to print, of: {verdicts}",
     )
+    cluster.add_options(parser)
     return parser
 
 

@@ -13,6 +13,7 @@ import gemmdb
 
 from . import dialect
 from .cases import Case
+from .cluster import joining
 from .dataset import Dataset
 from .isolation import Remote
 from .outcomes import Cause, Failure, Outcome, Rows, cause_in_gemmdb
@@ -75,7 +76,7 @@ class Gemmdb(Engine):
         self._has_parameters = dataset.has_parameters and self.is_optimised
         # One of the two is on disk, to cover both kinds of storage.
         self._database = gemmdb.connect("database" if self.is_optimised else None)
-        return (*dataset.for_gemmdb(), *(() if self.is_optimised else OPTIMISER_OFF))
+        return (*dataset.for_gemmdb(), *(joining() if self.is_optimised else OPTIMISER_OFF))
 
     def close(self) -> None:
         self._database.close()

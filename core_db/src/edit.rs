@@ -1,17 +1,18 @@
 //! Changes to a table's rows. Each writes about as much as it changes, and moves no other row.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
 use arrow_select::interleave::interleave;
 use roaring::RoaringBitmap;
 
 use crate::deletions::all_of;
 use crate::reshape::{piece_rows, with_columns};
-use crate::{Error, NewRows, Result, Segment, Store, Table};
+use crate::{Chunk, Error, NewRows, Result, Segment, Store, Table};
 
 /// Rewriting this much costs a commit no more time than one row does, and keeps the rows in their order.
 const CHEAP_BYTES: usize = 64 << 10;
@@ -46,6 +47,43 @@ impl Table {
     /// This version with only the segments whose numbers are `wanted`. Their rows get other positions.
     pub fn with_only_segments(&self, wanted: impl IntoIterator<Item = usize>) -> Self {
         self.with_segments(wanted.into_iter().map(|at| self.segments()[at].clone()).collect())
+    }
+
+    /// This version as if all rows were deleted but those in `ranges` of positions.
+    pub fn with_only_ranges(&self, ranges: &[Range<usize>]) -> Self {
+        let narrower = |(segment, start): (&Arc<Segment>, usize)| {
+            let within = |at: usize| (at.clamp(start, start + segment.rows()) - start) as u32;
+            let mut others = all_of(&(0..segment.rows()));
+            ranges.iter().for_each(|it| _ = others.remove_range(within(it.start)..within(it.end)));
+            segment.without(others)
+        };
+        self.with_segments(self.segments().iter().zip(self.starts()).map(narrower).collect())
+    }
+
+    /// This version with nothing to read but `columns`, so that it keeps no others alive.
+    pub fn with_only_columns(&self, columns: &[usize]) -> Self {
+        let nothing = Chunk::in_memory(Arc::new(NullArray::new(0)));
+        let narrower = |segment: &Arc<Segment>| {
+            let chunks = segment.chunks().iter().enumerate();
+            let chunks = chunks.map(|(at, it)| if columns.contains(&at) { it } else { &nothing });
+            segment.with_chunks(segment.id, chunks.cloned().collect())
+        };
+        Self::of(self.columns().to_vec(), self.segments().iter().map(narrower).collect())
+    }
+
+    /// The rows that `other`, another version, does not have in the same chunks of `columns`. They get other positions.
+    pub fn rows_not_in(&self, other: &Self, columns: &[usize]) -> Self {
+        let ids = |segment: &Segment| {
+            Vec::from_iter(columns.iter().map(|&at| segment.chunks().get(at).map(|it| it.id())))
+        };
+        let twins: HashMap<_, _> = other.segments().iter().map(|it| (ids(it), it)).collect();
+        let lacking = |segment: &Arc<Segment>| match twins.get(&ids(segment)) {
+            Some(twin) => {
+                Some(segment.without(all_of(&(0..twin.rows())) - &twin.deletions()?.rows))
+            }
+            None => Some(segment.clone()),
+        };
+        Self::of(self.columns().to_vec(), self.segments().iter().filter_map(lacking).collect())
     }
 
     /// The rows at `positions`, a few at a time, with the values of `columns`.

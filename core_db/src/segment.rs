@@ -43,6 +43,12 @@ impl Segment {
         self.deletions().filter(|it| it.count_in(rows) > 0).map(|it| it.live_in(rows).into())
     }
 
+    /// A number that lasts while its largest chunk does, also from one process to the next.
+    pub fn identity(&self) -> u64 {
+        let largest = self.chunks.iter().max_by_key(|chunk| chunk.bytes());
+        largest.and_then(|chunk| chunk.place()).map_or(self.id, |place| place.file.id())
+    }
+
     /// The columns, in the table's order.
     pub fn chunks(&self) -> &[Arc<Chunk>] {
         &self.chunks

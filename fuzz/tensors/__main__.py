@@ -9,6 +9,7 @@ from itertools import chain, islice, repeat, zip_longest
 
 import gemmdb
 
+from .. import cluster
 from ..isolation import PROCESSES
 from ..options import positive
 from . import campaign, summary
@@ -27,7 +28,10 @@ def main() -> int:
     batches = [range(it, min(it + QUERIES_PER_DATASET, end)) for it in cuts]
     shared = Campaign(options.seed, tuple(options.kinds), options.gpu_share, options.timeout)
     findings: list[Finding] = []
-    with ProcessPoolExecutor(options.jobs, PROCESSES, campaign.start, (shared,)) as pool:
+    with (
+        cluster.workers(options.workers, options.kill),
+        ProcessPoolExecutor(options.jobs, PROCESSES, campaign.start, (shared,)) as pool,
+    ):
         surveys = [pool.submit(campaign.survey, it) for it in batches]
         for survey in surveys:
             is_late = options.seconds and time.monotonic() - started > options.seconds
@@ -69,6 +73,7 @@ def _options() -> argparse.Namespace:
     add("--no-shrink", action="store_true", help="print cases with all their rows")
     shown, faults = [*(it.value for it in Verdict), _NO_KERNEL], [it.value for it in FAULTS]
     add("--show", nargs="+", choices=shown, default=faults, help="the cases to print")
+    cluster.add_options(parser)
     options = parser.parse_args()
     if options.gpu_share:
         try:

@@ -7,6 +7,7 @@ from enum import Enum
 import gemmdb
 import numpy as np
 
+from ..cluster import joining
 from ..outcomes import Cause, Failure, Rows, cause_in_gemmdb
 from .bounds import FLOAT
 from .composer import Parameter, Statement
@@ -59,9 +60,9 @@ class Server:
 
 class _Session:
     def __init__(self, mode: Mode) -> None:
-        self._mode = mode
-        self._database = gemmdb.connect()
-        self._database.sql(mode.value)
+        self._mode, joined = mode, () if mode is Mode.PLAIN else joining()
+        self._database = gemmdb.connect(mode.name if joined else None)
+        self._database.sql("; ".join((mode.value, *joined)))
         self._settings: tuple[str, ...] = ()
         self._tables: dict[str, Table] = {}
         self._decided: int | None = 0
@@ -75,6 +76,9 @@ class _Session:
             if self._tables.get(table.name) != table:
                 self._database.sql("; ".join(table.create()))
                 self._tables[table.name] = table
+                # Workers read some tables from their files, and are sent the others.
+                if joining() and len(table.rows) % 2:
+                    self._database.sql("CHECKPOINT")
 
     def run(self, statement: Statement) -> Answer:
         sql, is_explained = statement.sql, statement.sql.startswith("EXPLAIN")

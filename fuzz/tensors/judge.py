@@ -45,6 +45,8 @@ class Reach:
     kept_on_cpu: frozenset[str] = frozenset()
     is_blank: bool = False
     """Whether the answer has only NULLs and zeros, as when no rows meet and no kernel is needed."""
+    stays: str | None = None
+    """Why the workers had no part in it. Empty if they had, and None if there are none."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class Judge:
         if isinstance(plain, Failure) or Mode.CPU not in lowered:
             return judgement, None
         is_blank = not any(map(any, plain.rows))
-        return judgement, replace(self._reach(case, plain, lowered), is_blank=is_blank)
+        plan = self._plan(case, Mode.CPU)
+        reach = self._reach(case, plan, plain, lowered)
+        return judgement, replace(reach, is_blank=is_blank, stays=_why_it_stays(plan))
 
     def _ask(self, case: Case, mode: Mode, statement: Statement | None = None) -> Answer | Failure:
         return self.run(
@@ -99,13 +103,17 @@ class Judge:
         )
         return Judgement(Verdict.DIFFERS, mode, "in its rows", lines)
 
-    def _reach(self, case: Case, plain: Answer, lowered: dict[Mode, Answer]) -> Reach:
-        plan = self._plan(case, Mode.CPU)
+    def _reach(
+        self, case: Case, plan: list[str], plain: Answer, lowered: dict[Mode, Answer]
+    ) -> Reach:
         reasons = {it.partition("NotLowered: ")[2] for it in plan if "NotLowered: " in it}
         has_kernel = bool(lowered[Mode.CPU].kernels)
         # A plain plan calls kernels too, from functions such as gemm.
         if plain.kernels or not has_kernel:
-            if _nodes(plan) <= _nodes(self._plan(case, Mode.PLAIN)) | {"NotLowered"}:
+            if _nodes(plan) <= _nodes(self._plan(case, Mode.PLAIN)) | {
+                "NotLowered",
+                "NotDistributed",
+            }:
                 has_kernel, reasons = False, reasons or {"(EXPLAIN gives no reason)"}
             elif not has_kernel:
                 reasons = reasons or {"(lowered, but it called no kernel)"}
@@ -120,6 +128,12 @@ class Judge:
         statement = case.query.statement
         plans = self._ask(case, mode, replace(statement, sql=f"EXPLAIN {statement.sql}"))
         return [] if isinstance(plans, Failure) else str(plans.rows[0][1]).splitlines()
+
+
+def _why_it_stays(plan: list[str]) -> str | None:
+    if "Gather" in _nodes(plan):
+        return ""
+    return next((it.partition(": ")[2] for it in plan if it.startswith("NotDistributed")), None)
 
 
 def _nodes(plan: list[str]) -> set[str]:

@@ -10,6 +10,7 @@ from .judge import FAULTS, Verdict
 MOST_UNANSWERED = 0.1
 # Some kernels, such as that for sparse × sparse products, exist only on the CPU.
 LEAST_ON_GPU = 0.5
+LEAST_DISTRIBUTED = 0.8
 _REASONS_SHOWN = 25
 
 
@@ -32,6 +33,9 @@ def lines(findings: list[Finding]) -> Iterator[str]:
     yield from _reasons(findings, lambda it: it.reach.not_lowered if it.reach else ())
     yield "\nOn the CPU, though the device was set to the GPU:"
     yield from _reasons(findings, lambda it: it.reach.kept_on_cpu if it.reach else ())
+    if (share := _distributed(findings)) is not None:
+        yield f"\n{share:.1%} ran on the workers. Not distributed:"
+        yield from _reasons(findings, lambda it: filter(None, [it.reach and it.reach.stays]))
 
 
 def complaints(findings: list[Finding], least_kernel: float) -> Iterator[str]:
@@ -44,6 +48,13 @@ def complaints(findings: list[Finding], least_kernel: float) -> Iterator[str]:
         yield f"under {least_kernel:.0%} of the nonblank answers come from a kernel"
     if gpu is not None and gpu < LEAST_ON_GPU:
         yield f"the GPU ran under {LEAST_ON_GPU:.0%} of those that reach a kernel"
+    if (share := _distributed(findings)) is not None and share < LEAST_DISTRIBUTED:
+        yield f"under {LEAST_DISTRIBUTED:.0%} ran on the workers"
+
+
+def _distributed(findings: list[Finding]) -> float | None:
+    reasons = [it.reach.stays for it in findings if it.reach and it.reach.stays is not None]
+    return reasons.count("") / len(reasons) if reasons else None
 
 
 def _shares(findings: list[Finding]) -> list[float | None]:

@@ -3,6 +3,7 @@
 //! [`extend`] teaches any DataFusion session the types, functions and lowering rules. A [`Session`]
 //! adds stored tables, and the statements that write them.
 
+mod cluster;
 mod compat;
 mod exprs;
 mod functions;
@@ -17,9 +18,9 @@ mod sql;
 mod statements;
 mod types;
 
-pub use self::operators::OperatorSpec;
+pub use self::cluster::Security;
 pub use self::runtime::{Argument, Engine, Progress, lending_thread};
-pub use self::session::{Session, extend};
+pub use self::session::{Session, Worker, WorkerOptions, extend};
 pub use self::sources::files::json_lines;
 pub use self::sql::Script;
 pub use self::statements::Outcome;

@@ -70,6 +70,38 @@ pub enum Task {
         /// The folder of the database
         database: PathBuf,
     },
+    /// Share the queries of processes that have this one in compute.workers, and the same GEMMDB_CLUSTER_TOKEN
+    Worker(WorkerRequest),
+}
+
+#[derive(Args)]
+pub struct WorkerRequest {
+    /// The host and port to serve on. Port 0 picks a free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0")]
+    pub listen: String,
+    /// Read only beneath these
+    #[arg(long, value_name = "FOLDER_OR_BUCKET", default_value = ".")]
+    pub allow: Vec<String>,
+    /// Use this adapter, and not the fastest
+    #[arg(long, value_name = "NAME")]
+    pub adapter: Option<String>,
+    /// A setting of this worker, such as compute.vram_budget=8GB
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
+    pub settings: Vec<(String, String)>,
+    /// Serve TLS, with this chain of certificates
+    #[arg(long, value_name = "FILE.pem", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE.pem", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Serve other machines without TLS. Anyone on the network can then read the token and the rows
+    #[arg(long, conflicts_with = "tls_cert")]
+    pub trust_network: bool,
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it needs a name, = and a value")?;
+    Ok((name.trim().into(), value.trim().into()))
 }
 
 #[derive(Args)]

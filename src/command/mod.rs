@@ -11,6 +11,7 @@ mod progress;
 mod shell;
 mod tasks;
 mod tune;
+mod worker;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -43,6 +44,7 @@ fn run(arguments: Arguments) -> Result<bool> {
         Some(Task::Calibrate { adapter }) => tasks::calibrate(adapter.as_deref())?,
         Some(Task::Tune(request)) => return tune::tune(&request),
         Some(Task::Check { database }) => tasks::check(&database)?,
+        Some(Task::Worker(request)) => worker::serve(request)?,
         None => run_sql(&arguments)?,
     }
     Ok(true)

@@ -150,6 +150,47 @@ fn stored_vectors_stay_on_the_gpu_behind_filters_and_projections() {
 }
 
 #[test]
+fn a_small_change_to_the_edges_revises_the_sparse_matrix() {
+    let database = Database::in_memory().unwrap();
+    query(
+        &database,
+        "CREATE TABLE n AS SELECT value AS id, CAST([value % 5, value] AS FLOAT[2]) AS x FROM range(300);
+         CREATE TABLE e AS SELECT value AS nr, value * 7 % 300 AS src, 'g' || value % 41 AS dst, 1.0 * (value % 3) AS w
+         FROM range(30000)",
+    );
+    let sql = "SELECT dst, sum(w * x), vec_max(x), count(*) FROM e JOIN n ON id = src WHERE nr <> 7
+               GROUP BY dst ORDER BY dst";
+    let changes = [
+        (
+            "INSERT INTO e VALUES (-1, 3, 'g1', 2), (-2, 3, 'a new group', 5), (-3, 4, NULL, 1)",
+            true,
+        ),
+        ("INSERT INTO e VALUES (-4, 3, 'g1', 2), (-5, 999, 'no such node', 1)", true),
+        ("DELETE FROM e WHERE nr IN (-1, -2, 7, 8, 29999)", true),
+        ("UPDATE e SET w = w + 1, dst = 'g0' WHERE nr % 1000 = 0", true),
+        ("DELETE FROM e WHERE dst = 'g17'", true),
+        ("BEGIN; DELETE FROM e WHERE src = 3", true),
+        ("ROLLBACK", true),
+        ("INSERT INTO e VALUES (-6, 3, 'g1', NULL)", false),
+        ("DELETE FROM e WHERE nr = -6", false),
+        ("UPDATE n SET x = [1, 1] WHERE id = 3", false),
+        ("DELETE FROM e WHERE nr < 15000", false),
+    ];
+    query(&database, sql);
+    let analyze = format!("EXPLAIN ANALYZE {sql}");
+    for (change, is_revised) in changes {
+        query(&database, change);
+        let plan = query(&database, &analyze).join("\n");
+        let scan = plan.lines().find(|line| line.contains("table=e")).unwrap();
+        assert_eq!(!scan.contains("output_rows="), is_revised, "{change}\n{plan}");
+        let answer = query(&database, sql);
+        let plain = format!("SET compute.lowering = false; {sql}");
+        assert_eq!(answer, query(&database, &plain), "{change}");
+        query(&database, "RESET compute.lowering");
+    }
+}
+
+#[test]
 fn a_refused_reservation_leaves_the_cache_as_it_was() {
     let database = Database::in_memory().unwrap();
     query(

@@ -18,6 +18,7 @@ const QUERY: &[&str] = &[
     "compat",
     "exprs",
     "runtime",
+    "cluster",
     "types",
 ];
 const BRIDGE: &[&str] = &["bridge", "tuning", "scheduler", "program", "ops", "backend", "tensor"];

@@ -2,7 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 /// Where a kernel runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Device {
     /// The host's cores.
@@ -23,7 +23,7 @@ impl fmt::Display for Device {
 /// The time and traffic of each part of an operation. On the CPU there is only the kernel.
 ///
 /// Where blocks stream through the GPU, the parts overlap, and these are the host's waits for each.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Phases {
     /// Copying operands to the device.

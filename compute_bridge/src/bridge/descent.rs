@@ -189,6 +189,7 @@ impl Descent<'_> {
                 phases.total(),
             );
             let mut rest = Decision {
+                worker: None,
                 op: "train",
                 shape,
                 kernel,

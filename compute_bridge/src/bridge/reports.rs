@@ -28,6 +28,18 @@ impl Bridge {
         self.0.log.decisions()
     }
 
+    /// Adds a decision of another process to the latest ones, and gives it back with its id here.
+    pub fn record_of_worker(&self, decision: Decision, worker: String) -> Decision {
+        let mut decision = Decision { worker: Some(worker), ..decision };
+        self.0.log.record(&mut decision);
+        decision
+    }
+
+    /// The name of the GPU that is open.
+    pub fn open_adapter(&self) -> Option<String> {
+        self.0.gpus.if_open().map(|gpu| gpu.adapter.name.clone())
+    }
+
     /// What has gone wrong with the GPU since the last call, though no operation failed for it.
     pub fn take_warnings(&self) -> Vec<String> {
         self.0.log.take_warnings()

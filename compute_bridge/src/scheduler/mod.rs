@@ -132,6 +132,7 @@ impl Scheduler {
         let total = started.elapsed();
         times[0] = total.saturating_sub(times[1..].iter().sum());
         let decision = |(index, outline): (usize, &Outline)| Decision {
+            worker: None,
             id: 0,
             op: outline.op,
             shape: outline.shape.clone(),

@@ -12,7 +12,7 @@ use super::head::Head;
 use super::log::Frame;
 use super::records::{ChunkRecord, ColumnRecord, IndexRecord, Record, decode_rows};
 use super::sled_catalog::Encoded;
-use super::{Folder, SegmentFile, ipc};
+use super::{Extent, Folder, SegmentFile, ipc};
 use crate::chunk::Place;
 use crate::{Chunk, Column, Entry, Error, Index, Name, Result, Segment, Snapshot, Table, View};
 
@@ -120,11 +120,8 @@ impl Changes {
         let entries = std::mem::take(&mut self.entries);
         let tables = entries.keys().filter_map(|name| known.table(name));
         let segments = Vec::from_iter(tables.flat_map(|table| table.stored()));
-        let chunks = segments.iter().flat_map(|segment| segment.chunks());
-        let placed =
-            chunks.filter_map(|it| Some(((it.place()?.file.id(), it.place()?.values.start), it)));
-        let (chunks, segments) =
-            (placed.collect(), segments.iter().map(|it| (it.id, *it)).collect());
+        let chunks = by_place(segments.iter().copied());
+        let (folder, segments) = (Some(folder), segments.iter().map(|it| (it.id, *it)).collect());
         let (source, mut snapshot) = (self.source.clone(), base.clone());
         let mut builder = Builder { changes: self, folder, segments, chunks };
         for (name, record) in entries {
@@ -135,14 +132,41 @@ impl Changes {
         }
         Ok(snapshot)
     }
+
+    /// The one table of `records`. Their numbers mean nothing here, so only chunks are taken from `known`.
+    pub fn table<'a>(
+        records: Vec<(u64, Record)>,
+        values: &Buffer,
+        folder: Option<&Arc<Folder>>,
+        known: impl Iterator<Item = &'a Table>,
+    ) -> Result<Table> {
+        let (mut changes, source) = (Self::default(), Path::new("a manifest"));
+        changes.add(source, Ok(records), values)?;
+        let record = changes.entries.pop_first().map(|(_, record)| record);
+        let chunks = by_place(known.flat_map(Table::stored));
+        let mut builder = Builder { changes, folder, segments: HashMap::new(), chunks };
+        match record.map(|record| builder.entry(record)).transpose() {
+            Ok(Some(Some(Entry::Table(table)))) => Ok(Arc::unwrap_or_clone(table)),
+            Ok(_) => Err(Error::damaged(source, "it has no table")),
+            Err(cause) => Err(Error::damaged(source, cause)),
+        }
+    }
+}
+
+/// The checksum is part of the key, since a database may have been replaced by another with the same file names.
+fn by_place<'a>(
+    segments: impl Iterator<Item = &'a Arc<Segment>>,
+) -> HashMap<(u64, Extent), &'a Arc<Chunk>> {
+    let chunks = segments.flat_map(|segment| segment.chunks());
+    chunks.filter_map(|it| Some(((it.place()?.file.id(), it.place()?.values), it))).collect()
 }
 
 struct Builder<'a> {
     changes: Changes,
-    folder: &'a Arc<Folder>,
-    /// Those that are known already: by id, and by file and first byte.
+    folder: Option<&'a Arc<Folder>>,
+    /// Those that are known already: by id, and by place.
     segments: HashMap<u64, &'a Arc<Segment>>,
-    chunks: HashMap<(u64, usize), &'a Arc<Chunk>>,
+    chunks: HashMap<(u64, Extent), &'a Arc<Chunk>>,
 }
 
 impl Builder<'_> {
@@ -202,12 +226,16 @@ impl Builder<'_> {
     fn chunk(&self, record: ChunkRecord, logged_values: &Buffer) -> Decoded<Arc<Chunk>> {
         Ok(match record {
             ChunkRecord::InFile { file, values, .. }
-                if let Some(&known) = self.chunks.get(&(file, values.start)) =>
+                if let Some(&known) = self.chunks.get(&(file, values)) =>
             {
                 known.clone()
             }
             ChunkRecord::InFile { file, file_bytes, values, bounds, blocks } => {
-                let file = SegmentFile::committed(self.folder, file, file_bytes);
+                let file = SegmentFile::committed(
+                    self.folder.ok_or("a file has no folder")?,
+                    file,
+                    file_bytes,
+                );
                 Chunk::in_file(Place { file, values, bounds, blocks })
             }
             ChunkRecord::InLog { logged } => {

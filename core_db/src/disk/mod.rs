@@ -8,6 +8,7 @@ mod head;
 pub(crate) mod ipc;
 mod journal;
 mod log;
+mod manifest;
 mod records;
 mod reserve;
 mod segment_file;

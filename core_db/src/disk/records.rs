@@ -146,6 +146,24 @@ impl Records {
         Ok(records)
     }
 
+    /// What makes `table` of nothing. The same version gives the same records.
+    pub fn of_table(table: &Table) -> Result<Self> {
+        let mut records = Self::default();
+        for segment in table.stored() {
+            let record = records.of_segment(segment)?;
+            records.numbered.push((segment.id, record));
+            if let Some(deletions) = segment.deletions() {
+                let rows = encode_rows(deletions.rows.clone())?;
+                records.numbered.push((ROOT_ID, Record::Deleted { segment: segment.id, rows }));
+            }
+        }
+        let entry =
+            Record::of_entry(&Name::default(), Some(&Entry::Table(Arc::new(table.clone()))))?;
+        let root = Record::Root { commit: 0, entries: 1, last_id: 0 };
+        records.numbered.extend([(ROOT_ID, entry), (ROOT_ID, root)]);
+        Ok(records)
+    }
+
     fn of_segment(&mut self, segment: &Segment) -> Result<Record> {
         let mut chunks = Vec::new();
         for chunk in segment.chunks() {

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -22,7 +22,7 @@ use crate::{Bounds, Error, Result};
 const PIECE_BYTES: usize = 256 << 10;
 
 /// The bytes of one Arrow stream, with its padding.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub start: usize,
     pub bytes: usize,
@@ -131,7 +131,15 @@ impl SegmentFile {
         Blocks::new(file.slice_with_length(extent.start, extent.bytes), self.read(blocks).ok()?)
     }
 
-    fn path(&self) -> PathBuf {
+    pub(super) fn is_mapped(&self) -> bool {
+        self.mapped.get().is_some()
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(super) fn path(&self) -> PathBuf {
         self.folder.segment(self.id)
     }
 

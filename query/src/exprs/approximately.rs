@@ -13,8 +13,12 @@ use super::as_call;
 pub(crate) struct Approximately(Signature);
 
 impl Approximately {
+    pub fn new() -> Self {
+        Self(Signature::any(1, Volatility::Immutable))
+    }
+
     pub fn mark(key: Expr) -> Expr {
-        ScalarUDF::from(Self(Signature::any(1, Volatility::Immutable))).call(vec![key])
+        ScalarUDF::from(Self::new()).call(vec![key])
     }
 
     /// The key, if `expr` is one that is marked.

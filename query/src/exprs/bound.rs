@@ -12,7 +12,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::attached::{Attached, AttachedExpr};
 use super::selection::RowSelection;
@@ -22,7 +22,7 @@ use crate::runtime::ExecutionSlot;
 pub(crate) const CHUNK_ROWS: usize = 8192;
 
 /// The columns that one expression reads.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub(crate) struct Reads {
     /// Among the columns that it could have read, in rising order.
     positions: Vec<usize>,
@@ -60,7 +60,7 @@ impl Reads {
 }
 
 /// A physical expression over the columns that it reads, and no others.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub(crate) struct BoundExpr {
     reads: Reads,
     expr: AttachedExpr,

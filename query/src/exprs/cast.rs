@@ -16,9 +16,9 @@ use crate::types::tensor::sql_name;
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct CheckedCast {
     name: String,
-    target: DataType,
+    pub target: DataType,
     /// As in TRY_CAST.
-    failure_is_null: bool,
+    pub failure_is_null: bool,
     signature: Signature,
 }
 

@@ -9,14 +9,19 @@ use datafusion::logical_expr::{
 
 /// `value`, or an error with `message` for a row where `condition` is false.
 pub(crate) fn ensure(value: Expr, condition: Expr, message: String) -> Expr {
-    let signature = Signature::any(2, Volatility::Immutable);
-    ScalarUDF::from(Ensure { message, signature }).call(vec![value, condition])
+    ScalarUDF::from(Ensure::new(message)).call(vec![value, condition])
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Ensure {
-    message: String,
+pub(crate) struct Ensure {
+    pub message: String,
     signature: Signature,
+}
+
+impl Ensure {
+    pub fn new(message: String) -> Self {
+        Self { message, signature: Signature::any(2, Volatility::Immutable) }
+    }
 }
 
 impl ScalarUDFImpl for Ensure {

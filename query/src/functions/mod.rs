@@ -31,8 +31,10 @@ pub(crate) use self::manual::{Entry, Topic};
 use self::overload::Builtins;
 pub(crate) use self::overload::{Arguments, Overload};
 pub(crate) use self::parts::{Concat, Slice, vector_len};
-pub(crate) use self::reshape::{RESHAPE, fitted_shape};
+pub(crate) use self::reshape::{RESHAPE, Reshape, fitted_shape};
+use self::simple::Definition;
 pub(crate) use self::simple::SimpleFunction;
+pub(crate) use self::stencil::StencilFunction;
 use crate::exprs::Xor;
 use crate::runtime::Engine;
 use crate::types::tensor::Shape;
@@ -59,14 +61,20 @@ pub(crate) fn topics() -> [(&'static str, Vec<&'static [Entry]>); 7] {
     ]
 }
 
+/// Those that SQL calls by their own names.
+const SIMPLE: [&[Definition]; 4] =
+    [along_rows::FUNCTIONS, shapes::FUNCTIONS, constructors::FUNCTIONS, solvers::FUNCTIONS];
+
+fn definitions() -> impl Iterator<Item = &'static Definition> {
+    SIMPLE.into_iter().chain([along_rows::SHARED_FUNCTIONS, elementwise::FUNCTIONS]).flatten()
+}
+
 pub(crate) fn all(engine: &Arc<Engine>, builtins: &Builtins) -> Vec<ScalarUDF> {
     let simple = |definition| SimpleFunction::overload(definition, engine);
-    let own =
-        [along_rows::FUNCTIONS, shapes::FUNCTIONS, constructors::FUNCTIONS, solvers::FUNCTIONS];
     let shared = along_rows::SHARED_FUNCTIONS.iter().map(|definition| {
         simple(definition).beside(builtins, |it| it.types.iter().any(|it| vector_len(it).is_some()))
     });
-    (own.into_iter().flatten().map(simple))
+    (SIMPLE.into_iter().flatten().map(simple))
         .chain(shared)
         .chain(elementwise::overloads(engine, builtins))
         .chain(distance::overloads(|name| name.starts_with(char::is_alphabetic)))

@@ -78,11 +78,12 @@ impl Slice {
     pub fn between(first: i64, last: i64, len: usize) -> Option<Self> {
         let position = |at: i64| if at < 0 { at + 1 + len as i64 } else { at };
         let (first, last) = (position(first).max(1), position(last).min(len as i64));
-        (first <= last).then(|| Self {
-            range: first as usize - 1..last as usize,
-            name: format!("slice_{first}_to_{last}"),
-            signature: Signature::any(1, Volatility::Immutable),
-        })
+        (first <= last).then(|| Self::new(first as usize - 1..last as usize))
+    }
+
+    pub fn new(range: Range<usize>) -> Self {
+        let name = format!("slice_{}_to_{}", range.start + 1, range.end);
+        Self { range, name, signature: Signature::any(1, Volatility::Immutable) }
     }
 }
 
@@ -116,9 +117,12 @@ pub(crate) struct Concat {
 }
 
 impl Concat {
+    pub fn new() -> Self {
+        Self { signature: Signature::any(2, Volatility::Immutable) }
+    }
+
     pub fn call(front: Expr, back: Expr) -> Expr {
-        let signature = Signature::any(2, Volatility::Immutable);
-        ScalarUDF::from(Self { signature }).call(vec![front, back])
+        ScalarUDF::from(Self::new()).call(vec![front, back])
     }
 }
 

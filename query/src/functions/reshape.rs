@@ -61,9 +61,8 @@ pub(super) fn overload() -> Overload {
             let sizes = make_array(exprs.split_off(1));
             exprs.push(sizes);
         }
-        let signature = Signature::any(2, Volatility::Immutable);
         let result = TensorType { shape, ..input };
-        Ok(ScalarUDF::from(Reshape { result, signature }).call(exprs))
+        Ok(ScalarUDF::from(Reshape::new(result)).call(exprs))
     })
 }
 
@@ -85,12 +84,16 @@ pub(crate) fn fitted_shape(from: Shape, sizes: &[i64], rank: usize) -> Result<Sh
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Reshape {
-    result: TensorType,
+pub(crate) struct Reshape {
+    pub result: TensorType,
     signature: Signature,
 }
 
 impl Reshape {
+    pub fn new(result: TensorType) -> Self {
+        Self { result, signature: Signature::any(2, Volatility::Immutable) }
+    }
+
     fn compute<T: Real>(&self, x: &ColumnarValue, sizes: &ArrayRef) -> Result<ArrayRef> {
         let input = Tensors::<T>::of_argument(RESHAPE, x)?;
         let sizes = convert(sizes, &DataType::new_list(DataType::Int64, true))?;

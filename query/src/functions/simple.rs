@@ -120,7 +120,7 @@ fn checked_size(function: &str, size: i64) -> Result<usize> {
 pub(crate) struct SimpleFunction {
     definition: &'static Definition,
     engine: Arc<Engine>,
-    size_is_open: bool,
+    pub size_is_open: bool,
     signature: Signature,
 }
 
@@ -135,6 +135,11 @@ impl SimpleFunction {
     }
 
     /// The function as SQL calls it, with text for any vector or matrix.
+    pub fn named(name: &str, size_is_open: bool, engine: Arc<Engine>) -> Option<Self> {
+        let definition = super::definitions().find(|it| it.name == name)?;
+        Some(Self { size_is_open, ..Self::new(definition, engine) })
+    }
+
     pub(super) fn overload(definition: &'static Definition, engine: &Arc<Engine>) -> Overload {
         let function = ScalarUDF::from(Self::new(definition, engine.clone()));
         Overload::new(definition.name, move |arguments| {

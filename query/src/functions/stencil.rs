@@ -31,8 +31,7 @@ const BOUNDARIES: [(&str, Boundary); 3] =
 const USAGE: &str = "stencil(grid, weights [, steps [, boundary]])";
 
 pub(super) fn overload(engine: &Arc<Engine>) -> Overload {
-    let signature = Signature::user_defined(Volatility::Immutable);
-    let function = ScalarUDF::from(StencilFunction { engine: engine.clone(), signature });
+    let function = ScalarUDF::from(StencilFunction::new(engine.clone()));
     Overload::new("stencil", move |arguments| {
         Ok(function
             .call(arguments.read_text(|_, at| (at < 2).then_some(Shape::Vector(None))).exprs))
@@ -40,7 +39,7 @@ pub(super) fn overload(engine: &Arc<Engine>) -> Overload {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct StencilFunction {
+pub(crate) struct StencilFunction {
     engine: Arc<Engine>,
     signature: Signature,
 }
@@ -118,6 +117,12 @@ impl StencilFunction {
             .reserve("a stencil", if steps > 1 { grid.values.inner().len() } else { 0 })?;
         let values = shared_buffer(Settings::kernels(&call.config_options).run(&self.engine, &op)?);
         GridValue { sizes: grid.sizes, values }.into_column(call.return_type()).map(Some)
+    }
+}
+
+impl StencilFunction {
+    pub fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, signature: Signature::user_defined(Volatility::Immutable) }
     }
 }
 

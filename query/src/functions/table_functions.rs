@@ -7,7 +7,7 @@ use super::manual::Entry;
 pub(crate) const RELATIONS: [&str; 9] =
     ["edges", "nodes", "model", "sources", "pairs", "personalize", "relation", "loss", "t.column"];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
 pub(crate) enum Function {
     Propagate,
     PageRank,

@@ -84,7 +84,9 @@ fn as_table(mut call: Gradient, spools: &[With], state: &SessionState) -> Result
         call.loss = With::around(name, definition, call.loss)?;
     }
     let schema = call.schema.inner().clone();
-    let rows = Arc::new(Derivatives(Arc::new((call, schema.clone(), state.clone()))));
+    let mut state = state.clone();
+    Settings::allow_workers(&mut state, false);
+    let rows = Arc::new(Derivatives(Arc::new((call, schema.clone(), state))));
     let source = provider_as_source(Arc::new(StreamingTable::try_new(schema, vec![rows])?));
     LogicalPlanBuilder::scan(Gradient::NAME, source, None)?.build()
 }

@@ -12,7 +12,7 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::arguments::Arguments;
 use super::{AttachedLineage, Batches, Operator, Task};
@@ -26,7 +26,7 @@ use crate::types::take;
 /// Texts that no index covers are gathered into runs of about this size before they get parts.
 const GATHERED_BYTES: usize = 64 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct Bm25Spec {
     pub scalars: Vec<(String, BoundExpr)>,
     pub lineage: AttachedLineage,

@@ -20,8 +20,8 @@ use datafusion::physical_plan::{
 };
 use futures::TryStreamExt;
 
-use super::codec::name_of_operator;
 use super::inputs::is_in_memory;
+use super::names::name_of_operator;
 use super::{Operator, Plan, Task};
 use crate::exprs::attached_expressions;
 use crate::runtime::Settings;

@@ -7,13 +7,13 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use futures::{StreamExt, TryFutureExt, stream};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Batches, Operator, OperatorExec, Plan, Task};
 use crate::exprs::Attached;
 
 /// It is no child of the operator, so EXPLAIN and the optimiser pass it by.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct Fallback(pub Option<Attached<Plan>>);
 
 impl Fallback {

@@ -17,7 +17,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, collect, execute_stream};
 use futures::stream::{self};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::exec::OperatorExec;
 use super::inputs::in_memory;
@@ -57,7 +57,7 @@ fn spread(step: Arc<dyn ExecutionPlan>, threads: usize) -> Transformed<Arc<dyn E
     })
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct InOrderSpec {
     /// Each batch takes the place of its input.
     pub step: Attached<Plan>,

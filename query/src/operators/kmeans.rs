@@ -8,7 +8,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::arguments::Arguments;
 use super::inputs::is_in_memory;
@@ -23,7 +23,7 @@ use crate::types::{OrFail, Tensors, dense_column};
 const MOST_CLUSTERS: usize = 1 << 20;
 const MOST_ITERATIONS: usize = 1_000_000;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct KMeansSpec {
     pub scalars: Vec<(String, BoundExpr)>,
 }

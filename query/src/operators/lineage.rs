@@ -4,7 +4,7 @@ use datafusion::common::tree_node::TreeNode;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use core_db::{ChunkId, Deletions, Name, Segment, Snapshot};
+use core_db::{ChunkId, Deletions, Name, Segment, Snapshot, Table};
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
@@ -14,6 +14,9 @@ use crate::exprs::{Attached, Parameter, any_node, as_call};
 use crate::functions::GemmFunction;
 use crate::runtime::{Derived, LARGEST_CONSTANT_BYTES};
 use crate::sources::StoredTable;
+
+/// What was built is revised, and not built again, if at most one row in this many has changed.
+const ROWS_PER_CHANGE: usize = 8;
 
 /// How some rows are computed from stored columns and parameters, and from nothing else.
 #[derive(Debug, PartialEq)]
@@ -114,10 +117,45 @@ pub(crate) struct CacheKey {
 pub(crate) struct Kept<T> {
     value: T,
     key: Option<CacheKey>,
+    /// If it can be revised, what each scan has read.
+    sources: Vec<Table>,
     memory: MemoryReservation,
 }
 
+/// How one table has changed.
+pub(crate) struct Change {
+    pub table: Name,
+    pub added: Table,
+    pub removed: Table,
+}
+
+impl CacheKey {
+    fn differs_only_in_rows(&self, other: &Self) -> bool {
+        (&self.variant, &self.parameters, &self.lineage)
+            == (&other.variant, &other.parameters, &other.lineage)
+    }
+}
+
 impl<T> Kept<T> {
+    /// `None` unless all that has changed in `tables` is a small part of a table that is read once.
+    fn change_in(&self, tables: &Snapshot) -> Option<Change> {
+        let CacheKey { chunks, lineage, .. } = self.key.as_ref()?;
+        let now = lineage.chunks(tables)?;
+        let changed = (0..now.len()).find(|&at| now[at] != chunks[at])?;
+        let ((name, columns), old) = (&lineage.scans[changed], self.sources.get(changed)?);
+        let is_alone = now[changed + 1..] == chunks[changed + 1..]
+            && lineage.scans.iter().filter(|(other, _)| other == name).count() == 1;
+        // A row's position is no stored column, and may change with other rows.
+        let is_stored = !columns.is_empty() && columns.iter().all(|&at| at < old.columns().len());
+        let new = tables.table(name).filter(|_| is_alone && is_stored)?;
+        let (added, removed) = (new.rows_not_in(old, columns), old.rows_not_in(new, columns));
+        ((added.rows() + removed.rows()) * ROWS_PER_CHANGE <= old.rows()).then(|| Change {
+            table: name.clone(),
+            added,
+            removed,
+        })
+    }
+
     /// Its account, for what is added to it later.
     pub fn memory(&self) -> &MemoryReservation {
         &self.memory
@@ -141,6 +179,7 @@ impl<T: Send + Sync + 'static> Derived for Kept<T> {
         self.key
             .as_ref()
             .is_some_and(|key| key.lineage.chunks(tables).as_ref() == Some(&key.chunks))
+            || self.change_in(tables).is_some()
     }
 }
 
@@ -173,9 +212,42 @@ impl Task {
         value: T,
         memory: MemoryReservation,
     ) -> Arc<Kept<T>> {
-        let kept = Arc::new(Kept { value, key, memory });
-        if kept.key.is_some() {
-            self.engine.cache.insert(kept.clone(), |other| other.key == kept.key);
+        self.insert(Kept { value, key, sources: Vec::new(), memory })
+    }
+
+    /// Like [`keep`](Self::keep), for a value that [`find_outdated`](Self::find_outdated) may give after a change.
+    pub(super) fn keep_revisable<T: Send + Sync + 'static>(
+        &self,
+        key: Option<CacheKey>,
+        value: T,
+        memory: MemoryReservation,
+    ) -> Arc<Kept<T>> {
+        let tables = &self.kernels.slot.get().snapshot;
+        let scans = key.iter().flat_map(|key| &key.lineage.scans);
+        let read =
+            |(name, columns): &(_, Vec<_>)| Some(tables.table(name)?.with_only_columns(columns));
+        let sources = scans.map_while(read).collect();
+        self.insert(Kept { value, key, sources, memory })
+    }
+
+    /// What was built for `key` before a small change, and that change.
+    pub(super) fn find_outdated<T: Send + Sync + 'static>(
+        &self,
+        key: &CacheKey,
+    ) -> Option<(Arc<Kept<T>>, Change)> {
+        let is_alike = |kept: &Kept<T>| kept.key.iter().any(|it| it.differs_only_in_rows(key));
+        let kept = self.engine.cache.find(is_alike).pop()?;
+        kept.change_in(&self.kernels.slot.get().snapshot).map(|change| (kept, change))
+    }
+
+    fn insert<T: Send + Sync + 'static>(&self, kept: Kept<T>) -> Arc<Kept<T>> {
+        let kept = Arc::new(kept);
+        if let Some(key) = &kept.key {
+            let is_replaced = |other: &Kept<T>| match &other.key {
+                Some(own) if other.sources.is_empty() => own == key,
+                own => own.iter().any(|own| own.differs_only_in_rows(key)),
+            };
+            self.engine.cache.insert(kept.clone(), is_replaced);
             // A write may have come while it was being built.
             self.engine.release_stale();
         }

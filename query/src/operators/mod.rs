@@ -1,18 +1,19 @@
-//! gemmdb's physical operators. Each is a serialisable spec that implements [`Operator`], run by an [`OperatorExec`].
+//! gemmdb's physical operators. Each is a spec that implements [`Operator`], run by an [`OperatorExec`].
 
 mod arguments;
 mod bm25;
-mod codec;
 mod concat;
 mod exec;
 mod fallback;
 mod few_rows;
+pub(crate) mod gather;
 pub(crate) mod graphs;
 mod in_order;
 mod inputs;
 mod keys;
 mod kmeans;
 mod lineage;
+mod names;
 pub(crate) mod random_matrix;
 pub(crate) mod search;
 mod spool;
@@ -39,7 +40,6 @@ use serde::Serialize;
 
 pub(crate) use self::arguments::Arguments;
 pub(crate) use self::bm25::Bm25Spec;
-pub use self::codec::OperatorSpec;
 pub(crate) use self::exec::OperatorExec;
 pub(crate) use self::fallback::Fallback;
 pub(crate) use self::few_rows::KeepFewRowsTogether;

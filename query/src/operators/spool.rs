@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream, project_schema};
 use futures::stream::{self};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::exec::OperatorExec;
 use super::inputs::is_in_memory;
@@ -34,7 +34,7 @@ struct Rows {
     _memory: MemoryReservation,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct FillSpool {
     pub name: String,
 }
@@ -90,7 +90,7 @@ impl TableProvider for SpoolTable {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct ReadSpool {
     name: String,
 }

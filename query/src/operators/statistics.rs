@@ -10,25 +10,27 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Batches, Fallback, Operator, Plan, Task};
-use crate::exprs::{Attached, BoundExpr};
+use crate::exprs::{Attached, BoundExpr, StateOf};
 use crate::functions::aggregates::{Statistic, without_null_rows};
 use crate::sources::InputRows;
 use crate::types::tensor::{Real, TensorType};
 use crate::types::{OrFail, Tensors, dense_column};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct StatisticsSpec {
     /// One for each column of the result, with its arguments.
     pub summaries: Vec<(Summary, Vec<BoundExpr>)>,
     pub fallback: Fallback,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) enum Summary {
     Statistic(Attached<Statistic>),
+    /// The state of a statistic, for another process to merge.
+    State(Attached<Statistic>),
     /// The sum of the outer products of two columns, of which one may be a scalar.
     OuterProducts,
 }
@@ -41,10 +43,15 @@ impl StatisticsSpec {
                     arguments.iter().map(|argument| argument.on(&segment.selection)).collect()
                 });
                 match (summary, TensorType::of(data_type)) {
-                    (Summary::Statistic(statistic), _) => {
+                    (Summary::Statistic(statistic) | Summary::State(statistic), _) => {
                         let mut observations = statistic.start(data_type.clone());
                         parts.try_for_each(|part| observations.update_batch(&part?))?;
-                        observations.evaluate()?.to_array()
+                        match summary {
+                            Summary::State(_) => {
+                                StateOf::pack(observations.state()?, data_type)?.to_array()
+                            }
+                            _ => observations.evaluate()?.to_array(),
+                        }
                     }
                     (_, Some(result)) => {
                         with_float!(result.dtype, T => outer_products::<T>(task, parts, result))

@@ -3,6 +3,7 @@
 pub(crate) mod bind;
 mod catalog;
 mod compiler;
+pub(crate) mod distribution;
 mod keys;
 mod lookup_joins;
 mod lowering;
@@ -31,7 +32,7 @@ pub(crate) use self::parameters::BindParameters;
 pub(crate) use self::parse::Command;
 pub(crate) use self::physical::LoweringPlanner;
 pub(crate) use self::plan_cache::{PlanCache, PlanKey, PlanSettings};
-pub(crate) use self::query::{is_reusable, plan_query};
+pub(crate) use self::query::{is_reusable, plan_optimised, plan_query};
 pub(crate) use self::resolve::ResolveCalls;
 pub(crate) use self::spool::PruneSpools;
 pub(crate) use self::table_functions::{Gradient, TableFunction, TableFunctionPlanner};

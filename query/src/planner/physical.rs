@@ -1,4 +1,4 @@
-//! From an optimised logical plan to a physical one: lowering, repairs, and DataFusion's planner.
+//! From an optimised logical plan to a physical one: distribution, lowering, repairs, and DataFusion's planner.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
 use super::compiler::Compiler;
+use super::distribution::{Gather, distribute};
 use super::lowering::{PlannedInput, is_eager, lower, plan_lowered, replaced_by};
 use super::parameters::with_parameter_calls;
 use super::spool::With;
@@ -40,18 +41,22 @@ impl QueryPlanner for LoweringPlanner {
         session: &dyn Session,
     ) -> Result<Plan> {
         let plan = required_rules::apply(plan.clone(), session)?;
-        if !Settings::lowering(session.config_options()) {
-            return NodePlanner::default().plan(plan, session).await;
-        }
-        let lowered = lower(plan.clone())?;
-        let needs_fallback = is_eager(&lowered) && !matches!(plan, LogicalPlan::Explain(_));
-        let lowered = NodePlanner::default().plan(lowered, session).await?;
-        if !needs_fallback {
-            return Ok(lowered);
-        }
-        let plain = NodePlanner::default().plan(plan, session).await.ok();
-        Ok(Fallback(plain.map(Attached)).behind(lowered))
+        lower_and_plan(distribute(plan, session).await?, session).await
     }
+}
+
+async fn lower_and_plan(plan: LogicalPlan, session: &dyn Session) -> Result<Plan> {
+    if !Settings::lowering(session.config_options()) {
+        return NodePlanner::default().plan(plan, session).await;
+    }
+    let lowered = lower(plan.clone())?;
+    let needs_fallback = is_eager(&lowered) && !matches!(plan, LogicalPlan::Explain(_));
+    let lowered = NodePlanner::default().plan(lowered, session).await?;
+    if !needs_fallback {
+        return Ok(lowered);
+    }
+    let plain = NodePlanner::default().plan(plan, session).await.ok();
+    Ok(Fallback(plain.map(Attached)).behind(lowered))
 }
 
 /// Plans gemmdb's own logical nodes.
@@ -92,6 +97,9 @@ impl ExtensionPlanner for NodePlanner {
             return Ok(self.planned_inputs.get(input.index).cloned());
         } else if let Some(with) = any.downcast_ref::<With>() {
             return Ok(Some(with.plan(inputs)));
+        } else if let Some(gather) = any.downcast_ref::<Gather>() {
+            let here = lower_and_plan(LogicalPlan::clone(&gather.plain), session).await?;
+            return gather.plan(inputs, &compiler, Fallback(Some(Attached(here)))).map(Some);
         } else if let Some(function) = any.downcast_ref::<TableFunction>() {
             let inputs = Vec::from_iter(inputs.iter().map(SegmentScanExec::for_operator));
             return function.plan(&inputs, &compiler).map(Some);

@@ -18,7 +18,9 @@ use futures::{StreamExt, stream};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use crate::runtime::{Assumption, Engine, Execution, ExecutionSlot, Settings, bare_context};
+use crate::runtime::{
+    Argument, Assumption, Engine, Execution, ExecutionSlot, Settings, bare_context,
+};
 use crate::sql::Source;
 
 /// One statement has several plans if threads run it at once, or if its arguments shape it.
@@ -40,6 +42,16 @@ impl PlanKey {
     pub fn of(source: &Source, is_of_write: bool) -> Arc<Self> {
         let types = source.arguments.iter().map(|it| (it.value.data_type(), it.is_typed));
         Arc::new(Self { text: source.text.clone(), types: types.collect(), is_of_write })
+    }
+
+    /// The bytes of a fragment stand for its text.
+    pub fn of_fragment(plan: &[u8], arguments: &[Argument]) -> Arc<Self> {
+        let types = arguments.iter().map(|it| (it.value.data_type(), it.is_typed)).collect();
+        Arc::new(Self {
+            text: plan.iter().copied().map(char::from).collect(),
+            types,
+            is_of_write: false,
+        })
     }
 }
 

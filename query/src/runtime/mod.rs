@@ -10,6 +10,7 @@ mod lease;
 mod memory;
 mod progress;
 mod settings;
+mod stores;
 mod threads;
 mod writers;
 
@@ -24,5 +25,6 @@ pub(crate) use self::lease::Lease;
 pub(crate) use self::memory::{HostMemory, WriteAllowance};
 pub use self::progress::Progress;
 pub(crate) use self::settings::Settings;
+pub(crate) use self::stores::{is_remote, new_store};
 pub use self::threads::lending_thread;
 pub(crate) use self::threads::{blocking, in_background, outcome_of};

@@ -12,11 +12,13 @@ use datafusion::execution::SessionState;
 use super::engine::Engine;
 use super::execution::{Execution, ExecutionSlot};
 use super::kernels::Kernels;
+use crate::cluster::Worker;
 use crate::types::OrFail;
 
 /// Either gives a limit or a target its default back.
 const UNSET: [&str; 2] = ["auto", "none"];
 const USUAL_RECALL: f64 = 0.95;
+const USUAL_DISTRIBUTE_ABOVE: usize = 4 << 20;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
@@ -24,11 +26,23 @@ pub(crate) struct Settings {
     kernels: Kernels,
     lowering: bool,
     recall: f64,
+    workers: Arc<[Arc<Worker>]>,
+    distribute_above: usize,
+    /// Set for the queries of a statement that workers may take part in.
+    allows_workers: bool,
 }
 
 impl Settings {
     pub fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, kernels: Kernels::default(), lowering: true, recall: USUAL_RECALL }
+        Self {
+            engine,
+            kernels: Kernels::default(),
+            lowering: true,
+            recall: USUAL_RECALL,
+            workers: Arc::default(),
+            distribute_above: USUAL_DISTRIBUTE_ABOVE,
+            allows_workers: false,
+        }
     }
 
     pub fn kernels(options: &ConfigOptions) -> Kernels {
@@ -58,6 +72,28 @@ impl Settings {
         }
         // Functions are given the options as they were at the start.
         state.mark_start_execution();
+    }
+
+    pub fn workers(options: &ConfigOptions) -> Arc<[Arc<Worker>]> {
+        options.extensions.get::<Self>().map(|it| it.workers.clone()).unwrap_or_default()
+    }
+
+    /// Whether the plans that `state` makes from now on may use the workers, if there are any.
+    pub fn allow_workers(state: &mut SessionState, is_allowed: bool) {
+        if !Self::workers(state.config_options()).is_empty()
+            && let Some(settings) = state.config_mut().options_mut().extensions.get_mut::<Self>()
+        {
+            settings.allows_workers = is_allowed;
+        }
+    }
+
+    /// The bytes from which a part of the plan goes to the workers. `None` if none does.
+    pub fn distributes_above(options: &ConfigOptions) -> Option<usize> {
+        options
+            .extensions
+            .get::<Self>()
+            .filter(|it| it.allows_workers)
+            .map(|it| it.distribute_above)
     }
 
     pub fn recall(options: &ConfigOptions) -> f64 {
@@ -138,6 +174,10 @@ impl ExtensionOptions for Settings {
             "threads" => bridge
                 .set_threads(value.parse().map_err(|_| expected("a whole number"))?)
                 .or_fail()?,
+            "workers" => self.workers = Worker::list(given.unwrap_or_default())?.into(),
+            "distribute_above" => {
+                self.distribute_above = bytes()?.unwrap_or(USUAL_DISTRIBUTE_ABOVE)
+            }
             "vram_budget" => bridge.set_vram_budget(bytes()?),
             "memory_limit" => self.engine.memory.set(bytes()?),
             "power_budget_watts" => {
@@ -185,6 +225,16 @@ impl ExtensionOptions for Settings {
                 "recall",
                 self.recall.to_string(),
                 "The share of the true rows that APPROX finds on average",
+            ),
+            entry(
+                "workers",
+                Vec::from_iter(self.workers.iter().map(ToString::to_string)).join(", "),
+                "The addresses of the workers that share queries",
+            ),
+            entry(
+                "distribute_above",
+                exact_size(self.distribute_above),
+                "How much a query must read to go to the workers",
             ),
             entry("threads", bridge.threads().to_string(), "The number of CPU threads for kernels"),
             entry("vram_budget", size(bridge.vram_budget()), "The most GPU memory in use"),

@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast;
 use super::set::for_datafusion;
 use super::{Session, Shared};
 use crate::planner::{Command, Names, PlanKey, PlanSettings, bind, is_reusable, plan_query};
-use crate::runtime::{Execution, Recording};
+use crate::runtime::{Execution, Recording, Settings};
 use crate::sql::Source;
 use crate::statements::{Aim, Outcome, analyze, copy, describe, is_write, with_own_tables_only};
 use crate::types::OrFail;
@@ -110,6 +110,7 @@ impl Session {
         settings: PlanSettings,
     ) -> Result<Outcome> {
         let (scope, mut state) = self.scope(execution.clone(), &source.quoted_names());
+        Settings::allow_workers(&mut state, true);
         let is_query = matches!(&statement, Statement::Statement(it) if matches!(**it, ast::Statement::Query(_)));
         let (described, lists_tables) = match &statement {
             Statement::Explain(explain) if is_write(&explain.statement) => {

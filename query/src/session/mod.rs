@@ -3,6 +3,7 @@
 mod dispatch;
 mod extend;
 mod set;
+mod worker;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -22,6 +23,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 pub use self::extend::extend;
+pub use self::worker::{Worker, WorkerOptions};
 use crate::planner::bind::{self};
 use crate::planner::{Names, PlanCache, Registered, Scope, check_free};
 use crate::runtime::{Argument, CancelOnDrop, Engine, Execution, Lease, Settings, WriteAllowance};

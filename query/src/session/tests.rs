@@ -1,4 +1,4 @@
-//! What only shows from inside: whether a statement was planned, and what its operators hold.
+//! What only shows from inside: whether a statement was planned.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -6,35 +6,26 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
-use parking_lot::Mutex;
 
 use super::Session;
-use crate::operators::OperatorSpec;
 use crate::runtime::{Argument, Engine};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Counts plans, and sends each of our operators through its spec.
+/// Counts plans.
 #[derive(Debug, Default)]
 struct Observer {
     plans: AtomicUsize,
-    operators: Mutex<Vec<String>>,
 }
 
 impl PhysicalOptimizerRule for Observer {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         self.plans.fetch_add(1, Relaxed);
-        let round_trip = |node: Plan| {
-            let Some(spec) = OperatorSpec::of(&node)? else { return Ok(Transformed::no(node)) };
-            self.operators.lock().push(spec.name.clone());
-            spec.into_plan(node.children().into_iter().cloned().collect()).map(Transformed::yes)
-        };
-        Ok(plan.transform_up(round_trip)?.data)
+        Ok(plan)
     }
 
     fn name(&self) -> &str {
@@ -50,15 +41,13 @@ const TABLES: &str = "
     CREATE TABLE n AS SELECT value AS id, CAST([value, value % 3] AS FLOAT[2]) AS x FROM range(20);
     CREATE TABLE e AS SELECT value % 20 AS src, value % 7 AS dst, 0.5 AS w FROM range(50)";
 
-async fn session(observer: Option<&Arc<Observer>>) -> Session {
+async fn session(observer: &Arc<Observer>) -> Session {
     let session = Session::new(Engine::new(Default::default(), Default::default())).unwrap();
-    if let Some(observer) = observer {
-        let state = session.shared.context.state_ref();
-        let mut builder =
-            datafusion::execution::SessionStateBuilder::new_from_existing(state.read().clone());
-        builder.physical_optimizers().get_or_insert_default().rules.insert(0, observer.clone());
-        *state.write() = builder.build();
-    }
+    let state = session.shared.context.state_ref();
+    let mut builder =
+        datafusion::execution::SessionStateBuilder::new_from_existing(state.read().clone());
+    builder.physical_optimizers().get_or_insert_default().rules.insert(0, observer.clone());
+    *state.write() = builder.build();
     run(&session, TABLES, &[]).await;
     session
 }
@@ -78,7 +67,7 @@ async fn run(session: &Session, sql: &str, values: &[i64]) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_statement_is_planned_again_only_when_its_plan_no_longer_fits() {
     let observer = Arc::default();
-    let session = session(Some(&observer)).await;
+    let session = session(&observer).await;
     let search = "SELECT id FROM n WHERE id > $1 ORDER BY l2_distance(x, [$1 + 5, 0]), id LIMIT $2";
     let steps = [
         ("", [1, 1], "6", true),
@@ -103,7 +92,7 @@ async fn a_statement_is_planned_again_only_when_its_plan_no_longer_fits() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_plan_serves_any_list_but_not_a_far_larger_share_of_its_table() {
     let observer = Arc::default();
-    let session = session(Some(&observer)).await;
+    let session = session(&observer).await;
     run(&session, "CREATE TABLE big AS SELECT value AS id FROM range(100000)", &[]).await;
     let among = "SELECT count(*) FROM big WHERE id IN ($1, $1 + 1, -1, -2, NULL)";
     let above = "SELECT count(*) FROM big WHERE id >= $1";
@@ -125,39 +114,10 @@ async fn a_plan_serves_any_list_but_not_a_far_larger_share_of_its_table() {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_execute_of_a_prepared_query_shares_one_plan() {
     let observer = Arc::default();
-    let session = session(Some(&observer)).await;
+    let session = session(&observer).await;
     run(&session, "PREPARE f(BIGINT) AS SELECT id FROM n WHERE id = $1; EXECUTE f(3)", &[]).await;
-    observer.operators.lock().clear();
+    let before = observer.plans.load(Relaxed);
     assert_eq!(run(&session, "EXECUTE f(4)", &[]).await, "4");
-    assert!(observer.operators.lock().is_empty());
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn operators_give_the_same_rows_after_a_trip_through_their_specs() {
-    let observer = Arc::default();
-    let (plain, observed) = (session(None).await, session(Some(&observer)).await);
-    let queries = [
-        ("AllPairsExec", "SELECT id FROM n ORDER BY l2_distance(x, [3, 0]), id LIMIT 3"),
-        ("TensorExec", "SELECT dst, relu(sum(w * x)), max(w) FROM e JOIN n ON id = src WHERE id > 2 GROUP BY dst ORDER BY dst"),
-        ("StatisticsExec", "SELECT covar_matrix(x), sum(outer_product(x, x)) FROM n"),
-        ("SumProductExec", "SELECT a.src, b.dst, sum(a.w * b.w) FROM e a JOIN e b ON a.dst = b.src GROUP BY 1, 2 ORDER BY 1, 2"),
-        ("TensorExec", "SELECT id, gemm(x, eye(2)) FROM n ORDER BY id"),
-        ("GraphFunctionExec", "SELECT * FROM bfs(e, 1) ORDER BY id"),
-        ("SpoolExec", "WITH c AS MATERIALIZED (SELECT id FROM n) SELECT count(*) FROM c a, c b"),
-        (
-            "TensorExec",
-            "SELECT dst, sum(alpha * x) FROM (
-                SELECT dst, s.x, group_softmax(inner_product(s.x, d.x)) OVER (PARTITION BY dst) AS alpha
-                FROM e JOIN n s ON s.id = src JOIN n d ON d.id = dst) GROUP BY dst ORDER BY dst",
-        ),
-    ];
-    for (operator, sql) in queries {
-        observer.operators.lock().clear();
-        assert_eq!(run(&observed, sql, &[]).await, run(&plain, sql, &[]).await, "{sql}");
-        let operators = observer.operators.lock().join(" ");
-        assert!(
-            operators.contains(operator) && operators.contains("SegmentScanExec"),
-            "{operators}"
-        );
-    }
+    // The one plan is that of the argument.
+    assert_eq!(observer.plans.load(Relaxed), before + 1);
 }

@@ -5,5 +5,7 @@ pub(crate) mod manual;
 mod stored;
 mod system;
 
-pub(crate) use self::stored::{InputRows, POSITION_COLUMN, SegmentScanExec, StoredTable, keys};
+pub(crate) use self::stored::{
+    InputRows, POSITION_COLUMN, SegmentScanExec, StoredTable, keys, live_stretches,
+};
 pub(crate) use self::system::{TABLES, system_schema};

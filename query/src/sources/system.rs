@@ -16,13 +16,16 @@ use datafusion::common::Result;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::future::join_all;
+use tokio::runtime::Handle;
 
 use super::manual;
+use crate::cluster::{Status, Traffic, Worker};
 use crate::functions::Entry;
-use crate::runtime::{Engine, Execution, Progress, in_background};
+use crate::runtime::{Engine, Execution, Progress, Settings, in_background};
 
-/// The engine, and the tables as a query sees them.
-pub(crate) struct Moment(Arc<Engine>, Snapshot);
+/// The engine, and the tables and workers as a query sees them.
+pub(crate) struct Moment(Arc<Engine>, Snapshot, Arc<[Arc<Worker>]>);
 
 impl Deref for Moment {
     type Target = Engine;
@@ -35,7 +38,7 @@ impl Deref for Moment {
 /// Without an engine it gives no rows, and so shows the columns alone.
 pub(crate) type Contents = fn(Option<&Moment>) -> Result<RecordBatch>;
 
-pub(crate) const TABLES: [(&str, Contents); 7] = [
+pub(crate) const TABLES: [(&str, Contents); 8] = [
     ("budgets", budgets),
     ("capabilities", capabilities),
     ("decisions", decisions),
@@ -43,6 +46,7 @@ pub(crate) const TABLES: [(&str, Contents); 7] = [
     ("functions", functions),
     ("indexes", indexes),
     ("progress", progress),
+    ("workers", workers),
 ];
 
 pub(crate) fn system_schema(engine: &Arc<Engine>) -> Result<MemorySchemaProvider> {
@@ -73,6 +77,27 @@ fn decisions(engine: Option<&Moment>) -> Result<RecordBatch> {
         .milliseconds("download_ms", |row| Some(row.phases.download))
         .milliseconds("paced_ms", |row| Some(row.phases.paced))
         .number("joules", |row| row.joules)
+        .add::<StringArray, _>("worker", |row| row.worker.clone())
+        .finish()
+}
+
+/// It asks each worker.
+fn workers(moment: Option<&Moment>) -> Result<RecordBatch> {
+    let ask =
+        async |worker: &Arc<Worker>| (worker.to_string(), worker.status().await, worker.traffic());
+    let rows = moment.map(|it| Handle::current().block_on(join_all(it.2.iter().map(ask))));
+    Columns::<(String, Result<Status, String>, Traffic)>::of(rows)
+        .text("address", |row| row.0.clone())
+        .text("status", |row| row.1.as_ref().err().map_or("ready".into(), String::clone))
+        .add::<StringArray, _>("adapter", |row| row.1.as_ref().ok()?.adapter.clone())
+        .add::<Int64Array, _>("threads", |row| Some(row.1.as_ref().ok()?.threads as i64))
+        .number("vram_used", |row| row.1.as_ref().ok()?.vram_used)
+        .add::<Int64Array, _>("running_tasks", |row| {
+            Some(row.1.as_ref().ok()?.running_tasks as i64)
+        })
+        .count("tasks", |row| row.2.tasks)
+        .count("bytes_sent", |row| row.2.bytes_sent)
+        .count("bytes_received", |row| row.2.bytes_received)
         .finish()
 }
 
@@ -240,7 +265,10 @@ impl TableProvider for SystemTable {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let tables = Execution::of(session.config_options()).snapshot.clone();
-        let (engine, contents) = (Moment(self.engine.clone(), tables), self.contents);
+        let (engine, contents) = (
+            Moment(self.engine.clone(), tables, Settings::workers(session.config_options())),
+            self.contents,
+        );
         let rows = in_background(move || contents(Some(&engine))).await?;
         Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
     }

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, TableReference, internal_err};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::CopyTo;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use datafusion::prelude::DataFrame;
 use datafusion::sql::parser::{CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::Value;
 
 use super::outcome::Outcome;
+use super::upload::Upload;
 use crate::compat::files::{partitioned_copy, url_of};
 use crate::planner::bind;
+use crate::runtime::is_remote;
 use crate::sources::files::{fault, text};
 
 pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) -> Result<Outcome> {
@@ -29,8 +32,11 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
     let is_one_file = path.extension().is_some()
         && (path.is_file() || !path.exists())
         && !copy.output_url.ends_with('/')
-        && !copy.output_url.contains("://")
         && copy.partition_by.is_empty();
+    if is_remote(&copy.output_url) {
+        return upload(state, copy, &path, is_one_file).await;
+    }
+    let is_one_file = is_one_file && !copy.output_url.contains("://");
     let Some(name) = path.file_name().filter(|_| is_one_file) else {
         partitioned_copy::guard(&mut copy)?;
         copy.output_url = url_of(&copy.output_url)?;
@@ -46,6 +52,22 @@ pub(crate) async fn copy(state: SessionState, mut statement: CopyToStatement) ->
     copy.output_url = url_of(&draft.to_string_lossy())?;
     let outcome = Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await?;
     std::fs::rename(&draft, &path).map_err(failure).map(|()| outcome)
+}
+
+async fn upload(
+    state: SessionState,
+    mut copy: CopyTo,
+    path: &Path,
+    is_one_file: bool,
+) -> Result<Outcome> {
+    let (upload, drafts) =
+        (Upload::to(&state, &copy.output_url, is_one_file).await?, tempfile::tempdir()?);
+    let draft = drafts.path().join(path.file_name().filter(|_| is_one_file).unwrap_or_default());
+    copy.output_url = draft.to_string_lossy().into();
+    partitioned_copy::guard(&mut copy)?;
+    copy.output_url = url_of(&copy.output_url)?;
+    let outcome = Outcome::of(DataFrame::new(state, LogicalPlan::Copy(copy))).await?;
+    upload.send(&draft).await.map_err(|cause| fault(path, cause.message())).map(|()| outcome)
 }
 
 /// Spells out what DataFusion does not infer from the path.

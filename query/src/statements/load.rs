@@ -19,7 +19,7 @@ use super::kept_plan::Planned;
 use super::{defaults, narrowing};
 use crate::exprs::{CheckedCast, as_call, syntax};
 use crate::planner::bind;
-use crate::runtime::{Execution, outcome_of};
+use crate::runtime::{Execution, Settings, outcome_of};
 use crate::sources::files;
 use crate::types::OrFail;
 
@@ -75,6 +75,7 @@ pub(super) async fn load(
 ) -> Result<NewRows> {
     let fields: Vec<_> = fit.given().map(|column| column.field.clone()).collect();
     let plan = files::prepare_load(&mut state, plan, &fields)?;
+    Settings::allow_workers(&mut state, true);
     if fit.counts() {
         state.config_mut().options_mut().execution.target_partitions = 1;
     }

@@ -23,6 +23,7 @@ mod stored_sql;
 mod target;
 mod train;
 mod transaction;
+mod upload;
 mod workspace;
 mod write_context;
 

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use gemmdb::Database;
 use gemmdb::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use gemmdb::datafusion::execution::object_store::ObjectStoreUrl;
+use gemmdb::datafusion::object_store::memory::InMemory;
 use gemmdb::datafusion::parquet::arrow::ArrowWriter;
 use gemmdb::datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use gemmdb::datafusion::parquet::file::metadata::{ParquetMetaDataWriter, SortingColumn};
@@ -229,6 +231,18 @@ fn arrow_column_order() {
     let sum = "SELECT sum(a) FROM '@/*.arrow'";
     assert!(refusal(&both.ours, &both.spelled(sum)).contains("in the same order"));
     assert_eq!(both.theirs(sum).unwrap(), "3");
+}
+
+/// `object_storage::a_web_server_is_read_by_ranges` has gemmdb read such a file.
+#[test]
+fn padded_arrow_objects() {
+    let theirs = Upstream::new();
+    let url = ObjectStoreUrl::parse("s3://bucket").unwrap();
+    theirs.context.register_object_store(url.as_ref(), std::sync::Arc::new(InMemory::new()));
+    theirs.query("COPY (SELECT 1 AS n) TO 's3://bucket/t.arrow'").unwrap();
+    let refusal =
+        theirs.query("CREATE EXTERNAL TABLE t STORED AS ARROW LOCATION 's3://bucket/t.arrow'");
+    assert!(refusal.unwrap_err().to_string().contains("Unable to read IPC message schema"));
 }
 
 #[test]

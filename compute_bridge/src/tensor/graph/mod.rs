@@ -3,6 +3,7 @@
 mod codes;
 mod entries;
 mod partition;
+mod revision;
 mod sort;
 
 use rayon::prelude::*;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::file_format::FileFormat;
-use datafusion::datasource::file_format::arrow::ArrowFormat;
 use datafusion::object_store::{ObjectMeta, ObjectStore};
 
 use super::name_of;
+use super::padded_arrow_objects::Arrow;
 
 pub(super) async fn check(
     session: &dyn Session,
@@ -20,7 +20,7 @@ pub(super) async fn check(
     let [first, _, ..] = files else { return Ok(()) };
     let mut expected = None;
     for file in files {
-        let schema = ArrowFormat.infer_schema(session, store, std::slice::from_ref(file)).await?;
+        let schema = Arrow.infer_schema(session, store, std::slice::from_ref(file)).await?;
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         if *expected.get_or_insert_with(|| names.clone()) != names {
             let (first, file) = (name_of(first), name_of(file));

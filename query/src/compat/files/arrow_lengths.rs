@@ -4,26 +4,34 @@
 //! <https://github.com/apache/arrow-rs/blob/59.3.3/arrow-ipc/src/reader.rs>
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use datafusion::arrow::ipc::reader::read_footer_length;
 use datafusion::arrow::ipc::{Message, MessageHeader, root_as_footer, root_as_message};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
+use futures::TryStreamExt;
 
 use super::name_of;
 use crate::runtime::in_background;
 
 const MAGIC: [u8; 6] = *b"ARROW1";
 /// The footer's length, and the magic again.
-const TRAILER_BYTES: i64 = 10;
+pub(super) const TRAILER_BYTES: i64 = 10;
 /// All but the earliest writers put this before a message's length.
 const CONTINUATION: i32 = -1;
 
 pub(super) async fn check(store: &Arc<dyn ObjectStore>, file: &ObjectMeta) -> Result<()> {
-    let GetResultPayload::File(local, _) = store.get(&file.location).await?.payload else {
-        return Ok(());
+    let local = match store.get(&file.location).await?.payload {
+        GetResultPayload::File(local, _) => local,
+        GetResultPayload::Stream(mut chunks) => {
+            let mut copy = tempfile::tempfile()?;
+            while let Some(chunk) = chunks.try_next().await? {
+                copy.write_all(&chunk)?;
+            }
+            copy
+        }
     };
     let mut walk = Walk { file: local, len: file.size as i64 };
     in_background(move || Ok(walk.all())).await?.ok_or_else(|| {

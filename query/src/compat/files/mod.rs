@@ -10,6 +10,7 @@ mod file_statistics;
 mod interval_months;
 mod join_filter;
 mod nan_bounds;
+mod padded_arrow_objects;
 mod partition_spelling;
 pub(crate) mod partitioned_copy;
 mod paths_as_patterns;
@@ -39,6 +40,7 @@ pub(crate) fn install(context: &SessionContext) -> Result<()> {
     join_filter::install(state.config_mut().options_mut());
     state.register_file_format(Arc::new(file_statistics::Factory), true)?;
 
+    state.register_file_format(Arc::new(padded_arrow_objects::Arrow), true)?;
     let rules = state.physical_optimizers().iter().cloned();
     let rules = rules.map(aggregates_from_statistics::repaired).collect();
     let session_id = state.session_id().to_owned();

@@ -5,18 +5,32 @@
 
 use std::path::{Path, is_separator};
 
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 use datafusion::object_store::ObjectMeta;
 use url::Url;
 
 use super::{files_at, sources};
+use crate::runtime::is_remote;
 
 /// The one file or folder that `location` spells, in a form that DataFusion takes for no pattern.
 pub(crate) fn url_of(location: &str) -> Result<String> {
-    if location.contains("://") {
-        return Ok(location.into());
+    if let Some((bucket, key)) =
+        location.strip_prefix("s3://").map(|it| it.split_once('/').unwrap_or((it, "")))
+    {
+        // A key is text, whatever a URL would make of its `#`, `?` or `%`.
+        let mut url = checked(&format!("s3://{bucket}/"))?;
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.clear().extend(key.split('/'));
+        }
+        return Ok(url.into());
+    } else if location.contains("://") {
+        return if is_remote(location) {
+            checked(location).map(String::from)
+        } else {
+            Ok(location.into())
+        };
     }
     let url = std::path::absolute(location).ok().and_then(|path| {
         let is_folder = path.is_dir() || location.ends_with(is_separator);
@@ -25,13 +39,30 @@ pub(crate) fn url_of(location: &str) -> Result<String> {
     url.map(String::from).ok_or_else(|| exec_datafusion_err!("{location:?} is not a path"))
 }
 
+/// An object store would drop a password and a query. Either may be a secret, so no error repeats the URL.
+fn checked(location: &str) -> Result<Url> {
+    match Url::parse(location) {
+        Ok(url)
+            if url.username().is_empty() && url.password().is_none() && url.query().is_none() =>
+        {
+            Ok(url)
+        }
+        Ok(_) => plan_err!(
+            "a URL cannot have a user, a password or a query; for S3, set the AWS_* variables"
+        ),
+        Err(cause) => plan_err!("a URL is not valid: {cause}"),
+    }
+}
+
 /// The files that `location` names.
 pub(crate) fn locate(location: &str) -> Result<ListingTableUrl> {
     let exists = |path: &str| Path::new(path).exists();
     let mut folder_ends = location.rmatch_indices(is_separator).map(|(at, _)| at + 1);
     let known = folder_ends.find(|&end| exists(&location[..end])).unwrap_or(0);
     let wildcard = location[known..].find(['*', '?', '[']).filter(|_| {
-        !exists(location) && !location.ends_with(is_separator) && !location.contains("://")
+        !exists(location)
+            && !location.ends_with(is_separator)
+            && (location.starts_with("s3://") || !location.contains("://"))
     });
     let Some(wildcard) = wildcard else { return ListingTableUrl::parse(url_of(location)?) };
     let start = location[..known + wildcard].rfind(is_separator).map_or(0, |at| at + 1);

@@ -18,7 +18,7 @@ pub(crate) async fn sources(
     state: &SessionState,
     url: ListingTableUrl,
 ) -> Result<Vec<ListingTableUrl>> {
-    if !url.is_collection() || url.scheme() != "file" {
+    if !url.is_collection() || !["file", "s3"].contains(&url.scheme()) {
         return Ok(vec![url]);
     }
     let store = state.runtime_env().object_store(&url)?;

@@ -67,7 +67,7 @@ pub(crate) struct Statistic {
     kind: Kind,
     usage: &'static str,
     /// The k of `pca`, where it is a literal.
-    components: Option<usize>,
+    pub components: Option<usize>,
     solvers: Solvers,
     signature: Signature,
 }

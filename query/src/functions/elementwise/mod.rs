@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-pub(super) use self::names::{manual, overloads};
+pub(super) use self::names::{FUNCTIONS, manual, overloads};
 use super::overload::Arguments;
 use crate::exprs::{as_call, for_rows};
 use crate::types::tensor::{Real, Shape, TensorType, sql_name};
@@ -23,7 +23,7 @@ type OpenShape = Shape<Option<usize>>;
 pub(crate) struct Elementwise {
     pub function: Function,
     /// Whether each operand is a bare number in the SQL text.
-    is_bare: [bool; 2],
+    pub is_bare: [bool; 2],
     signature: Signature,
 }
 
@@ -34,8 +34,15 @@ impl Elementwise {
             let value = operands.get(side).and_then(Expr::as_literal);
             value.is_some_and(|value| value.data_type().is_numeric())
         });
-        let signature = Signature::any(function.parameters().len(), Volatility::Immutable);
-        ScalarUDF::from(Self { function, is_bare, signature }).call(operands)
+        ScalarUDF::from(Self::new(function, is_bare)).call(operands)
+    }
+
+    pub fn new(function: Function, is_bare: [bool; 2]) -> Self {
+        Self {
+            function,
+            is_bare,
+            signature: Signature::any(function.parameters().len(), Volatility::Immutable),
+        }
     }
 
     /// `operands`, with each text read as a vector or a matrix like the others.

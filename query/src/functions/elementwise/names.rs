@@ -95,6 +95,9 @@ fn are_integers(types: &[DataType]) -> bool {
 
 const INTEGERS: &[(&str, Accepts)] = &[("a", Accepts::Integer), ("b", Accepts::Integer)];
 
+pub(in crate::functions) const FUNCTIONS: &[Definition] =
+    &[GREATER_INTEGER, LESSER_INTEGER, ROUND_TO_DIGITS];
+
 const GREATER_INTEGER: Definition = Definition {
     name: "maximum",
     parameters: INTEGERS,

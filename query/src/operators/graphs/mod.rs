@@ -19,7 +19,7 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{FutureExt, StreamExt};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use self::analytics::Analysis;
 use self::graph::{Duplicates, Graph};
@@ -37,7 +37,7 @@ use crate::types::tensor::{Real, TensorType};
 /// Its codes, and its entries in both directions while they are sorted.
 const BUILDING_BYTES_PER_EDGE: usize = 64;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct GraphFunctionSpec {
     pub function: Function,
     pub scalars: Vec<(String, BoundExpr)>,

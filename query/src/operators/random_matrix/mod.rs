@@ -8,7 +8,7 @@ use compute_bridge::RandomMatrix;
 use datafusion::arrow::array::{ArrayRef, Float32Array, Int64Array, RecordBatch};
 use datafusion::common::Result;
 use futures::{StreamExt, TryFutureExt, stream};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub(crate) use self::sums::{RandomSumsSpec, Total, TotalKind};
 use super::{Arguments, Batches, Operator, Task};
@@ -18,7 +18,7 @@ use crate::functions::table_functions::Function;
 /// A batch also ends after this many blocks, so that a matrix with few cells can be cancelled.
 const BLOCKS_PER_BATCH: usize = 1 << 16;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct RandomMatrixSpec {
     pub scalars: Vec<(String, BoundExpr)>,
 }

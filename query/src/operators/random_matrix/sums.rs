@@ -12,7 +12,7 @@ use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{FutureExt, StreamExt};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::RandomMatrixSpec;
 use crate::exprs::BoundExpr;
@@ -23,7 +23,7 @@ use crate::types::{OrFail, Tensors, convert, dense_column};
 /// Rows that hold this many cells for each column are likely to reach most columns.
 const FIRST_CELLS_PER_COLUMN: f64 = 16.0;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct RandomSumsSpec {
     pub matrix: RandomMatrixSpec,
     /// Whether it sums along i, for each j.
@@ -37,7 +37,7 @@ pub(crate) struct RandomSumsSpec {
     pub totals: Vec<Total<BoundExpr>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Total<E> {
     pub kind: TotalKind,
     /// Over the input.
@@ -46,7 +46,7 @@ pub(crate) struct Total<E> {
     pub is_weighted: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub(crate) enum TotalKind {
     Sum,
     Avg,

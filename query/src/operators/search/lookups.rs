@@ -6,13 +6,13 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::exprs::{BoundExpr, RowSelection};
 use crate::operators::keys::{KeyBytes, KeyColumns};
 
 /// Marks each pair that has a match among the rows of an input.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Lookup<E> {
     /// Over the pair columns. There is at least one.
     pub keys: Vec<E>,

@@ -18,7 +18,7 @@ mod sides;
 
 use compute_bridge::{FloatType, Leaders, Order, Score};
 use datafusion::arrow::datatypes::SchemaRef;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub(crate) use self::lookups::Lookup;
 pub(crate) use self::sides::{KeyTest, Side, SortKey};
@@ -32,7 +32,7 @@ const FIRST_LOOKUP: usize = 2;
 
 /// Its inputs are the items, the queries, each lookup's rows, and any stored vectors. Its columns are
 /// those that it emits of the pair columns, and then any number or mark.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct AllPairsSpec {
     pub items: Side<BoundExpr>,
     pub queries: Side<BoundExpr>,
@@ -60,7 +60,7 @@ pub(crate) struct AllPairsSpec {
 }
 
 /// What becomes of the pairs that pass. `E` is a logical expression or a compiled one.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) enum PairEnding<E> {
     All,
     First(Box<First<E>>),
@@ -72,7 +72,7 @@ pub(crate) enum PairEnding<E> {
 }
 
 /// At least the first k pairs of each partition.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct First<E> {
     pub k: usize,
     pub order: Order,
@@ -91,7 +91,7 @@ pub(crate) struct First<E> {
 }
 
 /// Ranks and numbers the pairs, over the emitted columns, and keeps exactly the first k.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Numbering<E> {
     pub partition: Vec<SortKey<E>>,
     pub ranking: Vec<SortKey<E>>,
@@ -99,7 +99,7 @@ pub(crate) struct Numbering<E> {
 }
 
 /// As the window functions of these names number their rows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub(crate) enum Counting {
     RowNumber,
     Rank,
@@ -113,7 +113,7 @@ impl Counting {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub(crate) enum MatchKind {
     Outer,
     Semi,

@@ -5,12 +5,12 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::exprs::{BoundExpr, RowSelection};
 
 /// The items or the queries. All its expressions are over its input.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Side<E> {
     pub filters: Vec<E>,
     pub vector: E,
@@ -28,7 +28,7 @@ pub(crate) struct Side<E> {
 }
 
 /// How the keys of an item and a query compare, if they meet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub(crate) enum KeyTest {
     Equal,
     NotDistinct,
@@ -42,7 +42,7 @@ impl KeyTest {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct SortKey<E> {
     pub expr: E,
     pub descending: bool,

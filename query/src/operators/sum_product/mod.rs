@@ -20,7 +20,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryFutureExt, stream};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use self::encode::Encoded;
 use self::multiply::Multiplier;
@@ -31,7 +31,7 @@ use crate::exprs::BoundExpr;
 /// The number of a set of keys that the joins make equal, or of a GROUP BY key that joins nothing.
 pub(crate) type Variable = usize;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct SumProductSpec {
     /// One for each input.
     pub tables: Vec<Table<BoundExpr>>,
@@ -44,7 +44,7 @@ pub(crate) struct SumProductSpec {
     pub fallback: Fallback,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Table<E> {
     /// They also drop each row with a NULL in a key that joins.
     pub filters: Vec<E>,
@@ -55,7 +55,7 @@ pub(crate) struct Table<E> {
 }
 
 /// An aggregate of the product of `factors`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Total<E> {
     pub function: Function,
     pub factors: Vec<Factor<E>>,
@@ -63,7 +63,7 @@ pub(crate) struct Total<E> {
     pub limits: Vec<(Range<usize>, u64)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub(crate) enum Function {
     Sum,
     IntegerSum,
@@ -71,7 +71,7 @@ pub(crate) enum Function {
     Count,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Factor<E> {
     pub table: usize,
     pub value: E,

@@ -52,6 +52,10 @@ impl TensorSpec {
         if let Some(rows) = task.find_kept(&key).and_then(|kept| self.rows_of(&task, kept)) {
             return Ok(rows);
         }
+        let key = match self.revise(&task, key).await? {
+            Ok(revised) => return self.rows_of(&task, revised).ok_or_else(no_rows),
+            Err(key) => key,
+        };
         let (is_whole, memory) = (self.takes_whole_input(), &task.engine.memory);
         let most_bytes = match key {
             _ if is_whole => MOST_WHOLE_BYTES,
@@ -128,7 +132,12 @@ impl TensorSpec {
                         } else {
                             0
                         });
-                        Ok(task.keep(key, Pieces { pieces }, own))
+                        let keep = if preparing.is_revisable() {
+                            Task::keep_revisable
+                        } else {
+                            Task::keep
+                        };
+                        Ok(keep(task, key, Pieces { pieces }, own))
                     });
                     spec.rows_of(&task, prepared.await?).ok_or_else(no_rows)
                 }

@@ -14,11 +14,13 @@ use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::Literal;
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::references::References;
 use super::{Output, TensorSpec, Terms};
@@ -30,6 +32,8 @@ use crate::types::{OrFail, convert, take};
 
 pub(super) struct Groups {
     pub len: usize,
+    /// Whether each row of the input is an entry of each sparse matrix.
+    pub is_complete: bool,
     /// The result, with references for the aggregates of vectors.
     pub columns: Vec<ArrayRef>,
     /// For each output that is the first with its terms.
@@ -49,7 +53,7 @@ impl Sparse {
         }
     }
 
-    fn row_lens(&self) -> Vec<u32> {
+    pub fn row_lens(&self) -> Vec<u32> {
         match self {
             Self::F32(csr) => csr.row_lens().collect(),
             Self::F64(csr) => csr.row_lens().collect(),
@@ -58,7 +62,7 @@ impl Sparse {
 }
 
 /// An aggregate that no kernel computes.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct ScalarAggregate {
     pub reads: Reads,
     pub aggregate: Attached<Arc<AggregateFunctionExpr>>,
@@ -127,7 +131,9 @@ impl TensorSpec {
         let (columns, nulls): (Vec<_>, _) =
             self.outputs.par_iter().map(column).collect::<Result<_>>()?;
         memory.try_grow(columns.iter().map(|column| column.get_array_memory_size()).sum())?;
-        Ok((Groups { len, columns, sparse }, nulls))
+        let entries = |sparse: &Arc<Sparse>| sparse.row_lens().iter().map(|&it| it as usize).sum();
+        let is_complete = sparse.iter().flatten().map(entries).all(|it: usize| it == rows.len());
+        Ok((Groups { len, is_complete, columns, sparse }, nulls))
     }
 }
 
@@ -204,6 +210,16 @@ fn is_ordinary<T: Real>(number: T) -> bool {
 }
 
 impl ScalarAggregate {
+    /// Whether it is `count(*)`.
+    pub(super) fn counts_rows(&self) -> bool {
+        let is_given =
+            |it: &AttachedExpr| it.downcast_ref().is_some_and(|it: &Literal| !it.value().is_null());
+        self.aggregate.fun().inner().is::<Count>()
+            && !self.aggregate.is_distinct()
+            && self.filter.is_none()
+            && self.arguments.iter().all(is_given)
+    }
+
     fn evaluate(&self, rows: &RowSelection, of_row: &[u32], groups: usize) -> Result<ArrayRef> {
         let batch = self.reads.gather(rows.len(), |position| rows.column(position))?;
         let evaluate = |expr: &AttachedExpr| expr.evaluate(&batch)?.into_array(rows.len());

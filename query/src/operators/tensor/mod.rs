@@ -11,22 +11,25 @@ mod groups;
 mod piece;
 mod references;
 mod results;
+mod revision;
 mod stacked;
 mod stored;
 
 use compute_bridge::{FloatType, Program, Reduce, Value};
 use datafusion::arrow::datatypes::SchemaRef;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub(crate) use self::groups::ScalarAggregate;
 use super::{AttachedLineage, Fallback};
 use crate::exprs::{Attached, BoundExpr};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct TensorSpec {
     /// What a [`Source`] calls it.
     pub id: usize,
     pub lineage: AttachedLineage,
+    /// Whether its input only filters, computes and joins, so that each row of a table adds rows of its own to that.
+    pub is_linear: bool,
     /// For each column of the input that holds references, what they refer to.
     pub sources: Vec<Option<Source>>,
     /// The columns of the input, with the types that references stand for.
@@ -42,7 +45,7 @@ pub(crate) struct TensorSpec {
     pub fallback: Fallback,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) enum Source {
     Stored {
         table: Vec<String>,
@@ -63,7 +66,7 @@ impl Source {
 }
 
 /// An operand that DataFusion evaluates, or a column of references.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct Leaf {
     pub expr: BoundExpr,
     pub role: Role,
@@ -71,7 +74,7 @@ pub(crate) struct Leaf {
     pub is_constant: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub(crate) enum Role {
     Scalar,
     Vector,
@@ -79,7 +82,7 @@ pub(crate) enum Role {
     Matrix,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) enum Output {
     /// A column of the input as it is, be it of references.
     Column(usize),
@@ -101,7 +104,7 @@ pub(crate) enum Output {
     Aggregated(ScalarAggregate),
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub(crate) struct Formula {
     pub value: Value,
     /// It is NULL wherever one of these values is the number beside it.
@@ -109,7 +112,7 @@ pub(crate) struct Formula {
 }
 
 /// The rows of `a * vectors / b FILTER (WHERE filter)` that are not NULL.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct Terms {
     /// The leaf that has the vectors.
     pub vectors: usize,

@@ -1,10 +1,11 @@
 //! From positions in a stored table to the chunks that hold those rows.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use compute_bridge::RowIndex;
-use core_db::{Chunk, ChunkId, Name, Snapshot};
+use core_db::{Chunk, ChunkId, Name, Snapshot, Table};
 use datafusion::arrow::array::{Array, UInt64Array};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -13,6 +14,7 @@ use rayon::prelude::*;
 use super::stacked::Stacked;
 use crate::operators::Task;
 use crate::runtime::Derived;
+use crate::sources::live_stretches;
 use crate::types::OrFail;
 use crate::types::tensor::TensorType;
 
@@ -24,6 +26,31 @@ pub(super) struct StoredVectors {
     table: Name,
     rows: Vec<(ChunkId, Range<usize>)>,
     memory: MemoryReservation,
+}
+
+impl StoredVectors {
+    /// The row among these of each of `positions` in a `column` of `table`, if all are among them.
+    pub fn rows_at(
+        &self,
+        table: &Table,
+        column: usize,
+        positions: &UInt64Array,
+    ) -> Option<RowIndex> {
+        let (mut firsts, mut next) = (HashMap::new(), 0);
+        for (chunk, rows) in &self.rows {
+            firsts.insert(*chunk, (next, rows));
+            next += rows.len();
+        }
+        let starts = table.starts();
+        let row_of = |position: Option<u64>| {
+            let position = position? as usize;
+            let segment = starts.partition_point(|&start| start <= position) - 1;
+            let (first, rows) = firsts.get(&table.segments()[segment].chunks()[column].id())?;
+            let row = Some(position - starts[segment]).filter(|row| rows.contains(row))?;
+            u32::try_from(first + row - rows.start).ok()
+        };
+        RowIndex::new(positions.iter().map(row_of).collect::<Option<_>>()?, next).ok()
+    }
 }
 
 impl Derived for StoredVectors {
@@ -61,22 +88,28 @@ pub(super) fn locate(
         };
         return Ok((find(task, table, (0..segments.len()).filter_map(within).collect())?, None));
     }
+    // Of a shard, most zones are not this worker's, and must not go to its GPU.
+    let stretches = live_stretches(stored)?;
+    let starts = Vec::from_iter(stretches.iter().map(|it| it.offset + it.rows.start));
     let rows = || (0..positions.len()).into_par_iter().with_min_len(ROWS_PER_TASK);
     let position = |row: usize| positions.is_valid(row).then(|| positions.value(row) as usize);
-    let segment_of = |position: usize| starts.partition_point(|&start| start <= position) - 1;
-    let untouched = || vec![false; segments.len()];
+    let stretch_of = |position: usize| starts.partition_point(|&start| start <= position) - 1;
+    let untouched = || vec![false; stretches.len()];
     let touch = |mut is_touched: Vec<bool>, position| {
-        is_touched[segment_of(position)] = true;
+        is_touched[stretch_of(position)] = true;
         is_touched
     };
     let either = |a: Vec<bool>, b: Vec<bool>| a.into_iter().zip(b).map(|(a, b)| a | b).collect();
     let is_touched = rows().filter_map(position).fold(untouched, touch).reduce(untouched, either);
 
-    // For each segment, the rows before it that are left out.
-    let (mut skipped, mut parts) = (vec![0], Vec::new());
-    for (at, segment) in segments.iter().enumerate() {
-        skipped.push(skipped[at] + if is_touched[at] { 0 } else { segment.rows() });
-        parts.extend(is_touched[at].then(|| (chunk(at), 0..segment.rows())));
+    // For each stretch, the rows before it that are left out.
+    let (mut skipped, mut parts, mut taken) = (Vec::new(), Vec::new(), 0);
+    for (at, stretch) in stretches.iter().enumerate() {
+        skipped.push(starts[at] - taken);
+        if is_touched[at] {
+            taken += stretch.rows.len();
+            parts.push((&stretch.segment.chunks()[column], stretch.rows.clone()));
+        }
     }
     let stored = find(task, table, parts)?;
     let count = stored.vectors.rows();
@@ -84,7 +117,7 @@ pub(super) fn locate(
         return exec_err!("{count} rows are too many to gather from");
     }
     let row_of =
-        |row| position(row).map_or(0, |position| (position - skipped[segment_of(position)]) as u32);
+        |row| position(row).map_or(0, |position| (position - skipped[stretch_of(position)]) as u32);
     Ok((stored, Some(RowIndex::new(rows().map(row_of).collect(), count.max(1)).or_fail()?)))
 }
 

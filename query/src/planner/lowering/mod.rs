@@ -5,11 +5,11 @@
 
 mod flat;
 mod inspect;
-mod near_miss;
 pub(crate) mod node;
 mod planned_input;
 pub(super) mod positions;
 mod random_sums;
+mod remark;
 mod search;
 mod statistics;
 mod sum_product;
@@ -22,10 +22,11 @@ use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
 use datafusion::physical_plan::ExecutionPlan;
 
-pub(crate) use self::flat::below_steps;
-pub(crate) use self::inspect::has_subqueries;
-use self::near_miss::NearMiss;
+pub(crate) use self::flat::{Flat, below_steps};
+pub(crate) use self::inspect::{has_subqueries, is_call_to, is_exact_key};
 pub(crate) use self::planned_input::PlannedInput;
+pub(crate) use self::remark::Remark;
+pub(super) use self::search::{Ranking, has_distance};
 use super::compiler::Compiler;
 use crate::exprs::any_node;
 use crate::exprs::build::extension;
@@ -58,7 +59,7 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(match found {
             Recognition::Match(lowered) => Transformed::yes(lowered),
             Recognition::NearMiss(reason) if is_explained => {
-                Transformed::yes(extension(NearMiss { input: plan, reason }))
+                Transformed::yes(Remark::not_lowered(plan, reason))
             }
             _ => Transformed::no(plan),
         })
@@ -111,7 +112,7 @@ pub(super) fn plan_lowered(
     fallback: Fallback,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     let node = node.as_any();
-    if node.is::<NearMiss>() {
+    if node.is::<Remark>() {
         return Ok(Some(inputs[0].clone()));
     }
     let inputs = &Vec::from_iter(inputs.iter().map(SegmentScanExec::for_operator));

@@ -3,16 +3,25 @@ use std::fmt;
 use datafusion::common::{DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-/// A line in EXPLAIN's logical plan that says why the node below it was not lowered.
+use crate::exprs::build::extension;
+
+/// A line in EXPLAIN's logical plan that says why the node below it was not lowered, or not distributed.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-pub(super) struct NearMiss {
+pub(crate) struct Remark {
     pub input: LogicalPlan,
+    pub name: &'static str,
     pub reason: &'static str,
 }
 
-impl UserDefinedLogicalNodeCore for NearMiss {
+impl Remark {
+    pub fn not_lowered(input: LogicalPlan, reason: &'static str) -> LogicalPlan {
+        extension(Self { input, name: "NotLowered", reason })
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Remark {
     fn name(&self) -> &str {
-        "NotLowered"
+        self.name
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
@@ -28,10 +37,10 @@ impl UserDefinedLogicalNodeCore for NearMiss {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "NotLowered: {}", self.reason)
+        write!(f, "{}: {}", self.name, self.reason)
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self { input: inputs.swap_remove(0), reason: self.reason })
+        Ok(Self { input: inputs.swap_remove(0), ..*self })
     }
 }

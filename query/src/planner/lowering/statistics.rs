@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::node::{Slots, logical_node};
 use super::planned_input::over_inputs;
-use crate::exprs::{Attached, as_call};
+use crate::exprs::{Attached, StateOf, as_call};
 use crate::functions::aggregates::{ReduceTensors, Statistic};
 use crate::functions::{Elementwise, SimpleFunction};
 use crate::operators::statistics::{StatisticsSpec, Summary};
@@ -72,13 +72,16 @@ fn shape_of(expr: &Expr, columns: &DFSchema) -> Option<Shape> {
 /// What `aggregate` computes, and of which arguments. None of those computes a vector, which would copy a whole segment.
 fn summary<'a>(aggregate: &'a Expr, columns: &DFSchema) -> Option<(Summary, &'a [Expr])> {
     let Expr::AggregateFunction(call) = aggregate else { return None };
-    let (function, arguments) = (call.func.inner(), &call.params.args[..]);
+    let state = call.func.inner().downcast_ref::<StateOf>();
+    let (function, arguments) =
+        (state.map_or(&call.func, |it| &it.0).inner(), &call.params.args[..]);
     if call.params.distinct || call.params.filter.is_some() {
         return None;
     } else if let Some(statistic) = function.downcast_ref::<Statistic>() {
         let is_number = |it: &Expr| it.as_literal().is_some_and(|it| it.data_type().is_numeric());
         let is_plain = arguments.iter().all(|it| shape_of(it, columns).is_some() || is_number(it));
-        return is_plain.then(|| (Summary::Statistic(Attached(statistic.clone())), arguments));
+        let summary = if state.is_some() { Summary::State } else { Summary::Statistic };
+        return is_plain.then(|| (summary(Attached(statistic.clone())), arguments));
     }
     function
         .downcast_ref::<ReduceTensors>()

@@ -25,7 +25,7 @@ pub(super) fn some_value(column: Column) -> Expr {
 
 /// `value`, or an error if `rows` is above 1. It is checked where it is used, so an untaken CASE branch cannot fail.
 pub(super) fn sole_value(value: Expr, rows: Expr) -> Expr {
-    ScalarUDF::from(SoleValue(Signature::any(2, Volatility::Immutable))).call(vec![value, rows])
+    ScalarUDF::from(SoleValue::new()).call(vec![value, rows])
 }
 
 /// If `expr` is one of those two: the column that it hands on without a look at it, and its other arguments.
@@ -42,7 +42,13 @@ pub(crate) fn hands_on(expr: &Expr) -> Option<(&Column, &[Expr])> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct SoleValue(Signature);
+pub(crate) struct SoleValue(Signature);
+
+impl SoleValue {
+    pub fn new() -> Self {
+        Self(Signature::any(2, Volatility::Immutable))
+    }
+}
 
 impl ScalarUDFImpl for SoleValue {
     fn name(&self) -> &str {

@@ -17,6 +17,7 @@ use datafusion::prelude::SessionConfig;
 pub(crate) use self::accounts::{KernelResults, WriteAllowance};
 use self::pool::Ledger;
 use super::engine::Engine;
+use super::stores::Stores;
 use crate::types::{check_room, spare_memory};
 
 const MOST_BATCH_BYTES: usize = 8 << 20;
@@ -56,6 +57,7 @@ impl HostMemory {
     pub fn runtime(self: &Arc<Self>) -> Result<Arc<RuntimeEnv>> {
         RuntimeEnvBuilder::new()
             .with_memory_pool(self.clone())
+            .with_object_store_registry(Arc::new(Stores::default()))
             .with_disk_manager_builder(spill::disk().with_max_spill_merge_fan_in(RUNS_PER_MERGE))
             .build_arc()
     }

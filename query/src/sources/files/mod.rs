@@ -10,7 +10,9 @@ mod load;
 mod matrix_market;
 mod npy;
 mod paged_parquet;
+mod parquet_files;
 mod settings;
+mod source;
 mod stream;
 pub(crate) mod text;
 mod text_sink;
@@ -31,12 +33,14 @@ pub(crate) use self::function::{FORMATS, MANUAL};
 use self::function::{FileTable, Reader};
 pub use self::json_writer::json_lines;
 pub(crate) use self::load::prepare_load;
+pub(crate) use self::parquet_files::ParquetFiles;
 pub(crate) use self::settings::FileSettings;
 pub(crate) use self::text_sink::UseTextSinks;
 use self::text_table::{TextFile, TextTable};
 use crate::compat::files::{
     csv_column_order, guarded_opening, locate, locations_for, refuse_damage, sources,
 };
+use crate::runtime::is_remote;
 
 /// The table for `FROM 'name'`, if that names files. DataFusion reads patterns and binary formats.
 pub(crate) async fn open(
@@ -57,7 +61,7 @@ pub(crate) async fn open_as(
     let path = Path::new(name);
     let settings = FileSettings::of(state);
     let file: Arc<dyn TextFile> = match format {
-        _ if !path.is_file() => return listing(state, name).await,
+        _ if !is_one_file(name) => return listing(state, name).await,
         "csv" => Arc::new(csv::CsvFile::open(path, None, settings)?),
         "tsv" => Arc::new(csv::CsvFile::open(path, Some(b'\t'), settings)?),
         "json" | "jsonl" | "ndjson" => Arc::new(json_reader::JsonLinesFile::open(path)?),
@@ -68,14 +72,38 @@ pub(crate) async fn open_as(
     Ok(Some(Arc::new(TextTable::new(path, file, keeps_case))))
 }
 
+/// Whether `name` is neither a folder nor a pattern. A file on a disk must also exist.
+pub(crate) fn is_one_file(name: &str) -> bool {
+    match is_remote(name) {
+        true => {
+            Path::new(name).extension().is_some()
+                && locate(name).is_ok_and(|it| !it.is_collection())
+        }
+        false => Path::new(name).is_file(),
+    }
+}
+
 async fn listing(state: &SessionState, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-    let Ok(url) = locate(name) else { return Ok(None) };
+    // An object store has no folders to look at, so a name without an extension is taken for one.
+    let is_folder = name.starts_with("s3://")
+        && !name.ends_with(['/', '*'])
+        && Path::new(name).extension().is_none();
+    let url = match locate(&if is_folder { format!("{name}/") } else { name.into() }) {
+        Err(_) if !is_remote(name) => return Ok(None),
+        other => other?,
+    };
     let urls = sources(state, url).await;
-    let urls = urls.map_err(|cause| fault(Path::new(name), cause.find_root().message()))?;
+    let urls = urls.map_err(|cause| fault(Path::new(name), message_of(&cause)))?;
     let config =
         match ListingTableConfig::new_with_multi_paths(urls.clone()).infer_options(state).await {
             Ok(config) => config,
-            Err(_) if !Path::new(name).is_file() => return Ok(None),
+            Err(cause)
+                if is_remote(name)
+                    && matches!(cause.find_root(), DataFusionError::ObjectStore(_)) =>
+            {
+                return Err(fault(Path::new(name), message_of(&cause)));
+            }
+            Err(_) if !is_one_file(name) => return Ok(None),
             Err(_) => {
                 let known = "a file must end in .parquet, .arrow, .csv, .tsv or .jsonl, \
                 or be read with read_mtx, read_edgelist or read_npy";
@@ -93,7 +121,7 @@ async fn listing(state: &SessionState, name: &str) -> Result<Option<Arc<dyn Tabl
         csv_column_order::check(state, &table).await.map(|()| table)
     };
     let table = guarded_opening("it", table).await;
-    let table = table.map_err(|cause| fault(Path::new(name), cause.find_root().message()))?;
+    let table = table.map_err(|cause| fault(Path::new(name), message_of(&cause)))?;
     Ok(Some(Arc::new(table)))
 }
 
@@ -135,6 +163,18 @@ pub(crate) fn is_text_file(scan: &TableScan) -> bool {
 
 pub(crate) fn fault(path: &Path, cause: impl std::fmt::Display) -> DataFusionError {
     exec_datafusion_err!("{}: {cause}", path.display())
+}
+
+/// A store's own error for a missing object holds the whole of the server's answer.
+fn message_of(failure: &DataFusionError) -> String {
+    match failure.find_root() {
+        DataFusionError::ObjectStore(cause)
+            if matches!(**cause, object_store::Error::NotFound { .. }) =>
+        {
+            "there is no such file".into()
+        }
+        other => other.message().into(),
+    }
 }
 
 fn fault_at(path: &Path, line: u64, cause: impl std::fmt::Display) -> DataFusionError {

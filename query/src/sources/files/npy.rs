@@ -1,6 +1,5 @@
 //! `read_npy(path)`: a row `id, v` for each index of the first axis of a NumPy array.
 
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +12,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 
+use super::source::{self, Source};
 use super::{Reader, fault};
 use crate::types::quoted;
 use crate::types::tensor::Shape;
@@ -114,14 +114,14 @@ impl Header {
 
 struct Npy {
     path: PathBuf,
-    file: File,
+    file: Box<dyn Source>,
     header: Header,
     data_start: u64,
     rows_read: usize,
 }
 
 pub(super) fn open(path: &Path) -> Result<Box<dyn Reader>> {
-    let mut file = File::open(path).map_err(|cause| fault(path, cause))?;
+    let mut file = source::open(path)?;
     let (text, data_start, file_bytes) =
         read_header(&mut file).map_err(|cause| fault(path, cause))?;
     let header = Header::parse(&text).map_err(|cause| fault(path, cause))?;
@@ -139,7 +139,7 @@ pub(super) fn open(path: &Path) -> Result<Box<dyn Reader>> {
 }
 
 /// The header's text, where the data starts, and where the file ends.
-fn read_header(file: &mut File) -> io::Result<(String, u64, u64)> {
+fn read_header(file: &mut impl Source) -> io::Result<(String, u64, u64)> {
     let mut start = Vec::new();
     file.take(LONGEST_HEADER as u64).read_to_end(&mut start)?;
     let (len, rest) = match start.strip_prefix(MAGIC) {
@@ -159,7 +159,7 @@ fn read_header(file: &mut File) -> io::Result<(String, u64, u64)> {
     Ok((
         String::from_utf8_lossy(text).into(),
         (start.len() - rest.len() + len) as u64,
-        file.metadata()?.len(),
+        file.seek(SeekFrom::End(0))?,
     ))
 }
 

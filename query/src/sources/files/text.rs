@@ -1,6 +1,5 @@
 //! From a path to UTF-8.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -8,7 +7,7 @@ use datafusion::common::Result;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::fault;
+use super::source;
 
 pub(crate) const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-8";
 
@@ -16,7 +15,7 @@ pub(crate) type Text = Box<dyn Read + Send>;
 
 /// The file's bytes, decompressed by its extension and decoded by its byte order mark.
 pub(crate) fn open(path: &Path) -> Result<Text> {
-    let file = File::open(path).map_err(|cause| fault(path, cause))?;
+    let file = source::open(path)?;
     let bytes =
         compression_of(path).unwrap_or(FileCompressionType::UNCOMPRESSED).convert_read(file)?;
     Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))

@@ -21,6 +21,7 @@ use datafusion::physical_plan::ExecutionPlan;
 pub(crate) use self::scan::SegmentScanExec;
 pub(crate) use self::spec::InputRows;
 use self::spec::{ScanSize, ScanSpec};
+pub(crate) use self::zones::live_stretches;
 use crate::exprs::Attached;
 use crate::runtime::Settings;
 
@@ -49,9 +50,13 @@ impl StoredTable {
         self.constraints.iter().any(|it| it.is_key() && it.columns.iter().all(is_given))
     }
 
+    pub fn has_positions(&self) -> bool {
+        self.schema.column_with_name(POSITION_COLUMN).is_some()
+    }
+
     /// Adds [`POSITION_COLUMN`] as the last column, unless it is there.
     pub fn with_positions(self) -> Self {
-        if self.schema.column_with_name(POSITION_COLUMN).is_some() {
+        if self.has_positions() {
             return self;
         }
         let position = Arc::new(Field::new(POSITION_COLUMN, DataType::UInt64, false));

@@ -23,8 +23,8 @@ use futures::{StreamExt, TryFutureExt, stream};
 use super::POSITION_COLUMN;
 use super::spec::{InputRows, ScanSize, ScanSpec};
 use super::steps::Step;
-use crate::exprs::{RowSelection, attached_expressions};
-use crate::runtime::Assumption;
+use crate::exprs::{Attached, RowSelection, attached_expressions};
+use crate::runtime::{Assumption, ExecutionSlot};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -72,8 +72,9 @@ impl SegmentScanExec {
         folded(input).map_or_else(|| input.clone(), inexact)
     }
 
-    pub fn spec(&self) -> &ScanSpec {
-        &self.spec
+    /// This scan, of the table as the execution in `slot` has it.
+    pub fn in_slot(&self, slot: ExecutionSlot) -> Plan {
+        Self::plan(ScanSpec { slot: Attached(slot), ..ScanSpec::clone(&self.spec) })
     }
 
     pub fn table(&self) -> Name {

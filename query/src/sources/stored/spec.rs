@@ -11,7 +11,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::keys;
 use super::steps::Step;
@@ -26,7 +26,7 @@ const VERIFIED_IN_PARALLEL_BYTES: usize = 1 << 20;
 /// Fewer rows of a chunk than one in this many are verified by themselves.
 const LEAST_SHARE_VERIFIED_WHOLE: usize = 64;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub(crate) struct ScanSpec {
     /// The parts of the table's name.
     pub(super) table: Vec<String>,
@@ -44,7 +44,7 @@ pub(crate) struct ScanSpec {
 }
 
 /// What a scan gave when it was planned.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize)]
 pub(crate) struct ScanSize {
     pub rows: usize,
     /// Whether the optimiser is promised that number of rows, which ties the plan to it.

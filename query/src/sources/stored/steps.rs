@@ -15,13 +15,13 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::spec::InputRows;
 use crate::exprs::{Attached, BoundExpr, RowSelection};
 use crate::runtime::ExecutionSlot;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub(super) enum Step {
     Filter(BoundExpr),
     Project(Vec<BoundExpr>, Attached<SchemaRef>),

@@ -21,7 +21,7 @@ use crate::types::OrFail;
 
 /// Neighbouring rows of one segment.
 #[derive(Clone)]
-pub(super) struct Stretch {
+pub(crate) struct Stretch {
     pub segment: Arc<Segment>,
     /// The position in the table of the segment's first row.
     pub offset: usize,
@@ -78,6 +78,11 @@ pub(super) fn stretches(
         offset += segment.rows();
     }
     Ok(stretches)
+}
+
+/// In order, all zones with a live row.
+pub(crate) fn live_stretches(table: &Table) -> Result<Vec<Stretch>> {
+    stretches(table, None)
 }
 
 /// The rows at `positions`, which ascend.

@@ -12,6 +12,7 @@ use datafusion::execution::SessionState;
 
 use crate::exprs::syntax;
 use crate::planner::Names;
+use crate::runtime::is_remote;
 use crate::sources::files::{self, fault, text};
 use crate::sql::CopyFrom;
 use crate::statements::stage::show;
@@ -81,10 +82,13 @@ async fn open(
     }
     let own = text::format_of(path);
     let format = match &copy.format {
-        Some(format) if *format == own || TEXT_FORMATS.contains(&&**format) && path.is_file() => {
+        Some(format)
+            if *format == own
+                || TEXT_FORMATS.contains(&&**format) && files::is_one_file(&copy.path) =>
+        {
             format
         }
-        Some(format) if path.exists() => {
+        Some(format) if path.exists() || is_remote(&copy.path) => {
             return plan_err!(
                 "{} cannot be read with FORMAT {format}; leave that out, or rename the file",
                 copy.path

@@ -20,7 +20,9 @@ use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan, expr_vec_fmt};
 
 pub(super) use self::leaders::name_leaders;
-pub(super) use self::pattern::{has_distance, near_miss, recognise};
+pub(crate) use self::pattern::has_distance;
+pub(super) use self::pattern::{near_miss, recognise};
+pub(crate) use self::ranking::Ranking;
 use super::node::{Slots, logical_node};
 use crate::functions::Distance;
 use crate::operators::search::{First, KeyTest, Lookup, PairEnding, Side};

@@ -19,7 +19,7 @@ use crate::planner::lowering::inspect::{is_call_to, is_window_call_to};
 
 /// A step's result depends only on the first `k` rows of each partition of its input.
 #[derive(Clone, PartialEq)]
-pub(super) struct Ranking {
+pub(crate) struct Ranking {
     pub partition: Vec<Expr>,
     /// It is never empty, and does not start with a key of the partition.
     pub order: Vec<SortExpr>,
@@ -31,7 +31,7 @@ pub(super) struct Ranking {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Pick {
+pub(crate) enum Pick {
     /// `min` and `max`.
     Key,
     /// `arg_min` and `arg_max`, which skip a row whose key or value is NULL.

@@ -18,6 +18,7 @@ use crate::planner::lowering::flat::{Flat, below_steps};
 use crate::planner::lowering::inspect::{is_exact_key, varies_between_calls};
 use crate::planner::lowering::planned_input::over_inputs;
 use crate::sources::StoredTable;
+use crate::sources::files::ParquetFiles;
 
 pub(crate) fn recognise(plan: &LogicalPlan) -> Result<Recognition<SumProduct>> {
     let LogicalPlan::Aggregate(aggregate) = plan else { return Ok(Recognition::Unrelated) };
@@ -187,6 +188,7 @@ fn may_be_sampled(table: &LogicalPlan) -> bool {
             || it.is::<MemTable>()
             || it.is::<SpoolTable>()
             || it.is::<ListingTable>()
+            || it.is::<ParquetFiles>()
     })
 }
 

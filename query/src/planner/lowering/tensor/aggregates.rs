@@ -15,12 +15,11 @@ use super::pull_up::through_formulas;
 use super::push_down::{column_named, with_column};
 use super::reduction::Reduction;
 use super::{Lowered, Lowering, Wish, Wishes};
-use crate::exprs::build::extension;
 use crate::functions::aggregates::ReduceTensors;
 use crate::planner::lowering::inspect::{is_call_to, is_exact_key, varies_between_calls};
-use crate::planner::lowering::near_miss::NearMiss;
 use crate::planner::lowering::positions::with_inputs;
 use crate::planner::lowering::random_sums::has_cells;
+use crate::planner::lowering::remark::Remark;
 use crate::planner::subqueries::sole::hands_on;
 
 impl Lowering {
@@ -48,7 +47,7 @@ impl Lowering {
         }
         let plan = self.step(&plan, Wishes::default())?.plan;
         Ok(match reason.filter(|_| self.is_explained) {
-            Some(reason) => extension(NearMiss { input: plan, reason }),
+            Some(reason) => Remark::not_lowered(plan, reason),
             None => plan,
         }
         .into())

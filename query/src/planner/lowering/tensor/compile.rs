@@ -5,7 +5,7 @@ use std::sync::Arc;
 use core_db::Name;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 
@@ -14,10 +14,11 @@ use super::node::{Delivery, Tensor};
 use super::reduction::Reduction;
 use crate::compat::values::repair_expr;
 use crate::exprs::build::extension;
-use crate::exprs::{Attached, Reads};
+use crate::exprs::{Attached, Reads, any_node};
 use crate::operators::tensor::{Leaf, Output, Role, ScalarAggregate, Source, TensorSpec, Terms};
 use crate::operators::{AttachedLineage, Fallback, Lineage, OperatorExec};
 use crate::planner::compiler::Compiler;
+use crate::planner::subqueries::has_subquery;
 
 impl Tensor {
     pub(in crate::planner::lowering) fn plan(
@@ -55,6 +56,8 @@ impl Tensor {
         let spec = TensorSpec {
             id: self.id,
             lineage: self.lineage()?,
+            is_linear: !any_node(&self.input, |node| !is_linear(node))
+                && !self.outputs.iter().any(|(expr, _)| has_subquery(expr)),
             sources: self.sources.clone(),
             columns: Attached(self.columns.inner().clone()),
             keys: keys.transpose()?,
@@ -165,5 +168,14 @@ impl Tensor {
             (leaf.alias(format!("{at} {role:?} {float:?}")), Delivery::Values)
         });
         Ok(outline.into_iter().chain(leaves).collect())
+    }
+}
+
+fn is_linear(node: &LogicalPlan) -> bool {
+    match node {
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => true,
+        LogicalPlan::Join(join) => join.join_type == JoinType::Inner,
+        LogicalPlan::TableScan(scan) => scan.fetch.is_none(),
+        _ => false,
     }
 }
