@@ -146,6 +146,8 @@ QUERIES = [
         "GROUP BY 1 ORDER BY 1",
         "topk",
     ),
+    ("SELECT topic, arg_max(name, id) FROM docs GROUP BY 1 ORDER BY 1", None),
+    ("SELECT arrow_cast([id, topic], 'LargeList(Int64)') FROM docs WHERE topic > 4", None),
     ("SELECT id, relu(v - 3) * 2 FROM docs", "map"),
     ("SELECT id, upper(name) FROM docs WHERE topic > 4", None),
     ("SELECT topic, sum(v), vec_max(v), count(v) FROM docs GROUP BY 1 ORDER BY 1", "spmm"),
@@ -223,9 +225,8 @@ def test_an_index_keeps_its_recall(folder, workers):
     points = (points + 0.3 * random.normal(size=points.shape)).astype("float32")
     with use(gemmdb.connect(folder / "indexed"), *workers) as db:
         db.register("points", points)
-        db.sql(
-            "CREATE TABLE t AS SELECT * FROM points; CREATE INDEX ON t USING ivf (v) WITH (metric = 'l2')"
-        )
+        db.sql("CREATE TABLE t AS SELECT * FROM points")
+        db.sql("CREATE INDEX ON t USING ivf (v) WITH (metric = 'l2')")
         sql = "SELECT id FROM t ORDER BY l2_distance(v, $1) FETCH {} FIRST 10 ROWS ONLY"
         found = 0
         for query in points[:20] + np.float32(0.1):
@@ -253,8 +254,27 @@ def test_a_repeat_uploads_nothing(db, use_device):
     use_device(db, "gpu")
     first, second = (remote_calls(db, NEAREST) for _ in range(2))
     assert [it["device"] for it in second] == ["gpu"] * 3
-    assert all(300_000 < it["bytes_uploaded"] for it in first)
+    assert all(it["bytes_uploaded"] > 300_000 for it in first)
     assert all(it["bytes_uploaded"] < 40_000 for it in second)
+
+
+def test_two_workers_keep_a_table_that_is_larger_than_the_budget_of_each(folder, start, use_device):
+    small = [start("--set", "compute.vram_budget=10MB") for _ in range(2)]
+    with gemmdb.connect(folder / "large") as db:
+        db.sql("CREATE TABLE t AS SELECT random_vector(64, value) AS v FROM range(44000)")
+        use_device(use(db, *small), "gpu")
+        sql = "SELECT sum(v) FROM t"
+        first, second = (remote_calls(db, sql) for _ in range(2))
+        assert {it["device"] for it in second} == {"gpu"}
+        assert sum(it["bytes_uploaded"] for it in first) > 11e6
+        assert sum(it["bytes_uploaded"] for it in second) < 10_000
+
+
+def test_traffic_is_counted(db):
+    rows(db, "SELECT v * 2 FROM docs")
+    [(sent, received)] = db.sql("SELECT sum(bytes_sent), sum(bytes_received) FROM system.workers")
+    assert 0 < sent < 100_000
+    assert 19800 * 64 < received < 2 * 19800 * 64
 
 
 def test_rows_that_do_not_fit_the_memory_limit_wait_on_disk(folder, workers):

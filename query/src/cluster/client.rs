@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
@@ -29,9 +28,9 @@ use url::Url;
 
 use super::address::Address;
 use super::credentials::Credentials;
-use super::messages::{Report, Request, Status, to_ipc};
+use super::messages::{Report, Request, Status, batches_from_ipc};
 use super::server::read;
-use super::task::{FAILED, LACKS_TABLES, TaskCodec, TaskExec, report_in};
+use super::task::{FAILED, LACKS_TABLES, TaskCodec, TaskExec, report_in, streams_in};
 
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// Whoever leaves a connection or a ping unanswered for this long is given up.
@@ -117,9 +116,7 @@ impl Worker {
 
     /// Its status, or why it gives none.
     pub async fn status(&self) -> Result<Status, String> {
-        let schema = to_ipc(&Schema::empty(), &[]).map_err(|cause| cause.to_string())?;
-        let request = Request { schema, ..Request::default() };
-        match self.call(request, &TaskContext::default(), |_| Ok(())).await {
+        match self.call(Request::default(), &TaskContext::default(), |_| Ok(())).await {
             Ok(Report { status: Some(status), .. }) => Ok(status),
             Ok(_) | Err(Failure::LacksTables) => Err("it gave no status".into()),
             Err(Failure::Unreachable(cause)) => Err(cause),
@@ -148,34 +145,36 @@ impl Worker {
     ) -> Result<Report, Failure> {
         let (bytes_sent, is_task) = (request.encoded_len(), !request.plan.is_empty());
         let (plan, context) = self.stage(request, context).map_err(Failure::Final)?;
-        let (mut batches, mut rows) = (plan.execute(0, context).map_err(Failure::Final)?, 0);
-        while let Some(batch) = batches.try_next().await.map_err(|cause| self.judge(&cause))? {
-            rows += batch.num_rows();
-            take(batch).map_err(Failure::Final)?;
+        let mut envelopes = plan.execute(0, context).map_err(Failure::Final)?;
+        let (mut rows, mut bytes_received) = (0, 0);
+        while let Some(envelope) = envelopes.try_next().await.map_err(|cause| self.judge(&cause))? {
+            for stream in streams_in(&envelope) {
+                bytes_received += stream.len();
+                for batch in batches_from_ipc(stream).map_err(Failure::Final)?.1 {
+                    rows += batch.num_rows();
+                    take(batch).map_err(Failure::Final)?;
+                }
+            }
         }
         let measured =
             rewrite_distributed_plan_with_metrics(plan, DistributedMetricsFormat::Aggregated);
         let measured = tokio::time::timeout(PATIENCE, measured).await.ok().and_then(Result::ok);
-        let outcome = measured.and_then(|plan| {
-            let line = plan.children().pop()?;
-            let report = report_in(&line.children().pop()?.metrics()?)?;
-            Some((report, line.metrics()?.sum_by_name("bytes_transferred")))
-        });
-        let (report, received) = outcome
-            .filter(|(report, _)| report.rows == rows)
+        let report = measured
+            .and_then(|plan| report_in(&plan.children().pop()?.children().pop()?.metrics()?))
+            .filter(|report| report.rows == rows)
             .ok_or_else(|| Failure::Unreachable("its answer broke off".into()))?;
         if is_task {
             let mut traffic = self.traffic.lock();
             traffic.tasks += 1;
             traffic.bytes_sent += bytes_sent;
-            traffic.bytes_received += received.map_or(0, |bytes| bytes.as_usize());
+            traffic.bytes_received += bytes_received;
         }
         Ok(report)
     }
 
     /// A stage of one task, on this worker. Each task has a stage of its own so that it can be retried alone.
     fn stage(&self, request: Request, given: &TaskContext) -> Result<(Plan, Arc<TaskContext>)> {
-        let line = NetworkCoalesceExec::try_new(TaskExec::plan(request, None)?, 1, 1)?;
+        let line = NetworkCoalesceExec::try_new(TaskExec::plan(request, None), 1, 1)?;
         let Stage::Local(mut stage) = line.input_stage().clone() else {
             return internal_err!("a new stage is remote");
         };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use compute_bridge::Decision;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::Result;
@@ -13,26 +13,25 @@ use datafusion_proto::protobuf::PartitionedFile;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
+use crate::compat::resources::sliced_batches;
+
 /// A fragment of a query, and the shard to run it on. Without a `plan`, it asks for a [`Status`].
 #[derive(Clone, Message)]
 pub(crate) struct Request {
     #[prost(bytes = "bytes", tag = "1")]
     pub plan: Bytes,
-    /// The columns of its result, as an Arrow stream without rows.
-    #[prost(bytes = "bytes", tag = "2")]
-    pub schema: Bytes,
     /// The name and the value of each setting that differs from its default.
-    #[prost(btree_map = "string, string", tag = "3")]
+    #[prost(btree_map = "string, string", tag = "2")]
     pub settings: std::collections::BTreeMap<String, String>,
     /// An Arrow stream of one row, with a column for each parameter.
-    #[prost(bytes = "bytes", tag = "4")]
+    #[prost(bytes = "bytes", tag = "3")]
     pub arguments: Bytes,
-    #[prost(message, repeated, tag = "5")]
+    #[prost(message, repeated, tag = "4")]
     pub tables: Vec<TableVersion>,
-    #[prost(message, repeated, tag = "6")]
+    #[prost(message, repeated, tag = "5")]
     pub files: Vec<ParquetScan>,
     /// Rows that the coordinator has computed, as Arrow streams.
-    #[prost(bytes = "bytes", repeated, tag = "7")]
+    #[prost(bytes = "bytes", repeated, tag = "6")]
     pub inputs: Vec<Bytes>,
 }
 
@@ -97,9 +96,10 @@ pub(crate) struct Status {
     pub vram_used: Option<f64>,
 }
 
-pub(crate) fn to_ipc(schema: &Schema, batches: &[RecordBatch]) -> Result<Bytes> {
-    let mut stream = StreamWriter::try_new(Vec::new(), schema)?;
-    batches.iter().try_for_each(|batch| stream.write(batch))?;
+pub(crate) fn to_ipc(rows: RecordBatch) -> Result<Bytes> {
+    let mut stream = StreamWriter::try_new(Vec::new(), &rows.schema())?;
+    // A slice of text would take all the text of its source along.
+    stream.write(&sliced_batches::trim(rows)?)?;
     Ok(stream.into_inner()?.into())
 }
 

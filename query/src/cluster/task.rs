@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -19,7 +20,7 @@ use prost::Message;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
-use super::messages::{Report, Request, batches_from_ipc};
+use super::messages::{Report, Request, to_ipc};
 use super::server::{Handler, Refusal};
 
 /// The contexts that tell a worker's own errors from those of the line to it.
@@ -39,8 +40,20 @@ pub(crate) struct Reply {
 impl Reply {
     pub async fn send(&mut self, batch: RecordBatch) -> Result<()> {
         self.rows += batch.num_rows();
-        self.batches.send(Ok(batch)).await.map_err(|_| exec_datafusion_err!("nobody is waiting"))
+        let stream = Arc::new(LargeBinaryArray::from_iter_values([to_ipc(batch)?]));
+        let envelope = RecordBatch::try_new(envelope(), vec![stream])?;
+        self.batches.send(Ok(envelope)).await.map_err(|_| exec_datafusion_err!("nobody is waiting"))
     }
+}
+
+/// Each batch travels as an Arrow stream in one value. Arrow Flight would change some types, and garble large lists.
+fn envelope() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("rows", DataType::LargeBinary, false)]))
+}
+
+/// The Arrow streams in an [`envelope`].
+pub(super) fn streams_in(envelope: &RecordBatch) -> impl Iterator<Item = &[u8]> {
+    envelope.columns().iter().filter_map(|it| it.as_binary_opt::<i64>()).flatten().flatten()
 }
 
 pub(super) struct TaskExec {
@@ -52,14 +65,14 @@ pub(super) struct TaskExec {
 }
 
 impl TaskExec {
-    pub fn plan(request: Request, handler: Option<Arc<dyn Handler>>) -> Result<Plan> {
+    pub fn plan(request: Request, handler: Option<Arc<dyn Handler>>) -> Plan {
         let properties = Arc::new(PlanProperties::new(
-            EquivalenceProperties::new(batches_from_ipc(&request.schema)?.0),
+            EquivalenceProperties::new(envelope()),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
             Boundedness::Bounded,
         ));
-        Ok(Arc::new(Self { request, properties, metrics: Default::default(), handler }))
+        Arc::new(Self { request, properties, metrics: Default::default(), handler })
     }
 }
 
@@ -151,7 +164,7 @@ impl PhysicalExtensionCodec for TaskCodec {
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
         let request = Request::decode(bytes).map_err(|it| DataFusionError::External(it.into()))?;
-        TaskExec::plan(request, self.0.clone())
+        Ok(TaskExec::plan(request, self.0.clone()))
     }
 
     fn try_encode(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
+use object_store::ClientConfigKey::Timeout;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::http::HttpBuilder;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
@@ -49,7 +50,7 @@ impl ObjectStoreRegistry for Stores {
         if let Some((_, store)) = remote.get(root).filter(|(own, _)| *own == variables) {
             return Ok(store.clone());
         }
-        let store = new_store(url)?;
+        let store = new_store(url, std::env::var("AWS_TIMEOUT").as_deref().unwrap_or("30s"))?;
         remote.insert(root.into(), (variables, store.clone()));
         Ok(store)
     }
@@ -62,16 +63,22 @@ impl std::fmt::Debug for Stores {
     }
 }
 
-/// A store for the bucket or the host of `url`.
-pub(crate) fn new_store(url: &Url) -> Result<Arc<dyn ObjectStore>> {
+/// A store for the bucket or the host of `url`. The `timeout` is for a whole request, with its body.
+pub(crate) fn new_store(url: &Url, timeout: &str) -> Result<Arc<dyn ObjectStore>> {
     let (root, retry) =
         (&url[..Position::BeforePath], RetryConfig { max_retries: RETRIES, ..Default::default() });
     match url.scheme() {
         "s3" => Ok(Arc::new(
-            for_s3(AmazonS3Builder::from_env()).with_url(root).with_retry(retry).build()?,
+            for_s3(AmazonS3Builder::from_env())
+                .with_config(Key::Client(Timeout), timeout)
+                .with_url(root)
+                .with_retry(retry)
+                .build()?,
         )),
         scheme @ ("https" | "http") => {
-            let options = ClientOptions::new().with_allow_http(scheme == "http");
+            let options = ClientOptions::new()
+                .with_config(Timeout, timeout)
+                .with_allow_http(scheme == "http");
             Ok(Arc::new(
                 HttpBuilder::new()
                     .with_url(root)

@@ -24,6 +24,9 @@ const LEAST_PART_BYTES: u64 = 10 << 20;
 pub(super) struct Upload {
     store: Arc<dyn ObjectStore>,
     key: Key,
+    /// The files of a folder that is not complete yet.
+    files: Vec<Key>,
+    open: Option<BufWriter>,
 }
 
 impl Upload {
@@ -40,44 +43,65 @@ impl Upload {
                  name a new folder, or a file in this one"
             );
         }
-        Ok(Self { store, key })
+        Ok(Self { store, key, files: Vec::new(), open: None })
     }
 
-    /// Sends the file `draft`, or all files of the folder `draft`. If one fails, the others are removed.
-    pub async fn send(&self, draft: &Path) -> Result<()> {
-        if draft.is_dir() {
+    /// Sends the file `draft`, or all files of the folder `draft`. If it fails or is dropped, what it sent is removed.
+    pub async fn send(mut self, draft: &Path) -> Result<()> {
+        let outcome = if draft.is_dir() {
             self.send_folder(draft).await
         } else {
             self.put(draft, self.key.clone()).await
+        };
+        match outcome {
+            Ok(()) => self.files.clear(),
+            Err(_) => self.undo().await,
         }
+        outcome
     }
 
-    async fn send_folder(&self, folder: &Path) -> Result<()> {
-        let (drafts, mut sent) = (LocalFileSystem::new_with_prefix(folder)?, Vec::new());
+    async fn send_folder(&mut self, folder: &Path) -> Result<()> {
+        let drafts = LocalFileSystem::new_with_prefix(folder)?;
         for ObjectMeta { location, .. } in drafts.list(None).try_collect::<Vec<_>>().await? {
             let key = Key::from_iter(self.key.parts().chain(location.parts()));
-            if let Err(cause) = self.put(&drafts.path_to_filesystem(&location)?, key.clone()).await
-            {
-                for key in &sent {
-                    // The failure to report is the first.
-                    let _ = self.store.delete(key).await;
-                }
-                return Err(cause);
-            }
-            sent.push(key);
+            self.files.push(key.clone());
+            self.put(&drafts.path_to_filesystem(&location)?, key).await?;
         }
         Ok(())
     }
 
     /// An object appears whole, or not at all.
-    async fn put(&self, file: &Path, key: Key) -> Result<()> {
+    async fn put(&mut self, file: &Path, key: Key) -> Result<()> {
         let mut file = tokio::fs::File::open(file).await?;
         let part_bytes = LEAST_PART_BYTES.max(file.metadata().await?.len() / MOST_PARTS);
-        let mut object = BufWriter::with_capacity(self.store.clone(), key, part_bytes as usize);
-        if let Err(cause) = tokio::io::copy(&mut file, &mut object).await {
-            let _ = object.abort().await;
-            return Err(cause.into());
+        let object = BufWriter::with_capacity(self.store.clone(), key, part_bytes as usize);
+        tokio::io::copy(&mut file, self.open.insert(object)).await?;
+        // Once it shuts down, it must not be aborted.
+        if let Some(mut object) = self.open.take() {
+            object.shutdown().await?;
         }
-        Ok(object.shutdown().await?)
+        Ok(())
+    }
+
+    /// Its own failures are left out: the one to report came first.
+    fn undo(&mut self) -> impl Future<Output = ()> + use<> {
+        let (store, files, open) =
+            (self.store.clone(), std::mem::take(&mut self.files), self.open.take());
+        async move {
+            if let Some(mut object) = open {
+                let _ = object.abort().await;
+            }
+            for key in files {
+                let _ = store.delete(&key).await;
+            }
+        }
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(self.undo());
+        }
     }
 }

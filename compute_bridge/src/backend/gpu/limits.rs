@@ -83,9 +83,15 @@ impl Limits {
         }
     }
 
-    /// Whether an operand of this size is worth keeping. A larger one would only push out its own start.
+    /// Whether an operand of this size is worth keeping. A larger one would leave its kernel no
+    /// scratch, and so push out its own start.
     pub(crate) fn can_keep(&self, bytes: usize) -> bool {
-        bytes < self.budget_bytes / 2
+        bytes < self.room() / 8 * 7
+    }
+
+    /// What staging leaves of the budget.
+    fn room(&self) -> usize {
+        self.budget_bytes.saturating_sub(STAGING_BUFFERS * (2 * self.staging_bytes() + RING_BYTES))
     }
 
     /// For work that cannot be cut, in which a thread's loops make that many `turns`.
@@ -104,10 +110,8 @@ impl Limits {
     /// It is a power of two, so that blocks, and with them the order of sums, do not follow every
     /// change in the card's free memory. Sixteen bytes hold one value of anything that is bound.
     pub(crate) fn buffer_bytes(&self, count: usize) -> usize {
-        let staging = STAGING_BUFFERS * (2 * self.staging_bytes() + RING_BYTES);
-        let room = self.budget_bytes.saturating_sub(staging);
         // A scratch buffer may be a quarter larger than was asked for.
-        power_of_two_within(room / count / 5 * 4).min(self.binding_bytes).max(16) / 16 * 16
+        power_of_two_within(self.room() / count / 5 * 4).min(self.binding_bytes).max(16) / 16 * 16
     }
 }
 

@@ -48,7 +48,7 @@ impl Probing<'_> {
         if self.k > LARGEST_K {
             return Some("so many neighbours are found sooner on the CPU");
         }
-        let fits = limits.can_keep(bytes)
+        let fits = bytes < limits.budget_bytes / 2
             && (longest * row_bytes).max((self.lists() + 1) * size_of::<u32>())
                 <= limits.buffer_bytes(1)
             && self.queries_at_once(limits) > 0;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use core_db::row_bytes;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::cast_with_options;
 use datafusion::common::Result;
+use datafusion::common::format::DEFAULT_CAST_OPTIONS;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::SpillMetrics;
@@ -34,11 +36,12 @@ impl Held {
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let (schema, bytes) = (self.task.schema.clone(), row_bytes(&batch));
         let length = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        self.batches.push(RecordBatch::try_new_with_options(
-            schema.clone(),
-            batch.columns().to_vec(),
-            &length,
-        )?);
+        // A worker's plan may name the items of a list otherwise.
+        let columns = batch.columns().iter().zip(schema.fields());
+        let columns = columns
+            .map(|(it, field)| cast_with_options(it, field.data_type(), &DEFAULT_CAST_OPTIONS));
+        let columns = columns.collect::<Result<_, _>>()?;
+        self.batches.push(RecordBatch::try_new_with_options(schema.clone(), columns, &length)?);
         if self.memory.try_grow(bytes).is_ok()
             && self.memory.size() <= self.task.engine.memory.share(MOST_BYTES)
         {

@@ -44,11 +44,10 @@ impl Requests {
             if row_bytes(&rows) > MOST_INPUT_BYTES {
                 return resources_err!("an input is too large to send");
             }
-            inputs.push(ipc_of(rows)?);
+            inputs.push(to_ipc(rows)?);
         }
         let common = Request {
             plan: fragment.plan.clone(),
-            schema: to_ipc(&task.schema, &[])?,
             settings: spec.settings.clone(),
             inputs,
             ..Request::default()
@@ -79,12 +78,8 @@ impl Requests {
         }
         if !arguments.is_empty() {
             request.arguments =
-                ipc_of(RecordBatch::try_from_iter(arguments.into_iter().map(|it| ("", it)))?)?;
+                to_ipc(RecordBatch::try_from_iter(arguments.into_iter().map(|it| ("", it)))?)?;
         }
         Ok(request)
     }
-}
-
-fn ipc_of(rows: RecordBatch) -> Result<Bytes> {
-    to_ipc(&rows.schema(), &[rows])
 }

@@ -38,8 +38,7 @@ impl Distribution<'_> {
             return Ok(None);
         };
         let Some((steps, results)) = Steps::of(aggregate) else {
-            return self
-                .refuse("an aggregate needs all its rows in one place, and no column groups them");
+            return self.refuse("an aggregate needs all its rows in one place");
         };
         let names = by_position(aggregate.group_expr.len() + steps.partials.len());
         let keys = as_exprs(&names[..aggregate.group_expr.len()]);

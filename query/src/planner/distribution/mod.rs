@@ -48,9 +48,8 @@ pub(super) async fn distribute(plan: LogicalPlan, session: &dyn Session) -> Resu
     if plan.transformed || !distribution.is_explained {
         return Ok(plan.data);
     }
-    let reason = distribution
-        .obstacle
-        .unwrap_or("it has no work that shards of a table or of Parquet files would share");
+    let reason =
+        distribution.obstacle.unwrap_or("none of its steps is of a kind that workers share");
     let remark =
         |input| Ok(Transformed::yes(extension(Remark { input, name: "NotDistributed", reason })));
     plan.data.map_children(remark).data()

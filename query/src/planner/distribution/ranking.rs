@@ -50,6 +50,9 @@ impl Distribution<'_> {
                 .map(|(call, name)| named(call, name))
                 .collect();
         }
+        if sent.0.is_empty() {
+            return Ok(None);
+        }
         let fragment = first_rows(input.clone(), &ranking)?.project(sent.0)?;
         let Some(rows) = self.gathered_below(fragment, split)? else { return Ok(None) };
         let mut rows = step.with_new_exprs(own, vec![rows])?;

@@ -7,7 +7,8 @@ mod tasks;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use crate::planner::distribution::is_shared_setting;
+use datafusion::common::{Result, plan_err};
 use tokio::runtime::Handle;
 
 use self::allowed::Allowed;
@@ -36,6 +37,11 @@ impl Worker {
     /// should be another, answers its calls.
     pub fn bind(session: Session, threads: Handle, options: &WorkerOptions) -> Result<Self> {
         for (name, value) in &options.settings {
+            if is_shared_setting(name) && name != "compute.device" {
+                return plan_err!(
+                    "{name} could change an answer, so a worker takes it from the coordinator"
+                );
+            }
             session
                 .shared
                 .context

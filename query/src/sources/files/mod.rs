@@ -28,6 +28,7 @@ use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingT
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, TableScan};
+use object_store::ObjectStoreExt;
 
 pub(crate) use self::function::{FORMATS, MANUAL};
 use self::function::{FileTable, Reader};
@@ -37,6 +38,7 @@ pub(crate) use self::parquet_files::ParquetFiles;
 pub(crate) use self::settings::FileSettings;
 pub(crate) use self::text_sink::UseTextSinks;
 use self::text_table::{TextFile, TextTable};
+
 use crate::compat::files::{
     csv_column_order, guarded_opening, locate, locations_for, refuse_damage, sources,
 };
@@ -105,6 +107,10 @@ async fn listing(state: &SessionState, name: &str) -> Result<Option<Arc<dyn Tabl
             }
             Err(_) if !is_one_file(name) => return Ok(None),
             Err(_) => {
+                for url in urls.iter().filter(|_| is_remote(name)) {
+                    let object = state.runtime_env().object_store(url)?.head(url.prefix()).await;
+                    object.map_err(|cause| fault(Path::new(name), message_of(&cause.into())))?;
+                }
                 let known = "a file must end in .parquet, .arrow, .csv, .tsv or .jsonl, \
                 or be read with read_mtx, read_edgelist or read_npy";
                 return Err(fault(Path::new(name), known));

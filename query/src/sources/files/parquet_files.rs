@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -70,7 +71,7 @@ impl ParquetFiles {
         }
         Ok(ParquetScan {
             store: self.store.as_str().into(),
-            schema: to_ipc(&self.schema, &[])?,
+            schema: to_ipc(RecordBatch::new_empty(self.schema.clone()))?,
             partition_columns: self.partition_columns as u32,
             files,
         })

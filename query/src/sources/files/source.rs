@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Duration;
 
 use bytes::Bytes;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::datasource::listing::ListingTableUrl;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
 
 use super::fault;
@@ -17,6 +18,9 @@ use crate::runtime::{is_remote, new_store};
 
 /// How many of the network's chunks are fetched ahead of the reader.
 const CHUNKS_AHEAD: usize = 64;
+/// The reader sets the pace of a download, so only each wait for the server has a limit.
+const NO_TIMEOUT: &str = "1year";
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) trait Source: Read + Seek + Send {}
 
@@ -35,7 +39,8 @@ struct Download {
     url: ListingTableUrl,
     position: u64,
     chunk: Bytes,
-    chunks: Option<Receiver<Result<Bytes>>>,
+    /// From the object's end on, each is `None`.
+    chunks: Option<Receiver<Result<Option<Bytes>>>>,
 }
 
 /// Runs `work` on a thread and a runtime of its own. The caller's may have no other thread to wait on.
@@ -53,6 +58,12 @@ fn in_own_runtime<T: Send + 'static>(
     Ok(receiver)
 }
 
+async fn in_time<T>(answer: impl Future<Output = object_store::Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(PATIENCE, answer).await;
+    Ok(answer
+        .map_err(|_| exec_datafusion_err!("the server has sent nothing for {PATIENCE:?}"))??)
+}
+
 fn as_io(cause: DataFusionError) -> io::Error {
     io::Error::other(super::message_of(&cause))
 }
@@ -68,18 +79,17 @@ impl Read for Download {
                         range: (start > 0).then_some(GetRange::Offset(start)),
                         ..Default::default()
                     };
-                    let mut chunks = new_store(url.get_url())?
-                        .get_opts(url.prefix(), options)
-                        .await?
-                        .into_stream();
-                    while let Some(chunk) = chunks.try_next().await?
-                        && sender.send(Ok(chunk)).is_ok()
-                    {}
+                    let store = new_store(url.get_url(), NO_TIMEOUT)?;
+                    let mut chunks =
+                        in_time(store.get_opts(url.prefix(), options)).await?.into_stream().fuse();
+                    while sender.send(Ok(in_time(chunks.try_next()).await?)).is_ok() {}
                     Ok(())
                 })?),
             };
-            let Ok(chunk) = chunks.recv() else { return Ok(0) };
-            self.chunk = chunk.map_err(as_io)?;
+            let Some(chunk) = chunks.recv().map_err(io::Error::other)?.map_err(as_io)? else {
+                return Ok(0);
+            };
+            self.chunk = chunk;
         }
         let len = out.len().min(self.chunk.len());
         out[..len].copy_from_slice(&self.chunk.split_to(len));
@@ -96,8 +106,8 @@ impl Seek for Download {
             SeekFrom::Current(step) => self.position.saturating_add_signed(step),
             SeekFrom::End(step) => {
                 let size = in_own_runtime(async move |sender| {
-                    let _ =
-                        sender.send(Ok(new_store(url.get_url())?.head(url.prefix()).await?.size));
+                    let store = new_store(url.get_url(), NO_TIMEOUT)?;
+                    let _ = sender.send(Ok(in_time(store.head(url.prefix())).await?.size));
                     Ok(())
                 });
                 size?.recv().map_err(io::Error::other)?.map_err(as_io)?.saturating_add_signed(step)
