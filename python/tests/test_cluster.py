@@ -259,14 +259,16 @@ def test_a_repeat_uploads_nothing(db, use_device):
 
 
 def test_two_workers_keep_a_table_that_is_larger_than_the_budget_of_each(folder, start, use_device):
-    small = [start("--set", "compute.vram_budget=10MB") for _ in range(2)]
+    small = [start("--set", "compute.vram_budget=32MB") for _ in range(2)]
     with gemmdb.connect(folder / "large") as db:
-        db.sql("CREATE TABLE t AS SELECT random_vector(64, value) AS v FROM range(44000)")
+        db.sql("CREATE TABLE t (v FLOAT[32])")
+        for _ in range(4):
+            db.sql("INSERT INTO t SELECT random_vector(32, value) FROM range(73728); CHECKPOINT")
         use_device(use(db, *small), "gpu")
-        sql = "SELECT sum(v) FROM t"
+        sql = "SELECT v FROM t ORDER BY l2_distance(v, zeros(32)) LIMIT 3"
         first, second = (remote_calls(db, sql) for _ in range(2))
         assert {it["device"] for it in second} == {"gpu"}
-        assert sum(it["bytes_uploaded"] for it in first) > 11e6
+        assert sum(it["bytes_uploaded"] for it in first) > 37e6
         assert sum(it["bytes_uploaded"] for it in second) < 10_000
 
 

@@ -5,13 +5,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::ops::Range;
 
-/// A worker takes no further piece that would put it over the mean by one part in this many.
-const PARTS_OVER_MEAN: usize = 32;
-
 /// Some positions of a table, bytes of files, or buckets of keys.
 #[derive(Debug, Clone)]
 pub(crate) struct Piece {
-    /// It outlasts changes to the other pieces.
+    /// It outlasts changes to the other pieces. Those that share it stay together, as far as loads allow.
     id: u64,
     range: Range<usize>,
 }
@@ -46,10 +43,8 @@ pub(crate) fn assign(pieces: &[Piece], workers: &[impl Hash], keeps_order: bool)
     let mean = pieces.iter().map(|it| it.range.len()).sum::<usize>().div_ceil(workers.len().max(1));
     let (mut loads, mut shards) = (vec![0; workers.len()], Vec::<Shard>::new());
     for Piece { id, range } in pieces {
-        let order = preference(id, workers).into_iter();
-        let has_room = |&at: &usize| loads[at] + range.len() <= mean + mean / PARTS_OVER_MEAN;
-        let worker = order.clone().find(has_room).or_else(|| order.min_by_key(|&at| loads[at]));
-        let Some(worker) = worker else { break };
+        let has_room = |&at: &usize| loads[at] < mean || range.is_empty();
+        let Some(worker) = preference(id, workers).into_iter().find(has_room) else { break };
         loads[worker] += range.len();
         match shards.iter_mut().find(|shard| !keeps_order && shard.worker == worker) {
             Some(Shard { ranges, .. }) => {
@@ -83,6 +78,14 @@ mod tests {
         let mut all = Vec::from_iter(shards.iter().flat_map(own));
         all.sort();
         assert_eq!(all, Vec::from_iter(0..48));
+    }
+
+    #[test]
+    fn few_segments_are_cut() {
+        let pieces = Vec::from_iter((0..23 * 20).map(|at| Piece::new(at / 20, at..at + 1)));
+        let shards = assign(&pieces, &["a", "b", "c", "d"], false);
+        let ranges = shards.iter().flat_map(|it| &it.ranges);
+        assert!(ranges.filter(|it| it.end % 20 != 0).count() <= 3);
     }
 
     #[test]

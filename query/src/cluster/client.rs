@@ -284,7 +284,12 @@ mod tests {
             &self.0
         }
 
-        async fn run(&self, _: Request, _: &mut Reply) -> Result<Report, Refusal> {
+        async fn run(
+            &self,
+            _: Request,
+            _: &mut Reply,
+            _: &compute_bridge::Cancel,
+        ) -> Result<Report, Refusal> {
             *self.1.lock() += 1;
             let status = Status { adapter: None, threads: 1, running_tasks: 0, vram_used: None };
             Ok(Report { status: Some(status), ..Report::default() })

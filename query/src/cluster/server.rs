@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use compute_bridge::Cancel;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
@@ -41,7 +42,12 @@ pub(crate) trait Handler: Debug + Send + Sync {
     /// They are not those that answer pings, so a busy worker is never taken for a dead one.
     fn threads(&self) -> &Handle;
 
-    async fn run(&self, request: Request, reply: &mut Reply) -> Result<Report, Refusal>;
+    async fn run(
+        &self,
+        request: Request,
+        reply: &mut Reply,
+        cancel: &Cancel,
+    ) -> Result<Report, Refusal>;
 }
 
 pub(crate) enum Refusal {

@@ -11,17 +11,21 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::stream::{
+    RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
+};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use futures::StreamExt;
 use prost::Message;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
 use super::messages::{Report, Request, to_ipc};
 use super::server::{Handler, Refusal};
+use crate::runtime::CancelOnDrop;
 
 /// The contexts that tell a worker's own errors from those of the line to it.
 pub(super) const FAILED: &str = "the task failed";
@@ -121,21 +125,29 @@ impl ExecutionPlan for TaskExec {
         let threads =
             if request.plan.is_empty() { Handle::current() } else { handler.threads().clone() };
         let mut reply = Reply { batches: stream.tx(), rows: 0 };
+        // The work itself could be dropped only when it next waits.
+        let on_drop = CancelOnDrop::default();
+        let cancel = on_drop.0.clone();
         let work = async move {
             let report =
-                handler.run(request, &mut reply).await.map_err(|refusal| match refusal {
-                    Refusal::LacksTables => {
-                        exec_datafusion_err!("send its manifest").context(LACKS_TABLES)
-                    }
-                    Refusal::Failed(cause) => cause.context(FAILED),
-                })?;
+                handler.run(request, &mut reply, &cancel).await.map_err(
+                    |refusal| match refusal {
+                        Refusal::LacksTables => {
+                            exec_datafusion_err!("send its manifest").context(LACKS_TABLES)
+                        }
+                        Refusal::Failed(cause) => cause.context(FAILED),
+                    },
+                )?;
             let report = serde_json::to_string(&Report { rows: reply.rows, ..report });
             let report = report.map_err(|cause| DataFusionError::External(cause.into()))?;
             MetricBuilder::new(&metrics).with_new_label(REPORT, report).global_counter(REPORT);
             Ok(())
         };
         stream.spawn_on(work, &threads);
-        Ok(stream.build())
+        let stream = stream.build().inspect(move |_| {
+            let _held = &on_drop;
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream)))
     }
 }
 

@@ -20,7 +20,7 @@ use super::tables::Tables;
 use crate::cluster::{Handler, Refusal, Reply, Report, Request, Status, batches_from_ipc};
 use crate::planner::distribution::{Input, decode, input_name, is_shared_setting};
 use crate::planner::{PlanKey, PlanSettings, is_reusable, plan_optimised};
-use crate::runtime::{Argument, Assumption, CancelOnDrop, Execution, Recording};
+use crate::runtime::{Argument, Assumption, Execution, Recording};
 use crate::session::{Session, Shared};
 use crate::sources::StoredTable;
 use crate::sources::files::ParquetFiles;
@@ -159,13 +159,17 @@ impl Handler for Tasks {
         &self.threads
     }
 
-    async fn run(&self, request: Request, reply: &mut Reply) -> Result<Report, Refusal> {
+    async fn run(
+        &self,
+        request: Request,
+        reply: &mut Reply,
+        cancel: &Cancel,
+    ) -> Result<Report, Refusal> {
         if request.plan.is_empty() {
             return Ok(Report { status: Some(self.status()), ..Report::default() });
         }
-        let (_running, on_drop) = (self.running.clone(), CancelOnDrop::default());
-        let (mut rows, execution) =
-            self.start(&request, self.snapshot(&request)?, &on_drop.0).await?;
+        let _running = self.running.clone();
+        let (mut rows, execution) = self.start(&request, self.snapshot(&request)?, cancel).await?;
         while let Some(batch) = rows.try_next().await? {
             reply.send(batch).await?;
         }
