@@ -35,7 +35,9 @@ def lines(findings: list[Finding]) -> Iterator[str]:
     yield from _reasons(findings, lambda it: it.reach.kept_on_cpu if it.reach else ())
     if (share := _distributed(findings)) is not None:
         yield f"\n{share:.1%} ran on the workers. Not distributed:"
-        yield from _reasons(findings, lambda it: filter(None, [it.reach and it.reach.stays]))
+        yield from _reasons(
+            findings, lambda it: filter(None, [it.reach.stays if it.reach else None])
+        )
 
 
 def complaints(findings: list[Finding], least_kernel: float) -> Iterator[str]:

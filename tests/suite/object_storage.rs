@@ -133,6 +133,15 @@ fn a_failed_copy_leaves_no_object_and_keeps_the_old_one() {
 }
 
 #[test]
+fn a_missing_object_is_called_so_in_any_format() {
+    let Some(bucket) = Bucket::new() else { return };
+    for format in ["parquet", "csv", "arrow"] {
+        let (_, refusal) = failure_of(&mut bucket.sql(&format!("SELECT * FROM '@/none.{format}'")));
+        assert!(refusal.contains("there is no such file"), "{refusal}");
+    }
+}
+
+#[test]
 fn a_wrong_secret_is_an_error_that_does_not_show_it() {
     let Some(bucket) = Bucket::new() else { return };
     bucket.cell(&format!("COPY ({ROWS}) TO '@/t.parquet'; COPY ({ROWS}) TO '@/t.csv'"));
