@@ -26,8 +26,8 @@ pub mod tuning;
 pub use platform::{Reading, Sensor};
 
 pub use self::backend::{
-    Adapter, Budget, Cancel, Device, HostBuffer, MemoryAccount, Phases, Reservation, Targets,
-    Throttle,
+    Adapter, Budget, Cancel, CancelOnDrop, Device, HostBuffer, MemoryAccount, Phases, Reservation,
+    Targets, Throttle,
 };
 pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, Descent, DeviceStatus, Outputs};

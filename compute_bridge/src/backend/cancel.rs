@@ -50,3 +50,13 @@ impl Cancel {
         if self.is_set() { Err(Error::Cancelled) } else { Ok(()) }
     }
 }
+
+/// Whoever waits for some work holds this. Dropping it stops the work's kernels.
+#[derive(Debug, Default)]
+pub struct CancelOnDrop(pub Cancel);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}

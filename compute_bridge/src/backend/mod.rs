@@ -9,7 +9,7 @@ mod throttle;
 
 pub(crate) use self::budgets::Monitor;
 pub use self::budgets::{Budget, Targets};
-pub use self::cancel::Cancel;
+pub use self::cancel::{Cancel, CancelOnDrop};
 pub(crate) use self::cpu::{Cpu, HostPool, RawBuffer};
 pub use self::cpu::{HostBuffer, MemoryAccount, Reservation};
 pub use self::device::{Device, Phases};

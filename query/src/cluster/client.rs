@@ -271,8 +271,8 @@ impl fmt::Debug for Worker {
 mod tests {
     use tokio::runtime::Handle;
 
-    use super::super::{Handler, Refusal, Reply, Security, Server};
     use super::*;
+    use crate::cluster::{Handler, Refusal, Reply, Security, Server};
 
     /// Counts the requests that reach it.
     #[derive(Debug)]

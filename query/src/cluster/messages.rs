@@ -13,8 +13,6 @@ use datafusion_proto::protobuf::PartitionedFile;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::compat::resources::sliced_batches;
-
 /// A fragment of a query, and the shard to run it on. Without a `plan`, it asks for a [`Status`].
 #[derive(Clone, Message)]
 pub(crate) struct Request {
@@ -96,10 +94,10 @@ pub(crate) struct Status {
     pub vram_used: Option<f64>,
 }
 
+/// Unless `rows` are trimmed, a slice of text takes all the text of its source along.
 pub(crate) fn to_ipc(rows: RecordBatch) -> Result<Bytes> {
     let mut stream = StreamWriter::try_new(Vec::new(), &rows.schema())?;
-    // A slice of text would take all the text of its source along.
-    stream.write(&sliced_batches::trim(rows)?)?;
+    stream.write(&rows)?;
     Ok(stream.into_inner()?.into())
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use compute_bridge::CancelOnDrop;
 use datafusion::arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -25,7 +26,6 @@ use tokio::sync::mpsc::Sender;
 
 use super::messages::{Report, Request, to_ipc};
 use super::server::{Handler, Refusal};
-use crate::runtime::CancelOnDrop;
 
 /// The contexts that tell a worker's own errors from those of the line to it.
 pub(super) const FAILED: &str = "the task failed";

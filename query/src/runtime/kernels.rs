@@ -79,13 +79,3 @@ impl Kernels {
         }
     }
 }
-
-/// Whoever waits for a statement holds this. Dropping it stops the statement's kernels.
-#[derive(Debug, Default)]
-pub(crate) struct CancelOnDrop(pub Cancel);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.set();
-    }
-}

@@ -20,7 +20,7 @@ pub(crate) use self::claims::{Claim, Writer};
 pub use self::engine::Engine;
 pub use self::execution::Argument;
 pub(crate) use self::execution::{Execution, ExecutionSlot, LARGEST_CONSTANT_BYTES, bare_context};
-pub(crate) use self::kernels::{CancelOnDrop, Kernels};
+pub(crate) use self::kernels::Kernels;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::memory::{HostMemory, WriteAllowance};
 pub use self::progress::Progress;

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use compute_bridge::Cancel;
+use compute_bridge::{Cancel, CancelOnDrop};
 use core_db::{Name, Snapshot};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -26,7 +26,7 @@ pub use self::extend::extend;
 pub use self::worker::{Worker, WorkerOptions};
 use crate::planner::bind::{self};
 use crate::planner::{Names, PlanCache, Registered, Scope, check_free};
-use crate::runtime::{Argument, CancelOnDrop, Engine, Execution, Lease, Settings, WriteAllowance};
+use crate::runtime::{Argument, Engine, Execution, Lease, Settings, WriteAllowance};
 use crate::sources::files::FileSettings;
 use crate::sql::{Script, Source};
 use crate::statements::{

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use compute_bridge::CancelOnDrop;
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
@@ -11,7 +12,6 @@ use datafusion::prelude::DataFrame;
 use futures::TryStreamExt;
 
 use crate::planner::plan_query;
-use crate::runtime::CancelOnDrop;
 
 /// What a statement gave. Dropping it stops whatever it is still computing.
 pub struct Outcome {

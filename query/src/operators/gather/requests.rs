@@ -11,6 +11,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use super::manifests::Manifest;
 use super::{Fragment, GatherSpec, Split};
 use crate::cluster::{Request, Shard, TableVersion, to_ipc};
+use crate::compat::resources::sliced_batches;
 use crate::exprs::BUCKETS;
 use crate::operators::Task;
 
@@ -44,7 +45,7 @@ impl Requests {
             if row_bytes(&rows) > MOST_INPUT_BYTES {
                 return resources_err!("an input is too large to send");
             }
-            inputs.push(to_ipc(rows)?);
+            inputs.push(to_ipc(sliced_batches::trim(rows)?)?);
         }
         let common = Request {
             plan: fragment.plan.clone(),

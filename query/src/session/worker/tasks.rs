@@ -18,6 +18,7 @@ use tokio::runtime::Handle;
 use super::allowed::Allowed;
 use super::tables::Tables;
 use crate::cluster::{Handler, Refusal, Reply, Report, Request, Status, batches_from_ipc};
+use crate::compat::resources::sliced_batches;
 use crate::planner::distribution::{Input, decode, input_name, is_shared_setting};
 use crate::planner::{PlanKey, PlanSettings, is_reusable, plan_optimised};
 use crate::runtime::{Argument, Assumption, Execution, Recording};
@@ -171,7 +172,7 @@ impl Handler for Tasks {
         let _running = self.running.clone();
         let (mut rows, execution) = self.start(&request, self.snapshot(&request)?, cancel).await?;
         while let Some(batch) = rows.try_next().await? {
-            reply.send(batch).await?;
+            reply.send(sliced_batches::trim(batch)?).await?;
         }
         let decisions = execution.decisions.lock().take().unwrap_or_default();
         Ok(Report { decisions, ..Report::default() })
