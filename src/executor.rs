@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use query::lending_thread;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -10,6 +11,8 @@ use crate::{Error, Result};
 
 /// Plans and expressions are trees, and are walked recursively.
 const STACK_BYTES: usize = 16 << 20;
+/// Longer than a call to a worker that does not answer can last.
+const LONGEST_WIND_DOWN: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub(crate) struct Executor(Option<Runtime>);
@@ -51,10 +54,23 @@ impl Drop for Executor {
     /// Waiting for the threads would panic inside the caller's async code.
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
-            runtime.shutdown_background();
+            match runtime.metrics().num_alive_tasks() {
+                0 => runtime.shutdown_background(),
+                _ => drop(runtime.handle().clone().spawn_blocking(|| wind_down(runtime))),
+            }
         }
         platform::release_freed_memory();
     }
+}
+
+/// Lets abandoned tasks end by themselves. A shutdown cancels them in any order, and one of
+/// datafusion-distributed panics if it sees that happen to its children.
+fn wind_down(runtime: Runtime) {
+    let start = Instant::now();
+    while runtime.metrics().num_alive_tasks() > 0 && start.elapsed() < LONGEST_WIND_DOWN {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    runtime.shutdown_background();
 }
 
 /// Unlike tokio's own, this may be called from within a task, whose spent budget must not stall it.
