@@ -13,6 +13,7 @@ use datafusion::common::ScalarValue;
 use futures::future::{AbortHandle, Abortable};
 pub use platform::Allocator;
 use query::{Argument, Engine};
+pub use query::{FunctionDefinition, TableFinder, parameter_names, sql_name};
 
 pub use crate::command::command;
 use crate::executor::Executor;
@@ -58,6 +59,21 @@ pub async fn append(
     batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>,
 ) -> Result<usize> {
     Ok(database.session.append(table, batches.map(|batch| Ok(batch?))).await?)
+}
+
+/// `database`, in the same transaction, asking `finder` for each table that it lacks.
+pub fn finding_tables(database: Database, finder: TableFinder) -> Database {
+    Database { session: database.session.finding_tables(finder), ..database }
+}
+
+/// Lets the queries of `database`, and of its clones, call a function of the program's.
+pub fn create_function(database: &Database, definition: FunctionDefinition) -> Result<()> {
+    Ok(database.session.create_function(definition)?)
+}
+
+/// Undoes [`create_function`].
+pub fn remove_function(database: &Database, name: &str) -> Result<()> {
+    Ok(database.session.remove_function(name)?)
 }
 
 /// Some work that a person waits for, and may interrupt.

@@ -10,6 +10,7 @@ mod database;
 mod error;
 mod excerpt;
 mod executor;
+mod fitting;
 #[doc(hidden)]
 pub mod frontend;
 mod opening;

@@ -9,6 +9,7 @@ use datafusion::arrow::error::Result;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 
+use crate::fitting::fit;
 use crate::printable::printable;
 
 /// A list of more values than this is cut to its first few.
@@ -101,6 +102,18 @@ impl Preview {
     /// The rows in aligned columns.
     pub fn table(&self) -> Result<String> {
         table(&self.headings(), &self.cells()?)
+    }
+
+    /// The same within `width` characters, and a remark if that has taken some columns out.
+    pub(crate) fn fitted(&self, width: usize) -> Result<(String, Option<String>)> {
+        // What EXPLAIN gives is of use only as a whole.
+        if self.schema.column_with_name("plan").is_some() {
+            return Ok((self.table()?, None));
+        }
+        let mut rows = [vec![self.headings()], self.cells()?].concat();
+        let (all, shown) = (self.schema.fields().len(), fit(&mut rows, width));
+        let remark = (shown < all).then(|| format!("{shown} of {all} columns"));
+        Ok((table(&rows[0], &rows[1..])?, remark))
     }
 }
 

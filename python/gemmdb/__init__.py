@@ -3,8 +3,10 @@
 import atexit
 import os
 
-from ._database import Database, connect, gemm
-from ._errors import ComputeError, Error, SqlError, StorageError
+from . import _dbapi
+from ._database import Database, connect, gemm, sql
+from ._dbapi import *  # noqa: F403
+from ._errors import ComputeError, DatabaseError, Error, IntegrityError, SqlError, StorageError
 from ._native import VERSION as _VERSION
 from ._native import dismiss_readers as _dismiss_readers
 from ._result import Result
@@ -13,13 +15,17 @@ __version__ = _VERSION
 __all__ = [
     "ComputeError",
     "Database",
+    "DatabaseError",
     "Error",
+    "IntegrityError",
     "Result",
     "SqlError",
     "StorageError",
     "connect",
     "gemm",
+    "sql",
 ]
+__all__ += _dbapi.__all__
 
 atexit.register(_dismiss_readers)
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ._outputs import is_list, of_one_length
+
 # What is derived from a small parameter may be kept, so its owner must not be able to change it.
 LARGEST_COPIED_PARAMETER_BYTES = 1 << 20
 OF_LITERALS = {"gemmdb.literals": ""}
@@ -40,6 +42,22 @@ def is_bare_array(data: Any) -> bool:
     )
 
 
+def is_table(data: Any) -> bool:
+    """Whether a variable holds rows. Any other, such as a dict of settings, SQL must not see."""
+    if isinstance(data, Mapping):
+        return bool(data) and all(isinstance(it, list) or has_rows(it) for it in data.values())
+    return has_rows(data) or is_a(data, "polars", "LazyFrame") or is_sparse(data)
+
+
+def has_rows(data: Any) -> bool:
+    is_array = hasattr(data, "__array__") and getattr(data, "ndim", 1) > 0
+    return not isinstance(data, type) and (is_array or hasattr(data, "__arrow_c_stream__"))
+
+
+def is_sparse(data: object) -> bool:
+    return is_a(data, "scipy.sparse", "sparray", "spmatrix")
+
+
 def table(data: Any, marks_literals: bool = False) -> Any:
     """Something with `__arrow_c_stream__`."""
     if is_labelled(data):
@@ -48,10 +66,13 @@ def table(data: Any, marks_literals: bool = False) -> Any:
         return from_pandas(data, marks_literals)
     if is_a(data, "polars", "DataFrame", "LazyFrame"):
         return (data.collect() if is_a(data, "polars", "LazyFrame") else data).to_arrow()
-    if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
+    if is_sparse(data):
         return from_sparse(data)
     if isinstance(data, Mapping):
         return from_columns(data, marks_literals)
+    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return from_columns({it: [row.get(it) for row in data] for it in names}, marks_literals)
     if hasattr(data, "__arrow_c_stream__"):
         return data
     if is_bare_array(data):
@@ -59,14 +80,21 @@ def table(data: Any, marks_literals: bool = False) -> Any:
     if isinstance(data, np.ndarray):
         return from_columns({name: data[name] for name in data.dtype.names or ()}, False)
     raise TypeError(
-        "data must be an Arrow table, a pandas or Polars frame, a dict of columns, "
-        f"a NumPy array or a SciPy sparse matrix, not {type(data).__name__}"
+        "data must be an Arrow table, a pandas or Polars frame, a dict of columns, a list "
+        f"of dicts, a NumPy array or a SciPy sparse matrix, not {type(data).__name__}"
     )
+
+
+def as_array(values: Any) -> Any:
+    if is_a(values, "torch", "Tensor"):
+        values = values.detach().cpu()
+        return (values.float() if str(values.dtype) == "torch.bfloat16" else values).numpy()
+    return values if np.ma.isMaskedArray(values) else np.asarray(values)
 
 
 def column(values: Any) -> Any:
     """The first axis of an array runs along the rows, and any others within a cell."""
-    array = values if np.ma.isMaskedArray(values) else np.asarray(values)
+    array = as_array(values)
     if not 1 <= array.ndim <= 4 or 0 in array.shape[1:]:
         raise ValueError(f"the shape {array.shape} is not of values with up to three axes")
     if array.dtype.kind == "c" or array.dtype.char == "g":
@@ -82,6 +110,21 @@ def numbered(array: Any, name: str, first_id: int | None) -> Any:
     cells = column(array)
     ids = {} if first_id is None else {"id": np.arange(first_id, first_id + len(cells))}
     return pa.table({**ids, name: cells})
+
+
+def shape_of(data: Any) -> Any:
+    """A table without rows for `data`. Lists of floats that all have one length are vectors."""
+    if not isinstance(data, pa.Table):
+        return data.schema.empty_table()
+
+    def kind(column: Any) -> Any:
+        if pa.types.is_null(column.type):
+            return pa.string()
+        if is_list(column.type) and pa.types.is_floating(column.type.value_type) and len(column):
+            return of_one_length(column.chunks)[0].type
+        return column.type
+
+    return pa.schema(zip(data.column_names, map(kind, data.columns), strict=True)).empty_table()
 
 
 def has_integer_id(schema: Any) -> bool:
@@ -172,7 +215,7 @@ def parameter(value: Any) -> tuple[Any, int]:
     if is_vector and 0 < value.nbytes <= LARGEST_COPIED_PARAMETER_BYTES:
         return value.tobytes(), value.itemsize
     if is_bare_array(value) or is_labelled(value):
-        array = value if np.ma.isMaskedArray(value) else np.asarray(value)
+        array = as_array(value)
         if array.shape == (0,):
             return pa.array([array]), False
         is_small = array.nbytes <= LARGEST_COPIED_PARAMETER_BYTES
@@ -182,6 +225,10 @@ def parameter(value: Any) -> tuple[Any, int]:
     if isinstance(value, int):
         return pa.array([decimal.Decimal(value)]), True
     try:
-        return pa.array([list(value) if isinstance(value, range) else value]), is_plain(value)
+        cell = pa.array([list(value) if isinstance(value, range) else value])
+        is_one_row = is_list(cell.type) and is_list(cell.type.value_type) and len(value) == 1
+        if is_one_row and pa.types.is_floating(cell.type.value_type.value_type):
+            cell = cell.cast(pa.list_(pa.list_(cell.type.value_type.value_type, len(value[0])), 1))
+        return cell, is_plain(value)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as cause:
         raise TypeError(f"that {type(value).__name__} cannot be a parameter: {cause}") from None

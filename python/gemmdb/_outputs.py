@@ -110,3 +110,37 @@ def frame(table: Any) -> Any:
         return column.cast(plain(column.type)).to_pandas()
 
     return pandas.DataFrame({name: series(table[name]) for name in table.column_names})
+
+
+def tensors(arrays: dict[str, Array], device: object) -> dict[str, Any]:
+    """Columns that are not numbers stay NumPy's."""
+    import torch
+
+    def tensor(name: str, array: Array) -> Any:
+        if array.dtype.kind not in "biuf":
+            return array
+        values = whole(name, array)
+        # PyTorch has no tensors that are read-only.
+        return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
+
+    return {name: tensor(name, array) for name, array in arrays.items()}
+
+
+def whole(name: str, array: Array) -> Array:
+    if np.ma.is_masked(array):
+        raise ValueError(f"the column {name!r} has NULLs; filter them out, or use coalesce")
+    return np.asarray(array)
+
+
+def sparse(arrays: dict[str, Array], shape: tuple[int, int] | None) -> Any:
+    from scipy.sparse import csr_array
+
+    columns = [whole(name, array) for name, array in arrays.items()]
+    kinds = "".join(column.dtype.kind if column.ndim == 1 else "O" for column in columns)
+    if len(kinds) not in (2, 3) or set(kinds[:2]) - set("iu") or set(kinds) - set("biuf"):
+        raise ValueError("a sparse matrix needs the columns i, j [, v]: two integers and a number")
+    i, j, *values = columns
+    if len(i) and min(i.min(), j.min()) < 1:
+        raise ValueError("positions count from 1; select i + 1 and j + 1")
+    shape = shape or (int(i.max(initial=0)), int(j.max(initial=0)))
+    return csr_array((values[0] if values else np.ones(len(i)), (i - 1, j - 1)), shape=shape)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._inputs import is_a
+from ._inputs import is_sparse
 from ._outputs import Array, View
 
 
@@ -34,7 +34,7 @@ def gemm(connection: _native.Connection, a: ArrayLike, b: ArrayLike, device: str
 
 
 def real(values: ArrayLike) -> Array:
-    if is_a(values, "scipy.sparse", "sparray", "spmatrix"):
+    if is_sparse(values):
         raise TypeError("gemm takes dense arrays; register a sparse matrix, and join it in SQL")
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" or array.dtype.char == "g" or np.ma.is_masked(values):

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::callbacks;
 use crate::capsules::{array_of, stream_of, unreadable};
 use crate::products::{Operand, Product};
 use crate::rows::{Cursor, Rows};
@@ -102,9 +103,11 @@ impl Connection {
         py: Python<'_>,
         sql: &str,
         parameters: Vec<Option<Parameter<'_>>>,
+        find_table: Py<PyAny>,
     ) -> PyResult<Rows> {
         let parameters = parameters.into_iter().map(value_of).collect::<PyResult<Vec<_>>>()?;
         let (task, database) = self.task()?;
+        let database = frontend::finding_tables(database, callbacks::table_finder(find_table));
         let text = sql.to_owned();
         let later = task.clone();
         let start =
@@ -131,6 +134,26 @@ impl Connection {
 
     fn gemm(&self, py: Python<'_>, a: Operand, b: Operand, device: String) -> PyResult<Product> {
         self.run(py, async move |database| Product::of(&database, &a, &b, device.parse()?))
+    }
+
+    fn create_function(
+        &self,
+        py: Python<'_>,
+        name: String,
+        compute: Py<PyAny>,
+        types: (Option<Vec<String>>, String),
+        is_volatile: bool,
+    ) -> PyResult<()> {
+        let definition = callbacks::function(name, compute, types.0, types.1, is_volatile);
+        self.run(py, async move |database| frontend::create_function(&database, definition))
+    }
+
+    fn remove_function(&self, py: Python<'_>, name: String) -> PyResult<()> {
+        self.run(py, async move |database| frontend::remove_function(&database, &name))
+    }
+
+    fn is_in_transaction(&self) -> PyResult<bool> {
+        Ok(self.task()?.1.is_in_transaction())
     }
 
     fn take_warnings(&self) -> Vec<String> {

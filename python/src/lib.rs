@@ -1,6 +1,7 @@
 //! The native half of the Python package. Arrays cross through the Arrow C data interface, and
 //! everything that knows about NumPy, pandas or SciPy is in Python.
 
+mod callbacks;
 mod capsules;
 mod connection;
 mod ending;
@@ -30,6 +31,11 @@ mod _native {
     #[pyfunction]
     fn command(py: Python<'_>, words: Vec<OsString>) -> u8 {
         py.detach(|| gemmdb::frontend::command(words))
+    }
+
+    #[pyfunction]
+    fn parameter_names(sql: &str) -> Vec<String> {
+        gemmdb::frontend::parameter_names(sql)
     }
 
     /// SQL for the table that `append` and `register` would take `name` for.

@@ -3,13 +3,14 @@
 use std::mem;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::ffi::FFI_ArrowSchema;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchIterator};
 use futures::TryStreamExt;
-use gemmdb::arrow::datatypes::{Field, Schema, SchemaRef};
+use gemmdb::arrow::datatypes::{Field, Schema, SchemaRef, UInt64Type};
 use gemmdb::arrow::error::ArrowError;
-use gemmdb::frontend::{InterruptibleTask, Preview, printable};
+use gemmdb::frontend::{InterruptibleTask, Preview, printable, sql_name};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -22,6 +23,7 @@ use crate::tasks::{ForkGuard, errors, wait_unless};
 const COMPUTED_AT_ONCE_BYTES: usize = 64 << 20;
 
 pub struct Cursor {
+    is_query: bool,
     schema: SchemaRef,
     fetched: Vec<RecordBatch>,
     rest: Rest,
@@ -37,9 +39,9 @@ enum Rest {
 
 impl Cursor {
     pub async fn start(rows: gemmdb::Rows, task: InterruptibleTask) -> gemmdb::Result<Self> {
-        let schema = with_distinct_names(&rows.schema());
+        let (schema, is_query) = (with_distinct_names(&rows.schema()), rows.is_query());
         let (fetched, rest) = fetch(rows, task, COMPUTED_AT_ONCE_BYTES).await?;
-        Ok(Self { schema, fetched, rest })
+        Ok(Self { is_query, schema, fetched, rest })
     }
 
     fn fetch(&mut self, bytes: usize, is_unwanted: fn() -> bool) -> PyResult<()> {
@@ -71,7 +73,7 @@ impl Cursor {
             Rest::Lost(reason) => Rest::Lost(reason.clone()),
         };
         let (schema, fetched) = (self.schema.clone(), self.fetched[start..].to_vec());
-        Self { schema, fetched, rest: mem::replace(&mut self.rest, left) }
+        Self { is_query: self.is_query, schema, fetched, rest: mem::replace(&mut self.rest, left) }
     }
 }
 
@@ -145,6 +147,23 @@ impl Rows {
         self.schema(py).fields().iter().map(|field| field.name().clone()).collect()
     }
 
+    fn types(&self, py: Python<'_>) -> Vec<String> {
+        self.schema(py).fields().iter().map(|field| sql_name(field.data_type())).collect()
+    }
+
+    fn is_query(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.0.cursor.lock().is_query)
+    }
+
+    /// For a write, how many rows it has changed.
+    fn count(&self, py: Python<'_>) -> Option<u64> {
+        py.detach(|| {
+            let cursor = self.0.cursor.lock();
+            let counts = cursor.fetched.first().filter(|_| !cursor.is_query)?.columns().first()?;
+            counts.as_primitive_opt::<UInt64Type>()?.iter().next()?
+        })
+    }
+
     /// Of all the rows, each column that has nothing but numbers.
     fn numbers(&self, py: Python<'_>) -> PyResult<Vec<(String, Option<Numbers>)>> {
         py.detach(|| {
@@ -189,7 +208,7 @@ impl Rows {
 
     fn __arrow_c_stream__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         let (schema, ready, is_whole) = py.detach(|| {
-            let Cursor { schema, fetched, rest } = &*self.0.cursor.lock();
+            let Cursor { schema, fetched, rest, .. } = &*self.0.cursor.lock();
             (schema.clone(), fetched.clone(), matches!(rest, Rest::Nothing))
         });
         // A consumer that only looks at the schema, or at the first rows, takes nothing away.

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 pub mod errors {
     pyo3::import_exception!(gemmdb._errors, Error);
     pyo3::import_exception!(gemmdb._errors, SqlError);
+    pyo3::import_exception!(gemmdb._errors, IntegrityError);
     pyo3::import_exception!(gemmdb._errors, StorageError);
     pyo3::import_exception!(gemmdb._errors, ComputeError);
 }
@@ -18,12 +19,21 @@ pub fn exception(error: &gemmdb::Error, sql: &str) -> PyErr {
         None => error.to_string(),
     };
     match error {
+        gemmdb::Error::Sql(_) if breaks_constraint(&error.to_string()) => {
+            errors::IntegrityError::new_err(message)
+        }
         gemmdb::Error::Sql(_) => errors::SqlError::new_err(message),
         gemmdb::Error::Storage(_) => errors::StorageError::new_err(message),
         gemmdb::Error::Compute(_) => errors::ComputeError::new_err(message),
         gemmdb::Error::Interrupted => PyKeyboardInterrupt::new_err(()),
         _ => errors::Error::new_err(message),
     }
+}
+
+fn breaks_constraint(message: &str) -> bool {
+    message.starts_with("duplicate key ")
+        || message.contains(" breaks CHECK (")
+        || message.ends_with("it is NOT NULL, but was given a NULL")
 }
 
 /// Does `work`, unless a signal's handler raises first. The caller must not hold the interpreter lock.

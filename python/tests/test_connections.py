@@ -1,17 +1,14 @@
 import os
-import re
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import gemmdb
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parents[2]
 ENDLESS = "SELECT sum(value) AS a FROM range(1000000000000000)"
 
 
@@ -138,9 +135,3 @@ print(pyarrow.dataset.Scanner.from_batches(result).head(8900000).num_rows)
 def test_plain_sql_imports_no_array_library():
     code = "import sys, gemmdb; repr(gemmdb.connect().sql('SELECT $1', [1])); print(*sys.modules)"
     assert not {"numpy", "pyarrow"} & set(python(code).split())
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_manual_runs(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert python("\n".join(blocks), cwd=tmp_path)

@@ -93,3 +93,30 @@ for sql in (
             python.expect_exact(progress)
             python.sendintr()
             python.expect_exact("x is 3.0")
+
+
+def test_a_table_fits_the_terminal_and_rows_can_stand_upright(start):
+    shell = start()
+    shell.setwinsize(50, 60)
+    columns = ", ".join(f"{n} AS column_{n}" for n in range(20))
+    for sql, remark in [("repeat('x', 99) AS s, 1 AS n", "x… |"), (columns, "4 of 20 columns")]:
+        shell.send(f"SELECT {sql};\r")
+        shell.expect(r"(?s)\+-.*?gemmdb> ")
+        assert remark in shell.after
+        assert max(len(it) for it in shell.after.splitlines() if it.startswith("|")) <= 60
+    answers(shell, ".format vertical\r")
+    answers(shell, "SELECT 1 AS a, 2 AS bcd;\r", "-- row 1", "a   | 1", "bcd | 2")
+    leave(shell)
+
+
+def test_paths_are_completed_and_files_are_read(start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my data").mkdir()
+    (tmp_path / "my data" / "it's.csv").write_text("n\n41\n")
+    (tmp_path / "setup.sql").write_text("CREATE TABLE t AS SELECT 6 * 7;\nFROM t;\n")
+    (tmp_path / "loop.sql").write_text(".read loop.sql\n")
+    shell = start()
+    answers(shell, "SELECT n + 2 FROM 'my\t\t;\r", "| 43 ")
+    answers(shell, ".read set\t\r", "| 42 ")
+    answers(shell, ".read loop.sql\r", "in loop.sql: files read one another")
+    leave(shell)

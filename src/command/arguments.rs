@@ -162,6 +162,9 @@ pub struct TuneRequest {
 pub enum Format {
     /// Aligned columns, for people
     Table,
+    /// A line for each column, for rows that are wide
+    #[value(alias = "line")]
+    Vertical,
     /// A header and a line for each row
     Csv,
     /// A JSON object for each row

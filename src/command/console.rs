@@ -1,6 +1,7 @@
 //! Runs SQL and dot commands, from a script or from the shell.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -10,9 +11,11 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use super::arguments::Format;
 use super::output::{Style, print_warnings};
 use super::progress::StatementBar;
-use super::{Failure, Result};
+use super::{Failure, Result, is_closed_pipe, read_file};
 use crate::frontend::InterruptibleTask;
 use crate::{Database, Error};
+
+const DEEPEST_READING: usize = 16;
 
 /// Set by Ctrl-C, once the shell has taken that over.
 pub static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -22,11 +25,13 @@ pub struct Console {
     pub style: Style,
     pub has_timer: bool,
     pub has_quit: bool,
+    /// How many files are being read, one within another.
+    files: usize,
 }
 
 impl Console {
     pub fn new(database: Database, format: Format) -> Self {
-        Self { database, style: Style::whole(format), has_timer: false, has_quit: false }
+        Self { database, style: Style::whole(format), has_timer: false, has_quit: false, files: 0 }
     }
 
     /// Runs `text` up to its first error. A line between statements may be a dot command.
@@ -45,6 +50,21 @@ impl Console {
             }
         }
         self.run_sql(sql)
+    }
+
+    /// Runs the file at `path`, whose name its errors get.
+    pub fn read(&mut self, path: &Path) -> Result<()> {
+        if self.files == DEEPEST_READING {
+            return Err(format!("files read one another more than {DEEPEST_READING} deep").into());
+        }
+        let text = read_file(path)?;
+        self.files += 1;
+        let outcome = self.run(&text);
+        self.files -= 1;
+        outcome.map_err(|failure| match self.files == 0 && !is_closed_pipe(&failure) {
+            true => format!("in {}: {failure}", path.display()).into(),
+            false => failure,
+        })
     }
 
     fn run_sql(&self, sql: String) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `.tables`, `.help` and the other commands that are not SQL.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use clap::ValueEnum;
 use datafusion::arrow::array::RecordBatch;
@@ -14,16 +15,17 @@ use super::console::Console;
 use crate::Value;
 use crate::printable::printable;
 
-pub const COMMANDS: [(&str, &str, &str); 7] = [
+pub const COMMANDS: [(&str, &str, &str); 8] = [
     (".tables", "", "List the tables and views"),
     (".schema", "[TABLE]", "Show the columns of one table, or of all"),
     (".timer", "on|off", "Print how long each statement takes"),
     (
         ".format",
-        "table|csv|jsonl",
-        "Choose how results are printed; csv and jsonl leave nothing out",
+        "table|vertical|csv|jsonl",
+        "Choose how results are printed; only a table leaves anything out",
     ),
     (".rows", "NUMBER|all", "Choose how many rows a table shows"),
+    (".read", "FILE", "Run the statements and commands in a file"),
     (".help", "[FUNCTION]", "Show this, or what one of gemmdb's functions does"),
     (".quit", "", "Leave, as Ctrl-D does"),
 ];
@@ -33,7 +35,7 @@ impl Console {
         let line = line.trim_end_matches(';');
         let (name, given) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let (name, given) = (name.to_lowercase(), given.trim());
-        let misuse = || match COMMANDS.iter().find(|command| command.0 == name) {
+        let misuse = || match COMMANDS.iter().find(|it| it.0 == name.replace(".mode", ".format")) {
             Some((_, "", _)) => format!("{name} takes no argument"),
             Some((_, takes, _)) => format!("write {name} {takes}"),
             None => format!("there is no command {name}; .help lists them"),
@@ -49,11 +51,14 @@ impl Console {
             (".schema", _) => self.describe(&TableReference::from(given).to_quoted_string())?,
             (".timer", "") => self.has_timer = !self.has_timer,
             (".timer", setting @ ("on" | "off")) => self.has_timer = setting == "on",
-            (".format", format) => {
+            (".format" | ".mode", format) => {
                 self.style.format = Format::from_str(format, true).map_err(|_| misuse())?
             }
             (".rows", "all") => self.style.most_rows = usize::MAX,
             (".rows", number) => self.style.most_rows = number.parse().map_err(|_| misuse())?,
+            (".read", path) if !path.is_empty() => {
+                self.read(Path::new(given.trim_matches(['\'', '"'])))?
+            }
             (".help", "") => self.help()?,
             (".help", function) => self.explain(function)?,
             (".quit" | ".exit" | ".q", "") => self.has_quit = true,
@@ -89,7 +94,7 @@ impl Console {
 
     fn help(&self) -> Result<()> {
         for (name, takes, about) in COMMANDS {
-            say(&format!("{:25}{about}", format!("{name} {takes}")))?;
+            say(&format!("{:34}{about}", format!("{name} {takes}")))?;
         }
         say("\nEnd SQL with a semicolon. Tab completes names, and Ctrl-C stops a statement.\n")?;
         let names = self.texts("SELECT topic, name FROM system.functions", &[])?;

@@ -1,13 +1,16 @@
 //! Results on standard output.
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::RangeFrom;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use console::Term;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::csv;
 use datafusion::arrow::util::display::ArrayFormatter;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
+use unicode_width::UnicodeWidthStr;
 
 use super::Result;
 use super::arguments::Format;
@@ -30,7 +33,8 @@ impl Style {
 
     /// `bar` makes way for whatever is printed.
     pub async fn print(self, mut rows: Rows, bar: &ProgressBar) -> Result<()> {
-        if rows.schema().fields().is_empty() || (self.format != Format::Table && !rows.is_query()) {
+        let is_for_people = matches!(self.format, Format::Table | Format::Vertical);
+        if rows.schema().fields().is_empty() || (!is_for_people && !rows.is_query()) {
             return Ok(());
         }
         let write = |bytes: &[u8]| bar.suspend(|| io::stdout().write_all(bytes));
@@ -42,9 +46,21 @@ impl Style {
                 while let Some(batch) = rows.try_next().await? {
                     preview.push(&batch);
                 }
-                let count =
-                    preview.left_out().map(|count| format!("{count}; .rows changes that\n"));
-                write(format!("{}\n{}", preview.table()?, count.unwrap_or_default()).as_bytes())?;
+                let width = Term::stdout().size_checked().map(|(_, columns)| columns.into());
+                let (table, columns) = preview.fitted(width.unwrap_or(u16::MAX.into()))?;
+                let rows = preview.left_out().map(|it| format!("{it}; .rows changes that\n"));
+                let columns = columns.map(|it| format!("{it}; .format vertical shows all\n"));
+                let remarks = String::from_iter(rows.into_iter().chain(columns));
+                write(format!("{table}\n{remarks}").as_bytes())?;
+            }
+            Format::Vertical => {
+                let mut numbers = 1..;
+                while let Some(batch) = rows.try_next().await? {
+                    write(
+                        vertical(&as_text(&batch, Some("NULL"), printable)?, &mut numbers)
+                            .as_bytes(),
+                    )?;
+                }
             }
             Format::Table => {
                 let mut texts = vec![as_text(&no_rows, None, printable)?];
@@ -79,6 +95,23 @@ impl Style {
         }
         Ok(())
     }
+}
+
+/// Each row of `texts` under its number, with a line for each column.
+fn vertical(texts: &RecordBatch, numbers: &mut RangeFrom<usize>) -> String {
+    let names = Vec::from_iter(texts.schema_ref().fields().iter().map(|field| field.name()));
+    let width = names.iter().map(|name| name.width()).max().unwrap_or(0);
+    let next_line = format!("\n{:width$} | ", "");
+    let mut lines = String::new();
+    for (row, number) in (0..texts.num_rows()).zip(numbers) {
+        lines += &format!("-- row {number}\n");
+        for (name, cells) in names.iter().zip(texts.columns()) {
+            let (padding, cell) =
+                (" ".repeat(width - name.width()), cells.as_string::<i32>().value(row));
+            lines += &format!("{name}{padding} | {}\n", cell.replace('\n', &next_line));
+        }
+    }
+    lines
 }
 
 pub fn print_warnings(database: &Database) -> io::Result<()> {

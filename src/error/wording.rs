@@ -26,7 +26,7 @@ const NOISE: [&str; 15] = [
 ];
 
 /// What to say instead, where DataFusion's words hold all of these.
-const ADVICE: [(&[&str], &str); 9] = [
+const ADVICE: [(&[&str], &str); 12] = [
     (&["Array overflow on abs"], "overflow: the result of abs is out of range for its type"),
     (&["Overflow in AvgAccumulator"], "overflow: the average is out of range for its decimal type"),
     (&["INTERVAL expression cannot be"], "in a frame, write an interval as INTERVAL '40 days'"),
@@ -41,6 +41,12 @@ const ADVICE: [(&[&str], &str); 9] = [
     (
         &["logical expression AggregateFunction"],
         "an aggregate can stand only in a select list, HAVING, QUALIFY or ORDER BY",
+    ),
+    (&["array_slice(Utf8"], "text has no slices; use substr(text, start, length)"),
+    (&["ould not find config namespace"], "there is no such setting; SHOW ALL lists them"),
+    (
+        &["is not a variable which can be viewed"],
+        "SHOW takes TABLES, CREATE TABLE, ALL or a setting; for a table's columns, use DESCRIBE",
     ),
     (&["Unnest should be rewritten"], "unnest can stand only in a select list or in FROM"),
     (&["only support Literal types", "Window"], "a window function's offset must be a constant"),

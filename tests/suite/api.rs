@@ -279,3 +279,39 @@ fn a_query_that_goes_row_by_row_keeps_its_tables_order() {
         }
     }
 }
+
+#[test]
+fn question_marks_count_through_a_script_and_do_not_mix() {
+    let database = Database::in_memory().unwrap();
+    let run = |sql| crate::support::try_query(&database, sql, &[1.into(), 2.into()]);
+    assert_eq!(run("SELECT ?; SELECT ?").unwrap(), ["2"]);
+    assert_eq!(run("SELECT ? - ?, '?'").unwrap(), ["-1 ?"]);
+    assert_eq!(run("SELECT :b - $a, [10, 20, 30][$b:2], $b").unwrap(), ["-1 [10, 20] 1"]);
+    assert!(run("SELECT ?, $1").unwrap_err().to_string().contains("in one way"));
+}
+
+#[test]
+fn show_create_table_makes_the_table_again() {
+    let create = r#"CREATE TABLE "my table" (id SERIAL PRIMARY KEY, "order" VARCHAR(3) NOT NULL DEFAULT 'i''s',
+        "At" TIMESTAMP(6) UNIQUE, s STRUCT(a UBIGINT, "B" BLOB), m MATRIX(2, 3), v HALF[4], CHECK (id > 0));
+        CREATE INDEX near ON "my table" USING ivf (v) WITH (metric = 'l2')"#;
+    let definition = |sql: &str| {
+        let database = Database::in_memory().unwrap();
+        query(&database, sql);
+        let shown = database.sql_blocking("SHOW CREATE TABLE \"my table\"", &[]).unwrap();
+        crate::support::cells(&shown.collect_blocking().unwrap()).remove(0).remove(3)
+    };
+    let first = definition(create);
+    for part in [
+        "IDENTITY",
+        "'i''s'",
+        "TIMESTAMP(6)",
+        "UNIQUE (\"At\")",
+        "DOUBLE[3][2]",
+        "CHECK (id > 0)",
+        "'l2'",
+    ] {
+        assert!(first.contains(part), "{first}");
+    }
+    assert_eq!(definition(&first), first);
+}

@@ -123,21 +123,27 @@ fn edge_lists_as_people_save_them() {
             ("Source\tTarget\nNew York\tOslo\nOslo\t7", "New York Oslo|Oslo 7"),
             ("a b\nb c", "a b|b c"),
             ("# nothing", ""),
+            ("dst,src\n1,2", "2 1"),
+            ("weight target source\n0.5 a b", "b a 0.5"),
+            ("1 2\n3 x", "1 2|3 x"),
+            ("a b\n1 2\nc d", "a b|1 2|c d"),
+            ("1;2;0,5\n3;4;1", weighted),
+            ("1 2 0,5\r3 4 1\r", weighted),
+            ("1.0 2.0 0.5\n3.0 4.0 1", weighted),
+            ("1 2 {'weight': 0.5}\n3 4 {}", weighted),
+            ("1,2,{'kind': 'x', 'weight': np.float64(0.5)}\n3,4,{'kind': 'y'}", weighted),
+            ("1 2 0.5 1700\n3 4 1 1701", "1 2 0.5 1700|3 4 1.0 1701"),
+            ("Source,Target,Type,Weight\n1,2,Directed,0.5", "1 2 0.5 Directed"),
+            (",a,b\n0,10,20\n1,20,30", "10 20|20 30"),
+            ("\"New York\" Oslo\nOslo \"La Paz\"", "New York Oslo|Oslo La Paz"),
+            ("# tags\nrust #db\n#db #gpu\nsql rust", "rust #db|#db #gpu|sql rust"),
+            ("#source target\na b", "a b"),
             (
-                "dst,src\n1,2",
-                "line 1: the columns must be in the order source, destination, weight",
+                "a b\n#db sql",
+                "line 2: this may be a comment or an edge; put a space after the #, or the name in quotes",
             ),
-            (
-                "target source\na b",
-                "line 1: the columns must be in the order source, destination, weight",
-            ),
-            ("1 2\n3 x", "line 2: \"x\" is not a 64-bit integer"),
-            ("1,2\n\n3,4,5", "line 3: expected a source and a destination, separated by ','"),
-            ("1;2;0,5", "line 1: \"0,5\" is not a number; write decimals with a point"),
-            (
-                "1 2\r3 4\r",
-                "line 1: lines end in a bare carriage return; save them with LF or CRLF",
-            ),
+            ("1,2\n\n3,4,5", "line 3: expected 2 fields separated by ',', but found 3"),
+            ("1 2 0.5\n3 4 x", "line 2: column \"weight\": cannot read \"x\" as DOUBLE"),
         ],
     );
     let utf16: Vec<u8> = "\u{feff}é\tb\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -177,7 +183,10 @@ fn numpy_arrays_in_any_layout() {
             npy("|O", "False", "1,", &[]),
             "only floats, integers and booleans can be read, not \"|O\"",
         ),
-        (b"PK\x03\x04".to_vec(), "this is an .npz archive; unzip it and read one .npy file"),
+        (
+            b"PK\x03\x04".to_vec(),
+            "this .npz archive cannot be read: invalid Zip archive: Could not find EOCD",
+        ),
         (b"\x93NUMPY\x01\x00\xff\xff".to_vec(), "the header is cut short, or too long"),
     ] {
         assert_eq!(read("read_npy", file), expected);

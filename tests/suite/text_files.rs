@@ -5,7 +5,7 @@ use gemmdb::Database;
 use crate::support::{files_in, query, refusal, try_query};
 
 /// The rows of `sql`, in which `FILE` holds `contents`, joined by `|`; or its error.
-fn run(name: &str, contents: impl AsRef<[u8]>, sql: &str) -> String {
+pub fn run(name: &str, contents: impl AsRef<[u8]>, sql: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, contents).unwrap();
@@ -16,7 +16,7 @@ fn run(name: &str, contents: impl AsRef<[u8]>, sql: &str) -> String {
     }
 }
 
-fn assert_csv(sql: &str, cases: &[(&str, &str)]) {
+pub fn assert_csv(sql: &str, cases: &[(&str, &str)]) {
     for (contents, expected) in cases {
         assert_eq!(run("data.csv", contents, sql), *expected, "from {contents:?}");
     }
@@ -131,7 +131,7 @@ fn a_bad_row_is_reported_with_its_line() {
         ("{\"id\": \"x\"}", "column \"id\": "),
         ("{\"id\": 2, \"v\": [1]}", "column \"v\": the shapes"),
         ("{\"id\": 2", "invalid JSON"),
-        ("[2]", "each line must hold one JSON object"),
+        ("[2]", "each row must be one JSON object"),
     ] {
         let message = run("data.jsonl", format!("{first}{row}\n"), load);
         assert!(message.starts_with(&format!("FILE: line 3: {expected}")), "{message}");
@@ -257,7 +257,7 @@ fn copy_from_goes_by_name_where_it_can_and_asks_about_a_doubtful_header() {
         ("a.csv", "town,code\nOslo,x\n", ["", ""], "a column \"town\""),
         ("a.csv", "code\nx\nx\n", ["", ""], "duplicate key"),
         ("a.csv", "code,b,c\nx,1,2\n", ["", ""], "neither by name nor by position"),
-        ("a.csv", "code\nx\n", ["", "(NULL 'x')"], "no option NULL"),
+        ("a.csv", "code\nx\n", ["", "(FREEZE)"], "no option freeze"),
     ] {
         let found = copy(name, text, clauses);
         assert!(found.contains(expected), "{text}: {found}");

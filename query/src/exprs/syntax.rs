@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Result, internal_err};
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::planner::IdentNormalizer;
@@ -10,8 +11,24 @@ use datafusion::sql::sqlparser::ast::{
     self, Function, Ident, ObjectNamePart, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::{
+    Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS,
+};
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+
+/// In a list of columns, these start something else.
+const STARTING_CONSTRAINTS: &[Keyword] = &[
+    Keyword::CHECK,
+    Keyword::CONSTRAINT,
+    Keyword::FOREIGN,
+    Keyword::FULLTEXT,
+    Keyword::INDEX,
+    Keyword::KEY,
+    Keyword::PRIMARY,
+    Keyword::SPATIAL,
+    Keyword::UNIQUE,
+];
 
 /// `SELECT values FROM tables WHERE condition`.
 pub(crate) fn select(
@@ -171,3 +188,37 @@ pub(crate) fn name_of(call: &Function) -> String {
 
 /// Of brackets, and of expressions.
 pub(crate) const DEEPEST_NESTING: usize = 64;
+
+/// A NULL of the type that `name` spells, if it spells one and nothing else.
+pub(crate) fn null_as(name: &str) -> Option<ast::ExprWithAlias> {
+    let mut parser = Parser::new(&GenericDialect).try_with_sql(name).ok()?;
+    let data_type = parser.parse_data_type().ok()?;
+    parser.expect_token(&Token::EOF).ok()?;
+    Some(ast::ExprWithAlias { expr: cast(null(), data_type), alias: None })
+}
+
+pub(crate) fn cast(value: ast::Expr, data_type: ast::DataType) -> ast::Expr {
+    let (kind, expr) = (ast::CastKind::Cast, Box::new(value));
+    ast::Expr::Cast { kind, expr, data_type, array: false, format: None }
+}
+
+/// SQL for `name`, in quotes unless it needs none.
+pub(crate) fn identifier_text(name: &str) -> String {
+    let is_keyword = |it: &Keyword| {
+        Token::make_keyword(name)
+            == Token::Word(Word { value: name.into(), quote_style: None, keyword: *it })
+    };
+    let reserved = [RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS, STARTING_CONSTRAINTS];
+    match reserved.into_iter().flatten().any(is_keyword) {
+        true => format!("\"{name}\""),
+        false => quote_identifier(name).into_owned(),
+    }
+}
+
+/// What `name` is among `known`, if all that differ from it only in letter case are the same.
+pub(crate) fn in_any_case<'a>(known: impl Iterator<Item = &'a str>, name: &str) -> Option<&'a str> {
+    let lower = |text: &'_ str| text.to_lowercase();
+    let mut alike = known
+        .filter(|it| it.eq_ignore_ascii_case(name) || !name.is_ascii() && lower(it) == lower(name));
+    alike.next().filter(|first| alike.all(|other| other == *first))
+}

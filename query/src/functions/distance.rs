@@ -7,13 +7,15 @@ use compute_bridge::{Metric, with_float};
 use datafusion::arrow::array::{ArrayRef, Float64Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, plan_err};
+use datafusion::functions_nested::expr_fn::make_array;
 use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use super::manual::Entry;
-use super::overload::Overload;
+use super::overload::{Arguments, Overload};
+use super::reshape::Reshape;
 use crate::exprs::for_rows;
 use crate::types::Tensors;
 use crate::types::tensor::{Real, Shape, TensorType, sql_names};
@@ -89,7 +91,16 @@ pub(super) fn overloads(wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = O
         .flat_map(|&(metric, finish, names)| names.iter().map(move |&name| (name, metric, finish)));
     spellings.filter(move |(name, ..)| wanted(name)).map(|(name, metric, finish)| {
         Overload::new(name, move |arguments| {
-            let vectors = arguments.read_text(|_, _| Some(Shape::Vector(None))).exprs;
+            let Arguments { exprs, types } = arguments.read_text(|_, _| Some(Shape::Vector(None)));
+            // A model gives one query's vector as a matrix of one row.
+            let vector = |(value, own): (Expr, &DataType)| match TensorType::of_list(own) {
+                Some(own @ TensorType { shape: Shape::Matrix(Some(1), len), .. }) => {
+                    let row = Reshape::new(TensorType { shape: Shape::Vector(len), ..own });
+                    ScalarUDF::from(row).call(vec![value, make_array(vec![lit(-1i64)])])
+                }
+                _ => value,
+            };
+            let vectors = exprs.into_iter().zip(&types).map(vector).collect();
             Ok(finish(ScalarUDF::from(Distance::new(metric)).call(vectors)))
         })
     })

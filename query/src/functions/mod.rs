@@ -5,8 +5,11 @@ mod along_rows;
 mod constructors;
 mod distance;
 mod elementwise;
+mod foreign;
 mod gemm;
 mod group_softmax;
+mod hash;
+mod json;
 mod length;
 mod linear_algebra;
 mod manual;
@@ -18,15 +21,20 @@ mod simple;
 mod solvers;
 mod stencil;
 pub(crate) mod table_functions;
+mod text;
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::common::plan_err;
+use datafusion::logical_expr::{ScalarUDF, lit};
 
 pub(crate) use self::distance::Distance;
 pub(crate) use self::elementwise::Elementwise;
+pub(crate) use self::foreign::ForeignFunction;
+pub use self::foreign::FunctionDefinition;
 pub(crate) use self::gemm::GemmFunction;
 pub(crate) use self::group_softmax::{GroupSoftmax, softmax_in_place};
+pub(crate) use self::hash::StableHash;
 pub(crate) use self::manual::{Entry, Topic};
 use self::overload::Builtins;
 pub(crate) use self::overload::{Arguments, Overload};
@@ -37,10 +45,10 @@ pub(crate) use self::simple::SimpleFunction;
 pub(crate) use self::stencil::StencilFunction;
 use crate::exprs::Xor;
 use crate::runtime::Engine;
-use crate::types::tensor::Shape;
+use crate::types::tensor::{Shape, sql_name};
 
 /// The entries of the manual, by topic.
-pub(crate) fn topics() -> [(&'static str, Vec<&'static [Entry]>); 7] {
+pub(crate) fn topics() -> [(&'static str, Vec<&'static [Entry]>); 8] {
     [
         (
             "Vectors and matrices",
@@ -57,7 +65,8 @@ pub(crate) fn topics() -> [(&'static str, Vec<&'static [Entry]>); 7] {
         ("Distances", vec![distance::MANUAL]),
         ("Solvers", vec![solvers::MANUAL]),
         ("Windows", vec![group_softmax::MANUAL]),
-        ("Others", vec![length::MANUAL, OPERATORS_MANUAL]),
+        ("Text and JSON", vec![text::MANUAL, json::MANUAL]),
+        ("Others", vec![length::MANUAL, hash::MANUAL, OPERATORS_MANUAL]),
     ]
 }
 
@@ -78,9 +87,11 @@ pub(crate) fn all(engine: &Arc<Engine>, builtins: &Builtins) -> Vec<ScalarUDF> {
         .chain(shared)
         .chain(elementwise::overloads(engine, builtins))
         .chain(distance::overloads(|name| name.starts_with(char::is_alphabetic)))
-        .chain([reshape::overload(), stencil::overload(engine), gemm_overload(engine)])
+        .chain([reshape::overload(), stencil::overload(engine), gemm_overload(engine), type_of()])
         .map(ScalarUDF::from)
-        .chain([length::Length::new().into(), Xor::new().into()])
+        .chain([length::Length::new().into(), Xor::new().into(), StableHash::new().into()])
+        .chain(text::all())
+        .chain(json::all())
         .collect()
 }
 
@@ -99,7 +110,19 @@ fn gemm_overload(engine: &Arc<Engine>) -> Overload {
         .with_aliases(aliases)
 }
 
+fn type_of() -> Overload {
+    Overload::new("typeof", |arguments| match &arguments.types[..] {
+        [only] => Ok(lit(sql_name(only))),
+        _ => plan_err!("typeof takes one value"),
+    })
+}
+
 const OPERATORS_MANUAL: &[Entry] = &[
+    Entry {
+        call: "typeof(x)",
+        about: "The name of a value's type, as DESCRIBE shows it.",
+        example: "SELECT typeof('[1, 2]'::VECTOR(2)) AS name",
+    },
     Entry {
         call: "equals_any(x, list)",
         about: "`x = ANY(list)`, as EXPLAIN shows it.",

@@ -18,8 +18,9 @@ pub(crate) mod subqueries;
 mod table_functions;
 mod tensor_operators;
 
+pub use self::catalog::TableFinder;
 pub(crate) use self::catalog::{
-    Names, Registered, SYSTEM_SCHEMA, Scope, check_free, has_namespace, is_built_in,
+    Names, Registered, SYSTEM_SCHEMA, Scope, as_written, check_free, has_namespace, is_built_in,
     is_external_table, is_reserved,
 };
 pub(crate) use self::compiler::Compiler;

@@ -27,4 +27,4 @@ pub use self::progress::Progress;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::stores::{is_remote, new_store};
 pub use self::threads::lending_thread;
-pub(crate) use self::threads::{blocking, in_background, outcome_of};
+pub(crate) use self::threads::{blocking, in_background, outcome_of, wait_for};

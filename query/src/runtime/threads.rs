@@ -36,3 +36,13 @@ pub(crate) async fn in_background<T: Send + 'static>(
 pub(crate) async fn outcome_of<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
     task.join().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
 }
+
+/// Waits for `work` where DataFusion allows no `await`. It gets a thread and a runtime of its own,
+/// as the caller's may have no other thread to make progress on.
+pub(crate) fn wait_for<T: Send>(work: impl Future<Output = Result<T>> + Send) -> Result<T> {
+    let run = || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work);
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, run)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -16,7 +16,9 @@ use super::{Session, Shared};
 use crate::planner::{Command, Names, PlanKey, PlanSettings, bind, is_reusable, plan_query};
 use crate::runtime::{Execution, Recording, Settings};
 use crate::sql::Source;
-use crate::statements::{Aim, Outcome, analyze, copy, describe, is_write, with_own_tables_only};
+use crate::statements::{
+    Aim, Outcome, analyze, copy, describe, is_write, show_create, summarize, with_own_tables_only,
+};
 use crate::types::OrFail;
 
 impl Session {
@@ -33,6 +35,12 @@ impl Session {
             async |statement| self.read(statement, &source, execution()?, key, settings).await;
         let statement = match source.parse(context)? {
             Command::Backup(path) => return self.back_up(Path::new(&path)).and(Outcome::nothing()),
+            Command::Nothing => return Outcome::nothing(),
+            Command::Summarize(query) => {
+                let (_, state) = self.scope(execution()?, &source.quoted_names());
+                let plan = bind::plan(&state, query).await?;
+                return Outcome::query(Box::pin(summarize(state, plan)).await?);
+            }
             Command::Checkpoint => {
                 let mut write = self.transaction.write(Aim::default()).await?;
                 self.write_context(&mut write, None, cancel).compact()?;
@@ -120,6 +128,12 @@ impl Session {
             Statement::Statement(statement) => match &**statement {
                 ast::Statement::ExplainTable { table_name, .. } => {
                     (Some(table_name.clone()), false)
+                }
+                ast::Statement::ShowCreate { obj_name, .. }
+                    if let name = state.table_name(obj_name)?
+                        && let Some(table) = execution.snapshot.table(&name) =>
+                {
+                    return Outcome::query(show_create(&name, table)?);
                 }
                 other => (None, matches!(other, ast::Statement::ShowTables { .. })),
             },

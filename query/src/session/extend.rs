@@ -19,7 +19,7 @@ use crate::planner::{
 };
 use crate::runtime::{Engine, Settings};
 use crate::sources::{files, system_schema};
-use crate::sql::{self, TensorTypeNames};
+use crate::sql::{self, TypeNames};
 
 /// Adds gemmdb's types, functions, settings, lowering rules and system tables to `context`.
 ///
@@ -58,7 +58,7 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
         .with_expr_planners(expr_planners)
         .with_optimizer_rules(optimizers)
         .with_physical_optimizer_rules(physical_rules)
-        .with_type_planner(Arc::new(TensorTypeNames))
+        .with_type_planner(Arc::new(TypeNames))
         .with_physical_optimizer_rule(Arc::new(files::UseTextSinks))
         .with_physical_optimizer_rule(Arc::new(KeepFewRowsTogether))
         .with_physical_optimizer_rule(Arc::new(Supervise(engine.memory.clone())))
@@ -71,8 +71,8 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
     context.register_udwf(functions::GroupSoftmax::new().into());
     context.register_relation_planner(Arc::new(TableFunctionPlanner))?;
     aggregates::all(engine).for_each(|aggregate| context.register_udaf(aggregate));
-    for format in files::FORMATS {
-        context.register_udtf(format.function, Arc::new(format));
+    for reader in files::READERS {
+        context.register_udtf(reader.0, Arc::new(reader));
     }
     if let Some(catalog) = default_catalog {
         catalog.register_schema(SYSTEM_SCHEMA, Arc::new(system_schema(engine)?))?;

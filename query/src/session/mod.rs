@@ -2,10 +2,10 @@
 
 mod dispatch;
 mod extend;
+mod foreign;
 mod set;
 mod worker;
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,9 +25,9 @@ use parking_lot::Mutex;
 pub use self::extend::extend;
 pub use self::worker::{Worker, WorkerOptions};
 use crate::planner::bind::{self};
-use crate::planner::{Names, PlanCache, Registered, Scope, check_free};
+use crate::planner::{Names, PlanCache, Registered, Scope, TableFinder, check_free};
 use crate::runtime::{Argument, Engine, Execution, Lease, Settings, WriteAllowance};
-use crate::sources::files::FileSettings;
+use crate::sources::files::{FileSettings, QuotedNames};
 use crate::sql::{Script, Source};
 use crate::statements::{
     Aim, KeptPlan, Outcome, PreparedStatements, Transaction, Write, WriteContext,
@@ -42,6 +42,7 @@ pub struct Session {
     shared: Arc<Shared>,
     transaction: Arc<Transaction>,
     cancel: Cancel,
+    finder: Option<TableFinder>,
 }
 
 struct Shared {
@@ -94,12 +95,17 @@ impl Session {
 
     fn sharing(shared: Arc<Shared>) -> Self {
         let transaction = Arc::new(Transaction::new(shared.lease.engine.clone()));
-        Self { shared, transaction, cancel: Cancel::default() }
+        Self { shared, transaction, cancel: Cancel::default(), finder: None }
     }
 
     /// This session, in the same transaction, whose kernels stop and whose writes fail once `cancel` is set.
     pub fn until(&self, cancel: Cancel) -> Self {
-        Self { shared: self.shared.clone(), transaction: self.transaction.clone(), cancel }
+        Self {
+            shared: self.shared.clone(),
+            transaction: self.transaction.clone(),
+            cancel,
+            finder: None,
+        }
     }
 
     /// What stops its work.
@@ -219,7 +225,7 @@ impl Session {
         self.scope_of(&self.transaction.snapshot_so_far(), &Arc::default())
     }
 
-    fn scope_of(&self, snapshot: &Snapshot, quoted_names: &Arc<HashSet<String>>) -> Scope {
+    fn scope_of(&self, snapshot: &Snapshot, quoted_names: &Arc<QuotedNames>) -> Scope {
         let registered = self.shared.registered.lock().clone();
         Scope::new(&self.shared.context, snapshot, registered, quoted_names)
     }
@@ -228,9 +234,10 @@ impl Session {
     fn scope(
         &self,
         execution: Arc<Execution>,
-        quoted_names: &Arc<HashSet<String>>,
+        quoted_names: &Arc<QuotedNames>,
     ) -> (Scope, SessionState) {
-        let scope = self.scope_of(&execution.snapshot, quoted_names);
+        let mut scope = self.scope_of(&execution.snapshot, quoted_names);
+        scope.finder = self.finder.clone();
         let mut state = scope.state();
         self.engine().memory.adapt(state.config_mut());
         Settings::start(&mut state, execution);

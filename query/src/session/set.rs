@@ -10,16 +10,22 @@ pub(super) fn for_datafusion(
     statement: logical_expr::Statement,
     first: &ConfigOptions,
 ) -> logical_expr::Statement {
-    with_set_for_reset(with_our_limit(statement), first)
+    with_set_for_reset(with_our_name(statement), first)
 }
 
 /// Setting DataFusion's own memory limit would give its operators a pool apart from ours.
-fn with_our_limit(mut statement: logical_expr::Statement) -> logical_expr::Statement {
+/// DuckDB has the other two without a prefix.
+fn with_our_name(mut statement: logical_expr::Statement) -> logical_expr::Statement {
     if let logical_expr::Statement::SetVariable(SetVariable { variable, .. })
     | logical_expr::Statement::ResetVariable(ResetVariable { variable }) = &mut statement
-        && variable == "datafusion.runtime.memory_limit"
     {
-        *variable = "compute.memory_limit".into();
+        match &**variable {
+            "datafusion.runtime.memory_limit" | "memory_limit" => {
+                *variable = "compute.memory_limit".into()
+            }
+            "threads" => *variable = "compute.threads".into(),
+            _ => {}
+        }
     }
     statement
 }

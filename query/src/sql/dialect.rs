@@ -11,18 +11,25 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::clauses::refuse_misread_words;
+use super::copy::CopyOptions;
 use super::limits::{PARSER_DEPTH, check_tokens};
+use super::respell::respell;
 use super::{approx, merge, nearest};
 use crate::compat::syntax::{Backtracking, MaterializedCtes};
 use crate::exprs::syntax::is_word;
 
 /// The one statement that `tokens` hold.
-pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+pub(crate) fn parse(
+    mut tokens: Vec<TokenWithSpan>,
+    takes_lambda: &dyn Fn(&str) -> bool,
+) -> Result<Statement> {
     let words: Vec<_> =
         tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))).collect();
     check_tokens(&words)?;
     refuse_misread_words(&words)?;
     let has_insert_alias = has_insert_alias(&words);
+    let copy_options = CopyOptions::take_from(&mut tokens)?;
+    respell(&mut tokens, takes_lambda)?;
     approx::as_limits(&mut tokens);
     nearest::insert_on(&mut tokens);
     let materialized = MaterializedCtes::take_from(&mut tokens);
@@ -31,8 +38,9 @@ pub(crate) fn parse(mut tokens: Vec<TokenWithSpan>) -> Result<Statement> {
         DFParserBuilder::new(tokens).with_dialect(&dialect).with_recursion_limit(PARSER_DEPTH);
     let statements = parser.build()?.parse_statements();
     dialect.backtracking.check()?;
-    let statement =
+    let mut statement =
         statements?.pop_front().ok_or_else(|| plan_datafusion_err!("there is no statement"))?;
+    copy_options.add_to(&mut statement)?;
     Ok(materialized.mark(statement))
 }
 
@@ -145,6 +153,11 @@ impl dialect::Dialect for Dialect {
         let op = match parser.peek_token_ref().token {
             Token::Minus => UnaryOperator::Minus,
             Token::Plus => UnaryOperator::Plus,
+            Token::LParen if is_word(parser.peek_nth_token_ref(1), "from") => {
+                parser.advance_token();
+                let query = parser.parse_query().map(Expr::Subquery);
+                return Some(query.and_then(|it| parser.expect_token(&Token::RParen).map(|_| it)));
+            }
             _ => return nearest::parse(parser).or_else(|| self.backtracking.parse_prefix(parser)),
         };
         parser.advance_token();

@@ -8,8 +8,8 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Expr, Query, Select, TableFactor, VisitorMut};
 
-use super::clauses;
 use super::limits::{Expansion, Repetition};
+use super::{clauses, synonyms};
 use crate::compat::syntax::{NamedWindows, NestedAliases, balance_set_operations};
 use crate::exprs::syntax::visit;
 
@@ -70,6 +70,9 @@ impl VisitorMut for Pass<'_> {
         if let ast::Statement::Query(query) = statement {
             self.into = query.body.as_select().map(std::ptr::from_ref);
         }
+        if let ast::Statement::CreateTable(table) = statement {
+            table.columns.iter_mut().for_each(synonyms::column);
+        }
         flow(|| clauses::statement(statement))
     }
 
@@ -108,6 +111,7 @@ impl VisitorMut for Pass<'_> {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         flow(|| {
+            synonyms::expression(expr, self.functions);
             clauses::expression(expr)?;
             if let Expr::Function(call) = expr {
                 clauses::call(call, self.functions)?;

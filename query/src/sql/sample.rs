@@ -1,8 +1,9 @@
-//! TABLESAMPLE. Each row draws a number, and the sample is the rows with the smallest.
+//! TABLESAMPLE and USING SAMPLE. Each row draws a number, and the sample is the rows with the smallest.
 //!
 //! With a seed, a row's draw follows from its values and from how many equal rows came before. So
 //! the sample does not depend on the order in which threads deliver the rows.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::Float64Array;
@@ -58,6 +59,24 @@ impl RelationPlanner for SamplePlanner {
     }
 }
 
+/// `input` under a USING SAMPLE, which comes as a `call` with its size, its unit and any seed.
+pub(crate) fn using_sample(
+    call: ast::Expr,
+    input: LogicalPlan,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let mut values = Vec::new();
+    let _ = ast::visit_expressions(&call, |it| {
+        values.extend(matches!(it, ast::Expr::Value(_)).then(|| it.clone()));
+        ControlFlow::<()>::Continue(())
+    });
+    let [size, unit, seed @ ..] = &values[..] else {
+        return plan_err!("PREWHERE is not supported");
+    };
+    let size = Size::new(constant(size.clone(), context), unit.to_string() == "true")?;
+    Sample { size, seed: seed.first().map(ToString::to_string) }.of(input)
+}
+
 struct Sample {
     size: Size,
     /// As it was written.
@@ -67,6 +86,19 @@ struct Sample {
 enum Size {
     Rows(usize),
     Fraction(f64),
+}
+
+impl Size {
+    fn new(amount: Option<f64>, is_percent: bool) -> Result<Self> {
+        Ok(match (amount, is_percent) {
+            (Some(percent @ 0.0..=100.0), true) => Size::Fraction(percent / 100.0),
+            (Some(rows @ 0.0..), false) if rows.fract() == 0.0 => {
+                Size::Rows((rows as usize).min(NO_LIMIT))
+            }
+            (_, true) => return plan_err!("a sample takes a constant from 0 to 100 PERCENT"),
+            (_, false) => return plan_err!("a sample takes a constant, whole number of ROWS"),
+        })
+    }
 }
 
 impl Sample {
@@ -80,14 +112,7 @@ impl Sample {
         let TableSampleQuantity { parenthesized: _, value, unit } =
             quantity.ok_or_else(|| plan_datafusion_err!("TABLESAMPLE needs a size"))?;
         let is_percent = unit.map_or(method.is_some(), |unit| unit == TableSampleUnit::Percent);
-        let size = match (constant(value, context), is_percent) {
-            (Some(percent @ 0.0..=100.0), true) => Size::Fraction(percent / 100.0),
-            (Some(rows @ 0.0..), false) if rows.fract() == 0.0 => {
-                Size::Rows((rows as usize).min(NO_LIMIT))
-            }
-            (_, true) => return plan_err!("TABLESAMPLE takes a constant from 0 to 100 PERCENT"),
-            (_, false) => return plan_err!("TABLESAMPLE takes a constant, whole number of ROWS"),
-        };
+        let size = Size::new(constant(value, context), is_percent)?;
         let seed = seed.map(|TableSampleSeed { modifier: _, value }| value.to_string());
         if seed.as_ref().is_some_and(|seed| seed.parse::<f64>().is_err()) {
             return plan_err!("the seed of TABLESAMPLE must be written as a number");
@@ -165,7 +190,7 @@ impl ScalarUDFImpl for Draw {
 }
 
 /// A step of SplitMix64. A hash for tables need not be uniform enough by itself.
-fn mix(state: u64) -> u64 {
+pub(crate) fn mix(state: u64) -> u64 {
     let state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let state = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let state = (state ^ (state >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -7,11 +7,11 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err}
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use crate::exprs::parameter_number;
 use crate::exprs::syntax::is_word;
 use crate::runtime::Argument;
 use crate::sql::Dialect;
 use crate::sql::limits::Stack;
+use crate::sql::placeholders::number_placeholders;
 
 /// The statements of some SQL text that have not run yet, with their parameters.
 ///
@@ -22,6 +22,8 @@ pub struct Script {
     statements: VecDeque<Result<(Vec<TokenWithSpan>, String)>>,
     arguments: Arc<[Argument]>,
     latest: Arc<Outline>,
+    /// Whether its placeholders were written without their numbers.
+    is_respelled: bool,
 }
 
 /// Enough of a statement to find a mistake in it again.
@@ -63,8 +65,16 @@ impl Script {
         let failure = Tokenizer::new(&Dialect::default(), text)
             .tokenize_with_location_into_buf(&mut tokens)
             .err();
-        if !arguments.is_empty() && failure.is_none() {
-            check_placeholders(&tokens, arguments.len())?;
+        let mut is_respelled = false;
+        if !arguments.is_empty() {
+            let (numbering, given) = (number_placeholders(&mut tokens)?, arguments.len());
+            if numbering.count != given && failure.is_none() {
+                return plan_err!(
+                    "the SQL takes {} parameter(s), but was given {given}",
+                    numbering.count
+                );
+            }
+            is_respelled = numbering.is_respelled;
         }
 
         let mut pieces: Vec<_> = tokens.split(|token| token.token == Token::SemiColon).collect();
@@ -86,6 +96,7 @@ impl Script {
             statements: statements.chain(cut_short).collect(),
             arguments: arguments.into(),
             latest: Arc::default(),
+            is_respelled,
         })
     }
 
@@ -113,11 +124,14 @@ impl Script {
 
     pub(crate) fn next_statement(&mut self) -> Result<Option<Source>> {
         self.latest = Arc::default();
-        let Some((tokens, text)) = self.statements.pop_front().transpose()? else {
+        let Some((tokens, mut text)) = self.statements.pop_front().transpose()? else {
             return Ok(None);
         };
         let start = tokens.first().map(|token| token.span.start);
         self.latest = Arc::new(Outline { source: text.clone(), start });
+        if self.is_respelled {
+            text = with_numbers(&text, &tokens);
+        }
         Ok(Some(Source { tokens, text, arguments: self.arguments.clone() }))
     }
 }
@@ -150,19 +164,17 @@ pub(crate) fn is_code(token: &TokenWithSpan) -> bool {
     !matches!(token.token, Token::Whitespace(_))
 }
 
-fn check_placeholders(tokens: &[TokenWithSpan], given: usize) -> Result<()> {
-    let mut highest = 0;
-    for token in tokens {
-        let Token::Placeholder(name) = &token.token else { continue };
-        let Some(number) = parameter_number(name) else {
-            return plan_err!("write parameters as $1, $2 and so on, not {name}");
-        };
-        highest = highest.max(number);
+/// `text` with its placeholders as its `tokens` have them. A kept plan goes by that text.
+fn with_numbers(text: &str, tokens: &[TokenWithSpan]) -> String {
+    let start = tokens.first().map_or(Location::empty(), |token| token.span.start);
+    let (mut cursor, mut numbered) = (Cursor { rest: text, at: start }, String::new());
+    for TokenWithSpan { token, span } in tokens {
+        if let Token::Placeholder(number) = token {
+            numbered.extend([cursor.take_until(span.start), number]);
+            cursor.take_until(span.end);
+        }
     }
-    if highest != given {
-        return plan_err!("the SQL takes {highest} parameter(s), but was given {given}");
-    }
-    Ok(())
+    numbered + cursor.rest
 }
 
 #[cfg(test)]

@@ -27,7 +27,10 @@ impl Train {
     }
 
     /// `None` for any other statement.
-    pub fn parse(tokens: &[TokenWithSpan]) -> Result<Option<Self>> {
+    pub fn parse(
+        tokens: &[TokenWithSpan],
+        takes_lambda: &dyn Fn(&str) -> bool,
+    ) -> Result<Option<Self>> {
         if !tokens
             .first()
             .is_some_and(|first| ["train", "with", "explain"].iter().any(|it| is_word(first, it)))
@@ -71,12 +74,13 @@ impl Train {
         // In FROM, the parser takes a faulty query for a join, and so points at the wrong place.
         let own_fault = |fault| match loss.iter().find(|it| is_code(it)) {
             Some(first) if is_bare || first.token == Token::LParen => {
-                parse(loss.to_vec()).err().unwrap_or(fault)
+                parse(loss.to_vec(), takes_lambda).err().unwrap_or(fault)
             }
             _ => fault,
         };
-        let loss = parse([before, &select, &brackets[0], loss, &brackets[1]].concat())
-            .map_err(own_fault)?;
+        let loss =
+            parse([before, &select, &brackets[0], loss, &brackets[1]].concat(), takes_lambda)
+                .map_err(own_fault)?;
         let columns = read(&tokens[outer[train] + 1..outer[minimize]], |parser| {
             parser.parse_comma_separated(|it| it.parse_object_name(false))
         })?;

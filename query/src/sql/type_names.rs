@@ -1,19 +1,22 @@
 use compute_bridge::FloatType;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{Result, plan_err};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, TimeUnit};
+use datafusion::common::{DFSchema, Result, plan_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::ExprSchemable;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, DataType as SqlType, ExactNumberInfo};
 
+use crate::exprs::syntax;
 use crate::types::tensor::{Shape, TensorType};
 
 /// The binary digits in a FLOAT's significand.
 const FLOAT_DIGITS: u64 = 24;
 
-/// `HALF`, `VECTOR(n)`, `MATRIX(r, c [, FLOAT])` and `FLOAT(p)`.
+/// `HALF`, `VECTOR(n)`, `MATRIX(r, c [, FLOAT])` and `FLOAT(p)`, and the names of DuckDB and pgvector.
 #[derive(Debug)]
-pub(crate) struct TensorTypeNames;
+pub(crate) struct TypeNames;
 
-impl TypePlanner for TensorTypeNames {
+impl TypePlanner for TypeNames {
     fn plan_type_field(&self, sql_type: &SqlType) -> Result<Option<FieldRef>> {
         let data_type = match sql_type {
             SqlType::Float(
@@ -25,10 +28,28 @@ impl TypePlanner for TensorTypeNames {
             SqlType::Custom(name, arguments) => {
                 named_type(&name.to_string().to_ascii_uppercase(), arguments)?
             }
+            SqlType::JSON | SqlType::JSONB => Some(DataType::Utf8View),
+            SqlType::UTinyInt => Some(DataType::UInt8),
+            SqlType::USmallInt => Some(DataType::UInt16),
+            SqlType::UBigInt => Some(DataType::UInt64),
+            SqlType::HugeInt => Some(DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0)),
+            SqlType::Blob(None) => Some(DataType::Binary),
+            SqlType::Datetime(None) => Some(DataType::Timestamp(TimeUnit::Nanosecond, None)),
+            SqlType::Uuid => {
+                return plan_err!("there is no type UUID; use VARCHAR, which uuid() gives");
+            }
+            SqlType::Enum(..) => return plan_err!("there is no ENUM; use VARCHAR with a CHECK"),
             _ => None,
         };
         Ok(data_type.map(|data_type| Field::new("", data_type, true).into()))
     }
+}
+
+/// The type that `name` spells, as it would in a CAST.
+pub(crate) fn type_called(state: &SessionState, name: &str) -> Result<DataType> {
+    let (none, unknown) = (DFSchema::empty(), || plan_datafusion_err!("{name:?} is not a type"));
+    let cast = syntax::null_as(name).ok_or_else(unknown)?;
+    state.create_logical_expr_from_sql_expr(cast, &none).map_err(|_| unknown())?.get_type(&none)
 }
 
 fn named_type(name: &str, arguments: &[String]) -> Result<Option<DataType>> {
@@ -47,7 +68,16 @@ fn named_type(name: &str, arguments: &[String]) -> Result<Option<DataType>> {
             (precision(element), Shape::Matrix(size(rows), size(columns)))
         }
         ("HALF", []) => return Ok(Some(DataType::Float16)),
-        ("HALFVEC", _) => return plan_err!("write HALFVEC(n) as HALF[n]"),
+        ("VECTOR", []) => return Ok(Some(DataType::new_list(DataType::Float32, true))),
+        ("HALFVEC", []) => return Ok(Some(DataType::new_list(DataType::Float16, true))),
+        ("HALFVEC", [len]) if let Some(len) = size(len) => {
+            Shape::Vector(len).within_limit()?;
+            return Ok(Some(DataType::new_fixed_size_list(DataType::Float16, len as i32, true)));
+        }
+        ("SPARSEVEC", _) => {
+            return plan_err!("there is no SPARSEVEC; store rows of (id, position, value)");
+        }
+        ("UINTEGER", []) => return Ok(Some(DataType::UInt32)),
         ("VECTOR" | "MATRIX", _) => (None, Shape::Scalar),
         _ => return Ok(None),
     };

@@ -114,7 +114,9 @@ pub(super) fn of_positions() -> Column {
 
 pub(super) fn position(columns: &[Column], name: &str) -> Result<usize> {
     let names = || columns.iter().map(|column| column.field.name());
-    match names().position(|known| known == name) {
+    let exactly = |name: &str| names().position(|known| known == name);
+    match exactly(name).or_else(|| exactly(syntax::in_any_case(names().map(String::as_str), name)?))
+    {
         Some(position) => Ok(position),
         None => {
             let known: Vec<_> = names().map(|known| format!("{known:?}")).collect();
@@ -126,9 +128,9 @@ pub(super) fn position(columns: &[Column], name: &str) -> Result<usize> {
 /// The position of each of `names`, of which no two may be the same.
 pub(super) fn positions(columns: &[Column], names: &[impl AsRef<str>]) -> Result<Vec<usize>> {
     let mut seen = HashSet::new();
-    let find = |name| match seen.insert(name) {
-        true => position(columns, name),
-        false => plan_err!("the column {name:?} is given twice"),
+    let find = |name| match position(columns, name)? {
+        at if seen.insert(at) => Ok(at),
+        _ => plan_err!("the column {name:?} is given twice"),
     };
     names.iter().map(AsRef::as_ref).map(find).collect()
 }

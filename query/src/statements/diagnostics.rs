@@ -4,6 +4,7 @@ use datafusion::common::{DataFusionError, Diagnostic, Location, SchemaError, Spa
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{self, Token, TokenWithSpan, Tokenizer};
 
+use super::advice;
 use crate::planner::Scope;
 use crate::sql::Outline;
 
@@ -25,7 +26,10 @@ pub(crate) fn attach_diagnostic(
         DataFusionError::SchemaError(cause, _) => match &**cause {
             SchemaError::FieldNotFound { field, .. } => {
                 let table = field.relation.as_ref().map(|table| table.table());
-                (words.name(table, &field.name), None)
+                let is_series = ["range", "generate_series"].contains(&&*field.name);
+                let message =
+                    format!("there is no column {0}; that of {0}(…) is called value", field.name);
+                (words.name(table, &field.name), is_series.then_some(message))
             }
             SchemaError::AmbiguousReference { field } => (words.name(None, &field.name), None),
             _ => (None, None),
@@ -60,7 +64,7 @@ fn unknown_name<'a>(message: &'a str, scope: &Scope) -> Option<(&'a str, String)
         return Some((name, format!("{message}{}", hint(name, tables()))));
     }
     if let Some(name) = between("table function '", "' not found") {
-        return Some((name, format!("{message}{}", hint(name, scope.table_functions()))));
+        return Some((name, format!("{message}{}", advice_or_hint(name, scope.table_functions()))));
     }
     let name = between("Invalid function '", "'.\n")?;
     let state = scope.state();
@@ -71,9 +75,13 @@ fn unknown_name<'a>(message: &'a str, scope: &Scope) -> Option<(&'a str, String)
     } else {
         let known = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
         let known = known.chain(state.window_functions().keys()).cloned().collect();
-        format!("there is no function {name}{}", hint(name, known))
+        format!("there is no function {name}{}", advice_or_hint(name, known))
     };
     Some((name, message))
+}
+
+fn advice_or_hint(function: &str, known: Vec<String>) -> String {
+    advice::instead_of(function).map_or_else(|| hint(function, known), |it| format!("; {it}"))
 }
 
 /// A question that offers the nearest of `known`, if one is near.

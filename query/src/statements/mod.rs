@@ -1,6 +1,7 @@
 //! The statements that gemmdb runs itself. DataFusion's versions narrow numbers silently, lose the
 //! old table when the new one fails, and can drop the WHERE of a DELETE.
 
+mod advice;
 mod aim;
 mod analyze;
 mod columns;
@@ -18,8 +19,10 @@ mod outcome;
 mod prepared;
 mod rows;
 mod schema;
+mod show_create;
 mod stage;
 mod stored_sql;
+mod summarize;
 mod target;
 mod train;
 mod transaction;
@@ -36,5 +39,7 @@ pub(crate) use self::diagnostics::attach_diagnostic;
 pub(crate) use self::kept_plan::KeptPlan;
 pub use self::outcome::Outcome;
 pub(crate) use self::prepared::PreparedStatements;
+pub(crate) use self::show_create::show_create;
+pub(crate) use self::summarize::summarize;
 pub(crate) use self::transaction::{Transaction, Write};
 pub(crate) use self::write_context::{WriteContext, is_write};

@@ -1,9 +1,11 @@
 use std::fmt;
 
 use compute_bridge::{Element, FloatType, with_float};
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::arrow::datatypes::{
     ArrowNativeType, ArrowPrimitiveType, DataType, Float32Type, Float64Type,
 };
+use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Result, exec_err};
 
 /// The most values in one vector or matrix: a square of 16,384.
@@ -225,6 +227,19 @@ pub fn sql_name(data_type: &DataType) -> String {
         (DataType::Interval(_) | DataType::Duration(_), _) => "INTERVAL".into(),
         (DataType::Time32(_) | DataType::Time64(_), _) => "TIME".into(),
         (DataType::Decimal128(digits, scale), _) => format!("DECIMAL({digits}, {scale})"),
+        (DataType::UInt8, _) => "UTINYINT".into(),
+        (DataType::UInt16, _) => "USMALLINT".into(),
+        (DataType::UInt32, _) => "UINTEGER".into(),
+        (DataType::UInt64, _) => "UBIGINT".into(),
+        (DataType::Binary | DataType::LargeBinary | DataType::BinaryView, _) => "BLOB".into(),
+        (DataType::Null, _) => "NULL".into(),
+        (DataType::Dictionary(_, values), _) => sql_name(values),
+        (DataType::Struct(fields), _) => {
+            let field = |it: &FieldRef| {
+                format!("{} {}", quote_identifier(it.name()), sql_name(it.data_type()))
+            };
+            format!("STRUCT({})", Vec::from_iter(fields.iter().map(field)).join(", "))
+        }
         (text, _) if text.is_string() => "VARCHAR".into(),
         (other, _) => other.to_string(),
     }

@@ -345,16 +345,6 @@ fn subfolders() {
 }
 
 #[test]
-fn csv_column_order() {
-    let both = Both::new();
-    fs::write(both.path("a.csv"), "x,y\n1,20\n").unwrap();
-    fs::write(both.path("b.csv"), "y,x\n20,1\n").unwrap();
-    let sql = "SELECT sum(x) FROM '@/*.csv'";
-    assert_eq!(both.theirs(sql).unwrap(), "21");
-    assert!(refusal(&both.ours, &both.spelled(sql)).contains("in different places"));
-}
-
-#[test]
 fn partitioned_copy() {
     let both = Both::new();
     let copy = |key: &str, folder: &str| {

@@ -4,7 +4,6 @@ mod aggregate_filter;
 mod aggregates_from_statistics;
 mod arrow_column_order;
 mod arrow_lengths;
-pub(crate) mod csv_column_order;
 mod empty_files;
 mod file_statistics;
 mod interval_months;
@@ -28,10 +27,10 @@ use datafusion::object_store::ObjectMeta;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 
-pub(crate) use self::paths_as_patterns::{locate, locations_for, url_of};
+pub(crate) use self::paths_as_patterns::{locate, locations_for, url_in, url_of};
 pub(crate) use self::pruning_through_casts::keeps_order;
 pub(crate) use self::reader_panics::{guarded, guarded_opening, guarded_scan};
-pub(crate) use self::subfolders::sources;
+pub(crate) use self::subfolders::{files_meant, sources};
 
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
     let mut state = context.state();

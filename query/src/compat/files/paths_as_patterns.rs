@@ -92,7 +92,7 @@ pub(crate) async fn locations_for(state: &SessionState, location: &str) -> Resul
 }
 
 /// The address of a `file` that was found at `url`.
-pub(super) fn url_in(url: &ListingTableUrl, file: &ObjectMeta) -> String {
+pub(crate) fn url_in(url: &ListingTableUrl, file: &ObjectMeta) -> String {
     let mut own = url.get_url().clone();
     if let Ok(mut segments) = own.path_segments_mut() {
         segments.clear().extend(file.location.parts());

@@ -13,6 +13,22 @@ use glob::MatchOptions;
 use super::files_at;
 use super::paths_as_patterns::url_in;
 
+/// The files in the folder or of the pattern `url`, in the order of their paths.
+pub(crate) async fn files_meant(
+    state: &SessionState,
+    url: &ListingTableUrl,
+) -> Result<Vec<ObjectMeta>> {
+    let store = state.runtime_env().object_store(url)?;
+    let mut files: Vec<_> = match url.get_glob() {
+        // Such a pattern may stand in a home folder, whose whole tree is not to be walked twice.
+        Some(pattern) if !pattern.as_str().contains('/') => files_at(state, url).await?,
+        _ => store.list(Some(url.prefix())).try_collect().await?,
+    };
+    files.retain(|file| is_meant(url, file));
+    files.sort_by(|a, b| a.location.cmp(&b.location));
+    Ok(files)
+}
+
 /// What DataFusion must be given to read the files that the folder or the pattern `url` means.
 pub(crate) async fn sources(
     state: &SessionState,
@@ -21,15 +37,12 @@ pub(crate) async fn sources(
     if !url.is_collection() || !["file", "s3"].contains(&url.scheme()) {
         return Ok(vec![url]);
     }
-    let store = state.runtime_env().object_store(&url)?;
-    let mut files: Vec<_> = match url.get_glob() {
-        // Such a pattern may stand in a home folder, whose whole tree is not to be walked twice.
-        Some(pattern) if !pattern.as_str().contains('/') => files_at(state, &url).await?,
-        _ => store.list(Some(url.prefix())).try_collect().await?,
+    let mut files = files_meant(state, &url).await?;
+    let is_columnar =
+        |it: &&ObjectMeta| matches!(it.location.extension(), Some("parquet" | "arrow"));
+    let Some(first) = files.iter().find(is_columnar).or(files.first()) else {
+        return Ok(vec![url]);
     };
-    files.retain(|file| is_meant(&url, file));
-    files.sort_by(|a, b| a.location.cmp(&b.location));
-    let Some(first) = files.first() else { return Ok(vec![url]) };
     let names = match (url.get_glob(), first.location.extension()) {
         (Some(pattern), _) => pattern.as_str().rsplit('/').next().unwrap_or_default().into(),
         (None, Some(extension)) => format!("*.{}", glob::Pattern::escape(extension)),

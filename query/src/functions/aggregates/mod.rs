@@ -3,6 +3,7 @@
 mod arg_extreme;
 mod bulk;
 mod matrix_agg;
+mod mode;
 mod observations;
 mod reduce;
 mod stack;
@@ -23,7 +24,10 @@ use super::manual::Topic;
 use crate::runtime::Engine;
 
 pub(crate) const TOPICS: &[Topic] = &[
-    ("Aggregates", &[reduce::MANUAL, stack::MANUAL, matrix_agg::MANUAL, arg_extreme::MANUAL]),
+    (
+        "Aggregates",
+        &[reduce::MANUAL, stack::MANUAL, matrix_agg::MANUAL, arg_extreme::MANUAL, mode::MANUAL],
+    ),
     ("Statistics", &[statistics::MANUAL]),
 ];
 
@@ -32,7 +36,11 @@ pub(crate) fn all(engine: &Arc<Engine>) -> impl Iterator<Item = AggregateUDF> {
         .map(|reduce| ReduceTensors::new(reduce).into());
     reductions
         .into_iter()
-        .chain([stack::Stack::new().into(), MatrixAgg::new(engine.clone()).into()])
+        .chain([
+            stack::Stack::new().into(),
+            mode::Mode::new().into(),
+            MatrixAgg::new(engine.clone()).into(),
+        ])
         .chain([false, true].map(|is_max| ArgExtreme::new(is_max).into()))
         .chain(Statistic::all(engine).map(AggregateUDF::from))
 }

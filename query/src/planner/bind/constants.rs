@@ -50,6 +50,7 @@ fn places_in_call(call: &mut Function) -> Vec<&mut Expr> {
     let is_literal = |position: usize| match &*name {
         "date_bin" | "date_part" | "datepart" => position == 0,
         "arrow_cast" | "arrow_try_cast" | "from_unixtime" => position == 1,
+        "json_extract" | "json_extract_string" => position == 1,
         "named_struct" => position.is_multiple_of(2),
         _ => false,
     };

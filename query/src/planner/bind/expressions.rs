@@ -166,10 +166,10 @@ impl Walk<'_, '_> {
         };
         let is_variable =
             |name: &ast::Ident| name.quote_style.is_none() && name.value.starts_with('@');
-        let names: Vec<_> = identifiers.iter().map(|name| self.binder.name(name)).collect();
         if !identifiers.first().is_none_or(is_variable)
-            && !self.lambda_parameters.contains(&names[0])
+            && !self.lambda_parameters.contains(&self.binder.name(&identifiers[0]))
         {
+            let names = self.binder.spelled(identifiers);
             let bound = self.binder.resolve(&names, self.aggregates > 0)?;
             *syntax = self.stand_in(bound)?;
         }

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::Binder;
-use super::scope::Name;
+use super::scope::{Name, spelling_among};
 use super::unnest::fields_or_itself;
 use crate::exprs::build::{Build, column_of, named};
 
@@ -76,7 +76,9 @@ impl Binder<'_> {
             let item = match item {
                 SelectItem::UnnamedExpr(expr) => Item::of(self.expr(expr)?),
                 SelectItem::ExprWithAlias { expr, alias } => {
-                    Item::of(self.expr(expr)?).called(self.name(&alias))
+                    let item = Item::of(self.expr(expr)?).called(self.name(&alias));
+                    self.scope()?.earlier_items.push((item.name.name.clone(), item.expr.clone()));
+                    item
                 }
                 SelectItem::Wildcard(options) => {
                     items.extend(self.wildcard(None, options)?);
@@ -202,7 +204,8 @@ impl Binder<'_> {
             (!written.0.is_empty()).then(|| self.context.object_name_to_table_reference(written));
         let table = table.transpose()?;
         // Here a name also matches as it is written, with no quotes.
-        for wanted in [self.name(&last), last.value.clone()] {
+        let other_case = spelling_among(items.iter().map(|(name, _)| &*name.column.name), &last);
+        for wanted in [self.name(&last), last.value.clone()].into_iter().chain(other_case) {
             let is_it = |name: &Name| {
                 name.column.name == wanted && table.iter().all(|table| name.is_in(table))
             };

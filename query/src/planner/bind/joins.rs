@@ -12,6 +12,7 @@ use super::scope::{Name, Relation, Scope, find};
 use super::subqueries::subquery;
 use crate::compat::values::unify;
 use crate::exprs::build::{Build, holds, named, one_row};
+use crate::exprs::syntax::in_any_case;
 use crate::sql::Nearest;
 
 impl Binder<'_> {
@@ -161,9 +162,15 @@ impl Binder<'_> {
             }
             JoinConstraint::On(_) | JoinConstraint::None => {}
         }
-        let key = |names: &[Name], name: &str, side| match find(names, None, name)? {
-            Some(column) => Ok(column.clone()),
-            None => plan_err!("the {side} side of the join has no column {name} for USING"),
+        let key = |names: &[Name], name: &str, side| {
+            let other_case =
+                in_any_case(names.iter().map(|it| &*it.column.name), name).unwrap_or(name);
+            match find(names, None, name)?
+                .map_or_else(|| find(names, None, other_case), |it| Ok(Some(it)))?
+            {
+                Some(column) => Ok(column.clone()),
+                None => plan_err!("the {side} side of the join has no column {name} for USING"),
+            }
         };
         names
             .iter()

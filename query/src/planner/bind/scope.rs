@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{
     Column, DFSchema, DFSchemaRef, ExprSchema, Result, SchemaError, TableReference,
     field_not_found, internal_datafusion_err, plan_err, schema_err,
 };
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::sqlparser::ast::Ident;
 
 use super::Binder;
 use crate::exprs::any_part;
 use crate::exprs::build::{Build, named};
+use crate::exprs::syntax::in_any_case;
+
+const LARGEST_COPY: usize = 500;
 
 /// A column as a query may name it.
 #[derive(Clone)]
@@ -75,6 +80,8 @@ pub(super) struct Scope {
     pub names: Vec<Name>,
     pub schema: DFSchemaRef,
     pub aliases: Vec<Alias>,
+    /// The aliases of the select list so far. They count only where a name means nothing else.
+    pub earlier_items: Vec<(String, Expr)>,
     /// Aggregates of this SELECT's columns that stand in its subqueries, and so belong to it.
     pub lifted: Vec<Expr>,
 }
@@ -82,8 +89,8 @@ pub(super) struct Scope {
 impl Scope {
     pub fn empty() -> Self {
         let schema = Arc::new(DFSchema::empty());
-        let (names, aliases, lifted) = Default::default();
-        Self { names, schema, aliases, lifted }
+        let (names, aliases, earlier_items, lifted) = Default::default();
+        Self { names, schema, aliases, earlier_items, lifted }
     }
 }
 
@@ -103,8 +110,33 @@ pub(super) fn find<'a>(
     }
 }
 
+/// The one of `known` that an unquoted name matches in another letter case.
+pub(super) fn spelling_among<'a>(
+    known: impl Iterator<Item = &'a str>,
+    written: &Ident,
+) -> Option<String> {
+    written.quote_style.is_none().then(|| in_any_case(known, &written.value))?.map(String::from)
+}
+
 pub(super) fn ambiguous<T>(column: Column) -> Result<T> {
     schema_err!(SchemaError::AmbiguousReference { field: Box::new(column) })
+}
+
+/// The expression of the alias `name`, to be computed once more.
+fn copy_of(name: &str, expr: &Expr) -> Result<Expr> {
+    // Aliases that each use the one before twice would double with every step.
+    let mut size = 0;
+    let is_too_large = expr.exists(|_| {
+        size += 1;
+        Ok(size > LARGEST_COPY)
+    })?;
+    match any_part(expr, Expr::is_volatile_node) {
+        true => plan_err!("{name} would be drawn again here; use it in an outer query"),
+        false if is_too_large => {
+            plan_err!("{name} is too large to repeat here; use it in an outer query")
+        }
+        false => Ok(expr.clone()),
+    }
 }
 
 fn as_table(parts: &[String]) -> Option<TableReference> {
@@ -136,6 +168,34 @@ impl Binder<'_> {
         }
     }
 
+    /// The parts of a name. An unquoted column takes the letter case that the nearest scope has it in.
+    pub(super) fn spelled(&self, written: &[Ident]) -> Vec<String> {
+        let mut parts = Vec::from_iter(written.iter().map(|part| self.name(part)));
+        for scope in self.scopes.iter().rev() {
+            for length in (0..parts.len().min(4)).rev() {
+                let table = as_table(&parts[..length]);
+                let columns =
+                    scope.names.iter().filter(|it| table.iter().all(|table| it.is_in(table)));
+                let aliases = scope
+                    .aliases
+                    .iter()
+                    .map(|it| &it.name)
+                    .chain(scope.earlier_items.iter().map(|it| &it.0));
+                let known =
+                    columns.map(|it| &it.column.name).chain(aliases.filter(|_| length == 0));
+                if known.clone().any(|name| *name == parts[length]) {
+                    return parts;
+                } else if let Some(name) =
+                    spelling_among(known.map(String::as_str), &written[length])
+                {
+                    parts[length] = name;
+                    return parts;
+                }
+            }
+        }
+        parts
+    }
+
     /// What `a.b.c` means. Of all its readings the one with the longest table wins, in the nearest
     /// scope that has it; what follows the column names fields of a struct.
     pub(super) fn resolve(&mut self, parts: &[String], is_in_aggregate: bool) -> Result<Expr> {
@@ -149,9 +209,7 @@ impl Binder<'_> {
             match &aliases[..] {
                 [] => {}
                 [it, ..] if it.is_copied && any_part(&it.expr, Expr::is_volatile_node) => {
-                    return plan_err!(
-                        "{name} would be drawn again here; filter on it in an outer query"
-                    );
+                    return copy_of(name, &it.expr);
                 }
                 [first, rest @ ..] if rest.iter().all(|other| other.expr == first.expr) => {
                     return Ok(first.expr.clone());
@@ -178,6 +236,12 @@ impl Binder<'_> {
                 };
                 return Ok(fields.iter().fold(value, |value, name| value.field(name.as_str())));
             }
+        }
+        if let Some((name, expr)) = self.scope()?.earlier_items.iter().rfind(|it| it.0 == parts[0])
+        {
+            return Ok(parts[1..]
+                .iter()
+                .fold(copy_of(name, expr)?, |it, name| it.field(name.as_str())));
         }
         let (table, name) = parts.split_at(parts.len() - 1);
         Err(field_not_found(as_table(table), &name[0], &self.scope()?.schema))

@@ -13,6 +13,7 @@ use super::items::Item;
 use super::ordering::Ordering;
 use super::scope::{Alias, Relation};
 use crate::exprs::build::Build;
+use crate::sql::using_sample;
 
 /// All of a SELECT but its FROM.
 #[derive(Default)]
@@ -38,7 +39,10 @@ impl Binder<'_> {
         select: Box<ast::Select>,
         order_by: Option<ast::OrderBy>,
     ) -> Result<LogicalPlan> {
-        let source = self.source(select.from)?;
+        let mut source = self.source(select.from)?;
+        if let Some(sample) = select.prewhere {
+            source.plan = using_sample(sample, source.plan, self)?;
+        }
         let clauses = Clauses {
             distinct: select.distinct,
             items: match select.flavor {
@@ -63,10 +67,10 @@ impl Binder<'_> {
     }
 
     fn clauses(&mut self, source: LogicalPlan, clauses: Clauses) -> Result<LogicalPlan> {
+        let mut items = self.items(clauses.items)?;
         let filter =
             clauses.filter.map(|condition| self.row_expr(condition, "WHERE")).transpose()?;
         let mut plan = source.filter(filter)?;
-        let mut items = self.items(clauses.items)?;
 
         self.offer_aliases(&items, false, |_| false)?;
         let sets =

@@ -6,7 +6,7 @@ use datafusion::common::{Column, DFSchema, Result, TableReference, plan_err};
 use datafusion::logical_expr::planner::{
     ContextProvider, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{self, TableAlias, TableFactor};
 
 use super::Binder;
@@ -15,6 +15,7 @@ use super::unnest::Lists;
 use crate::exprs::build::{Build, as_exprs, holds, one_row};
 use crate::planner::parameters::fill_in;
 use crate::runtime::Execution;
+use crate::sources::files::READERS;
 
 impl Binder<'_> {
     /// `before` are the items that a LATERAL may refer to.
@@ -80,7 +81,7 @@ impl Binder<'_> {
                 }
                 | TableFactor::Function { name, alias, args, .. },
                 _,
-            ) if has_parameters(&args) => {
+            ) if has_parameters(&args) || reads_files(&name) => {
                 let plan = self.table_function(&name, args)?;
                 self.aliased(Relation::unnamed(plan), alias)
             }
@@ -98,21 +99,26 @@ impl Binder<'_> {
         }
     }
 
-    /// DataFusion would leave the parameters of a table function open, which needs their values to know its columns.
+    /// DataFusion would leave the parameters of a table function open, which needs their values to know its columns,
+    /// and would drop the names of options.
     fn table_function(
         &mut self,
         name: &ast::ObjectName,
         arguments: Vec<ast::FunctionArg>,
     ) -> Result<LogicalPlan> {
         let execution = Execution::of(self.options());
-        let value = |argument| match argument {
-            ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(syntax)) => {
-                Ok(fill_in(self.sql_to_expr(syntax, &DFSchema::empty())?, &execution, &|_| true)?
-                    .data)
+        let mut values = Vec::new();
+        for argument in arguments {
+            let (option, syntax) = option_in(argument, name)?;
+            if reads_files(name) && option.is_none() != values.is_empty() {
+                return plan_err!(
+                    "{name} takes a path or a list of paths, and then options by name"
+                );
             }
-            other => plan_err!("{name} takes its arguments by position, and not as {other}"),
-        };
-        let values = arguments.into_iter().map(value).collect::<Result<_>>()?;
+            values.extend(option.map(|it| lit(it.value.to_lowercase())));
+            let value = self.sql_to_expr(syntax, &DFSchema::empty())?;
+            values.push(fill_in(value, &execution, &|_| true)?.data);
+        }
         let name = self.context.object_name_to_table_reference(name.clone())?.to_string();
         let source = self.context_provider().get_table_function_source(&name, values)?;
         LogicalPlanBuilder::scan(TableReference::bare(format!("{name}()")), source, None)?.build()
@@ -149,6 +155,30 @@ impl Binder<'_> {
         let given = alias.columns.iter().map(|column| Column::from_name(self.name(&column.name)));
         let names = given.chain(own[alias.columns.len()..].iter().cloned()).collect();
         super::items::project(plan, as_exprs(&own), names)
+    }
+}
+
+fn reads_files(function: &ast::ObjectName) -> bool {
+    READERS.iter().any(|reader| function.to_string().eq_ignore_ascii_case(reader.0))
+}
+
+/// The value of an `argument`, and its name if it is an option of a reader of files.
+fn option_in(
+    argument: ast::FunctionArg,
+    function: &ast::ObjectName,
+) -> Result<(Option<ast::Ident>, ast::Expr)> {
+    use ast::FunctionArg::{Named, Unnamed};
+    use ast::FunctionArgExpr::Expr as Value;
+    match argument {
+        Named { name, arg: Value(value), .. } if reads_files(function) => Ok((Some(name), value)),
+        Unnamed(Value(ast::Expr::BinaryOp { ref left, op: ast::BinaryOperator::Eq, right }))
+            if let ast::Expr::Identifier(name) = &**left
+                && reads_files(function) =>
+        {
+            Ok((Some(name.clone()), *right))
+        }
+        Unnamed(Value(value)) => Ok((None, value)),
+        other => plan_err!("{function} takes its arguments by position, and not as {other}"),
     }
 }
 

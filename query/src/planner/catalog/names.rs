@@ -1,11 +1,12 @@
 //! From names as SQL writes them to the catalog's: catalog, schema, table.
 
 use core_db::{Entry, Name, Snapshot};
-use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart};
+
+use crate::exprs::syntax::identifier_text;
 
 pub(super) const DEFAULT_CATALOG: &str = "datafusion";
 pub(super) const DEFAULT_SCHEMA: &str = "public";
@@ -33,10 +34,10 @@ pub(crate) fn has_namespace(snapshot: &Snapshot, namespace: &Name) -> bool {
 }
 
 /// The shortest SQL for a table's `name`, under the default settings.
-pub(super) fn as_written(name: &Name) -> String {
+pub(crate) fn as_written(name: &Name) -> String {
     let implied = name.parts().iter().zip([DEFAULT_CATALOG, DEFAULT_SCHEMA]);
     let implied = implied.take_while(|(part, default)| part == default).count();
-    let parts: Vec<_> = name.parts()[implied..].iter().map(|part| quote_identifier(part)).collect();
+    let parts: Vec<_> = name.parts()[implied..].iter().map(|part| identifier_text(part)).collect();
     parts.join(".")
 }
 

@@ -1,29 +1,37 @@
 //! One snapshot of the catalog, in the shape of DataFusion's catalogs and schemas.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use core_db::{Entry, Name, Snapshot};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{CatalogProvider, CatalogProviderList, SchemaProvider, TableProvider};
 use datafusion::common::utils::quote_identifier;
 use datafusion::common::{Result, plan_err};
+use datafusion::datasource::MemTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
 use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 
 use super::names::{DEFAULT_CATALOG, DEFAULT_SCHEMA, as_written};
-use super::{SYSTEM_SCHEMA, has_namespace, is_reserved, views};
+use super::{SYSTEM_SCHEMA, has_namespace, is_built_in, is_reserved, views};
 use crate::functions::table_functions;
 use crate::runtime::Assumption;
-use crate::sources::{StoredTable, TABLES, files};
+use crate::sources::files::{self, QuotedNames};
+use crate::sources::{StoredTable, TABLES};
+use crate::types::refuse_repeated_columns;
 
 /// Rows that the caller has lent. They may change between queries, so nothing of them is kept.
 pub(crate) type Registered = Arc<BTreeMap<Name, Arc<dyn TableProvider>>>;
+
+/// Looks among the calling program's variables for rows of that name.
+pub type TableFinder =
+    Arc<dyn Fn(&str) -> Result<Option<(SchemaRef, Vec<RecordBatch>)>> + Send + Sync>;
 
 /// What the names in one statement mean. A name that the snapshot lacks is tried as a file's.
 #[derive(Clone)]
@@ -31,8 +39,8 @@ pub(crate) struct Scope {
     pub(super) context: SessionContext,
     snapshot: Snapshot,
     pub registered: Registered,
-    /// The words that the statement has in double quotes, which keep their case in a file's header.
-    pub(super) quoted_names: Arc<HashSet<String>>,
+    pub finder: Option<TableFinder>,
+    pub(super) quoted_names: Arc<QuotedNames>,
     /// The views whose definitions are being planned, outermost first.
     pub(super) enclosing_views: Vec<Name>,
     /// `information_schema` is going through all tables, and one broken view must not stop it.
@@ -46,12 +54,13 @@ impl Scope {
         context: &SessionContext,
         snapshot: &Snapshot,
         registered: Registered,
-        quoted_names: &Arc<HashSet<String>>,
+        quoted_names: &Arc<QuotedNames>,
     ) -> Self {
         Self {
             context: context.clone(),
             snapshot: snapshot.clone(),
             registered,
+            finder: None,
             quoted_names: quoted_names.clone(),
             enclosing_views: Vec::new(),
             is_listing: Arc::default(),
@@ -67,6 +76,7 @@ impl Scope {
     /// The session's settings and functions, over this scope's tables.
     pub fn state(&self) -> SessionState {
         let mut state = self.context.state();
+        state.config_mut().set_extension(self.quoted_names.clone());
         state.register_catalog_list(Arc::new(self.level(Name::default())));
         state
     }
@@ -84,9 +94,25 @@ impl Scope {
             Some(Entry::Table(table)) => Ok(Some(Arc::new(StoredTable::new(name, table)))),
             Some(Entry::View(view)) => views::open(self, name, view).await.map(Some),
             _ if self.registered.contains_key(name) => Ok(self.registered.get(name).cloned()),
-            _ if !name.last().contains(['.', '/']) => Ok(None),
-            _ => files::open(&self.context.state(), name.last(), &self.quoted_names).await,
+            _ if !name.last().contains(['.', '/']) => self.find(name),
+            _ => {
+                let state = self.state();
+                files::read(&state, &[name.last().into()], None, &files::Options::of(&state)).await
+            }
         }
+    }
+
+    /// A view would outlive the variable.
+    fn find(&self, name: &Name) -> Result<Option<Arc<dyn TableProvider>>> {
+        let finder = self
+            .finder
+            .as_ref()
+            .filter(|_| self.enclosing_views.is_empty() && is_built_in(&name.parent()));
+        let Some((schema, batches)) = finder.map_or(Ok(None), |find| find(name.last()))? else {
+            return Ok(None);
+        };
+        refuse_repeated_columns(schema.fields())?;
+        Ok(Some(Arc::new(MemTable::try_new(schema, vec![batches])?)))
     }
 
     /// The assumptions that each table and view which planning has opened stays as it is.

@@ -43,7 +43,9 @@ pub(super) async fn open(
 
 pub(crate) fn is_external_table(view: &View) -> bool {
     let tokens = Tokenizer::new(&Dialect::default(), &view.sql).tokenize_with_location();
-    tokens.is_ok_and(|tokens| matches!(sql::parse(tokens), Ok(Statement::CreateExternalTable(_))))
+    tokens.is_ok_and(|tokens| {
+        matches!(sql::parse(tokens, &|_| false), Ok(Statement::CreateExternalTable(_)))
+    })
 }
 
 async fn plan(outer: &Scope, name: &Name, view: &View) -> Result<Arc<dyn TableProvider>> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use compute_bridge::Function;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Result, TableReference, not_impl_datafusion_err};
+use datafusion::common::{Result, TableReference, not_impl_datafusion_err, plan_err};
 use datafusion::execution::{FunctionRegistry, SessionStateDefaults, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, Extension, LogicalPlan, ScalarUDF};
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
@@ -18,7 +18,8 @@ use crate::exprs::ensure::Ensure;
 use crate::exprs::{Approximately, CheckedCast, InBuckets, StateOf};
 use crate::functions::aggregates::Statistic;
 use crate::functions::{
-    Concat, Distance, Elementwise, GemmFunction, Reshape, SimpleFunction, Slice, StencilFunction,
+    Concat, Distance, Elementwise, ForeignFunction, GemmFunction, Reshape, SimpleFunction, Slice,
+    StencilFunction,
 };
 use crate::planner::subqueries::sole::SoleValue;
 use crate::runtime::{Engine, Settings};
@@ -164,6 +165,9 @@ fn describe_scalar(function: &ScalarUDF) -> Scalar {
 
 impl LogicalExtensionCodec for Functions {
     fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        if function.inner().is::<ForeignFunction>() {
+            return plan_err!("only this process has the function {}", function.name());
+        }
         match self.registry.udf(function.name()).is_ok_and(|it| *it == *function) {
             true => Ok(()),
             false => serde_json::to_writer(bytes, &describe_scalar(function)).map_err(external),

@@ -11,7 +11,10 @@ const END_NAMES: [[&str; 2]; 2] = [["src", "dst"], ["source", "target"]];
 pub(super) fn columns(function: Function, fields: &Fields, may_be_weighted: bool) -> Vec<usize> {
     let called = |name: &str| fields.iter().position(|it| it.name().eq_ignore_ascii_case(name));
     let weight = called("weight");
-    let others = (0..fields.len()).filter(|&at| Some(at) != weight);
+    // pandas saves its index first, without a heading.
+    let is_named = |at: usize| *fields[at].name() != format!("column_{}", at + 1);
+    let has_index = fields.len() > 2 && !is_named(0) && is_named(1) && is_named(2);
+    let others = (usize::from(has_index)..fields.len()).filter(|&at| Some(at) != weight);
     let first_two: Vec<_> = others.take(2).collect();
 
     let pairs = END_NAMES.iter().filter_map(|[from, to]| Some(vec![called(from)?, called(to)?]));

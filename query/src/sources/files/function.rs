@@ -1,111 +1,98 @@
-//! Table functions that read the files in which matrices and graphs are exchanged.
+//! The table functions that read files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
 
-use super::{edge_list, fault, matrix_market, npy, stream};
+use super::{Format, Options, fault, read};
 use crate::functions::Entry;
+use crate::runtime::wait_for;
 
-pub(crate) const FORMATS: [Format; 3] = [
-    Format { function: "read_mtx", is_text: true, open: matrix_market::open },
-    Format { function: "read_edgelist", is_text: true, open: edge_list::open },
-    Format { function: "read_npy", is_text: false, open: npy::open },
+pub(crate) const READERS: [ReadFunction; 10] = [
+    ReadFunction("read_csv", Format::Csv),
+    ReadFunction("read_csv_auto", Format::Csv),
+    ReadFunction("read_edgelist", Format::EdgeList),
+    ReadFunction("read_json", Format::Json),
+    ReadFunction("read_json_auto", Format::Json),
+    ReadFunction("read_ndjson", Format::Json),
+    ReadFunction("read_mtx", Format::MatrixMarket),
+    ReadFunction("read_npy", Format::NumPy),
+    ReadFunction("read_parquet", Format::Parquet),
+    ReadFunction("parquet_scan", Format::Parquet),
 ];
 
 pub(crate) const MANUAL: &[Entry] = &[
+    Entry {
+        call: "read_csv(paths, …)",
+        about: "The rows of CSV files, whatever their names. `paths` is a path, a pattern or a list of them. [Options](files.md#options) follow by name. Also `read_csv_auto`.",
+        example: "SELECT * FROM read_csv('examples/data/small.edges', names = ['a', 'b', 'w'])",
+    },
+    Entry {
+        call: "read_json(paths, …)",
+        about: "The objects of JSON files, one on each line or in an array. Also `read_json_auto` and `read_ndjson`.",
+        example: "SELECT * FROM read_json('examples/data/small.json')",
+    },
+    Entry {
+        call: "read_parquet(paths, …)",
+        about: "The rows of Parquet files, whose columns are matched by name. Also `parquet_scan`.",
+        example: "SELECT * FROM read_parquet(['examples/data/small.parquet'], filename = true)",
+    },
     Entry {
         call: "read_mtx(path)",
         about: "`i, j, v` from Matrix Market: coordinate or array; real, integer or pattern (as 1). `v` is DOUBLE, and both halves of a symmetric matrix are given. Complex files are refused.",
         example: "SELECT * FROM read_mtx('examples/data/small.mtx')",
     },
     Entry {
-        call: "read_edgelist(path)",
-        about: "`src, dst [, weight]` from a file with an edge on each line, separated by spaces, tabs, commas or semicolons. Ids are BIGINT if the first edge's are integers, and otherwise text.",
+        call: "read_edgelist(paths, …)",
+        about: "`src, dst [, weight]`, and any further columns, from files with an edge on each line. Ids are BIGINT if all are integers, and otherwise text.",
         example: "SELECT * FROM read_edgelist('examples/data/small.edges')",
     },
     Entry {
         call: "read_npy(path)",
-        about: "`id, v` from a NumPy array of 1 to 3 axes, as numbers, vectors or matrices, with ids from 1. Vectors of float16 are HALF, those of float32 are FLOAT, and all others DOUBLE.",
+        about: "`id, v` from a NumPy array of 1 to 3 axes, as numbers, vectors or matrices, with ids from 1. Vectors of float16 are HALF, those of float32 are FLOAT, and all others DOUBLE. An `.npz` of several arrays has a column for each, and one of SciPy's sparse matrices gives `i, j, v`.",
         example: "SELECT * FROM read_npy('examples/data/small.npy')",
     },
 ];
 
-/// A file whose header has been read.
-pub(super) trait Reader: Send {
-    fn schema(&self) -> SchemaRef;
-
-    /// About `rows` more rows. At the end of the file there are none.
-    fn read(&mut self, rows: usize) -> Result<RecordBatch>;
-}
-
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Format {
-    pub function: &'static str,
-    pub is_text: bool,
-    open: fn(&Path) -> Result<Box<dyn Reader>>,
-}
+pub(crate) struct ReadFunction(pub &'static str, Format);
 
-impl TableFunctionImpl for Format {
+impl TableFunctionImpl for ReadFunction {
+    /// An option arrives as two arguments: its name and its value.
     fn call_with_args(&self, call: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
-        let path = match call.exprs() {
-            [Expr::Literal(path, _)] => path.try_as_str().flatten().map(PathBuf::from),
-            _ => None,
+        let Self(function, format) = *self;
+        let state = call.session().as_any().downcast_ref::<SessionState>();
+        let state = state.ok_or_else(|| internal_datafusion_err!("{function} has no session"))?;
+        let Some((paths, rest)) =
+            call.exprs().split_first().and_then(|(first, rest)| Some((paths(first)?, rest)))
+        else {
+            return plan_err!("{function} takes a path first, as in {function}('data')");
         };
-        let Some(path) = path else {
-            return plan_err!("{0} takes the path of one file, as in {0}('data')", self.function);
-        };
-        Ok(Arc::new(FileTable { schema: (self.open)(&path)?.schema(), format: *self, path }))
+        let mut options = Options::of(state);
+        for option in rest.chunks(2) {
+            let [Expr::Literal(name, _), Expr::Literal(value, _)] = option else {
+                return plan_err!("the options of {function} must be constants");
+            };
+            options.set(state, format, &name.to_string(), value)?;
+        }
+        let table = wait_for(read(state, &paths, Some(format), &options))?;
+        table.ok_or_else(|| fault(Path::new(&paths[0]), "there is no such file"))
     }
 }
 
-/// Reads its file afresh, a batch at a time, for each scan.
-#[derive(Debug, Clone)]
-pub(super) struct FileTable {
-    pub format: Format,
-    path: PathBuf,
-    schema: SchemaRef,
-}
-
-#[async_trait]
-impl TableProvider for FileTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let table = self.clone();
-        let rows = session.config().batch_size();
-        let start = move || {
-            let Self { format, path, schema } = table.clone();
-            stream::read_ahead(&table.schema, move || {
-                let mut reader = (format.open)(&path)?;
-                if reader.schema() != schema {
-                    return Err(fault(
-                        &path,
-                        "its columns have changed since the query was planned",
-                    ));
-                }
-                Ok(stream::until_empty(move || reader.read(rows)))
-            })
-        };
-        stream::scan(&self.schema, [start], projection, limit)
+fn paths(argument: &Expr) -> Option<Vec<String>> {
+    let text = |value: &ScalarValue| value.try_as_str().flatten().map(String::from);
+    match argument.as_literal()? {
+        ScalarValue::List(list) => {
+            let items = list.iter().next().flatten().filter(|items| !items.is_empty())?;
+            (0..items.len())
+                .map(|at| text(&ScalarValue::try_from_array(&items, at).ok()?))
+                .collect()
+        }
+        other => Some(vec![text(other)?]),
     }
 }

@@ -31,7 +31,7 @@ pub(super) struct Line<'a> {
 
 impl Lines {
     pub fn open(path: &Path) -> Result<Self> {
-        let source = BufReader::new(text::open(path)?);
+        let source = BufReader::new(text::open(path, None)?);
         Ok(Self { path: path.into(), source, bytes: Vec::new(), number: 0 })
     }
 
@@ -110,7 +110,7 @@ impl Line<'_> {
 }
 
 /// Also reads `3.0` and `3e+00`, as NumPy's `savetxt` writes integers, while they are exact.
-pub(super) fn whole_number(field: &str) -> Option<i64> {
+pub(crate) fn whole_number(field: &str) -> Option<i64> {
     let exact =
         |value: &f64| value.fract() == 0.0 && value.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
     field.parse().ok().or_else(|| field.parse().ok().filter(exact).map(|value| value as i64))

@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableScanBuilder};
 
 use super::paged_parquet::PagedParquet;
-use super::{FileTable, TextTable};
+use super::{ArrayTable, TextTable};
 
 /// `plan`, whose columns will fill `targets`, with a reader that suits a load.
 ///
@@ -23,7 +23,7 @@ pub(crate) fn prepare_load(
     targets: &[FieldRef],
 ) -> Result<LogicalPlan> {
     let Some(source) = only_source(&plan) else { return Ok(plan) };
-    if source.is::<TextTable>() || source.is::<FileTable>() {
+    if source.is::<TextTable>() || source.is::<ArrayTable>() {
         // Dealing the batches out to other threads would lose the file's order.
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
     }

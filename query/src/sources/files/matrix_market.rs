@@ -10,6 +10,7 @@ use datafusion::common::Result;
 
 use super::Reader;
 use super::lines::{Line, Lines};
+use super::text::compression_of;
 use crate::types::quoted;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,9 +58,8 @@ pub(super) fn open(path: &Path) -> Result<Box<dyn Reader>> {
         return Err(lines.fault("the line of sizes is missing"));
     };
     let header = kind.with_sizes(sizes)?;
-    if let Some(file) =
-        path.metadata().ok().filter(|file| file.is_file() && header.stored > file.len().into())
-    {
+    let plain = path.metadata().ok().filter(|it| it.is_file() && compression_of(path).is_none());
+    if let Some(file) = plain.filter(|file| header.stored > file.len().into()) {
         return Err(sizes.fault(format_args!(
             "a file of {} bytes cannot hold {} entries",
             file.len(),

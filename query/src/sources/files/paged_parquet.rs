@@ -19,9 +19,11 @@ use datafusion::parquet::arrow::arrow_reader::{
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::fault;
-use super::stream::{self, BATCH_BYTES, Batches};
+use super::stream::{self, Batches};
 use crate::compat::files::guarded;
 
+/// A batch ends at about this size, however few its rows, so that wide rows stay in cache.
+const BATCH_BYTES: usize = 2 << 20;
 const LARGE_ROW_GROUP_BYTES: i64 = 16 << 20;
 
 #[derive(Debug, Clone)]

@@ -11,9 +11,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
-/// Readers end a batch at about this size, however few its rows, so that wide rows stay in cache.
-pub(super) const BATCH_BYTES: usize = 2 << 20;
-
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
 /// A plan with a partition for each of `parts`, which start their streams afresh for each run.

@@ -13,11 +13,12 @@ pub(crate) const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-
 
 pub(crate) type Text = Box<dyn Read + Send>;
 
-/// The file's bytes, decompressed by its extension and decoded by its byte order mark.
-pub(crate) fn open(path: &Path) -> Result<Text> {
-    let file = source::open(path)?;
-    let bytes =
-        compression_of(path).unwrap_or(FileCompressionType::UNCOMPRESSED).convert_read(file)?;
+/// The file's bytes, decoded by its byte order mark. Without a `compression`, its extension says it.
+pub(crate) fn open(path: &Path, compression: Option<FileCompressionType>) -> Result<Text> {
+    let compression = compression.or(compression_of(path));
+    let bytes = compression
+        .unwrap_or(FileCompressionType::UNCOMPRESSED)
+        .convert_read(source::open(path)?)?;
     Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
 }
 
@@ -33,6 +34,6 @@ pub(crate) fn extension_of(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn compression_of(path: &Path) -> Option<FileCompressionType> {
+pub(super) fn compression_of(path: &Path) -> Option<FileCompressionType> {
     extension_of(path).parse().ok().filter(FileCompressionType::is_compressed)
 }

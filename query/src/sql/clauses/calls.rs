@@ -109,6 +109,6 @@ fn ignores_distinct(aggregate: &str) -> bool {
     aggregate.starts_with("regr_")
         || matches!(
             aggregate,
-            "corr" | "covar_pop" | "covar_samp" | "nth_value" | "approx_percentile_cont"
+            "corr" | "mode" | "covar_pop" | "covar_samp" | "nth_value" | "approx_percentile_cont"
         )
 }

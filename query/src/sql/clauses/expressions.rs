@@ -83,7 +83,7 @@ fn operator(operator: &BinaryOperator) -> Result<()> {
         DuckIntegerDivide | MyIntegerDivide => "/ divides integers as integers",
         PGStartsWith => "use starts_with",
         PGOverlap => "use array_has_any",
-        Arrow | LongArrow | HashArrow | HashLongArrow => "write a field as value['field']",
+        Arrow | HashArrow | HashLongArrow => "write json -> '$.a.b' or json ->> '$.a.b'",
         Overlaps
         | Assignment
         | PGCustomBinaryOperator(_)

@@ -21,6 +21,7 @@ pub(super) use self::expressions::expression;
 pub(super) use self::queries::{query, select};
 pub(super) use self::relations::relation;
 pub(super) use self::statements::{copy, statement};
+pub(crate) use self::words::loads_what_is_built_in;
 pub(super) use self::words::refuse_misread_words;
 
 /// Refuses the first of `clauses` that is present, as it would otherwise be ignored.

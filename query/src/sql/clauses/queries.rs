@@ -8,6 +8,8 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::relations::{alias, join, joins};
 use super::{refuse, refuse_and_advise, refuse_clauses};
+use crate::exprs::syntax::name_of;
+use crate::sql::respell::USING_SAMPLE;
 
 pub(crate) fn query(query: &mut Query) -> Result<()> {
     let Query {
@@ -105,6 +107,7 @@ pub(crate) fn select(select: &mut Select, is_statement: bool) -> Result<()> {
         value_table_mode,
         flavor: _,
     } = select;
+    let is_sample = |it: &Expr| matches!(it, Expr::Function(call) if name_of(call) == USING_SAMPLE);
     refuse_clauses(
         "SELECT",
         &[
@@ -112,7 +115,7 @@ pub(crate) fn select(select: &mut Select, is_statement: bool) -> Result<()> {
             (top.is_some(), "TOP"),
             (exclude.is_some(), "EXCLUDE after its last column"),
             (!lateral_views.is_empty(), "LATERAL VIEW"),
-            (prewhere.is_some(), "PREWHERE"),
+            (prewhere.as_ref().is_some_and(|it| !is_sample(it)), "PREWHERE"),
             (!connect_by.is_empty(), "CONNECT BY or START WITH"),
             (!cluster_by.is_empty(), "CLUSTER BY"),
             (!distribute_by.is_empty(), "DISTRIBUTE BY"),

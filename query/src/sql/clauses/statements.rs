@@ -90,7 +90,7 @@ pub(crate) fn statement(statement: &mut Statement) -> Result<()> {
             refuse_clauses("DESCRIBE", &[(has_options, "the options of EXPLAIN")])
         }
         Statement::CreateFunction(_) | Statement::DropFunction(_) => {
-            refuse("CREATE FUNCTION or DROP FUNCTION")
+            refuse_and_advise("CREATE FUNCTION or DROP FUNCTION", "use create_function in Python")
         }
         _ => Ok(()),
     }

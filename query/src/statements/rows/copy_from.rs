@@ -7,40 +7,45 @@ use std::sync::Arc;
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::execution::SessionState;
 
 use crate::exprs::syntax;
 use crate::planner::Names;
-use crate::runtime::is_remote;
-use crate::sources::files::{self, fault, text};
+use crate::sources::files::{self, Format, Options, QuotedNames, fault};
 use crate::sql::CopyFrom;
 use crate::statements::stage::show;
 use crate::statements::{Outcome, WriteContext};
 use crate::types::convert;
-
-const TEXT_FORMATS: [&str; 5] = ["csv", "tsv", "json", "jsonl", "ndjson"];
 
 impl WriteContext<'_> {
     pub async fn copy_from(&mut self, copy: CopyFrom) -> Result<Outcome> {
         let mut target = self.target(self.state.table_name(&copy.table)?)?;
         let listed = Vec::from_iter(copy.columns.iter().map(|name| self.state.identifier(name)));
         let candidates = target.given_columns(&listed)?;
-        let declared =
+        let declared: HashSet<_> =
             HashSet::from_iter(target.table.schema().fields().iter().map(|it| it.name().clone()));
-        let mut file = open(self.state.clone(), &copy, &declared).await?;
-        let format = copy.format.clone().unwrap_or_else(|| text::format_of(Path::new(&copy.path)));
-        let says_header = copy.settings.iter().any(|(name, _)| *name == "header");
-        if !says_header && !names_of(&*file).iter().any(|name| declared.contains(name)) {
-            let mut state = self.state.clone();
-            state.config_mut().options_mut().set("files.header", "false")?;
-            let bare = open(state, &copy, &declared).await?;
+        let mut state = self.state.clone();
+        // The file's columns keep the letter case of the table's.
+        state.config_mut().set_extension(Arc::new(QuotedNames(declared.clone())));
+        let (format, options) = how_to_read(&state, &copy)?;
+        let open = async |options: &Options| {
+            let file =
+                files::read(&state, std::slice::from_ref(&copy.path), format, options).await?;
+            file.ok_or_else(|| fault(Path::new(&copy.path), "there is no such file"))
+        };
+        let mut file = open(&options).await?;
+        let format = format.or(Format::of(Path::new(&copy.path)));
+        let may_lack_header = format.is_none_or(Format::is_delimited) && !options.says_header();
+        if may_lack_header && !names_of(&*file).iter().any(|name| declared.contains(name)) {
+            let bare = open(&options.without_header()).await?;
             let types = candidates.iter().map(|&at| target.table.schema().field(at).data_type());
             if bare.schema() != file.schema() && is_data(names_of(&*file), types, &copy.path)? {
                 file = bare;
             }
         }
-        let given = target.columns_for(&names_of(&*file), candidates, !format.contains("json"))?;
+        let given =
+            target.columns_for(&names_of(&*file), candidates, format != Some(Format::Json))?;
         let query = syntax::select_all(show(
             &mut target.state,
             "file to copy",
@@ -70,35 +75,19 @@ fn is_data<'a>(
     telling.map(fits).reduce(|a, b| a || b).ok_or_else(|| fault(Path::new(path), advice))
 }
 
-/// The file's columns keep the letter case of the names in `declared`.
-async fn open(
-    mut state: SessionState,
-    copy: &CopyFrom,
-    declared: &HashSet<String>,
-) -> Result<Arc<dyn TableProvider>> {
-    let (path, options) = (Path::new(&copy.path), state.config_mut().options_mut());
-    for (name, value) in &copy.settings {
-        options.set(&format!("files.{name}"), value)?;
-    }
-    let own = text::format_of(path);
-    let format = match &copy.format {
-        Some(format)
-            if *format == own
-                || TEXT_FORMATS.contains(&&**format) && files::is_one_file(&copy.path) =>
-        {
-            format
-        }
-        Some(format) if path.exists() || is_remote(&copy.path) => {
-            return plan_err!(
-                "{} cannot be read with FORMAT {format}; leave that out, or rename the file",
-                copy.path
-            );
-        }
+fn how_to_read(state: &SessionState, copy: &CopyFrom) -> Result<(Option<Format>, Options)> {
+    let (own, given) = (Format::of(Path::new(&copy.path)), &copy.options);
+    let format = match &given.format {
+        Some(name) => Some(
+            Format::named(name).ok_or_else(|| plan_datafusion_err!("there is no format {name}"))?,
+        ),
         // An option for CSV says what it is.
-        None if !copy.settings.is_empty() && own != "tsv" => "csv",
-        _ => &own,
+        None if own.is_none() && !given.others.is_empty() => Some(Format::Csv),
+        None => None,
     };
-    files::open_as(&state, &copy.path, format, declared)
-        .await?
-        .ok_or_else(|| fault(path, "there is no such file"))
+    let mut options = Options::of(state);
+    for (name, value) in &given.others {
+        options.set(state, format.or(own).unwrap_or(Format::Csv), name, &value.as_str().into())?;
+    }
+    Ok((format, options))
 }

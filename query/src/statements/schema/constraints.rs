@@ -161,7 +161,9 @@ impl Target {
     /// The columns that `condition` reads. Their names become exact, and lose the table's.
     fn resolve_columns(&self, condition: &mut ast::Expr) -> Vec<usize> {
         let (schema, mut read) = (self.table.schema(), Vec::new());
-        let position = |name: &Ident| schema.index_of(&self.state.identifier(name)).ok();
+        let position = |name: &Ident| {
+            columns::position(self.table.columns(), &self.state.identifier(name)).ok()
+        };
         for_each_name(condition, |parts| {
             let table = parts[..parts.len() - 1]
                 .iter()

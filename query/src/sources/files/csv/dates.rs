@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use chrono::{Month, NaiveDate, NaiveTime};
+use chrono::{Month, NaiveDate, NaiveDateTime, NaiveTime};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 
+use super::evidence::Needs;
 use crate::sources::files::settings::DateOrder;
 
 const ISO_DATE_BYTES: usize = "2024-01-31".len();
@@ -33,6 +34,16 @@ pub(super) fn iso(cell: &str, order: DateOrder) -> Option<Cow<'_, str>> {
             .ok()
             .map(|_| format!("{day}T{time}").into()),
     }
+}
+
+/// `cell` in ISO 8601, if it has one of the `formats`.
+pub(super) fn iso_from(cell: &str, formats: &[String]) -> Option<Cow<'static, str>> {
+    let read = |format: &String| match NaiveDateTime::parse_from_str(cell, format) {
+        Ok(moment) if !format.contains("%z") => Some(moment.to_string()),
+        Ok(_) => Some(chrono::DateTime::parse_from_str(cell, format).ok()?.to_rfc3339()),
+        Err(_) => Some(NaiveDate::parse_from_str(cell, format).ok()?.to_string()),
+    };
+    formats.iter().find_map(read).map(Cow::Owned)
 }
 
 fn date(text: &str, order: DateOrder) -> Option<NaiveDate> {
@@ -69,16 +80,29 @@ pub(super) fn has_time_of_day(moment: &str) -> bool {
     moment.bytes().skip(ISO_DATE_BYTES).any(|byte| (b'1'..=b'9').contains(&byte))
 }
 
-/// The type that holds all of the ISO `dates`. Nanoseconds reach only to the year 2262.
-pub(super) fn type_of<'a>(dates: impl Iterator<Item = Cow<'a, str>>) -> DataType {
-    let fraction_digits = |text: &str| {
-        text.split_once('.')
-            .map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count())
-    };
-    match dates.filter(|text| text.len() > ISO_DATE_BYTES).map(|text| fraction_digits(&text)).max()
-    {
-        None => DataType::Date32,
-        Some(0..=6) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        Some(_) => DataType::Timestamp(TimeUnit::Nanosecond, None),
+/// The most digits of a second's fraction, or `None` for dates without a time.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Precision(Option<usize>);
+
+impl Needs for Precision {
+    fn of(iso: &str) -> Self {
+        let fraction = iso.split_once('.').map_or("", |(_, rest)| rest);
+        let digits = fraction.bytes().take_while(u8::is_ascii_digit).count();
+        Self((iso.len() > ISO_DATE_BYTES).then_some(digits))
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
+    }
+}
+
+impl Precision {
+    /// Nanoseconds reach only to the year 2262.
+    pub fn data_type(self) -> DataType {
+        match self.0 {
+            None => DataType::Date32,
+            Some(0..=6) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Some(_) => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        }
     }
 }

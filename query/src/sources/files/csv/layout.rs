@@ -1,34 +1,44 @@
 //! Where the table starts in a CSV file, and what its columns are called.
 
-use super::numbers;
+use super::dialect::ROWS_LOOKED_AT;
+use super::numbers::{is_number, whole_number};
 use super::records::Row;
 use super::spelling::value;
+use super::vectors;
+use crate::sources::files::Options;
 
-/// This many rows show the table's usual width.
-const ROWS_LOOKED_AT: usize = 200;
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Layout {
-    /// The number of title and header rows.
-    pub rows_before_data: usize,
+    /// The line on which the data starts.
+    pub first_line: u64,
+    pub has_header: bool,
     /// Empty for a column without one.
     pub headings: Vec<String>,
 }
 
 impl Layout {
     /// `rows` are the first of the file, and not none.
-    pub fn of(rows: &[Row], has_header: Option<bool>) -> Self {
-        let titles = count_titles(&rows[..rows.len().min(ROWS_LOOKED_AT)]);
-        let first = &rows[titles];
-        let has_header =
-            has_header.unwrap_or_else(|| !is_data(first) && !is_like(first, &rows[titles + 1..]));
+    pub fn of(rows: &[Row], options: &Options) -> Self {
+        let start = &rows[..rows.len().min(ROWS_LOOKED_AT)];
+        let is_told =
+            options.header_rows.is_some() || options.skipped_lines > 0 || options.pads_rows;
+        let titles = if is_told { 0 } else { count_titles(start) };
+        let (first, rest) = (&rows[titles], &start[titles + 1..]);
+        let has_header = || !is_data(first, rest) && !is_like(first, rest);
+        let header_rows = options
+            .header_rows
+            .unwrap_or_else(|| options.settings.header.unwrap_or_else(has_header).into());
         // Spreadsheets pad rows with empty cells, as far as any cell was ever used.
         let filled = rows[titles..].iter().map(Row::filled_len).max().unwrap_or(0);
+        let width = if options.pads_rows { filled } else { filled.min(first.len()) };
         let heading =
-            |position| if has_header { first.cell(position).trim().into() } else { String::new() };
+            |at| if header_rows > 0 { first.cell(at).trim().into() } else { String::new() };
         Self {
-            rows_before_data: titles + usize::from(has_header),
-            headings: (0..filled.clamp(1, first.len())).map(heading).collect(),
+            first_line: rows.get(titles + header_rows).map_or(u64::MAX, |row| row.line),
+            has_header: header_rows > 0,
+            headings: (0..width.max(options.names.len().min(first.len())).max(1))
+                .map(heading)
+                .collect(),
         }
     }
 }
@@ -62,22 +72,24 @@ fn count_titles(rows: &[Row]) -> usize {
 }
 
 /// A row of numbers is no header, unless it is as pandas writes one: counting from 0, or starting
-/// with an empty cell for the index.
-fn is_data(row: &Row) -> bool {
+/// with an empty cell for the index. Above a list of ids or of edges, `0,1` is one of those.
+fn is_data(row: &Row, rest: &[Row]) -> bool {
     let cells = || {
         row.cells()
             .filter_map(|cell| value(Some(cell)))
             .filter(|cell| !cell.eq_ignore_ascii_case("nan"))
     };
     let counts_from_zero = cells().zip(0..).all(|(cell, number)| cell == number.to_string());
+    let has_ids = |row: &Row| row.cells().take(2).all(|cell| whole_number(cell.trim()).is_some());
+    let lists_ids = row.filled_len() <= 3 && rest.iter().all(has_ids);
+    let is_vector = |cell| vectors::type_of(cell).is_ok_and(|it| it.is_nested());
     cells().all(|cell| is_number(cell) || is_vector(cell))
-        && !counts_from_zero
+        && (!counts_from_zero || lists_ids)
         && !row.cell(0).is_empty()
 }
 
 /// Whether `first` has a number in just those columns in which `rest` have numbers. Years, and a count from 0 after a name, are headings.
 fn is_like(first: &Row, rest: &[Row]) -> bool {
-    let rest = &rest[..rest.len().min(ROWS_LOOKED_AT)];
     let has_numbers = |at: usize| rest.iter().any(|row| is_number(row.cell(at)));
     let numbers = || first.cells().filter(|cell| is_number(cell)).map(str::trim);
     let are_years =
@@ -89,14 +101,4 @@ fn is_like(first: &Row, rest: &[Row]) -> bool {
         && !is_count
         && !first.cells().all(is_number)
         && first.cells().enumerate().all(agrees)
-}
-
-fn is_number(cell: &str) -> bool {
-    cell.contains(|letter: char| letter.is_ascii_digit())
-        && ['.', ','].into_iter().any(|mark| numbers::plain(cell.trim(), mark).is_some())
-}
-
-fn is_vector(cell: &str) -> bool {
-    let inside = cell.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    inside.is_some_and(|inside| inside.split(',').all(is_number))
 }

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 
+use super::evidence::Needs;
+pub(super) use crate::sources::files::lines::whole_number;
+
 /// Besides the mark that is not the decimal one: an apostrophe, and the spaces that do not break.
 const GROUP_MARKS: [char; 4] = ['\'', '’', '\u{a0}', '\u{202f}'];
 
@@ -34,36 +37,78 @@ pub(super) fn plain(cell: &str, mark: char) -> Option<Cow<'_, str>> {
     is_number(&text).then_some(text.into())
 }
 
-/// The type that holds all of `numbers` exactly. Codes such as `007` and `+4930123` have none.
-pub(super) fn type_of<'a>(numbers: impl Iterator<Item = Cow<'a, str>>) -> Option<DataType> {
-    let mut has_fraction = false;
-    let mut longest_beyond_bigint = 0;
-    let mut has_digit = false;
-    for number in numbers {
-        let digits = number.strip_prefix(['-', '+']).unwrap_or(&number);
-        let is_whole = digits.bytes().all(|byte| byte.is_ascii_digit());
-        if is_whole && (number.starts_with('+') || (digits.len() > 1 && digits.starts_with('0'))) {
-            return None;
-        }
-        if is_whole && number.parse::<i64>().is_err() {
-            longest_beyond_bigint = digits.len().max(longest_beyond_bigint);
-        }
-        has_fraction |= !is_whole;
-        has_digit |= digits.bytes().any(|byte| byte.is_ascii_digit());
-    }
-    match longest_beyond_bigint {
-        _ if !has_digit => None,
-        _ if has_fraction => Some(DataType::Float64),
-        0 => Some(DataType::Int64),
-        digits => (digits <= DECIMAL128_MAX_PRECISION.into())
-            .then_some(DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0)),
+pub(super) fn is_number(cell: &str) -> bool {
+    cell.contains(|letter: char| letter.is_ascii_digit())
+        && ['.', ','].into_iter().any(|mark| plain(cell.trim(), mark).is_some())
+}
+
+/// The commonest cell, which reads the same in every spelling.
+pub(super) fn is_small_integer(cell: &str) -> bool {
+    match cell.strip_prefix('-').unwrap_or(cell).as_bytes() {
+        [b'0', _, ..] => false,
+        digits => (1..19).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit),
     }
 }
 
-/// `3.00` as `3`, for a column of integers.
-pub(super) fn without_zero_fraction(number: &str) -> &str {
-    number
-        .split_once('.')
-        .filter(|(_, fraction)| fraction.bytes().all(|byte| byte == b'0'))
-        .map_or(number, |(whole, _)| whole)
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Range {
+    has_digit: bool,
+    has_point: bool,
+    /// Such as `007` and `+4930123`.
+    has_code: bool,
+    /// Whether some value is no BIGINT, however it is written.
+    pub exceeds_bigint: bool,
+    longest_beyond_bigint: usize,
+}
+
+impl Needs for Range {
+    fn of(number: &str) -> Self {
+        let digits = number.strip_prefix(['-', '+']).unwrap_or(number);
+        let is_whole = digits.bytes().all(|byte| byte.is_ascii_digit());
+        let exceeds_bigint = whole_number(number).is_none();
+        Self {
+            has_digit: digits.bytes().any(|byte| byte.is_ascii_digit()),
+            has_point: !is_whole,
+            has_code: is_whole
+                && (number.starts_with('+') || (digits.len() > 1 && digits.starts_with('0'))),
+            exceeds_bigint,
+            longest_beyond_bigint: if is_whole && exceeds_bigint { digits.len() } else { 0 },
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            has_digit: self.has_digit || other.has_digit,
+            has_point: self.has_point || other.has_point,
+            has_code: self.has_code || other.has_code,
+            exceeds_bigint: self.exceeds_bigint || other.exceeds_bigint,
+            longest_beyond_bigint: self.longest_beyond_bigint.max(other.longest_beyond_bigint),
+        }
+    }
+}
+
+impl Range {
+    pub fn and_an_integer(self) -> Self {
+        Self { has_digit: true, ..self }
+    }
+
+    /// The type that holds all of the numbers exactly.
+    pub fn data_type(self) -> DataType {
+        match self.longest_beyond_bigint {
+            _ if self.has_code || !self.has_digit => DataType::Utf8,
+            _ if self.has_point => DataType::Float64,
+            0 => DataType::Int64,
+            digits if digits > DECIMAL128_MAX_PRECISION.into() => DataType::Utf8,
+            _ => DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0),
+        }
+    }
+}
+
+/// `3.00` and `3e+00` as `3`, for a column of integers.
+pub(super) fn as_integer(number: &str) -> Cow<'_, str> {
+    match number.split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|byte| byte == b'0') => whole.into(),
+        _ if !number.contains(['e', 'E']) => number.into(),
+        _ => whole_number(number).map_or(number.into(), |whole| whole.to_string().into()),
+    }
 }

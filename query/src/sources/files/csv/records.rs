@@ -1,59 +1,16 @@
 //! The rows of a CSV file that are not blank, with the lines on which they start.
 
-use std::io::{BufRead, BufReader, Chain, Cursor, Read};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use csv::ReaderBuilder;
-use csv_core::{ReadFieldResult, Terminator};
-use csv_nose::Sniffer;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 
-use crate::sources::files::text::{self, NOT_UTF8, Text};
-use crate::sources::files::{fault, fault_at};
-
-const SNIFFED_BYTES: u64 = 256 << 10;
-const SEPARATORS: &[u8] = b",;\t|";
-const BUFFER_BYTES: usize = 64 << 10;
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Dialect {
-    pub separator: u8,
-    line_end: u8,
-}
-
-impl Dialect {
-    pub fn of(path: &Path, separator: Option<u8>) -> Result<Self> {
-        let mut start = Vec::new();
-        text::open(path)?
-            .take(SNIFFED_BYTES)
-            .read_to_end(&mut start)
-            .map_err(|cause| fault(path, cause))?;
-        if start.iter().take(4).any(|&byte| byte == 0) {
-            return Err(fault(path, NOT_UTF8));
-        }
-        let line_end =
-            if start.contains(&b'\r') && !start.contains(&b'\n') { b'\r' } else { b'\n' };
-        if start.len() as u64 == SNIFFED_BYTES {
-            start.truncate(start.iter().rposition(|&byte| byte == line_end).unwrap_or(start.len()));
-        }
-        Ok(Self { separator: separator.unwrap_or_else(|| likely_separator(&start)), line_end })
-    }
-}
-
-/// A file that is a table by its commas is one, whatever else its cells hold.
-fn likely_separator(start: &[u8]) -> u8 {
-    let mut by_commas = ReaderBuilder::new().from_reader(start);
-    if by_commas
-        .byte_headers()
-        .is_ok_and(|header| header.len() > 1 && !header.as_slice().contains(&b';'))
-        && by_commas.byte_records().all(|row| row.is_ok())
-    {
-        return b',';
-    }
-    let sniffed = Sniffer::new().sniff_bytes(start).map(|found| found.dialect.delimiter);
-    sniffed.ok().filter(|separator| SEPARATORS.contains(separator)).unwrap_or(b',')
-}
+use super::dialect::{Dialect, Separator, Written, is_dictionary};
+use super::edge_list::weight_in;
+use crate::sources::files::chunks::{Chunk, count_lines};
+use crate::sources::files::fault_at;
+use crate::sources::files::text::NOT_UTF8;
+use crate::sources::files::text_table::MOST_COLUMNS;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Row {
@@ -92,11 +49,16 @@ impl Row {
     /// Whether a cell is `""`, unless the row is `"",,`, which is how COPY writes one of NULLs.
     pub fn has_empty_text(&self, position: usize) -> bool {
         let is_written = |(span, is_quoted): &(Range<usize>, bool)| *is_quoted || !span.is_empty();
-        self.cells[position].1 && self.cells[1..].iter().any(is_written)
+        self.cells.get(position).is_some_and(|cell| cell.1)
+            && self.cells[1..].iter().any(is_written)
     }
 
     /// A program that quotes a plain word quotes a missing value too.
-    pub fn has_needless_quotes(&self, separator: u8) -> bool {
+    pub fn has_needless_quotes(&self, dialect: Dialect) -> bool {
+        let separator = match dialect.separator {
+            Separator::Byte(byte) => byte,
+            Separator::Blanks => b' ',
+        };
         let is_plain = |cell: &str| {
             !cell.trim().is_empty() && !cell.contains([separator.into(), '"', '\r', '\n'])
         };
@@ -104,33 +66,35 @@ impl Row {
     }
 }
 
-pub(super) struct Rows {
-    path: PathBuf,
-    /// With one more line end, so that it can end within a row only if a quote is open.
-    input: BufReader<Chain<Text, Cursor<[u8; 1]>>>,
-    parser: csv_core::Reader,
-    unquoted: Vec<u8>,
-    line_end: u8,
+pub(super) struct Rows<'a> {
+    path: &'a Path,
+    dialect: Dialect,
+    rest: &'a [u8],
+    line: u64,
 }
 
-impl Rows {
-    pub fn open(path: &Path, Dialect { separator, line_end }: Dialect) -> Result<Self> {
-        let input = text::open(path)?.chain(Cursor::new([line_end]));
-        Ok(Self {
-            path: path.into(),
-            input: BufReader::with_capacity(BUFFER_BYTES, input),
-            parser: csv_core::ReaderBuilder::new()
-                .delimiter(separator)
-                .terminator(Terminator::Any(line_end))
-                .build(),
-            unquoted: vec![0; BUFFER_BYTES],
-            line_end,
-        })
+impl<'a> Rows<'a> {
+    pub fn new(path: &'a Path, dialect: Dialect, chunk: &'a Chunk) -> Self {
+        Self { path, dialect, rest: &chunk.bytes, line: chunk.first_line }
+    }
+
+    pub fn after_line(mut self, skipped: u64) -> Self {
+        while self.line <= skipped
+            && let Some(end) = memchr::memchr(self.dialect.line_end, self.rest)
+        {
+            (self.rest, self.line) = (&self.rest[end + 1..], self.line + 1);
+        }
+        self
     }
 
     /// Reads the next row into `row`, or says that there is none.
     pub fn advance(&mut self, row: &mut Row) -> Result<bool> {
-        while self.read(row)? {
+        while !self.rest.is_empty() {
+            if let Some(len) = self.dialect.comment_in(self.rest) {
+                (self.rest, self.line) = (&self.rest[len..], self.line + 1);
+                continue;
+            }
+            self.read(row).map_err(|cause| fault_at(self.path, row.line, cause))?;
             // Spreadsheets never quote the cells of an empty row, but COPY does for one of NULLs.
             if row.filled_len() > 0 || row.cells.iter().any(|&(_, is_quoted)| is_quoted) {
                 return Ok(true);
@@ -139,47 +103,44 @@ impl Rows {
         Ok(false)
     }
 
-    fn read(&mut self, row: &mut Row) -> Result<bool> {
-        let mut text = std::mem::take(&mut row.text).into_bytes();
+    fn read(&mut self, row: &mut Row) -> Result<(), &'static str> {
+        let (dialect, mut text) = (self.dialect, std::mem::take(&mut row.text).into_bytes());
         text.clear();
         row.cells.clear();
-        // Where the cell that is being read starts, and whether with a quote.
-        let mut open = None;
-        loop {
-            let input = self.input.fill_buf().map_err(|cause| fault(&self.path, cause))?;
-            let is_between_rows = open.is_none() && row.cells.is_empty();
-            let first = match input.first() {
-                None if is_between_rows => return Ok(false),
-                None => return Err(self.fault(row, "a quote is never closed")),
-                Some(&byte) if is_between_rows && byte == self.line_end => {
-                    self.input.consume(1);
-                    self.parser.set_line(self.parser.line() + 1);
-                    continue;
+        row.line = self.line;
+        let mut problem = None;
+        let len = dialect.split(self.rest, |Written { quoted, bare }| {
+            if row.cells.len() == MOST_COLUMNS {
+                problem = Some("a row may have 16384 fields");
+                return;
+            }
+            let start = text.len();
+            if let Some(inside) = quoted {
+                let lines = count_lines(inside, dialect.line_end);
+                if lines > 0 && !bare.trim_ascii().is_empty() {
+                    problem = Some("a quote opens here, and closes within a field of a later line");
                 }
-                Some(&byte) => byte,
-            };
-            if is_between_rows {
-                row.line = self.parser.line();
+                self.line += lines;
+                unescape(inside, dialect, &mut text);
             }
-            let (start, is_quoted) = *open.get_or_insert((text.len(), first == b'"'));
-            let (result, read, written) = self.parser.read_field(input, &mut self.unquoted);
-            self.input.consume(read);
-            text.extend_from_slice(&self.unquoted[..written]);
-            let ReadFieldResult::Field { record_end } = result else { continue };
-            // Rows are cut at LF alone, which keeps the parser's count of lines right.
-            let has_return = record_end && text[start..].ends_with(b"\r");
-            row.cells.push((start..text.len() - usize::from(has_return), is_quoted));
+            let has_attributes = dialect.is_edge_list && quoted.is_none() && is_dictionary(bare);
+            text.extend_from_slice(if has_attributes { weight_in(bare) } else { bare });
+            row.cells.push((start..text.len(), quoted.is_some()));
             text.push(b',');
-            open = None;
-            if record_end {
-                self.parser.set_line(self.parser.line() + u64::from(self.line_end != b'\n'));
-                row.text = String::from_utf8(text).map_err(|_| self.fault(row, NOT_UTF8))?;
-                return Ok(true);
-            }
-        }
+        });
+        let len = len.ok_or("a quote is never closed")?;
+        (self.rest, self.line) = (&self.rest[len..], self.line + 1);
+        row.text = String::from_utf8(text).map_err(|_| NOT_UTF8)?;
+        problem.map_or(Ok(()), Err)
     }
+}
 
-    pub fn fault(&self, row: &Row, cause: impl std::fmt::Display) -> DataFusionError {
-        fault_at(&self.path, row.line, cause)
+fn unescape(mut quoted: &[u8], Dialect { quote, escape, .. }: Dialect, text: &mut Vec<u8>) {
+    let quote = quote.unwrap_or_default();
+    while let Some(at) = memchr::memchr2(quote, escape.unwrap_or(quote), quoted) {
+        text.extend_from_slice(&quoted[..at]);
+        text.extend(quoted.get(at + 1));
+        quoted = quoted.get(at + 2..).unwrap_or_default();
     }
+    text.extend_from_slice(quoted);
 }

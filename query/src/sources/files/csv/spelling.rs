@@ -3,58 +3,85 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringBuilder};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 
-use super::{dates, numbers};
-use crate::sources::files::settings::{DateOrder, FileSettings};
+use super::evidence::{Evidence, Readings, Witness};
+use super::{dates, numbers, vectors};
+use crate::sources::files::Options;
+use crate::sources::files::settings::DateOrder;
 use crate::types::tensor::sql_name;
 use crate::types::{convert, quoted};
 
 /// What R, Excel and database dumps write for NULL. In a column of text they are text.
 const NULL_WORDS: [&str; 6] = ["", "NA", "N/A", "#N/A", "NULL", "\\N"];
-/// A DOUBLE holds any integer of this many digits.
-const EXACT_DIGITS: usize = 15;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Spelling {
     /// With this decimal mark.
     Number(char),
     Date(DateOrder),
+    /// A date in one of these formats, or in ISO 8601.
+    Formatted(Vec<String>),
+    Tensor,
     /// As a CAST from text reads it.
     Plain,
 }
 
+/// Which of two spellings may be meant.
+type Choice = &'static [usize];
+const EITHER: Choice = &[0, 1];
+const FIRST: Choice = &[0];
+const SECOND: Choice = &[1];
+
 /// The spellings that a file may use.
 #[derive(Debug, Clone)]
 pub(super) struct Conventions {
-    numbers: Vec<Spelling>,
-    dates: Vec<Spelling>,
+    numbers: Choice,
+    dates: Choice,
+    date_spellings: [Spelling; 2],
     /// Between commas, `"3,4"` is as likely a pair as a number.
     doubts_decimal_commas: bool,
 }
 
 impl Spelling {
-    fn read(self, cell: &str) -> Option<Cow<'_, str>> {
+    pub(super) const NUMBERS: [Self; 2] = [Self::Number('.'), Self::Number(',')];
+
+    pub(super) fn dates(options: &Options) -> [Self; 2] {
+        [DateOrder::DayFirst, DateOrder::MonthFirst].map(|order| match &options.date_formats[..] {
+            [] => Self::Date(order),
+            formats => Self::Formatted(formats.to_vec()),
+        })
+    }
+
+    pub(super) fn read<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
         match self {
-            Self::Number(mark) => numbers::plain(cell, mark),
-            Self::Date(order) => dates::iso(cell, order),
+            Self::Number(mark) => numbers::plain(cell, *mark),
+            Self::Date(order) => dates::iso(cell, *order),
+            Self::Formatted(formats) => dates::iso_from(cell, formats).or_else(|| {
+                dates::iso(cell, DateOrder::DayFirst).filter(|_| cell.find('-') == Some(4))
+            }),
+            Self::Tensor => Some(vectors::plain(cell)),
             Self::Plain => Some(cell.into()),
         }
     }
 
-    fn fits(self, cells: &StringArray) -> bool {
-        values(cells).all(|cell| self.read(cell).is_some())
-    }
-
     /// `cells`, which have this spelling, as values of `target`.
-    pub fn convert(self, cells: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    pub fn convert(&self, cells: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         if target.is_string() {
             return convert(cells, target);
         }
         let cells = cells.as_string::<i32>();
         let name = sql_name(target);
+        // Arrow reads these just as `read` would leave them.
+        let is_bare = |byte: &u8| byte.is_ascii_digit() || *byte == b'-';
+        if target.is_integer()
+            && cells.value_data().iter().all(is_bare)
+            && let Ok(integers) = convert(&(Arc::new(cells.clone()) as _), target)
+        {
+            return Ok(integers);
+        }
         let mut plain = StringBuilder::with_capacity(
             cells.len(),
             cells.value_data().len().min(64 * cells.len()),
@@ -62,7 +89,7 @@ impl Spelling {
         for cell in cells.iter().map(value) {
             match cell.map(|cell| self.read(cell).ok_or(cell)).transpose() {
                 Ok(Some(number)) if target.is_integer() => {
-                    plain.append_value(numbers::without_zero_fraction(&number))
+                    plain.append_value(numbers::as_integer(&number))
                 }
                 Ok(Some(moment))
                     if *target == DataType::Date32 && dates::has_time_of_day(&moment) =>
@@ -84,139 +111,115 @@ impl Spelling {
 
 impl Conventions {
     /// What is set holds. Otherwise a column that can be read in only one way speaks for the file.
-    pub fn of(columns: &[StringArray], separator: u8, settings: &FileSettings) -> Self {
-        let shown = |[one, other]: [Spelling; 2]| {
-            let is_shown = |this: Spelling, that: Spelling| {
-                columns.iter().any(|cells| {
-                    !that.fits(cells) && this.fits(cells) && !is_dotted_code(this, cells)
-                })
-            };
-            match (is_shown(one, other), is_shown(other, one)) {
-                (true, false) => vec![one],
-                (false, true) => vec![other],
-                _ => vec![one, other],
+    pub fn of(columns: &[Evidence], is_cut_by_commas: bool, options: &Options) -> Self {
+        let shown = |only_way: &dyn Fn(&Evidence) -> Option<usize>| match [0, 1]
+            .map(|way| columns.iter().any(|cells| only_way(cells) == Some(way)))
+        {
+            [true, false] => FIRST,
+            [false, true] => SECOND,
+            _ => EITHER,
+        };
+        let numbers = match options.settings.decimal_mark {
+            Some('.') => FIRST,
+            Some(_) => SECOND,
+            // `192.168.100.200` does not show that points group thousands.
+            None => {
+                shown(&|it| only_way(&it.numbers).filter(|&way| way == 0 || it.comma.is_some()))
             }
         };
-        let numbers = match settings.decimal_mark {
-            Some(mark) => vec![Spelling::Number(mark)],
-            None => shown(['.', ','].map(Spelling::Number)),
-        };
-        let dates = match settings.date_order {
-            Some(order) => vec![Spelling::Date(order)],
-            None => shown([DateOrder::DayFirst, DateOrder::MonthFirst].map(Spelling::Date)),
+        let dates = match options.settings.date_order {
+            Some(DateOrder::DayFirst) => FIRST,
+            Some(DateOrder::MonthFirst) => SECOND,
+            None => shown(&|it| only_way(&it.dates)),
         };
         Self {
             numbers,
             dates,
-            doubts_decimal_commas: separator == b',' && settings.decimal_mark.is_none(),
+            date_spellings: Spelling::dates(options),
+            doubts_decimal_commas: is_cut_by_commas && options.settings.decimal_mark.is_none(),
         }
     }
 
-    /// The type that all of the sampled `cells` have.
-    pub fn type_of(&self, cells: &StringArray) -> DataType {
-        let read = |spelling: Spelling| values(cells).filter_map(move |cell| spelling.read(cell));
-        let fitting = |among: &[Spelling]| {
-            self.candidates(among, cells).into_iter().find(|spelling| spelling.fits(cells))
-        };
-        let is_boolean =
-            |cell: &str| cell.eq_ignore_ascii_case("true") || cell.eq_ignore_ascii_case("false");
-        let data_type = if values(cells).next().is_none() {
-            None
-        } else if values(cells).all(is_boolean) {
-            Some(DataType::Boolean)
-        } else if let Some(spelling) = fitting(&self.numbers) {
-            numbers::type_of(read(spelling))
-        } else if let Some(spelling) = fitting(&self.dates) {
-            Some(dates::type_of(read(spelling)))
+    /// The type that all of `cells` have.
+    pub fn type_of(&self, cells: &Evidence) -> DataType {
+        if cells.values == 0 {
+            DataType::Null
+        } else if cells.is_boolean {
+            DataType::Boolean
+        } else if let Some(precision) = needs(&cells.dates, self.dates) {
+            precision.data_type()
+        } else if let Some(range) = needs(&cells.numbers, self.marks_for(cells)) {
+            range.data_type()
+        } else if cells.tensor.is_null() {
+            DataType::new_list(DataType::Float64, true)
         } else {
-            tensor_type_of(cells)
-        };
-        data_type.unwrap_or(DataType::Utf8)
+            cells.tensor.clone()
+        }
     }
 
-    /// The spelling that reads furthest into the sampled `cells`. An error says why there are two.
-    pub fn spelling_of(
-        &self,
-        cells: &StringArray,
-        target: &DataType,
-    ) -> Result<Spelling, (usize, String)> {
-        let (among, remedy) = match target {
-            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => {
-                (&self.dates, "SET files.date_order = 'dmy' or 'mdy'")
+    /// Whether all of `cells` are integers of 64 bits, if also written as `2.0`.
+    pub fn is_whole(&self, cells: &Evidence) -> bool {
+        needs(&cells.numbers, self.marks_for(cells)).is_some_and(|range| !range.exceeds_bigint)
+    }
+
+    /// The spelling that reads furthest into `cells`. An error says why there is none.
+    pub fn spelling_of(&self, cells: &Evidence, target: &DataType) -> Result<Spelling, Witness> {
+        let doubt = |(line, cell): &Witness, readings: [Option<Cow<'_, str>>; 2], remedy| {
+            let [one, other] = readings.map(|it| it.unwrap_or("text".into()));
+            Err((*line, format!("{} may be {one} or {other}; SET files.{remedy}", quoted(cell))))
+        };
+        let (spellings, best, difference, remedy) = match (target, &cells.abridged) {
+            (DataType::Date32 | DataType::Date64 | DataType::Timestamp(..), _) => {
+                let best = furthest(&cells.dates, self.dates);
+                (&self.date_spellings, best, &cells.dates.difference, "date_order = 'dmy' or 'mdy'")
             }
-            _ if target.is_numeric() => (&self.numbers, "SET files.decimal_mark = ',' or '.'"),
+            _ if target.is_numeric() => {
+                let best = furthest(&cells.numbers, self.marks_for(cells));
+                (&Spelling::NUMBERS, best, &cells.numbers.difference, "decimal_mark = ',' or '.'")
+            }
+            (_, Some((line, _))) if target.is_nested() => {
+                return Err((*line, vectors::ABRIDGED.into()));
+            }
+            _ if target.is_nested() => return Ok(Spelling::Tensor),
             _ => return Ok(Spelling::Plain),
         };
-        let mut best = self.candidates(among, cells);
-        if best.len() > 1 {
-            let reach = |spelling: &Spelling| {
-                values(cells).take_while(|cell| spelling.read(cell).is_some()).count()
-            };
-            let furthest = best.iter().map(reach).max();
-            best.retain(|spelling| Some(reach(spelling)) == furthest);
+        let chosen = &spellings[best[0]];
+        match (difference, &cells.comma) {
+            (Some(cell), _) if best == EITHER => {
+                doubt(cell, spellings.each_ref().map(|it| it.read(&cell.1)), remedy)
+            }
+            (_, Some(cell)) if *chosen == Spelling::Number(',') && self.doubts_decimal_commas => {
+                doubt(cell, [chosen.read(&cell.1), None], remedy)
+            }
+            _ => Ok(chosen.clone()),
         }
-        let doubt = |cell: &str| match best[..] {
-            [one, other] => {
-                let (one, other) = (one.read(cell)?, other.read(cell)?);
-                (one != other).then(|| format!("{one} or {other}"))
-            }
-            [only @ Spelling::Number(',')] if self.doubts_decimal_commas && cell.contains(',') => {
-                Some(format!("{} or text", only.read(cell)?))
-            }
-            _ => None,
-        };
-        let doubted = cells.iter().map(value).enumerate().find_map(|(row, cell)| {
-            Some((row, format!("{} may be {}; {remedy}", quoted(cell?), doubt(cell?)?)))
-        });
-        doubted.map_or(Ok(best.first().copied().unwrap_or(Spelling::Plain)), Err)
     }
 
     /// Unless the file is known to use decimal commas, a column without a comma has points.
-    fn candidates(&self, among: &[Spelling], cells: &StringArray) -> Vec<Spelling> {
-        match among {
-            [Spelling::Number(_), ..]
-                if !has_comma(cells) && (among.len() > 1 || self.doubts_decimal_commas) =>
-            {
-                vec![Spelling::Number('.')]
-            }
-            _ => among.to_vec(),
-        }
+    fn marks_for(&self, cells: &Evidence) -> Choice {
+        let is_unsettled = self.numbers == EITHER || self.doubts_decimal_commas;
+        if cells.comma.is_none() && is_unsettled { FIRST } else { self.numbers }
+    }
+}
+
+fn only_way<T>(readings: &Readings<T>) -> Option<usize> {
+    (0..2).find(|&way| readings.misfits[way].is_none() && readings.misfits[1 - way].is_some())
+}
+
+/// Those of the first spelling `among` these that reads every cell.
+fn needs<T: Copy>(readings: &Readings<T>, among: Choice) -> Option<T> {
+    among.iter().find(|&&way| readings.misfits[way].is_none()).map(|&way| readings.needs[way])
+}
+
+fn furthest<T>(readings: &Readings<T>, among: Choice) -> Choice {
+    match readings.misfits.map(|line| line.unwrap_or(u64::MAX)) {
+        [one, other] if among == EITHER && one > other => FIRST,
+        [one, other] if among == EITHER && one < other => SECOND,
+        _ => among,
     }
 }
 
 pub(super) fn value(cell: Option<&str>) -> Option<&str> {
     cell.map(str::trim)
         .filter(|cell| !NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)))
-}
-
-fn values(cells: &StringArray) -> impl Iterator<Item = &str> {
-    cells.iter().filter_map(value)
-}
-
-fn has_comma(cells: &StringArray) -> bool {
-    cells.value_data().contains(&b',')
-}
-
-/// `192.168.100.200` does not show that points group thousands.
-fn is_dotted_code(spelling: Spelling, cells: &StringArray) -> bool {
-    spelling == Spelling::Number(',') && !has_comma(cells)
-}
-
-/// A vector or a matrix of DOUBLE, with the sizes that all cells share.
-fn tensor_type_of(cells: &StringArray) -> Option<DataType> {
-    let first = values(cells).next().filter(|first| first.starts_with('['))?;
-    let is_long_integer =
-        |word: &str| word.len() > EXACT_DIGITS && word.bytes().all(|byte| byte.is_ascii_digit());
-    if values(cells).any(|cell| cell.split(['[', ']', ',', ' ', '-']).any(is_long_integer)) {
-        return None;
-    }
-    let (numbers, rows) = (first.split(',').count() as i32, first.matches('[').count() as i32 - 1);
-    let sized = |item, size| DataType::new_fixed_size_list(item, size, true);
-    let open = |item| DataType::new_list(item, true);
-    let candidates = match rows {
-        0 => [sized(DataType::Float64, numbers), open(DataType::Float64)],
-        _ => [sized(sized(DataType::Float64, numbers / rows), rows), open(open(DataType::Float64))],
-    };
-    let cells: ArrayRef = Arc::new(cells.clone());
-    candidates.into_iter().find(|candidate| Spelling::Plain.convert(&cells, candidate).is_ok())
 }

@@ -1,40 +1,51 @@
-//! `read_npy(path)`: a row `id, v` for each index of the first axis of a NumPy array.
+//! One array in the `.npy` format, with a row for each index of its first axis.
 
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayData, ArrayRef, FixedSizeListArray, Int64Array, RecordBatch, make_array,
-};
+use datafusion::arrow::array::{ArrayData, ArrayRef, FixedSizeListArray, make_array};
 use datafusion::arrow::buffer::MutableBuffer;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
-use super::source::{self, Source};
-use super::{Reader, fault};
+use crate::sources::files::source::Source;
 use crate::types::quoted;
 use crate::types::tensor::Shape;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy refuses longer headers too.
 const LONGEST_HEADER: usize = 10_000;
-const MOST_BATCH_BYTES: usize = 64 << 20;
 
-struct Header {
+#[derive(Clone)]
+pub(super) struct Header {
     element: DataType,
     element_bytes: usize,
     needs_byte_swap: bool,
     /// Whether the first axis varies fastest.
     is_fortran: bool,
-    rows: usize,
+    pub rows: usize,
     shape: Shape,
+    data_start: u64,
 }
 
 impl Header {
+    /// Of a `file` that is `len` bytes long.
+    pub fn read(file: impl Read, len: u64) -> Result<Self> {
+        let (text, data_start) = header_text(file)?;
+        let header = Self::parse(&text, data_start).map_err(|it| exec_datafusion_err!("{it}"))?;
+        let claimed = header.rows as u128 * header.row_bytes() as u128;
+        let present = len.saturating_sub(data_start);
+        if claimed != present.into() {
+            return exec_err!(
+                "the header describes {claimed} bytes of data, but the file has {present}"
+            );
+        }
+        Ok(header)
+    }
+
     /// `text` is a Python dictionary: `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str, data_start: u64) -> Result<Self, String> {
         let after = |key: &str| Some(text.split_once(&format!("'{key}':"))?.1.trim_start());
         let value = |key, open, close| Some(after(key)?.strip_prefix(open)?.split_once(close)?.0);
         let descr = value("descr", '\'', '\'')
@@ -88,11 +99,12 @@ impl Header {
             }),
             is_fortran: after("fortran_order").is_some_and(|rest| rest.starts_with("True")),
             rows,
+            data_start,
             shape: shape.within_limit().map_err(|cause| cause.message().into_owned())?,
         })
     }
 
-    fn row_bytes(&self) -> usize {
+    pub fn row_bytes(&self) -> usize {
         self.shape.len() * self.element_bytes
     }
 
@@ -105,41 +117,21 @@ impl Header {
         }
     }
 
-    fn data_type(&self) -> DataType {
+    pub fn data_type(&self) -> DataType {
         self.shape.sizes().into_iter().rfold(self.value_type(), |inner, size| {
             DataType::new_fixed_size_list(inner, size as i32, true)
         })
     }
 }
 
-struct Npy {
-    path: PathBuf,
+pub(super) struct Array {
     file: Box<dyn Source>,
     header: Header,
-    data_start: u64,
     rows_read: usize,
 }
 
-pub(super) fn open(path: &Path) -> Result<Box<dyn Reader>> {
-    let mut file = source::open(path)?;
-    let (text, data_start, file_bytes) =
-        read_header(&mut file).map_err(|cause| fault(path, cause))?;
-    let header = Header::parse(&text).map_err(|cause| fault(path, cause))?;
-    let claimed = header.rows as u128 * header.row_bytes() as u128;
-    let present = file_bytes.saturating_sub(data_start);
-    if claimed != present.into() {
-        return Err(fault(
-            path,
-            format_args!(
-                "the header describes {claimed} bytes of data, but the file has {present}"
-            ),
-        ));
-    }
-    Ok(Box::new(Npy { path: path.into(), file, header, data_start, rows_read: 0 }))
-}
-
-/// The header's text, where the data starts, and where the file ends.
-fn read_header(file: &mut impl Source) -> io::Result<(String, u64, u64)> {
+/// The header's text, and where the data starts.
+fn header_text(file: impl Read) -> Result<(String, u64)> {
     let mut start = Vec::new();
     file.take(LONGEST_HEADER as u64).read_to_end(&mut start)?;
     let (len, rest) = match start.strip_prefix(MAGIC) {
@@ -147,28 +139,24 @@ fn read_header(file: &mut impl Source) -> io::Result<(String, u64, u64)> {
         Some([2 | 3, _, a, b, c, d, rest @ ..]) => {
             (u32::from_le_bytes([*a, *b, *c, *d]) as usize, rest)
         }
-        _ if start.starts_with(b"PK") => {
-            return Err(io::Error::other(
-                "this is an .npz archive; unzip it and read one .npy file",
-            ));
-        }
-        _ => return Err(io::Error::other("this is not a .npy file")),
+        _ => return exec_err!("this is not a .npy file"),
     };
-    let text =
-        rest.get(..len).ok_or_else(|| io::Error::other("the header is cut short, or too long"))?;
-    Ok((
-        String::from_utf8_lossy(text).into(),
-        (start.len() - rest.len() + len) as u64,
-        file.seek(SeekFrom::End(0))?,
-    ))
+    let Some(text) = rest.get(..len) else {
+        return exec_err!("the header is cut short, or too long");
+    };
+    Ok((String::from_utf8_lossy(text).into(), (start.len() - rest.len() + len) as u64))
 }
 
-impl Npy {
+impl Array {
+    pub fn new(header: Header, file: Box<dyn Source>) -> Self {
+        Self { file, header, rows_read: 0 }
+    }
+
     /// Fills `out` with the next `rows` rows, row-major and in this machine's byte order.
     fn read_rows(&mut self, rows: usize, out: &mut [u8]) -> io::Result<()> {
-        let Header { element_bytes, shape, rows: all_rows, .. } = self.header;
+        let Header { element_bytes, shape, rows: all_rows, data_start, .. } = self.header;
         let mut read_at = |element: usize, out: &mut [u8]| {
-            self.file.seek(SeekFrom::Start(self.data_start + (element * element_bytes) as u64))?;
+            self.file.seek(SeekFrom::Start(data_start + (element * element_bytes) as u64))?;
             self.file.read_exact(out)
         };
         if self.header.is_fortran {
@@ -194,25 +182,11 @@ impl Npy {
         }
         Ok(())
     }
-}
 
-impl Reader for Npy {
-    fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(vec![
-            Field::new("id", DataType::Int64, false),
-            Field::new("v", self.header.data_type(), false),
-        ]))
-    }
-
-    fn read(&mut self, rows: usize) -> Result<RecordBatch> {
-        let rows = rows
-            .min(MOST_BATCH_BYTES.div_ceil(self.header.row_bytes()))
-            .min(self.header.rows - self.rows_read);
-        if rows == 0 {
-            return Ok(RecordBatch::new_empty(self.schema()));
-        }
+    /// The next `rows`, which it must have.
+    pub fn read(&mut self, rows: usize) -> Result<ArrayRef> {
         let mut bytes = MutableBuffer::from_len_zeroed(rows * self.header.row_bytes());
-        self.read_rows(rows, &mut bytes).map_err(|cause| fault(&self.path, cause))?;
+        self.read_rows(rows, &mut bytes)?;
         let Header { element, shape, .. } = &self.header;
         let mut v = make_array(
             ArrayData::builder(element.clone())
@@ -225,9 +199,7 @@ impl Reader for Npy {
             let item = Arc::new(Field::new_list_field(v.data_type().clone(), true));
             v = Arc::new(FixedSizeListArray::try_new(item, size as i32, v, None)?);
         }
-        let ids: ArrayRef =
-            Arc::new(Int64Array::from_iter_values((self.rows_read as i64 + 1..).take(rows)));
         self.rows_read += rows;
-        Ok(RecordBatch::try_new(self.schema(), vec![ids, v])?)
+        Ok(v)
     }
 }

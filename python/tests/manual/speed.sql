@@ -1,0 +1,6 @@
+CREATE TABLE nodes AS SELECT value AS id, random_vector(3, value) AS x, value % 2 AS label FROM range(6);
+CREATE TABLE edges AS SELECT value % 6 AS src, value * 5 % 6 AS dst, 1::FLOAT AS w FROM range(12);
+CREATE TABLE a AS SELECT value % 3 AS i, value % 4 AS j, 0.5 AS v FROM range(12);
+CREATE TABLE b AS FROM a;
+CREATE TABLE c AS FROM a;
+CREATE TABLE lines AS SELECT i AS basket, j AS item FROM a;
