@@ -53,8 +53,9 @@ class Cursor(ABC):
     def executemany(self: Self, query: str, parameters: Iterable[Parameters]) -> Self:
         """Runs `query` with each set of `parameters`. Outside a transaction it is one write."""
         self._latest.result, self._latest.rowcount = None, -1
+        rows = parameters.tolist() if hasattr(parameters, "tolist") else list(parameters)
         with self._atomically():
-            counts = [self.execute(query, each).rowcount for each in parameters]
+            counts = [self.execute(query, each).rowcount for each in rows]
         self._latest.rowcount = -1 if -1 in counts else sum(counts)
         return self
 

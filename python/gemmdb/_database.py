@@ -15,6 +15,7 @@ from . import _native, _variables
 from ._calls import Calls
 from ._cursor import Cursor, Parameters
 from ._errors import SqlError
+from ._gate import Gate
 from ._result import Result
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Database(Cursor):
         self._connection = connection
         self._numbering = threading.Lock()
         self._calls = Calls()
+        self._gate = Gate()
 
     def sql(self, query: str, params: Parameters = None) -> Result:
         """Runs the statements of `query`, and gives the result of the last.
@@ -77,7 +79,8 @@ class Database(Cursor):
     def _run(self, query: str, params: Sequence[object], find: Callable[[str], object]) -> Result:
         self._calls.refuse_reentry()
         try:
-            rows = self._connection.sql(query, [_parameter(value) for value in params], find)
+            with self._gate:
+                rows = self._connection.sql(query, [_parameter(value) for value in params], find)
         except SqlError as error:
             error.__cause__ = self._calls.cause_of(error)
             raise
@@ -90,25 +93,30 @@ class Database(Cursor):
 
     def commit(self) -> None:
         """Commits this handle's transaction, if it has one."""
-        if self._connection.is_in_transaction():
-            self.sql("COMMIT")
+        self._end("COMMIT")
 
     def rollback(self) -> None:
         """Undoes this handle's transaction, if it has one."""
-        if self._connection.is_in_transaction():
-            self.sql("ROLLBACK")
+        self._end("ROLLBACK")
+
+    def _end(self, statement: str) -> None:
+        with self._gate:
+            if self._connection.is_in_transaction():
+                self.sql(statement)
 
     @contextlib.contextmanager
     def _atomically(self) -> Iterator[None]:
-        if self._connection.is_in_transaction():
-            yield
-            return
-        self.begin()
-        try:
-            yield
-            self.commit()
-        finally:
-            self.rollback()
+        self._calls.refuse_reentry()
+        with self._gate.alone():
+            if self._connection.is_in_transaction():
+                yield
+                return
+            self.begin()
+            try:
+                yield
+                self.commit()
+            finally:
+                self.rollback()
 
     def create_function(
         self,
@@ -120,7 +128,7 @@ class Database(Cursor):
         type: Literal["native", "arrow"] = "native",
         null_handling: Literal["default", "special"] = "default",
         side_effects: bool = False,
-    ) -> None:
+    ) -> Database:
         """Lets SQL call `function`: for each row with Python values, or with `type="arrow"` for
         each batch with pyarrow arrays. It then gives an array or a list with a value for each row.
 
@@ -141,6 +149,7 @@ class Database(Cursor):
             function, type == "arrow", null_handling == "special", self._calls
         )
         self._connection.create_function(name, call, (types, result), side_effects)
+        return self
 
     def remove_function(self, name: str) -> None:
         """Undoes `create_function`."""
@@ -170,11 +179,13 @@ class Database(Cursor):
         from . import _inputs
 
         self._calls.refuse_reentry()
-        if isinstance(data, list | tuple) and not data:
+        create = create and not self._has_table(name)
+        if isinstance(data, list | tuple) and not data and not create:
             return 0
         rows = data if _inputs.is_bare_array(data) else _inputs.table(data, marks_literals=True)
         try:
-            return self._create_and_append(name, rows) if create else self._append(name, rows)
+            with self._gate:
+                return self._create_and_append(name, rows) if create else self._append(name, rows)
         except SqlError as error:
             # No SQL of the caller's is involved, to show or to put a CAST in.
             message = re.sub(r"\nline 1: (SELECT|CREATE) .*", "", str(error), flags=re.DOTALL)
@@ -182,6 +193,11 @@ class Database(Cursor):
             if re.match(r"table .* (does not exist|not found)", message):
                 message += "\nappend(…, create=True) makes the table"
             raise error.__class__(message) from None
+
+    def _has_table(self, name: str) -> bool:
+        with contextlib.suppress(SqlError):
+            return bool(self._run(f"DESCRIBE {_native.quoted(name)}", (), lambda _: None))
+        return False
 
     def _append(self, name: str, rows: object) -> int:
         from . import _inputs
@@ -199,10 +215,17 @@ class Database(Cursor):
         if not isinstance(rows, pyarrow.Table) and not _inputs.is_bare_array(rows):
             rows = pyarrow.RecordBatchReader.from_stream(rows)
         shape = _inputs.shape_of(_inputs.table(rows))
+        if not shape.column_names:
+            raise ValueError("without a row, there are no columns to make the table with")
         create = f'CREATE TABLE IF NOT EXISTS {_native.quoted(name)} AS FROM "rows to append"'
-        with self._atomically():
-            self._run(create, (), lambda _: shape)
-            return self._append(name, rows)
+        # A stream may read from this handle, so it cannot be kept out of it meanwhile.
+        is_inside = self._connection.is_in_transaction()
+        with contextlib.ExitStack() as stack:
+            handle = self if is_inside else stack.enter_context(self.cursor())
+            if not is_inside:
+                stack.enter_context(handle._atomically())
+            handle._run(create, (), lambda _: shape)
+            return handle._append(name, rows)
 
     def _numbered(self, array: object, table: str) -> object:
         from . import _inputs

@@ -135,7 +135,8 @@ def whole(name: str, array: Array) -> Array:
 def sparse(arrays: dict[str, Array], shape: tuple[int, int] | None) -> Any:
     from scipy.sparse import csr_array
 
-    columns = [whole(name, array) for name, array in arrays.items()]
+    ends = ["i", "j"] if {"i", "j"} <= set(arrays) else []
+    columns = [whole(name, arrays[name]) for name in dict.fromkeys([*ends, *arrays])]
     kinds = "".join(column.dtype.kind if column.ndim == 1 else "O" for column in columns)
     if len(kinds) not in (2, 3) or set(kinds[:2]) - set("iu") or set(kinds) - set("biuf"):
         raise ValueError("a sparse matrix needs the columns i, j [, v]: two integers and a number")
@@ -143,4 +144,7 @@ def sparse(arrays: dict[str, Array], shape: tuple[int, int] | None) -> Any:
     if len(i) and min(i.min(), j.min()) < 1:
         raise ValueError("positions count from 1; select i + 1 and j + 1")
     shape = shape or (int(i.max(initial=0)), int(j.max(initial=0)))
-    return csr_array((values[0] if values else np.ones(len(i)), (i - 1, j - 1)), shape=shape)
+    v = values[0] if values else np.ones(len(i))
+    # Duplicates add, which would wrap around in a narrow type.
+    v = v.astype("int64") if v.dtype.kind in "iu" and v.itemsize < 8 else v
+    return csr_array((v, (i - 1, j - 1)), shape=shape)

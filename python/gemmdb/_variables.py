@@ -14,14 +14,18 @@ def caller() -> FrameType | None:
 
 
 def table_in(frame: FrameType | None, name: str) -> object:
-    """The variable `name` as a table, or None if it is no such thing. SQL folds the letter case."""
+    """The variable `name` as a table, or None. Failing that, one in another letter case."""
     if frame is None:
         return None
     variables = ChainMap(dict(frame.f_locals), frame.f_globals.copy())
-    alike = [name] if name in variables else [it for it in variables if str(it).lower() == name]
-    if len(alike) != 1:
+    alike = [it for it in variables if str(it).lower() == name.lower()]
+    if name not in variables and len(alike) != 1:
         return None
+    import pyarrow
+
     from . import _inputs
 
-    data = variables[alike[0]]
+    data = variables[name if name in variables else alike[0]]
+    if isinstance(data, pyarrow.RecordBatchReader):
+        raise TypeError(f"the stream {name} can be read only once; register or append it")
     return _inputs.table(data) if _inputs.is_table(data) else None

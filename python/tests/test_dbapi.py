@@ -1,11 +1,13 @@
 """What a program that was written for DuckDB, pandas or Polars calls."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import gemmdb
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -113,6 +115,7 @@ def test_triples_become_a_sparse_matrix(db):
     back = db.sql("FROM matrix").to_scipy(matrix.shape)
     np.testing.assert_array_equal(back.toarray(), matrix.toarray())
     assert db.sql("VALUES (1, 2), (1, 2)").to_scipy().toarray().tolist() == [[0, 2]]
+    assert db.sql("SELECT 3 AS v, 2 AS j, 1 AS i").to_scipy().toarray().tolist() == [[0, 3]]
     with pytest.raises(ValueError, match="count from 1"):
         db.sql("VALUES (0, 1)").to_scipy()
 
@@ -125,3 +128,33 @@ def test_tensors_go_in_and_out(table):
     assert list(found["name"]) == ["b", "a"]
     with pytest.raises(ValueError, match="has NULLs"):
         table.sql("SELECT v FROM t").to_torch()
+
+
+def test_executemany_takes_no_other_threads_write_into_its_transaction(db):
+    db.execute("CREATE TABLE t (n INT NOT NULL)")
+
+    def fail(_):
+        with pytest.raises(gemmdb.IntegrityError):
+            db.executemany("INSERT INTO t VALUES (?)", [[0], [0], [None]])
+        db.execute("INSERT INTO t VALUES (1)")
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(fail, range(30)))
+    assert db.execute("SELECT count(*), sum(n) FROM t").fetchone() == (30, 30)
+
+
+def test_only_a_variable_that_is_read_is_looked_at_and_by_its_own_case(db):
+    docs, X, x = pa.table({"a": [1, 2]}).to_reader(), np.ones((2, 2)), np.ones((3, 2))  # noqa: F841
+    with pytest.raises(gemmdb.SqlError, match="only once"):
+        db.sql("FROM docs")
+    db.sql("CREATE TABLE docs (a BIGINT)")
+    assert db.append("docs", docs) == 2
+    assert db.sql("SELECT count(*) FROM X").fetchone() == (2,)
+    assert db.sql("SELECT count(*) FROM x").fetchone() == (3,)
+
+
+def test_dicts_go_into_json(db):
+    db.sql("CREATE TABLE t (meta JSON)")
+    db.append("t", [{"meta": {"lang": "en"}}])
+    db.execute("INSERT INTO t VALUES (?)", [{"lang": "de"}])
+    assert db.sql("SELECT meta ->> 'lang' FROM t").fetchall() == [("en",), ("de",)]

@@ -75,5 +75,7 @@ def test_misuse_is_refused(db):
     db.create_function("again", lambda n: db.sql("SELECT 1").fetchone()[0], [int], int)
     with pytest.raises(gemmdb.SqlError, match="cannot use the same database"):
         db.sql("SELECT again(1)")
+    with pytest.raises(gemmdb.SqlError, match="given DOUBLE, which would lose digits"):
+        db.sql("SELECT again(2.9)")
     with pytest.raises(gemmdb.SqlError, match="takes 1 argument"):
         db.sql("SELECT again(1, 2)")

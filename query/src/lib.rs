@@ -23,7 +23,6 @@ pub use self::functions::FunctionDefinition;
 pub use self::planner::TableFinder;
 pub use self::runtime::{Argument, Engine, Progress, lending_thread};
 pub use self::session::{Session, Worker, WorkerOptions, extend};
-pub use self::sources::files::json_lines;
 pub use self::sql::{Script, parameter_names};
 pub use self::statements::Outcome;
-pub use self::types::{Real, matrix_value, sql_name, vector_value};
+pub use self::types::{Real, json_lines, matrix_value, sql_name, vector_value};

@@ -51,7 +51,8 @@ fn run(arguments: Arguments) -> Result<bool> {
 }
 
 fn run_sql(arguments: &Arguments) -> Result<()> {
-    let database = match &arguments.database {
+    let database = match arguments.database.as_ref().filter(|path| **path != Path::new(":memory:"))
+    {
         Some(path) if arguments.read_only => Database::open_read_only(path)?,
         Some(path) => Database::open(path)?,
         None => Database::in_memory()?,

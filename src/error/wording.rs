@@ -26,7 +26,7 @@ const NOISE: [&str; 15] = [
 ];
 
 /// What to say instead, where DataFusion's words hold all of these.
-const ADVICE: [(&[&str], &str); 12] = [
+const ADVICE: [(&[&str], &str); 14] = [
     (&["Array overflow on abs"], "overflow: the result of abs is out of range for its type"),
     (&["Overflow in AvgAccumulator"], "overflow: the average is out of range for its decimal type"),
     (&["INTERVAL expression cannot be"], "in a frame, write an interval as INTERVAL '40 days'"),
@@ -48,9 +48,17 @@ const ADVICE: [(&[&str], &str); 12] = [
         &["is not a variable which can be viewed"],
         "SHOW takes TABLES, CREATE TABLE, ALL or a setting; for a table's columns, use DESCRIBE",
     ),
+    (&["'AtArrow' is not supported"], "@> takes lists; in JSON, compare what ->> gives"),
+    (
+        &["'sqlite_master' not found"],
+        "there is no sqlite_master; in place of pandas' to_sql, use append(…, create=True)",
+    ),
     (&["Unnest should be rewritten"], "unnest can stand only in a select list or in FROM"),
     (&["only support Literal types", "Window"], "a window function's offset must be a constant"),
-    (&["Dot access not supported"], "write a field of a computed value as value['field']"),
+    (
+        &["Dot access not supported"],
+        "write a field of a computed value as value['field'], and a call as f(value)",
+    ),
 ];
 
 pub(super) fn describe(error: &DataFusionError) -> String {

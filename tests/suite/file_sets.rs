@@ -103,6 +103,7 @@ fn read_csv_takes_the_options_of_duckdb() {
         ("delim = ':', header = false", "a:b\n", "a b"),
         ("sep => '\\t', skip => 2", "\"a\nb\nx\ty\n1\t2\n", "1 2"),
         ("quote = '''', escape = '\\'", "s\n'a,\\'b'\n", "a,'b"),
+        ("escape = '\\', encoding = 'utf-8'", "s\n\"C:\\temp\"\n", "C:\\temp"),
         ("comment = '#'", "# \"a\nx\n#2\n1\n", "1"),
         ("nullstr = ['-', '?']", "x,s\n-,?\n1,NA\n", "NULL NULL|1 NA"),
         ("all_varchar = true", "x\n1.50\n", "1.50"),
@@ -122,4 +123,29 @@ fn read_csv_takes_the_options_of_duckdb() {
     ] {
         assert_csv(&format!("FROM read_csv(FILE, {options})"), &[(contents, expected)]);
     }
+}
+
+#[test]
+fn one_file_settles_the_spelling_of_another() {
+    let files =
+        Files::new(&[("a.csv", "d;p\n01/02/2024;1.234\n"), ("b.csv", "d;p\n31/01/2024;1.234,5\n")]);
+    assert_eq!(files.run("FROM '@/*.csv' ORDER BY d"), "2024-01-31 1234.5|2024-02-01 1234.0");
+}
+
+#[test]
+fn rows_come_back_as_they_were_copied() {
+    let files = Files::new(&[("d.csv", "ann,01.02.2024\nbob,31.01.2024\n")]);
+    files.run("CREATE TABLE t (k TEXT, l TEXT[], n INT) AS VALUES ('x', NULL, NULL), ('b', ['a,b', 'it''s', '', NULL], NULL)");
+    for options in ["(HEADER false)", "(HEADER, NULL 'x')"] {
+        let copy = format!(
+            "COPY t TO '@/t.csv' {options}; CREATE OR REPLACE TABLE u AS FROM t LIMIT 0; COPY u FROM '@/t.csv' {options}"
+        );
+        assert_eq!(
+            files.run(&format!("{copy}; SELECT count(*) FROM (FROM t INTERSECT FROM u)")),
+            "2",
+            "{options}"
+        );
+    }
+    assert_eq!(files.run("CREATE TABLE d (k TEXT, at DATE); COPY d FROM '@/d.csv'"), "2");
+    assert!(files.run("COPY t TO '@/t.parquet' (ROW_GROUP_SIZE 0)").contains("at least 1"));
 }

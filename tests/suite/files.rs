@@ -137,6 +137,14 @@ fn edge_lists_as_people_save_them() {
             (",a,b\n0,10,20\n1,20,30", "10 20|20 30"),
             ("\"New York\" Oslo\nOslo \"La Paz\"", "New York Oslo|Oslo La Paz"),
             ("# tags\nrust #db\n#db #gpu\nsql rust", "rust #db|#db #gpu|sql rust"),
+            ("user,item,source\n10,20,web", "10 20 web"),
+            ("go to\nto from\nfrom here", "go to|to from|from here"),
+            ("#source target\n#db #gpu\nsql #db", "#db #gpu|sql #db"),
+            ("1 NA\n2 3", "1 NA|2 3"),
+            (
+                "a b c {}",
+                "line 1: more than two names stand before the attributes; names with spaces need another separator",
+            ),
             ("#source target\na b", "a b"),
             (
                 "a b\n#db sql",

@@ -15,8 +15,19 @@ fn numbers_without_a_header_are_rows() {
         "SELECT column_1, column_2, column_3 FROM FILE",
         &[("0 1 1.0\n1 2 1.5\n", spaced), ("  0  1 1,0\r\n  1  2 1,5 \r\n", spaced)],
     );
-    assert_csv("SELECT b FROM FILE", &[("a b\nx 1\ny 2\n", "1|2")]);
+    assert_csv("SELECT b FROM FILE", &[("a b c\nx 1 p\ny NA q\n", "1|NULL")]);
     assert_csv("SELECT name FROM FILE", &[("name\nApollo 11\nGemini 7\n", "Apollo 11|Gemini 7")]);
+    assert_csv(
+        ALL,
+        &[
+            ("Mission name\nApollo 11\n", "Apollo 11"),
+            ("0\n5\n7\n", "5|7"),
+            ("ann,,\nb,1,2\nc,3,4\n", "ann NULL NULL|b 1 2|c 3 4"),
+        ],
+    );
+    assert!(
+        run("t.csv", "ann,bob\nbob,cy\ncy,dee\ndee,bob\n", ALL).contains("a header or an edge")
+    );
 }
 
 #[test]
@@ -62,6 +73,8 @@ fn totals_and_units_are_named_and_can_be_left_out() {
         ("id,name,price\n1,a,1300\n2,b,6.5\nTotal,,1306.5\n", 4, "footer = 1"),
         ("name,price\na,1300\nb,6.5\nSUM:,1306.5\n", 4, "footer = 1"),
         ("id,name,price\n1,a,1300\n2,b,6.5\nSource: the shop,,\n", 4, "footer = 1"),
+        ("id,name,price\n1,a,1300\n2,b,6.5\nTotal sales,x,1306.5\n\nby me,,\n", 4, "footer = 2"),
+        ("id,name,price\ns,,kg\nsec,,kilo\n1,a,1300\n2,b,6.5\n3,c,0\n", 2, "header_rows = 3"),
         ("id,name,price\n,,EUR\n1,a,1300\n2,b,6.5\n", 2, "header_rows = 2"),
         ("id,name,price\nkey,of the part,net\n1,a,1300\n2,b,6.5\n", 2, "header_rows = 2"),
     ] {
@@ -72,10 +85,17 @@ fn totals_and_units_are_named_and_can_be_left_out() {
         );
         assert_eq!(run("t.csv", contents, &format!("{sum} read_csv(FILE, {option})")), "1306.5");
     }
-    let codes = "code\nA1\n100\n200\n";
-    assert_csv("FROM read_csv(FILE, header_rows = 1)", &[(codes, "A1|100|200")]);
-    assert_csv("CREATE TABLE t (code TEXT) AS FROM FILE; FROM t", &[(codes, "A1|100|200")]);
-    assert_csv("FROM read_csv(FILE, footer = 0)", &[("a,b\nx,1\nTotal,2\n", "x 1|Total 2")]);
+    assert_csv(
+        ALL,
+        &[("k,v\na,1\nb,1\ntotal,5\n", "a 1|b 1|total 5"), ("house\n12a\n14\n7\n", "12a|14|7")],
+    );
+    let codes = "code\nAB\n100\n200\n";
+    assert_csv("FROM read_csv(FILE, header_rows = 1)", &[(codes, "AB|100|200")]);
+    assert_csv("CREATE TABLE t (code TEXT) AS FROM FILE; FROM t", &[(codes, "AB|100|200")]);
+    assert_csv(
+        "FROM read_csv(FILE, footer = 0)",
+        &[("a,b\nx,1\ny,1\nTotal,2\n", "x 1|y 1|Total 2")],
+    );
 }
 
 #[test]
@@ -117,6 +137,10 @@ fn json_is_read_as_python_writes_it() {
             "NaN NaN is|-inf NULL",
         ),
         ("{\n  \"v\": [1, NaN]\n}\n", "[1.0, NaN]"),
+        (
+            "{\"a\": {\"0\": 1, \"1\": 2}}",
+            "FILE: this is a frame by columns; in pandas, save it with to_json(orient='records')",
+        ),
         ("[1, 2]", "FILE: line 1: each row must be one JSON object"),
     ] {
         assert_eq!(run("t.json", contents, ALL), expected);
@@ -133,4 +157,24 @@ fn the_index_of_pandas_is_no_end_of_an_edge() {
             (",a,b\n0,10,20\n1,20,30\n", "10|20|30"),
         ],
     );
+}
+
+#[test]
+fn what_shows_only_late_in_a_file_counts() {
+    let csv = format!("id,t,\n{}1,x,note\n", format!("1,{},\n", "x".repeat(999)).repeat(1100));
+    assert_eq!(run("t.csv", csv, "SELECT count(column_3) FROM FILE"), "1");
+    let edges = format!("#Tags, by use, of 2024\n{}#db sql\nsql #db\n", "ann bob\n".repeat(300));
+    assert_eq!(run("t.edges", edges, "SELECT count(*) FROM FILE"), "302");
+}
+
+#[test]
+fn lists_and_records_pass_through_text() {
+    let load = "CREATE TABLE t (l TEXT[]) AS FROM FILE; SELECT l[1], l[2], len(l) FROM t";
+    assert_csv(
+        load,
+        &[("l\n\"[new york, 'a, b']\"\n\"{it's,\"\"x\"\",NULL}\"\n", "new york a, b 2|it's x 3")],
+    );
+    let json = "{\"id\": 1, \"meta\": {\"Tags\": [\"a\"]}}\n{oops\n{\"id\": 2}";
+    let sql = "FROM read_json(FILE, columns = {id: 'INT', meta: 'JSON'}, ignore_errors = true)";
+    assert_eq!(run("t.json", json, sql), "1 {\"Tags\":[\"a\"]}|2 NULL");
 }

@@ -189,14 +189,6 @@ pub(crate) fn name_of(call: &Function) -> String {
 /// Of brackets, and of expressions.
 pub(crate) const DEEPEST_NESTING: usize = 64;
 
-/// A NULL of the type that `name` spells, if it spells one and nothing else.
-pub(crate) fn null_as(name: &str) -> Option<ast::ExprWithAlias> {
-    let mut parser = Parser::new(&GenericDialect).try_with_sql(name).ok()?;
-    let data_type = parser.parse_data_type().ok()?;
-    parser.expect_token(&Token::EOF).ok()?;
-    Some(ast::ExprWithAlias { expr: cast(null(), data_type), alias: None })
-}
-
 pub(crate) fn cast(value: ast::Expr, data_type: ast::DataType) -> ast::Expr {
     let (kind, expr) = (ast::CastKind::Cast, Box::new(value));
     ast::Expr::Cast { kind, expr, data_type, array: false, format: None }

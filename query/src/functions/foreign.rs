@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 
 use crate::exprs::for_rows;
 use crate::types::convert;
-use crate::types::tensor::{list_parts, sql_name};
+use crate::types::tensor::{element_of, sql_name};
 
 /// From the columns of the arguments and their number of rows, to a value for each row, and
 /// whether the precision of those was chosen.
@@ -64,7 +64,12 @@ impl ForeignFunction {
 
     fn compute(&self, call: &ScalarFunctionArgs, rows: usize) -> Result<ArrayRef> {
         let argument = |(at, given): (usize, &ColumnarValue)| match &self.parameters {
-            Some(types) => convert(&given.to_array(rows)?, &types[at]),
+            // One number may be a literal, whose precision nobody chose.
+            Some(types) => {
+                let is_typed =
+                    matches!(given, ColumnarValue::Array(_)) || given.data_type().is_nested();
+                convert_whole(&given.to_array(rows)?, &types[at], is_typed, "it was given")
+            }
             None => given.to_array(rows),
         };
         let arguments = call.args.iter().enumerate().map(argument).collect::<Result<Vec<_>>>()?;
@@ -72,21 +77,38 @@ impl ForeignFunction {
         if values.len() != rows {
             return exec_err!("it gave {} values for {rows} rows", values.len());
         }
-        let (given, wanted) = (element_of(values.data_type()), element_of(&self.result));
-        let narrows =
-            is_typed && wanted.is_floating() && given.primitive_width() > wanted.primitive_width();
-        if given.is_floating() && (narrows || wanted.is_integer()) {
-            let (given, wanted) = (sql_name(values.data_type()), sql_name(&self.result));
-            return exec_err!(
-                "it gave {given}, which would lose digits as {wanted}; convert it first"
-            );
-        }
-        convert(&values, &self.result)
+        convert_whole(&values, &self.result, is_typed, "it gave")
     }
 }
 
-fn element_of(data_type: &DataType) -> &DataType {
-    list_parts(data_type).map_or(data_type, |(item, _)| element_of(item))
+fn convert_whole(
+    values: &ArrayRef,
+    wanted: &DataType,
+    is_typed: bool,
+    origin: &str,
+) -> Result<ArrayRef> {
+    if loses_digits(values.data_type(), wanted, is_typed) {
+        let (given, wanted) = (sql_name(values.data_type()), sql_name(wanted));
+        return exec_err!(
+            "{origin} {given}, which would lose digits as {wanted}; convert it first"
+        );
+    }
+    convert(values, wanted)
+}
+
+fn loses_digits(given: &DataType, wanted: &DataType, is_typed: bool) -> bool {
+    match (element_of(given), element_of(wanted)) {
+        (DataType::Struct(given), DataType::Struct(wanted)) => {
+            given.iter().zip(wanted).any(|(own, same_place)| {
+                let other = wanted.find(own.name()).map_or(same_place, |(_, it)| it);
+                loses_digits(own.data_type(), other.data_type(), is_typed)
+            })
+        }
+        (given, wanted) if given.is_floating() && wanted.is_floating() => {
+            is_typed && given.primitive_width() > wanted.primitive_width()
+        }
+        (given, wanted) => given.is_floating() && wanted.is_integer(),
+    }
 }
 
 impl ScalarUDFImpl for ForeignFunction {

@@ -104,7 +104,7 @@ fn scalar_aggregate(
     Ok(ours.scalar_counterpart(&types))
 }
 
-/// The stand-in for a cast to or from a vector or matrix, or from DOUBLE to FLOAT, and its operand.
+/// The stand-in for a cast to a vector or matrix, between text and nested values, or from DOUBLE to FLOAT, and its operand.
 fn checked_cast<'a>(expr: &'a Expr, columns: &DFSchema) -> Option<(CheckedCast, &'a Expr)> {
     let (Expr::Cast(Cast { expr: operand, field })
     | Expr::TryCast(TryCast { expr: operand, field })) = expr
@@ -118,10 +118,11 @@ fn checked_cast<'a>(expr: &'a Expr, columns: &DFSchema) -> Option<(CheckedCast, 
         *target == DataType::Float32
             && operand.get_type(columns).is_ok_and(|from| from == DataType::Float64)
     };
-    let prints_numbers = || {
-        target.is_string()
-            && operand.get_type(columns).is_ok_and(|from| TensorType::of_list(&from).is_some())
+    let has_text_form = || {
+        let from = || operand.get_type(columns);
+        target.is_string() && from().is_ok_and(|it| it.is_nested())
+            || target.is_list() && from().is_ok_and(|it| it.is_string())
     };
-    (is_canonical || holds_halves(target) || narrows() || prints_numbers())
+    (is_canonical || holds_halves(target) || narrows() || has_text_form())
         .then(|| (CheckedCast::new(target.clone(), matches!(expr, Expr::TryCast(_))), &**operand))
 }

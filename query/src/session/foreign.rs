@@ -8,12 +8,31 @@ use datafusion::execution::FunctionRegistry;
 use super::Session;
 use crate::functions::{ForeignFunction, FunctionDefinition};
 use crate::planner::TableFinder;
-use crate::sql::type_called;
+use crate::sql::{Source, type_called};
 
 impl Session {
     /// This session, in the same transaction, which asks `finder` for each table that it lacks.
     pub fn finding_tables(&self, finder: TableFinder) -> Self {
         Self { finder: Some(finder), ..self.until(self.cancel.clone()) }
+    }
+
+    /// This session for one statement. DataFusion also looks up names that the statement does not
+    /// read, such as that of a new table, and it forgets how they were written.
+    pub(super) fn for_statement(&self, source: &Source) -> Self {
+        let only_what_is_read = |finder: TableFinder| -> TableFinder {
+            let read = source.names_read();
+            Arc::new(move |name| {
+                let written = read.iter().find(|it| {
+                    it.value == name
+                        || it.quote_style.is_none() && it.value.eq_ignore_ascii_case(name)
+                });
+                written.map_or(Ok(None), |it| finder(&it.value))
+            })
+        };
+        Self {
+            finder: self.finder.clone().map(only_what_is_read),
+            ..self.until(self.cancel.clone())
+        }
     }
 
     /// Adds a function, in place of any that was added by that name before.

@@ -144,7 +144,7 @@ impl Session {
         let run = Box::pin(async {
             let Some(source) = script.next_statement()? else { return Outcome::nothing() };
             let on_drop = CancelOnDrop(self.cancel.child());
-            let outcome = self.run(source, &on_drop.0).await?;
+            let outcome = self.for_statement(&source).run(source, &on_drop.0).await?;
             let statement = script.latest();
             let schema = outcome.rows.schema();
             let rows = stack

@@ -183,6 +183,9 @@ impl dialect::Dialect for Dialect {
             let right = parser.parse_subexpr(precedence).map(Box::new);
             return Some(right.map(|right| Expr::BinaryOp { left: left(), op, right }));
         }
+        if let Some(test) = in_list_value(parser, &left, precedence) {
+            return Some(test);
+        }
         if let Some(test) = quantified_set_operation(parser, &left) {
             return Some(test);
         }
@@ -214,6 +217,35 @@ fn distance_operator(parser: &Parser) -> Option<(&'static str, usize)> {
     };
     let is_one_word = tokens[..count].windows(2).all(|it| it[0].span.end == it[1].span.start);
     is_one_word.then_some((symbol, count))
+}
+
+/// `x IN list`, without brackets, is `x = ANY (list)`.
+fn in_list_value(
+    parser: &mut Parser,
+    left: &dyn Fn() -> Box<Expr>,
+    precedence: u8,
+) -> Option<Result<Expr, ParserError>> {
+    let is_negated = is_word(parser.peek_token_ref(), "not");
+    let [word, next] =
+        [0, 1].map(|ahead| parser.peek_nth_token_ref(usize::from(is_negated) + ahead));
+    if !is_word(word, "in") || next.token == Token::LParen || is_word(next, "unnest") {
+        return None;
+    }
+    (0..=usize::from(is_negated)).for_each(|_| parser.advance_token());
+    Some(parser.parse_subexpr(precedence).map(|list| {
+        let test = Expr::AnyOp {
+            left: left(),
+            compare_op: BinaryOperator::Eq,
+            right: list.into(),
+            is_some: false,
+        };
+        match is_negated {
+            true => {
+                Expr::UnaryOp { op: UnaryOperator::Not, expr: Expr::Nested(test.into()).into() }
+            }
+            false => test,
+        }
+    }))
 }
 
 /// `= ANY ((SELECT …) UNION …)`, in which the parser would see a list and end it too early.

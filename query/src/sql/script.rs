@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Word};
 
 use crate::exprs::syntax::is_word;
 use crate::runtime::Argument;
@@ -46,6 +46,25 @@ impl Source {
     pub fn first_of(text: &str, arguments: Vec<Argument>) -> Result<Self> {
         let first = Script::new(text, arguments)?.next_statement()?;
         first.ok_or_else(|| plan_datafusion_err!("there is no statement"))
+    }
+
+    /// The words that stand where a table to be read could.
+    pub fn names_read(&self) -> Vec<Word> {
+        const BEFORE_TABLES: [&str; 7] =
+            ["from", "join", "using", "describe", "desc", "summarize", "copy"];
+        let mut code = self.tokens.iter().filter(|it| is_code(it)).peekable();
+        let mut names = Vec::new();
+        while let Some(before) = code.next() {
+            let may_read =
+                matches!(before.token, Token::Comma | Token::LParen | Token::RArrow | Token::Eq)
+                    || BEFORE_TABLES.iter().any(|word| is_word(before, word));
+            if let Some(TokenWithSpan { token: Token::Word(name), .. }) =
+                code.peek().filter(|_| may_read)
+            {
+                names.push(name.clone());
+            }
+        }
+        names
     }
 
     /// The text after the first word AS, which in a PREPARE is its statement.

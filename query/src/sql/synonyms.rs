@@ -28,7 +28,6 @@ const FUNCTIONS: &[(&str, &str)] = &[
     ("listagg", "string_agg"),
     ("regexp_matches", "regexp_like"),
     ("str_split", "string_split"),
-    ("strftime", "to_char"),
     ("vector_dims", "length"),
     ("vector_norm", "norm"),
 ];
@@ -114,7 +113,12 @@ fn function(call: &mut ast::Function) -> Option<Expr> {
             list.args.insert(0, text(part));
             "date_part"
         }
-        ("strptime", [_, _]) if is_plain => {
+        ("strftime", [_, format]) => {
+            respell_fractions(format, [("%f", "%6f"), ("%g", "%3f")]);
+            "to_char"
+        }
+        ("strptime", [_, format]) if is_plain => {
+            respell_fractions(format, [(".%f", "%.f"), (".%g", "%.f")]);
             call.name = ast::Ident::new("to_timestamp").into();
             let zoneless = DataType::Timestamp(None, ast::TimezoneInfo::None);
             return Some(syntax::cast(Expr::Function(call.clone()), zoneless));
@@ -125,6 +129,18 @@ fn function(call: &mut ast::Function) -> Option<Expr> {
         call.name = ast::Ident::with_span(call.name.0.last()?.as_ident()?.span, ours).into();
     }
     None
+}
+
+/// DuckDB's `%f` and `%g` are microseconds and milliseconds. Ours are nanoseconds and a year.
+fn respell_fractions(format: &mut FunctionArg, changes: [(&str, &str); 2]) {
+    if let FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(literal))) = format
+        && let Value::SingleQuotedString(text) = &mut literal.value
+    {
+        let respelled = |part: &str| {
+            changes.iter().fold(part.to_owned(), |it, (old, new)| it.replace(old, new))
+        };
+        *text = Vec::from_iter(text.split("%%").map(respelled)).join("%%");
+    }
 }
 
 /// `SERIAL` is an integer that counts by itself.

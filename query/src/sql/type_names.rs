@@ -4,8 +4,14 @@ use datafusion::common::{DFSchema, Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, DataType as SqlType, ExactNumberInfo};
+use datafusion::sql::sqlparser::ast::{
+    ArrayElemTypeDef, DataType as SqlType, ExactNumberInfo, ExprWithAlias,
+};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
+use super::Dialect;
+use super::respell::respell;
 use crate::exprs::syntax;
 use crate::types::tensor::{Shape, TensorType};
 
@@ -48,8 +54,19 @@ impl TypePlanner for TypeNames {
 /// The type that `name` spells, as it would in a CAST.
 pub(crate) fn type_called(state: &SessionState, name: &str) -> Result<DataType> {
     let (none, unknown) = (DFSchema::empty(), || plan_datafusion_err!("{name:?} is not a type"));
-    let cast = syntax::null_as(name).ok_or_else(unknown)?;
+    let cast = ExprWithAlias {
+        expr: syntax::cast(syntax::null(), parse_type(name).ok_or_else(unknown)?),
+        alias: None,
+    };
     state.create_logical_expr_from_sql_expr(cast, &none).map_err(|_| unknown())?.get_type(&none)
+}
+
+fn parse_type(name: &str) -> Option<SqlType> {
+    let dialect = Dialect::default();
+    let mut tokens = Tokenizer::new(&dialect, name).tokenize_with_location().ok()?;
+    respell(&mut tokens, &|_| false).ok()?;
+    let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
+    parser.parse_data_type().ok().filter(|_| parser.peek_token().token == Token::EOF)
 }
 
 fn named_type(name: &str, arguments: &[String]) -> Result<Option<DataType>> {

@@ -10,9 +10,14 @@ pub(super) fn instead_of(function: &str) -> Option<&'static str> {
         "epoch_ms" => "use to_timestamp_millis, or date_part('epoch', t) * 1000",
         "format" | "printf" => "join texts with || or concat",
         "histogram" => "use GROUP BY with count(*)",
-        "json_array" | "json_object" | "to_json" | "json_group_array" => {
-            "build a list or a STRUCT, and COPY it to a .jsonl file"
+        "json_array" | "json_object" | "json_group_array" => {
+            "build a list or a STRUCT, and call to_json"
         }
+        "json_contains" | "json_each" | "json_exists" => {
+            "cast an array, as in list_contains((j -> 'tags')::TEXT[], 'a'), or unnest that"
+        }
+        "louvain" | "louvain_communities" => "use leiden",
+        "connected_components" => "use wcc, or scc for strong ones",
         "json_array_length" => "use json_length",
         "list_aggregate" | "list_aggr" | "list_reduce" | "array_reduce" => {
             "use array_sum, array_avg, array_min or array_max, or unnest the list and aggregate"

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use core_db::{Column, Snapshot};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, col, lit};
@@ -33,7 +33,7 @@ pub(crate) fn describe(
     };
     Ok(RecordBatch::try_from_iter([
         ("column_name", text(|column| Some(column.field.name().clone()))),
-        ("data_type", text(|column| Some(type_of(column)))),
+        ("data_type", text(|column| Some(type_of(column, sql_name)))),
         (
             "is_nullable",
             text(|column| Some(if column.field.is_nullable() { "YES" } else { "NO" }.into())),
@@ -45,9 +45,9 @@ pub(crate) fn describe(
     ])?)
 }
 
-pub(super) fn type_of(column: &Column) -> String {
+pub(super) fn type_of(column: &Column, name_of: fn(&DataType) -> String) -> String {
     let length = column.most_characters.map(|most| format!("({most})"));
-    sql_name(column.field.data_type()) + &length.unwrap_or_default()
+    name_of(column.field.data_type()) + &length.unwrap_or_default()
 }
 
 /// The `plan` of SHOW TABLES, in order and without the system's tables.

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use core_db::{Column, Constraint, IndexDefinition, Method, Name, Rule, Table};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::Result;
 
 use super::describe::{IDENTITY, type_of};
 use crate::exprs::syntax::identifier_text;
 use crate::planner::as_written;
+use crate::types::tensor::exact_sql_name;
 
 /// The columns are those that a view has.
 pub(crate) fn show_create(name: &Name, table: &Table) -> Result<RecordBatch> {
@@ -50,13 +50,8 @@ pub(crate) fn show_create(name: &Name, table: &Table) -> Result<RecordBatch> {
 }
 
 fn column(column: &Column) -> String {
-    let mut text = format!("{} {}", identifier_text(column.field.name()), type_of(column));
-    text += match column.field.data_type() {
-        DataType::Timestamp(TimeUnit::Second, _) => "(0)",
-        DataType::Timestamp(TimeUnit::Millisecond, _) => "(3)",
-        DataType::Timestamp(TimeUnit::Microsecond, _) => "(6)",
-        _ => "",
-    };
+    let mut text =
+        format!("{} {}", identifier_text(column.field.name()), type_of(column, exact_sql_name));
     if !column.field.is_nullable() {
         text += " NOT NULL";
     }

@@ -78,14 +78,15 @@ pub(crate) async fn summarize(state: SessionState, plan: LogicalPlan) -> Result<
 /// What each of the [`STATISTICS`] needs, where it applies to `column`.
 fn aggregates_of(state: &SessionState, column: Expr, field: &Field) -> Result<Vec<Option<Expr>>> {
     let (is_scalar, is_number) = (!field.data_type().is_nested(), field.data_type().is_numeric());
+    let has_text = is_scalar && !field.data_type().is_binary();
     let hash = ScalarUDF::from(StableHash::new()).call(vec![column.clone()]);
     let hash = when(column.clone().is_not_null(), hash).end()?;
     let number = cast(column.clone(), DataType::Float64);
     let quantile =
         |share: f64| (is_number, "approx_percentile_cont", vec![number.clone(), lit(share)]);
     let calls = [
-        (is_scalar, "min", vec![column.clone()]),
-        (is_scalar, "max", vec![column.clone()]),
+        (has_text, "min", vec![column.clone()]),
+        (has_text, "max", vec![column.clone()]),
         (is_scalar, "approx_distinct", vec![hash]),
         (is_number, "avg", vec![number.clone()]),
         (is_number, "stddev", vec![number.clone()]),

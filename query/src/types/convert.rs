@@ -12,8 +12,8 @@ use datafusion::common::{Result, exec_err};
 use super::build::{item_field, list_array};
 use super::lists::Lists;
 use super::take::take;
-use super::tensor::{TensorType, list_parts, sql_name};
-use super::text;
+use super::tensor::{TensorType, element_of, list_parts, sql_name};
+use super::{list_text, text, to_json};
 
 /// Casts `array` to `target`. NULL elements stay NULL.
 pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
@@ -21,8 +21,18 @@ pub(crate) fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     if source == target {
         return Ok(array.clone());
     }
-    if target.is_string() && list_parts(source).is_some() {
-        return Ok(cast_with_options(&text::print(array)?, target, &CastOptions::default())?);
+    if target.is_string() && source.is_nested() {
+        let texts = match element_of(source).is_nested() {
+            true => to_json(array)?,
+            false => text::print(&list_text::with_quoted_texts(array)?)?,
+        };
+        return Ok(cast_with_options(&texts, target, &CastOptions::default())?);
+    }
+    if source.is_string()
+        && target.is_list()
+        && !(TensorType::of_list(target).is_some() && element_of(target).is_floating())
+    {
+        return convert(&list_text::parse(array)?, target);
     }
     if let Some(tensor_type) = TensorType::of_list(target) {
         if source.is_string() {

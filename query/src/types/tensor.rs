@@ -209,6 +209,21 @@ pub(crate) fn sql_names(types: &[DataType]) -> String {
 
 /// A type as a user would write it in a CAST.
 pub fn sql_name(data_type: &DataType) -> String {
+    name_of(data_type, false)
+}
+
+/// [`sql_name`], with the precision of each timestamp that is not the default.
+pub(crate) fn exact_sql_name(data_type: &DataType) -> String {
+    name_of(data_type, true)
+}
+
+/// What lies within all of its lists.
+pub(crate) fn element_of(data_type: &DataType) -> &DataType {
+    list_parts(data_type).map_or(data_type, |(item, _)| element_of(item))
+}
+
+fn name_of(data_type: &DataType, is_exact: bool) -> String {
+    let sql_name = |part| name_of(part, is_exact);
     match (data_type, list_parts(data_type)) {
         (_, Some((inner, size))) => {
             format!("{}[{}]", sql_name(inner), size.map_or(String::new(), |size| size.to_string()))
@@ -222,8 +237,10 @@ pub fn sql_name(data_type: &DataType) -> String {
         (DataType::Int8, _) => "TINYINT".into(),
         (DataType::Boolean, _) => "BOOLEAN".into(),
         (DataType::Date32, _) => "DATE".into(),
-        (DataType::Timestamp(_, None), _) => "TIMESTAMP".into(),
-        (DataType::Timestamp(..), _) => "TIMESTAMPTZ".into(),
+        (DataType::Timestamp(unit, zone), _) => {
+            let precision = if is_exact { ["(0)", "(3)", "(6)", ""][*unit as usize] } else { "" };
+            format!("TIMESTAMP{}{precision}", if zone.is_some() { "TZ" } else { "" })
+        }
         (DataType::Interval(_) | DataType::Duration(_), _) => "INTERVAL".into(),
         (DataType::Time32(_) | DataType::Time64(_), _) => "TIME".into(),
         (DataType::Decimal128(digits, scale), _) => format!("DECIMAL({digits}, {scale})"),
@@ -236,7 +253,7 @@ pub fn sql_name(data_type: &DataType) -> String {
         (DataType::Dictionary(_, values), _) => sql_name(values),
         (DataType::Struct(fields), _) => {
             let field = |it: &FieldRef| {
-                format!("{} {}", quote_identifier(it.name()), sql_name(it.data_type()))
+                format!("{} {}", quote_identifier(it.name()), name_of(it.data_type(), is_exact))
             };
             format!("STRUCT({})", Vec::from_iter(fields.iter().map(field)).join(", "))
         }

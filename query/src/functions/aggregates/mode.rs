@@ -1,5 +1,6 @@
 //! `mode(x)`: the most frequent value.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -55,6 +56,7 @@ impl AggregateUDFImpl for Mode {
             data_type: call.return_type().clone(),
             counts: HashMap::new(),
             bytes: 0,
+            best: None,
         }))
     }
 }
@@ -65,6 +67,12 @@ struct Counts {
     counts: HashMap<ScalarValue, i64>,
     /// Of the values.
     bytes: usize,
+    /// The mode and its count, once a window has asked for it and until it loses a row.
+    best: Option<(ScalarValue, i64)>,
+}
+
+fn rank((a, a_count): (&ScalarValue, &i64), (b, b_count): (&ScalarValue, &i64)) -> Ordering {
+    a_count.cmp(b_count).then_with(|| b.partial_cmp(a).unwrap_or(Ordering::Equal))
 }
 
 impl Counts {
@@ -85,6 +93,13 @@ impl Counts {
             let before = self.counts.remove(&value);
             let after = before.unwrap_or(0) + count(row);
             self.bytes -= before.map_or(0, |_| size.min(self.bytes));
+            match &self.best {
+                Some((best, most)) if rank((&value, &after), (best, most)).is_gt() => {
+                    self.best = Some((value.clone(), after))
+                }
+                Some((best, _)) if *best == value => self.best = None,
+                _ => {}
+            }
             if after != 0 {
                 self.counts.insert(value, after);
                 self.bytes += size;
@@ -123,10 +138,16 @@ impl Accumulator for Counts {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let best = self.counts.iter().max_by(|(a, a_count), (b, b_count)| {
-            a_count.cmp(b_count).then_with(|| b.partial_cmp(a).unwrap_or(std::cmp::Ordering::Equal))
-        });
-        best.map_or_else(|| ScalarValue::try_from(&self.data_type), |(value, _)| Ok(value.clone()))
+        if self.best.is_none() {
+            self.best = self
+                .counts
+                .iter()
+                .max_by(|&a, &b| rank(a, b))
+                .map(|(value, &count)| (value.clone(), count));
+        }
+        self.best
+            .as_ref()
+            .map_or_else(|| ScalarValue::try_from(&self.data_type), |it| Ok(it.0.clone()))
     }
 
     fn size(&self) -> usize {

@@ -169,7 +169,7 @@ impl Walk<'_, '_> {
         if !identifiers.first().is_none_or(is_variable)
             && !self.lambda_parameters.contains(&self.binder.name(&identifiers[0]))
         {
-            let names = self.binder.spelled(identifiers);
+            let names = self.binder.spelled(identifiers, self.aggregates > 0);
             let bound = self.binder.resolve(&names, self.aggregates > 0)?;
             *syntax = self.stand_in(bound)?;
         }

@@ -157,7 +157,11 @@ impl Binder<'_> {
             }
             JoinConstraint::Natural => {
                 for Name { column, .. } in left.iter().filter(|name| !name.needs_table) {
-                    names.extend(find(right, None, &column.name)?.map(|_| column.name.clone()));
+                    let known =
+                        right.iter().filter(|it| !it.needs_table).map(|it| &*it.column.name);
+                    let is_shared = find(right, None, &column.name)?.is_some()
+                        || in_any_case(known, &column.name).is_some();
+                    names.extend(is_shared.then(|| column.name.clone()));
                 }
             }
             JoinConstraint::On(_) | JoinConstraint::None => {}

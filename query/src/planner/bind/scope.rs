@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{
     Column, DFSchema, DFSchemaRef, ExprSchema, Result, SchemaError, TableReference,
@@ -122,6 +123,17 @@ pub(super) fn ambiguous<T>(column: Column) -> Result<T> {
     schema_err!(SchemaError::AmbiguousReference { field: Box::new(column) })
 }
 
+/// The field of `value` at `path`. As for columns, a name may differ from its field's in letter case.
+fn field_at(value: Expr, data_type: &DataType, path: &[String]) -> Expr {
+    let Some((name, rest)) = path.split_first() else { return value };
+    let fields = if let DataType::Struct(fields) = data_type { fields } else { &Fields::empty() };
+    let other_case = || fields.find(in_any_case(fields.iter().map(|it| &**it.name()), name)?);
+    match fields.find(name).or_else(other_case) {
+        Some((_, field)) => field_at(value.field(field.name().as_str()), field.data_type(), rest),
+        None => field_at(value.field(name.as_str()), &DataType::Null, rest),
+    }
+}
+
 /// The expression of the alias `name`, to be computed once more.
 fn copy_of(name: &str, expr: &Expr) -> Result<Expr> {
     // Aliases that each use the one before twice would double with every step.
@@ -168,31 +180,38 @@ impl Binder<'_> {
         }
     }
 
-    /// The parts of a name. An unquoted column takes the letter case that the nearest scope has it in.
-    pub(super) fn spelled(&self, written: &[Ident]) -> Vec<String> {
+    /// The parts of a name, of which an unquoted one takes the letter case of what it is going to mean.
+    pub(super) fn spelled(&self, written: &[Ident], is_in_aggregate: bool) -> Vec<String> {
         let mut parts = Vec::from_iter(written.iter().map(|part| self.name(part)));
-        for scope in self.scopes.iter().rev() {
-            for length in (0..parts.len().min(4)).rev() {
-                let table = as_table(&parts[..length]);
-                let columns =
-                    scope.names.iter().filter(|it| table.iter().all(|table| it.is_in(table)));
-                let aliases = scope
-                    .aliases
+        let among = |known: Vec<&str>, at: usize| match known.contains(&&*parts[at]) {
+            true => Some((at, parts[at].clone())),
+            false => Some((at, spelling_among(known.into_iter(), &written[at])?)),
+        };
+        let column = |scope: &Scope| {
+            (0..parts.len().min(4)).rev().find_map(|at| {
+                let table = as_table(&parts[..at]);
+                let is_seen =
+                    |it: &&Name| table.as_ref().map_or(!it.needs_table, |table| it.is_in(table));
+                among(scope.names.iter().filter(is_seen).map(|it| &*it.column.name).collect(), at)
+            })
+        };
+        let Some((own, outer)) = self.scopes.split_last() else { return parts };
+        let alias = |counts: &dyn Fn(&Alias) -> bool| {
+            among(
+                own.aliases
                     .iter()
-                    .map(|it| &it.name)
-                    .chain(scope.earlier_items.iter().map(|it| &it.0));
-                let known =
-                    columns.map(|it| &it.column.name).chain(aliases.filter(|_| length == 0));
-                if known.clone().any(|name| *name == parts[length]) {
-                    return parts;
-                } else if let Some(name) =
-                    spelling_among(known.map(String::as_str), &written[length])
-                {
-                    parts[length] = name;
-                    return parts;
-                }
-            }
-        }
+                    .filter(|it| parts.len() == 1 && counts(it))
+                    .map(|it| &*it.name)
+                    .collect(),
+                0,
+            )
+        };
+        let found = alias(&|it| it.hides_column && !is_in_aggregate)
+            .or_else(|| column(own))
+            .or_else(|| alias(&|it| it.name == parts[0]))
+            .or_else(|| outer.iter().rev().find_map(column))
+            .or_else(|| among(own.earlier_items.iter().map(|it| &*it.0).collect(), 0));
+        found.into_iter().for_each(|(at, name)| parts[at] = name);
         parts
     }
 
@@ -234,7 +253,7 @@ impl Binder<'_> {
                     0 => Expr::Column(column.clone()),
                     _ => Expr::OuterReferenceColumn(field.clone(), column.clone()),
                 };
-                return Ok(fields.iter().fold(value, |value, name| value.field(name.as_str())));
+                return Ok(field_at(value, field.data_type(), fields));
             }
         }
         if let Some((name, expr)) = self.scope()?.earlier_items.iter().rfind(|it| it.0 == parts[0])

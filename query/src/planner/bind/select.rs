@@ -78,7 +78,9 @@ impl Binder<'_> {
         let is_grouped = sets.is_some() || items.iter().any(|item| has_aggregate(&item.expr));
         let is_key = |name: &str| {
             let mut keys = sets.iter().flatten().flatten();
-            keys.any(|key| key.column_refs().iter().any(|column| column.name == name))
+            keys.any(|key| {
+                key.column_refs().iter().any(|column| column.name.eq_ignore_ascii_case(name))
+            })
         };
         let hides_column = |name: &str| is_grouped && !is_key(name);
         self.offer_aliases(&items, true, hides_column)?;

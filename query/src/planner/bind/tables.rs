@@ -14,6 +14,7 @@ use super::scope::{Relation, Scope};
 use super::unnest::Lists;
 use crate::exprs::build::{Build, as_exprs, holds, one_row};
 use crate::planner::parameters::fill_in;
+use crate::planner::table_functions::name_by_equals_sign;
 use crate::runtime::Execution;
 use crate::sources::files::READERS;
 
@@ -164,19 +165,14 @@ fn reads_files(function: &ast::ObjectName) -> bool {
 
 /// The value of an `argument`, and its name if it is an option of a reader of files.
 fn option_in(
-    argument: ast::FunctionArg,
+    mut argument: ast::FunctionArg,
     function: &ast::ObjectName,
 ) -> Result<(Option<ast::Ident>, ast::Expr)> {
     use ast::FunctionArg::{Named, Unnamed};
     use ast::FunctionArgExpr::Expr as Value;
+    name_by_equals_sign(&mut argument);
     match argument {
         Named { name, arg: Value(value), .. } if reads_files(function) => Ok((Some(name), value)),
-        Unnamed(Value(ast::Expr::BinaryOp { ref left, op: ast::BinaryOperator::Eq, right }))
-            if let ast::Expr::Identifier(name) = &**left
-                && reads_files(function) =>
-        {
-            Ok((Some(name.clone()), *right))
-        }
         Unnamed(Value(value)) => Ok((None, value)),
         other => plan_err!("{function} takes its arguments by position, and not as {other}"),
     }

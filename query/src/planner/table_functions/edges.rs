@@ -19,7 +19,7 @@ pub(super) fn columns(function: Function, fields: &Fields, may_be_weighted: bool
 
     let pairs = END_NAMES.iter().filter_map(|[from, to]| Some(vec![called(from)?, called(to)?]));
     let named: Vec<_> = pairs.collect();
-    let come_first = |ends: &Vec<usize>| ends.iter().all(|end| first_two.contains(end));
+    let come_first = |ends: &Vec<usize>| ends.iter().all(|&end| end < 2);
     let moved = named.first().filter(|_| !named.iter().any(come_first));
     let mut columns = moved.unwrap_or(&first_two).clone();
 

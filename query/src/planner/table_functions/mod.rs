@@ -13,7 +13,7 @@ use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub(crate) use self::gradient::Gradient;
-pub(crate) use self::planner::{TableFunctionPlanner, expand_table_names};
+pub(crate) use self::planner::{TableFunctionPlanner, expand_table_names, name_by_equals_sign};
 use super::lowering::node::{Slots, logical_node};
 use crate::functions::table_functions::Function;
 

@@ -120,6 +120,7 @@ fn bind(
     let mut bound = Vec::<(&str, _)>::new();
     let mut has_named = false;
     for (position, argument) in arguments.iter_mut().enumerate() {
+        name_by_equals_sign(argument);
         let (name, value) = match argument {
             FunctionArg::Named { name, arg, .. }
             | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => {
@@ -160,6 +161,21 @@ fn bind(
     match required.into_iter().find(|required| !is_given(required)) {
         Some(missing) => Err(function.misuse(format!("{missing} is missing"))),
         None => Ok(bound),
+    }
+}
+
+/// `name = value`, as DuckDB writes `name => value`.
+pub(crate) fn name_by_equals_sign(argument: &mut FunctionArg) {
+    if let FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::BinaryOp {
+        left,
+        op: ast::BinaryOperator::Eq,
+        right,
+    })) = argument
+        && let ast::Expr::Identifier(name) = &**left
+    {
+        let (name, arg) = (name.clone(), FunctionArgExpr::Expr(ast::Expr::clone(right)));
+        *argument =
+            FunctionArg::Named { name, arg, operator: ast::FunctionArgOperator::RightArrow };
     }
 }
 

@@ -1,6 +1,6 @@
 //! Text cut between rows. One thread cuts, and others work on the chunks.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,12 +26,18 @@ pub(super) type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
 /// `whole_rows` says how many of some bytes, which start with a row, make up whole rows.
 pub(super) fn cut(
     path: &Path,
-    mut text: Text,
-    line_end: u8,
+    text: Text,
+    (skipped_lines, line_end): (u64, u8),
     whole_rows: impl Fn(&[u8]) -> usize + Send + 'static,
 ) -> Chunks {
-    let (path, mut rest, mut line) = (path.to_owned(), Vec::new(), 1);
+    let (path, mut text, mut rest, mut line) =
+        (path.to_owned(), BufReader::new(text), Vec::new(), 1);
     let mut next = move || {
+        while line <= skipped_lines
+            && text.skip_until(line_end).map_err(|cause| fault(&path, cause))? > 0
+        {
+            line += 1;
+        }
         let mut bytes = std::mem::take(&mut rest);
         loop {
             // Doubling keeps the search for the end of a long row linear.

@@ -31,7 +31,11 @@ pub(super) async fn open(
         !options.ignores_partitions && files.iter().any(|it| !it.partitions.is_empty());
     // DataFusion would read a file once, however often it is named.
     let has_repeats = files.iter().map(|it| &it.path).collect::<HashSet<_>>().len() < files.len();
-    if !options.adds_filename && !has_repeats && (names.len() == 1 || !has_partitions) {
+    if !options.adds_filename
+        && !options.unites_by_name
+        && !has_repeats
+        && (names.len() == 1 || !has_partitions)
+    {
         return together(state, names, format, has_partitions).await;
     }
     let mut plans = Vec::new();

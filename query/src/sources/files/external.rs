@@ -89,6 +89,8 @@ async fn text(
     let declared = command.schema.fields().iter().map(|field| field.name());
     options.names = declared.filter(|name| !partitions.contains(name)).cloned().collect();
     options.names_all = !options.names.is_empty();
+    // A table with declared columns has no way to answer a doubt, and an INSERT could cause one.
+    options.footer_rows = options.names_all.then_some(0);
 
     let mut files = Vec::new();
     for location in &command.locations {

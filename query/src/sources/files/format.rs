@@ -18,7 +18,7 @@ pub(crate) enum Format {
 
 impl Format {
     pub const ADVICE: &str = "a file must end in .parquet, .arrow, .csv, .tsv, .json, .jsonl, .npy, \
-        .npz, .mtx or .edges, or be read with a function such as read_csv";
+        .npz, .mtx or .edges, or be read with a function such as read_csv or read_edgelist";
 
     /// By an extension, in any letter case.
     pub fn named(name: &str) -> Option<Self> {
@@ -28,7 +28,7 @@ impl Format {
             "edges" | "edgelist" => Self::EdgeList,
             "json" | "jsonl" | "ndjson" => Self::Json,
             "parquet" => Self::Parquet,
-            "arrow" => Self::Arrow,
+            "arrow" | "feather" => Self::Arrow,
             "mtx" => Self::MatrixMarket,
             "npy" | "npz" => Self::NumPy,
             _ => return None,

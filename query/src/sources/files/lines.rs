@@ -31,7 +31,7 @@ pub(super) struct Line<'a> {
 
 impl Lines {
     pub fn open(path: &Path) -> Result<Self> {
-        let source = BufReader::new(text::open(path, None)?);
+        let source = BufReader::new(text::open(path, &Default::default())?);
         Ok(Self { path: path.into(), source, bytes: Vec::new(), number: 0 })
     }
 

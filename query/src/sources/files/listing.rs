@@ -69,8 +69,15 @@ pub(super) async fn list(
     let mut files = Vec::from_iter(files.iter().map(|file| listed(name, &url, file)));
     if url.get_glob().is_none() {
         let found = Vec::from_iter(files.iter().filter_map(|file| Format::of(&file.path)));
-        if let Some(wanted) = format.filter(|it| found.contains(it)).or(found.first().copied()) {
-            files.retain(|file| Format::of(&file.path) == Some(wanted));
+        match format.or(found.first().copied()) {
+            Some(wanted) if found.contains(&wanted) => {
+                files.retain(|it| Format::of(&it.path) == Some(wanted))
+            }
+            _ => files.retain(|it| {
+                Format::of(&it.path).is_none_or(|own| {
+                    own.is_delimited() && format.is_some_and(Format::is_delimited)
+                })
+            }),
         }
     }
     Ok(files)

@@ -38,11 +38,11 @@ use datafusion::logical_expr::TableScan;
 
 use self::array_table::{ArrayTable, Reader};
 use self::csv::CsvFile;
+pub(crate) use self::csv::is_null_word;
 pub(crate) use self::external::open_external;
 pub(crate) use self::format::Format;
 pub(crate) use self::function::{MANUAL, READERS};
 use self::json::JsonFile;
-pub use self::json::writer::json_lines;
 use self::listing::{Listed, is_one_file, list};
 pub(crate) use self::load::prepare_load;
 pub(crate) use self::options::Options;
@@ -69,6 +69,12 @@ pub(crate) async fn read(
     for name in names {
         match list(state, name, format).await? {
             found if !found.is_empty() => files.extend(found),
+            _ if Path::new(name).exists() && !Path::new(name).is_dir() => {
+                return Err(fault(
+                    Path::new(name),
+                    "a pipe cannot be read twice; save it as a file first",
+                ));
+            }
             _ if names.len() == 1 => return Ok(None),
             _ => return Err(fault(Path::new(name), "there is no such file")),
         }
@@ -128,31 +134,41 @@ async fn open_text(
 ) -> Result<TextTable> {
     let cancel = Execution::of(state.config_options()).cancel.clone();
     let threads = Threads { count: state.config().target_partitions(), cancel };
-    let (mut opened, mut empty) = (Vec::new(), None);
+    let (mut delimited, mut opened, mut empty) = (Vec::new(), Vec::new(), None);
     for listed in files {
-        let (path, mut options) = (&listed.path, options.clone());
-        let own = Format::of(path);
+        let (path, mut options) = (listed.path.clone(), options.clone());
+        let own = Format::of(&path);
         if own == Some(Format::Tsv) || format == Some(Format::Tsv) {
             options.settings.separator.get_or_insert(b'\t');
         }
-        let file: Option<Arc<dyn TextFile>> = match format.or(own) {
+        let added = match format.or(own) {
             Some(Format::Json) => {
-                JsonFile::open(path, &options, &threads).await?.map(|it| Arc::new(it) as _)
+                let file = JsonFile::open(&path, &options, &threads).await?;
+                file.map(|it| opened.push((listed, Arc::new(it) as Arc<dyn TextFile>)))
             }
             Some(Format::EdgeList) => {
-                Some(Arc::new(CsvFile::open_edges(path, &options, &threads).await?))
+                let file = CsvFile::open_edges(&path, &options, &threads).await?;
+                delimited.push((listed, file));
+                continue;
             }
-            _ => CsvFile::open(path, &options, &threads).await?.map(|it| Arc::new(it) as _),
+            _ => CsvFile::open(&path, &options, &threads)
+                .await?
+                .map(|it| delimited.push((listed, it))),
         };
-        match file {
-            Some(file) => opened.push((listed, file)),
-            None => empty = Some(listed.path),
-        }
+        empty = empty.or(added.is_none().then_some(path));
     }
+    CsvFile::share_conventions(&mut delimited);
+    opened.extend(delimited.into_iter().map(|(listed, file)| (listed, Arc::new(file) as _)));
     match empty.filter(|_| opened.is_empty() && !options.names_all) {
         Some(path) => Err(fault(&path, "the file is empty, so it has no columns")),
         None => TextTable::new(opened, options, keeps_case),
     }
+}
+
+/// The headings of a text file as they are written, where its table has made names of them.
+pub(crate) fn headings(table: &dyn TableProvider) -> Vec<String> {
+    let first = table.downcast_ref::<TextTable>().and_then(|it| it.parts.first());
+    first.into_iter().flat_map(|it| it.file.columns()).map(|it| it.name().clone()).collect()
 }
 
 /// Whether the numbers of `scan` come from text, and so have no precision of their own.

@@ -5,14 +5,15 @@ use datafusion::common::config::ExtensionOptions;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::execution::SessionState;
+use encoding_rs::Encoding;
 
 use super::FileSettings;
 use crate::sql::type_called;
 
 const OF_ALL: &str = "filename, hive_partitioning and union_by_name";
-const OF_JSON: &str = "columns, compression, types";
+const OF_JSON: &str = "columns, compression, ignore_errors, types";
 const OF_CSV: &str = "all_varchar, columns, comment, compression, date_order, dateformat, \
-    decimal_separator, delim, escape, footer, header, header_rows, ignore_errors, names, \
+    decimal_separator, delim, encoding, escape, footer, header, header_rows, ignore_errors, names, \
     null_padding, nullstr, quote, skip, timestampformat, types";
 
 /// What is left open, the files' contents decide.
@@ -20,6 +21,7 @@ const OF_CSV: &str = "all_varchar, columns, comment, compression, date_order, da
 pub(crate) struct Options {
     pub(super) settings: FileSettings,
     pub(super) compression: Option<FileCompressionType>,
+    pub(super) encoding: Option<&'static Encoding>,
     /// `Some(None)` is for text in which nothing is quoted.
     pub(super) quote: Option<Option<u8>>,
     pub(super) escape: Option<u8>,
@@ -85,11 +87,13 @@ impl Options {
                 }
             }
             "columns" => {
-                self.types = given.types(state)?;
-                self.names = self.types.iter().filter_map(|(name, _)| name.clone()).collect();
+                let types = given.types(state)?;
+                self.names = types.iter().filter_map(|(name, _)| name.clone()).collect();
+                self.types.splice(..0, types);
                 self.names_all = !self.names.is_empty();
             }
-            "types" | "dtypes" | "column_types" => self.types = given.types(state)?,
+            "types" | "dtypes" | "column_types" => self.types.extend(given.types(state)?),
+            "ignore_errors" => self.skips_bad_rows = given.flag()?,
             // Every row is examined, and both layouts of JSON are told from the file.
             "auto_detect" | "sample_size" | "maximum_object_size" | "max_line_size" => {}
             "format" | "array" if is_json => {}
@@ -117,8 +121,12 @@ impl Options {
             "nullstr" | "null" => self.null_words = given.texts()?,
             "dateformat" | "timestampformat" => self.date_formats.push(given.text()?.into()),
             "null_padding" => self.pads_rows = given.flag()?,
-            "ignore_errors" => self.skips_bad_rows = given.flag()?,
             "names" | "column_names" => self.names = given.texts()?,
+            "encoding" => {
+                let label = given.text()?.to_lowercase().replace("latin-", "latin");
+                self.encoding = Encoding::for_label(label.as_bytes())
+                    .map_or_else(|| given.wants("an encoding"), |it| Ok(Some(it)))?;
+            }
             "all_varchar" => self.is_all_text = given.flag()?,
             other => {
                 return plan_err!("there is no option {other} here; there are {OF_CSV}, {OF_ALL}");

@@ -7,19 +7,23 @@ use datafusion::common::Result;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::source;
+use super::{Options, source};
 
 pub(crate) const NOT_UTF8: &str = "this is not UTF-8 text; save the file as UTF-8";
 
 pub(crate) type Text = Box<dyn Read + Send>;
 
-/// The file's bytes, decoded by its byte order mark. Without a `compression`, its extension says it.
-pub(crate) fn open(path: &Path, compression: Option<FileCompressionType>) -> Result<Text> {
-    let compression = compression.or(compression_of(path));
+/// The file's text, as UTF-8. Unless `options` say otherwise, its
+/// extension tells its compression, and a byte order mark its encoding.
+pub(super) fn open(path: &Path, options: &Options) -> Result<Text> {
+    let compression = options.compression.or(compression_of(path));
     let bytes = compression
         .unwrap_or(FileCompressionType::UNCOMPRESSED)
         .convert_read(source::open(path)?)?;
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Ok(Box::new(
+        decoder.encoding(options.encoding).utf8_passthru(true).strip_bom(true).build(bytes),
+    ))
 }
 
 /// The extension in lower case, or the one before it if it names a compression.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
+    ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
 };
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::SendableRecordBatchStream;
@@ -34,7 +34,7 @@ pub(super) fn plan(
     let (threads, output) = (config.target_partitions(), schema.clone());
     let start = move || -> SendableRecordBatchStream {
         let chunks = scans.clone().into_iter().flat_map(|scan| {
-            let chunks = scan.part().file.chunks(&scan.wanted);
+            let chunks = scan.chunks();
             let chunks: Chunks = chunks.unwrap_or_else(|cause| Box::new([Err(cause)].into_iter()));
             chunks.map(move |chunk| Ok((scan.clone(), chunk?)))
         });
@@ -90,9 +90,19 @@ impl FileScan {
         &self.table.parts[self.part]
     }
 
+    fn chunks(&self) -> Result<Chunks> {
+        let columns = self.part().origins.iter().zip(self.table.schema.fields());
+        let all = columns.filter_map(|(origin, field)| match origin {
+            Origin::Column(own) => Some((*own, field.data_type().clone())),
+            Origin::Constant(_) => None,
+        });
+        self.part().file.chunks(&Vec::from_iter(all))
+    }
+
     fn read(&self, chunk: &Chunk) -> Result<Vec<RecordBatch>> {
         let raw = self.part().file.raw_batches(chunk, &self.wanted, self.batch_rows)?;
-        raw.iter().map(|raw| self.typed(raw).or_else(|_| self.row_by_row(raw))).collect()
+        let whole = |raw| Ok(concat_batches(&self.schema, &self.good_rows(raw)?)?);
+        raw.iter().map(whole).collect()
     }
 
     fn typed(&self, raw: &RecordBatch) -> Result<RecordBatch> {
@@ -117,21 +127,27 @@ impl FileScan {
         Ok(values)
     }
 
-    /// Finds the cells that fail by themselves. Their rows are skipped, or the first is reported.
-    fn row_by_row(&self, raw: &RecordBatch) -> Result<RecordBatch> {
-        let lines = raw.column(self.wanted.len()).as_primitive::<UInt64Type>().values();
-        let is_good = |(row, &line): (usize, &u64)| {
-            let row = raw.slice(row, 1);
-            let mut columns = 0..self.sources.len();
-            match columns.find_map(|at| Some((at, self.column(&row, at).err()?))) {
-                Some((at, cause)) if !self.table.skips_bad_rows => {
-                    let (name, cause) = (self.schema.field(at).name(), cause.message());
-                    Err(fault_at(&self.part().path, line, format_args!("column {name:?}: {cause}")))
-                }
-                failure => Ok(failure.is_none()),
+    /// Narrows a failure down to its rows by halving. They are skipped, or the first is reported.
+    fn good_rows(&self, raw: &RecordBatch) -> Result<Vec<RecordBatch>> {
+        let (rows, half) = (raw.num_rows(), raw.num_rows() / 2);
+        match self.typed(raw) {
+            Ok(batch) => Ok(vec![batch]),
+            Err(_) if rows > 1 => Ok([
+                self.good_rows(&raw.slice(0, half))?,
+                self.good_rows(&raw.slice(half, rows - half))?,
+            ]
+            .concat()),
+            Err(_) if self.table.skips_bad_rows => Ok(Vec::new()),
+            Err(cause) => {
+                let line = raw.column(self.wanted.len()).as_primitive::<UInt64Type>().value(0);
+                let column = (0..self.sources.len()).find(|&at| self.column(raw, at).is_err());
+                let name = self.schema.field(column.unwrap_or(0)).name();
+                Err(fault_at(
+                    &self.part().path,
+                    line,
+                    format_args!("column {name:?}: {}", cause.message()),
+                ))
             }
-        };
-        let good = lines.iter().enumerate().map(is_good).collect::<Result<Vec<_>>>()?;
-        self.typed(&filter_record_batch(raw, &BooleanArray::from(good))?)
+        }
     }
 }

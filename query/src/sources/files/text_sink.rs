@@ -27,7 +27,7 @@ use datafusion::object_store::ObjectStore;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
-use super::json_lines;
+use crate::types::json_lines;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -158,7 +158,9 @@ fn quote_blanks(
                     batch.schema().field(0).name()
                 );
             }
-            let needs_quotes = is_empty_text && cell.is_empty() || marked == Some(column);
+            let reads_as_null = cell == dialect.null().as_bytes() && !is_null(column);
+            let needs_quotes =
+                is_empty_text && cell.is_empty() || reads_as_null || marked == Some(column);
             let mark = &[quote][..usize::from(needs_quotes)];
             [before, mark, cell, mark, after]
                 .iter()

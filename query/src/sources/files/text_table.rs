@@ -32,8 +32,8 @@ pub(super) trait TextFile: Debug + Send + Sync {
     /// Whether its columns stand in an order, which keys do not.
     fn has_order(&self) -> bool;
 
-    /// Fails if it is in doubt which rows are data when `wanted` are read.
-    fn chunks(&self, wanted: &[Wanted]) -> Result<Chunks>;
+    /// Fails if it is in doubt which rows are data when `all` columns have those types.
+    fn chunks(&self, all: &[Wanted]) -> Result<Chunks>;
 
     /// Batches of up to `rows` that are made by [`raw_batch`].
     fn raw_batches(
@@ -164,7 +164,8 @@ fn named(file: &dyn TextFile, options: &Options) -> Result<Vec<Field>> {
     }
     // A header with the very same names may have them in another order.
     let headings = HashSet::<_>::from_iter(own.iter().map(|it| it.name().to_lowercase()));
-    let is_reordered = headings == given.iter().map(|it| it.to_lowercase()).collect();
+    let is_reordered =
+        options.names_all && headings == given.iter().map(|it| it.to_lowercase()).collect();
     let mut taken = HashSet::new();
     let name = |(position, field): (usize, Field)| {
         let mut name = match given.get(position).filter(|_| !is_reordered) {

@@ -7,9 +7,11 @@ use datafusion::sql::sqlparser::ast::{
     ArrayElemTypeDef, BinaryOperator, CharLengthUnits, CharacterLength, DataType, ExactNumberInfo,
     Expr, Interval, StructField, TypedString, UnaryOperator, Value,
 };
+use serde::de::IgnoredAny;
 
 use super::{refuse, refuse_and_advise, refuse_clauses};
 use crate::exprs::syntax::{self, DEEPEST_NESTING};
+use crate::sql::respell::JSON_ARROW;
 
 pub(crate) fn expression(expr: &mut Expr) -> Result<()> {
     match expr {
@@ -27,7 +29,7 @@ pub(crate) fn expression(expr: &mut Expr) -> Result<()> {
             let count = trim_characters.as_ref().map_or(0, Vec::len);
             refuse_clauses("trim", &[(count > 1, "more than two arguments")])
         }
-        Expr::BinaryOp { left: _, op, right: _ } => operator(op),
+        Expr::BinaryOp { left, op, right } => operator(op).and(comparison_of_json(left, op, right)),
         Expr::Interval(Interval {
             value: _,
             leading_field: _,
@@ -75,6 +77,31 @@ pub(crate) fn expression(expr: &mut Expr) -> Result<()> {
         Expr::Prefixed { prefix, value: _ } => refuse(format_args!("the prefix {prefix}")),
         _ => Ok(()),
     }
+}
+
+/// JSON keeps a string's quotes, and as text it would put 10 before 9.
+fn comparison_of_json(left: &Expr, operator: &BinaryOperator, right: &Expr) -> Result<()> {
+    use BinaryOperator::*;
+    fn is_json(expr: &Expr) -> bool {
+        match expr {
+            Expr::Nested(inner) => is_json(inner),
+            Expr::BinaryOp { op: Custom(symbol), .. } => symbol == JSON_ARROW,
+            other => {
+                matches!(other, Expr::Function(call) if syntax::name_of(call) == "json_extract")
+            }
+        }
+    }
+    let is_word = |expr: &Expr| {
+        matches!(expr, Expr::Value(it) if matches!(&it.value, Value::SingleQuotedString(text)
+            if serde_json::from_str::<IgnoredAny>(text).is_err()))
+    };
+    match (operator, is_json(left), is_json(right)) {
+        (Eq | NotEq, true, _) if is_word(right) => {}
+        (Eq | NotEq, _, true) if is_word(left) => {}
+        (Lt | LtEq | Gt | GtEq, true, true) => {}
+        _ => return Ok(()),
+    }
+    plan_err!("-> gives JSON, which does not compare so; use ->> for text, and a CAST for numbers")
 }
 
 fn operator(operator: &BinaryOperator) -> Result<()> {

@@ -106,6 +106,16 @@ pub(crate) fn copy(copy: &CopyToStatement) -> Result<()> {
         Some(format) => format == "ARROW",
         None => target.to_lowercase().ends_with(".arrow"),
     };
+    // Parquet's writer panics at these.
+    let is_size = |key: &str| {
+        ["max_row_group_size", "write_batch_size"].iter().any(|it| key.to_lowercase().ends_with(it))
+    };
+    if let Some((key, _)) = options
+        .iter()
+        .find(|(key, it)| is_size(key) && it.to_string().trim_matches('\'').parse() == Ok(0u64))
+    {
+        return plan_err!("{key} must be at least 1");
+    }
     refuse_clauses("COPY to Arrow", &[(is_arrow && !options.is_empty(), "OPTIONS")])
 }
 

@@ -87,6 +87,13 @@ pub(crate) fn refuse_misread_words(tokens: &[&TokenWithSpan]) -> Result<()> {
         {
             return refuse_and_advise("[… FOR x IN list]", "write list_transform(list, x -> …)");
         }
+        if is_at(0, &["insert"])
+            && is_at(at - 1, &["by"])
+            && is_at(at, &["name"])
+            && is_at(at - 3.min(at), &["into"])
+        {
+            return refuse_and_advise("INSERT … BY NAME", "list the columns after the table");
+        }
         if is_at(at - 1, &["trim"])
             && is_at(at + 1, &["leading", "trailing"])
             && has_comma(&tokens[at..])

@@ -20,12 +20,13 @@ pub(super) fn add_select_lists(code: &Code<'_>, edits: &mut Edits) {
 }
 
 fn starts_query(code: &Code<'_>, at: usize) -> bool {
-    let mut before = code.level_before(at).skip_while(|&it| code.is(it, &["all", "by", "name"]));
+    let mut before =
+        code.level_before(at).skip_while(|&it| code.is(it, &["all", "by", "distinct", "name"]));
     match (before.next(), code.openers[at]) {
         (Some(last), _) if code.is_keyword(last, SET_OPERATIONS) => {
             !code.is(last.wrapping_sub(1), &["as"])
         }
-        (Some(last), _) if code.is(last, &["distinct"]) => false,
+        _ if code.is(at.wrapping_sub(1), &["distinct"]) => false,
         (_, Some(opener)) if opener + 1 == at => !code.is(opener.wrapping_sub(1), &["trim"]),
         // As in `EXTRACT(year FROM …)`.
         (_, Some(opener)) if !code.is(opener + 1, &["with"]) => false,

@@ -65,7 +65,8 @@ pub(super) fn spell_out_tablesamples(code: &Code<'_>, edits: &mut Edits) {
         }
         let size = (start + 1..start + 4).find(|&at| matches!(code.token(at), Token::Number(..)));
         let is_unit = |&at: &usize| {
-            *code.token(at) == Token::Mod && !matches!(code.token(at + 1), Token::Number(..))
+            *code.token(at) == Token::Mod
+                && !matches!(code.token(at + 1), Token::Number(..) | Token::LParen)
         };
         let percent = size.map(|at| at + 1).filter(is_unit);
         edits.extend(percent.map(|at| (at, Edit::Replace(vec![Token::make_keyword("PERCENT")]))));

@@ -38,10 +38,10 @@ impl WriteContext<'_> {
         let format = format.or(Format::of(Path::new(&copy.path)));
         let may_lack_header = format.is_none_or(Format::is_delimited) && !options.says_header();
         if may_lack_header && !names_of(&*file).iter().any(|name| declared.contains(name)) {
-            let bare = open(&options.without_header()).await?;
             let types = candidates.iter().map(|&at| target.table.schema().field(at).data_type());
-            if bare.schema() != file.schema() && is_data(names_of(&*file), types, &copy.path)? {
-                file = bare;
+            let headings = files::headings(&*file);
+            if headings.iter().any(|it| !it.is_empty()) && is_data(headings, types, &copy.path)? {
+                file = open(&options.without_header()).await?;
             }
         }
         let given =
@@ -68,9 +68,15 @@ fn is_data<'a>(
     path: &str,
 ) -> Result<bool> {
     let fits = |(cell, wanted): (String, &DataType)| {
-        convert(&(Arc::new(StringArray::from(vec![cell])) as _), wanted).is_ok()
+        // A file has more spellings of numbers and dates than a CAST does.
+        let digits = cell.bytes().filter(u8::is_ascii_digit).count();
+        2 * digits >= cell.len()
+            || convert(&(Arc::new(StringArray::from(vec![cell])) as _), wanted).is_ok()
     };
-    let telling = cells.into_iter().zip(types).filter(|(_, wanted)| !wanted.is_string());
+    let telling = cells
+        .into_iter()
+        .zip(types)
+        .filter(|(cell, wanted)| !wanted.is_string() && !files::is_null_word(cell));
     let advice = "its first row may be a header or data; add (HEADER true) or (HEADER false)";
     telling.map(fits).reduce(|a, b| a || b).ok_or_else(|| fault(Path::new(path), advice))
 }

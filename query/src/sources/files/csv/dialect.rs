@@ -10,6 +10,7 @@ use memchr::{memchr, memchr2, memchr3, memrchr};
 
 use super::numbers::is_number;
 use super::records::{Row, Rows};
+use super::spelling::value;
 use crate::sources::files::chunks::Chunk;
 use crate::sources::files::text::{self, NOT_UTF8};
 use crate::sources::files::{Options, fault};
@@ -50,8 +51,7 @@ impl Dialect {
     /// All but the separator, which is the one given or else a comma; and the start of the file.
     pub fn start_of(path: &Path, options: &Options) -> Result<(Self, Chunk)> {
         let mut bytes = Vec::new();
-        let read =
-            text::open(path, options.compression)?.take(SNIFFED_BYTES).read_to_end(&mut bytes);
+        let read = text::open(path, options)?.take(SNIFFED_BYTES).read_to_end(&mut bytes);
         read.map_err(|cause| fault(path, cause))?;
         if bytes.iter().take(4).any(|&byte| byte == 0) {
             return Err(fault(path, NOT_UTF8));
@@ -101,7 +101,8 @@ impl Dialect {
     pub fn comment_in(self, bytes: &[u8]) -> Option<usize> {
         let indent = bytes.iter().take_while(|byte| b" \t".contains(byte)).count();
         let is_comment = match &bytes[indent..] {
-            _ if !self.is_edge_list => self.comment.is_some_and(|mark| bytes.starts_with(&[mark])),
+            _ if self.comment.is_some_and(|mark| bytes.starts_with(&[mark])) => true,
+            _ if !self.is_edge_list => false,
             [b'#', next, ..] if self.has_hashtags => next.is_ascii_whitespace() || *next == b'#',
             [b'#' | b'%', ..] | [b'/', b'/', ..] => true,
             _ => false,
@@ -187,16 +188,22 @@ fn is_table_of_numbers(rows: &[Row]) -> bool {
         |pair: &[Row]| pair[0].line + 1 < pair[1].line && !pair[0].cells().any(is_number);
     let titles = rows.windows(2).take(3).rposition(is_apart).map_or(0, |last| last + 1);
     let [first, rest @ ..] = &rows[titles..] else { return false };
-    let is_bare_number = |cell: &str| is_number(cell) && !cell.ends_with(',');
+    let is_bare_number =
+        |cell: &str| value(Some(cell)).is_none() || is_number(cell) && !cell.ends_with(',');
     let has_numbers = |at| rest.iter().all(|row| is_bare_number(row.cell(at)));
     let has_separator = |cell: &str| cell.bytes().any(|byte| SEPARATORS.contains(&byte));
     let data = if rest.is_empty() { &rows[titles..] } else { rest };
-    first.len() > 1
-        && rest.iter().all(|row| row.len() == first.len())
-        && (data.iter().flat_map(Row::cells).all(is_bare_number)
-            || !rest.is_empty()
+    let alike = data.iter().filter(|row| row.len() == first.len()).count();
+    match data.iter().flat_map(Row::cells).all(is_bare_number) {
+        // The scan then reports the rows of another width.
+        true => first.len() > 1 && 2 * alike > data.len(),
+        false => {
+            first.len() > 2
+                && alike == rest.len()
                 && (0..first.len()).any(has_numbers)
-                && !rows[titles..].iter().flat_map(Row::cells).any(has_separator))
+                && !rows[titles..].iter().flat_map(Row::cells).any(has_separator)
+        }
+    }
 }
 
 /// A file that is a table by its commas is one, whatever else its cells hold.

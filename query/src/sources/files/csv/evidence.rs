@@ -57,6 +57,10 @@ impl<T: Needs> Readings<T> {
 #[derive(Debug, Clone)]
 pub(super) struct Evidence {
     pub values: u64,
+    /// How many of them start as a number does.
+    pub numerals: u64,
+    /// Whether a cell is a word such as `NA`.
+    pub has_null_word: bool,
     pub is_boolean: bool,
     /// In the order of [`Spelling::NUMBERS`].
     pub numbers: Readings<numbers::Range>,
@@ -71,19 +75,33 @@ pub(super) struct Evidence {
 
 impl Default for Evidence {
     fn default() -> Self {
-        let (values, numbers, dates, comma, abridged) = Default::default();
-        Self { values, is_boolean: true, numbers, dates, comma, tensor: DataType::Null, abridged }
+        let (values, numerals, has_null_word, numbers, dates, comma, abridged) = Default::default();
+        Self {
+            values,
+            numerals,
+            has_null_word,
+            is_boolean: true,
+            numbers,
+            dates,
+            comma,
+            tensor: DataType::Null,
+            abridged,
+        }
     }
 }
 
 impl Evidence {
     pub fn observe(&mut self, cell: &str, line: u64, date_spellings: &[Spelling; 2]) {
-        let Some(cell) = value(Some(cell)) else { return };
+        let Some(cell) = value(Some(cell)) else {
+            self.has_null_word |= !cell.trim().is_empty();
+            return;
+        };
         self.values += 1;
         self.is_boolean = self.is_boolean
             && (cell.eq_ignore_ascii_case("true") || cell.eq_ignore_ascii_case("false"));
-        if numbers::is_small_integer(cell) {
-            self.numbers.needs = self.numbers.needs.map(numbers::Range::and_an_integer);
+        self.numerals += u64::from(numbers::starts_as_number(cell));
+        if let Some(integer) = numbers::plain_integer(cell) {
+            self.numbers.needs = self.numbers.needs.map(|range| range.and_integer(integer));
         } else if self.numbers.is_open() {
             if self.comma.is_none() && cell.contains(',') {
                 self.comma = Some((line, cell.into()));
@@ -104,12 +122,26 @@ impl Evidence {
 
     pub fn merge(&mut self, later: Self) {
         self.values += later.values;
+        self.numerals += later.numerals;
+        self.has_null_word |= later.has_null_word;
         self.is_boolean &= later.is_boolean;
         self.numbers.merge(later.numbers);
         self.dates.merge(later.dates);
         self.comma = self.comma.take().or(later.comma);
         self.tensor = widen(&self.tensor, &later.tensor);
         self.abridged = self.abridged.take().or(later.abridged);
+    }
+
+    /// Whether `cell` is the sum of several numbers, up to the rounding of each to a cent.
+    pub fn adds_up_to(&self, cell: &str) -> bool {
+        let is_sum = |way: usize| {
+            let total = Spelling::NUMBERS[way].read(cell).and_then(|it| it.parse::<f64>().ok());
+            let is_near = |it: f64| {
+                (it - self.numbers.needs[way].sum).abs() <= 0.005 * (self.values as f64).sqrt()
+            };
+            self.numbers.misfits[way].is_none() && total.is_some_and(is_near)
+        };
+        self.values > 1 && (0..2).any(is_sum)
     }
 
     /// Whether there are values, and all are numbers or all are dates.

@@ -1,45 +1,88 @@
 //! Where the table starts in a CSV file, and what its columns are called.
 
+use std::collections::HashSet;
+
 use super::dialect::ROWS_LOOKED_AT;
+use super::evidence::Witness;
 use super::numbers::{is_number, whole_number};
 use super::records::Row;
 use super::spelling::value;
-use super::vectors;
+use super::{edge_list, vectors};
 use crate::sources::files::Options;
 
 #[derive(Debug, Default)]
 pub(super) struct Layout {
     /// The line on which the data starts.
     pub first_line: u64,
-    pub has_header: bool,
-    /// Empty for a column without one.
+    pub header_line: Option<u64>,
+    /// How many fields a row must have.
+    pub width: usize,
+    /// One for each field that a row may fill. Empty for a column without one.
     pub headings: Vec<String>,
 }
 
 impl Layout {
     /// `rows` are the first of the file, and not none.
-    pub fn of(rows: &[Row], options: &Options) -> Self {
+    pub fn of(rows: &[Row], options: &Options) -> Result<Self, Witness> {
         let start = &rows[..rows.len().min(ROWS_LOOKED_AT)];
         let is_told =
             options.header_rows.is_some() || options.skipped_lines > 0 || options.pads_rows;
-        let titles = if is_told { 0 } else { count_titles(start) };
-        let (first, rest) = (&rows[titles], &start[titles + 1..]);
-        let has_header = || !is_data(first, rest) && !is_like(first, rest);
-        let header_rows = options
-            .header_rows
-            .unwrap_or_else(|| options.settings.header.unwrap_or_else(has_header).into());
+        let looks_like_data = |at: usize| {
+            is_data(&start[at], &start[at + 1..]) || is_like(&start[at], &start[at + 1..])
+        };
+        let mut titles = if is_told { 0 } else { count_titles(start) };
+        let is_headless = options.settings.header == Some(false) || looks_like_data(titles);
+        if is_headless && are_sparse_rows(&start[..titles], &start[titles]) {
+            titles = 0;
+        }
+        let header_rows = match (options.header_rows, options.settings.header) {
+            (Some(count), _) => count,
+            (_, Some(has_header)) => has_header.into(),
+            _ if !is_headless && is_edge(&start[titles], &rows[titles + 1..]) => {
+                let doubt = "this row may be a header or an edge; write read_edgelist(…), or read_csv(…, header = true)";
+                return Err((start[titles].line, doubt.into()));
+            }
+            _ => (!is_headless).into(),
+        };
         // Spreadsheets pad rows with empty cells, as far as any cell was ever used.
+        let first = &rows[titles];
         let filled = rows[titles..].iter().map(Row::filled_len).max().unwrap_or(0);
-        let width = if options.pads_rows { filled } else { filled.min(first.len()) };
+        let (width, most) = match options.settings.header {
+            _ if options.pads_rows => (filled, filled.max(first.len())),
+            Some(false) => (first.len(), first.len()),
+            _ => (filled.max(options.names.len()).clamp(1, first.len()), first.len()),
+        };
         let heading =
             |at| if header_rows > 0 { first.cell(at).trim().into() } else { String::new() };
-        Self {
+        Ok(Self {
             first_line: rows.get(titles + header_rows).map_or(u64::MAX, |row| row.line),
-            has_header: header_rows > 0,
-            headings: (0..width.max(options.names.len().min(first.len())).max(1))
-                .map(heading)
-                .collect(),
-        }
+            header_line: (header_rows > 0).then_some(first.line),
+            width,
+            headings: (0..most).map(heading).collect(),
+        })
+    }
+}
+
+/// Whether what looks like `titles` fits right on top of the `first` row of data.
+fn are_sparse_rows(titles: &[Row], first: &Row) -> bool {
+    let fits = |row: &Row| {
+        let fits_cell = |(at, cell)| {
+            value(Some(cell)).is_none() || is_number(cell) == is_number(first.cell(at))
+        };
+        row.len() == first.len() && row.cells().enumerate().all(fits_cell)
+    };
+    titles.iter().all(fits) && titles.last().is_some_and(|last| last.line + 1 == first.line)
+}
+
+/// Whether two columns draw on the same names, and `first` has one of those.
+fn is_edge(first: &Row, rest: &[Row]) -> bool {
+    let names = |at| {
+        HashSet::<_>::from_iter(rest.iter().map(|row| row.cell(at)).filter(|it| !it.is_empty()))
+    };
+    first.len() == 2 && edge_list::ends_in(first).is_none() && {
+        let (sources, targets) = (names(0), names(1));
+        let is_known = |name| sources.contains(name) || targets.contains(name);
+        !sources.is_disjoint(&targets) && first.cells().any(is_known)
     }
 }
 
@@ -81,7 +124,10 @@ fn is_data(row: &Row, rest: &[Row]) -> bool {
     };
     let counts_from_zero = cells().zip(0..).all(|(cell, number)| cell == number.to_string());
     let has_ids = |row: &Row| row.cells().take(2).all(|cell| whole_number(cell.trim()).is_some());
-    let lists_ids = row.filled_len() <= 3 && rest.iter().all(has_ids);
+    let lists_ids = match row.filled_len() {
+        1 => rest.first().is_some_and(|next| next.cell(0) == "1"),
+        len => len <= 3 && rest.iter().all(has_ids),
+    };
     let is_vector = |cell| vectors::type_of(cell).is_ok_and(|it| it.is_nested());
     cells().all(|cell| is_number(cell) || is_vector(cell))
         && (!counts_from_zero || lists_ids)

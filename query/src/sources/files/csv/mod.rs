@@ -2,8 +2,10 @@
 
 mod dates;
 mod dialect;
+mod doubts;
 mod edge_list;
 mod evidence;
+mod hashtags;
 mod layout;
 mod numbers;
 mod records;
@@ -24,9 +26,11 @@ use self::layout::Layout;
 use self::records::Row;
 use self::spelling::Conventions;
 pub(super) use self::spelling::Spelling;
+pub(crate) use self::spelling::is_null_word;
 use self::survey::Survey;
 use self::table::Table;
 use super::chunks::{Chunk, Chunks};
+use super::listing::Listed;
 use super::text_table::{Conversion, TextFile, Wanted, raw_batch};
 use super::{Options, Threads, fault_at};
 
@@ -43,14 +47,16 @@ impl CsvFile {
     /// `None` for a file without a row.
     pub async fn open(path: &Path, options: &Options, threads: &Threads) -> Result<Option<Self>> {
         let (plain, start) = Dialect::start_of(path, options)?;
-        let is_told = options.settings.separator.is_some();
+        let is_told =
+            options.settings.separator.is_some() || options.names_all && options.names.len() == 1;
         let sniffed = if is_told { plain } else { plain.sniffed(&start) };
         for dialect in [sniffed, plain] {
             let (mut table, sample) = Table::start(path, options, dialect)?;
             let Some(first) = sample.first() else { break };
-            table.layout = Layout::of(&sample, options);
+            table.layout =
+                Layout::of(&sample, options).map_err(|(line, it)| fault_at(path, line, it))?;
             // Otherwise what looked like a separator is part of the only column's text.
-            if first.len() > 1 || table.width() > 1 || dialect.separator == plain.separator {
+            if first.len() > 1 || table.layout.width > 1 || dialect.separator == plain.separator {
                 return Self::surveyed(table, &sample, threads).await.map(Some);
             }
         }
@@ -58,15 +64,35 @@ impl CsvFile {
     }
 
     async fn surveyed(table: Table, sample: &[Row], threads: &Threads) -> Result<Self> {
-        let first = sample.iter().find(|row| row.line == table.layout.first_line);
+        let data = &sample[sample.partition_point(|row| row.line < table.layout.first_line)..];
         let table = Arc::new(table);
-        let survey = Survey::of(&table, first, threads).await?;
+        let survey = Survey::of(&table, data, threads).await?;
         let has_commas = table.dialect.separator == Separator::Byte(b',');
-        let conventions = Conventions::of(&survey.columns, has_commas, &table.options);
-        let field = |(heading, cells)| Field::new(heading, conventions.type_of(cells), true);
-        let fields = table.layout.headings.iter().zip(&survey.columns).map(field);
-        let columns = fields.enumerate().collect();
-        Ok(Self { table, survey, conventions, columns })
+        let conventions =
+            Conventions::of(&Vec::from_iter(&survey.columns), has_commas, &table.options);
+        let mut file = Self { table, survey, conventions, columns: Vec::new() };
+        file.choose_types();
+        Ok(file)
+    }
+
+    fn choose_types(&mut self) {
+        let (Layout { headings, width, .. }, evidence) = (&self.table.layout, &self.survey.columns);
+        let filled = evidence.iter().rposition(|cells| cells.values > 0).map_or(0, |last| last + 1);
+        let field = |at: usize| {
+            (at, Field::new(&headings[at], self.conventions.type_of(&evidence[at]), true))
+        };
+        self.columns = (0..filled.max(*width)).map(field).collect();
+    }
+
+    /// What one file leaves open about its numbers and dates, the others may settle.
+    pub fn share_conventions(files: &mut [(Listed, Self)]) {
+        let [(_, first), _, ..] = &*files else { return };
+        let all = Vec::from_iter(files.iter().flat_map(|(_, file)| &file.survey.columns));
+        let shared = Conventions::of(&all, false, &first.table.options);
+        for (_, file) in files.iter_mut().filter(|(_, file)| !file.table.dialect.is_edge_list) {
+            file.conventions.follow(&shared);
+            file.choose_types();
+        }
     }
 }
 
@@ -79,15 +105,15 @@ impl TextFile for CsvFile {
         true
     }
 
-    fn chunks(&self, wanted: &[Wanted]) -> Result<Chunks> {
+    fn chunks(&self, all: &[Wanted]) -> Result<Chunks> {
         let is_text = |&position: &usize| {
-            wanted.iter().any(|(at, it)| self.columns[*at].0 == position && it.is_string())
+            all.iter().any(|(at, it)| self.columns[*at].0 == position && it.is_string())
         };
         // Whoever declares those columns as text has said that words belong there.
         let mut doubts = self.survey.doubts.iter();
         match doubts.find(|it| it.misfits.is_empty() || !it.misfits.iter().all(is_text)) {
-            Some(doubt) if !self.table.options.skips_bad_rows => Err(doubt.error(&self.table.path)),
-            _ => self.table.chunks(),
+            Some(doubt) => Err(fault_at(&self.table.path, doubt.line, &doubt.message)),
+            None => self.table.chunks(),
         }
     }
 

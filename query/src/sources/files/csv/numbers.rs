@@ -42,12 +42,16 @@ pub(super) fn is_number(cell: &str) -> bool {
         && ['.', ','].into_iter().any(|mark| plain(cell.trim(), mark).is_some())
 }
 
+pub(super) fn starts_as_number(cell: &str) -> bool {
+    cell.trim_start()
+        .trim_start_matches(['-', '+', '.'])
+        .starts_with(|it: char| it.is_ascii_digit())
+}
+
 /// The commonest cell, which reads the same in every spelling.
-pub(super) fn is_small_integer(cell: &str) -> bool {
-    match cell.strip_prefix('-').unwrap_or(cell).as_bytes() {
-        [b'0', _, ..] => false,
-        digits => (1..19).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit),
-    }
+pub(super) fn plain_integer(cell: &str) -> Option<i64> {
+    let is_code = matches!(cell.as_bytes(), [b'+', ..] | [b'0', _, ..] | [b'-', b'0', _, ..]);
+    cell.parse().ok().filter(|_| !is_code)
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -59,6 +63,7 @@ pub(super) struct Range {
     /// Whether some value is no BIGINT, however it is written.
     pub exceeds_bigint: bool,
     longest_beyond_bigint: usize,
+    pub sum: f64,
 }
 
 impl Needs for Range {
@@ -73,6 +78,7 @@ impl Needs for Range {
                 && (number.starts_with('+') || (digits.len() > 1 && digits.starts_with('0'))),
             exceeds_bigint,
             longest_beyond_bigint: if is_whole && exceeds_bigint { digits.len() } else { 0 },
+            sum: number.parse().unwrap_or(f64::NAN),
         }
     }
 
@@ -83,13 +89,14 @@ impl Needs for Range {
             has_code: self.has_code || other.has_code,
             exceeds_bigint: self.exceeds_bigint || other.exceeds_bigint,
             longest_beyond_bigint: self.longest_beyond_bigint.max(other.longest_beyond_bigint),
+            sum: self.sum + other.sum,
         }
     }
 }
 
 impl Range {
-    pub fn and_an_integer(self) -> Self {
-        Self { has_digit: true, ..self }
+    pub fn and_integer(self, value: i64) -> Self {
+        Self { has_digit: true, sum: self.sum + value as f64, ..self }
     }
 
     /// The type that holds all of the numbers exactly.

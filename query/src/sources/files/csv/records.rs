@@ -46,11 +46,14 @@ impl Row {
         self.text.len()
     }
 
+    pub fn is_quoted(&self, position: usize) -> bool {
+        self.cells.get(position).is_some_and(|cell| cell.1)
+    }
+
     /// Whether a cell is `""`, unless the row is `"",,`, which is how COPY writes one of NULLs.
     pub fn has_empty_text(&self, position: usize) -> bool {
         let is_written = |(span, is_quoted): &(Range<usize>, bool)| *is_quoted || !span.is_empty();
-        self.cells.get(position).is_some_and(|cell| cell.1)
-            && self.cells[1..].iter().any(is_written)
+        self.is_quoted(position) && self.cells[1..].iter().any(is_written)
     }
 
     /// A program that quotes a plain word quotes a missing value too.
@@ -76,15 +79,6 @@ pub(super) struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub fn new(path: &'a Path, dialect: Dialect, chunk: &'a Chunk) -> Self {
         Self { path, dialect, rest: &chunk.bytes, line: chunk.first_line }
-    }
-
-    pub fn after_line(mut self, skipped: u64) -> Self {
-        while self.line <= skipped
-            && let Some(end) = memchr::memchr(self.dialect.line_end, self.rest)
-        {
-            (self.rest, self.line) = (&self.rest[end + 1..], self.line + 1);
-        }
-        self
     }
 
     /// Reads the next row into `row`, or says that there is none.
@@ -124,6 +118,9 @@ impl<'a> Rows<'a> {
                 unescape(inside, dialect, &mut text);
             }
             let has_attributes = dialect.is_edge_list && quoted.is_none() && is_dictionary(bare);
+            if has_attributes && row.cells.len() > 2 {
+                problem = Some("more than two names stand before the attributes; names with spaces need another separator");
+            }
             text.extend_from_slice(if has_attributes { weight_in(bare) } else { bare });
             row.cells.push((start..text.len(), quoted.is_some()));
             text.push(b',');
@@ -138,8 +135,10 @@ impl<'a> Rows<'a> {
 fn unescape(mut quoted: &[u8], Dialect { quote, escape, .. }: Dialect, text: &mut Vec<u8>) {
     let quote = quote.unwrap_or_default();
     while let Some(at) = memchr::memchr2(quote, escape.unwrap_or(quote), quoted) {
-        text.extend_from_slice(&quoted[..at]);
-        text.extend(quoted.get(at + 1));
+        let next = quoted.get(at + 1);
+        let is_escaped = next.is_some_and(|&it| it == quote || Some(it) == escape);
+        text.extend_from_slice(&quoted[..at + usize::from(!is_escaped)]);
+        text.extend(next);
         quoted = quoted.get(at + 2..).unwrap_or_default();
     }
     text.extend_from_slice(quoted);

@@ -11,7 +11,7 @@ use super::evidence::{Evidence, Readings, Witness};
 use super::{dates, numbers, vectors};
 use crate::sources::files::Options;
 use crate::sources::files::settings::DateOrder;
-use crate::types::tensor::sql_name;
+use crate::types::tensor::{element_of, sql_name};
 use crate::types::{convert, quoted};
 
 /// What R, Excel and database dumps write for NULL. In a column of text they are text.
@@ -76,16 +76,15 @@ impl Spelling {
         let name = sql_name(target);
         // Arrow reads these just as `read` would leave them.
         let is_bare = |byte: &u8| byte.is_ascii_digit() || *byte == b'-';
+        let offsets = cells.value_offsets();
+        let bytes = &cells.value_data()[offsets[0] as usize..offsets[cells.len()] as usize];
         if target.is_integer()
-            && cells.value_data().iter().all(is_bare)
+            && bytes.iter().all(is_bare)
             && let Ok(integers) = convert(&(Arc::new(cells.clone()) as _), target)
         {
             return Ok(integers);
         }
-        let mut plain = StringBuilder::with_capacity(
-            cells.len(),
-            cells.value_data().len().min(64 * cells.len()),
-        );
+        let mut plain = StringBuilder::with_capacity(cells.len(), bytes.len());
         for cell in cells.iter().map(value) {
             match cell.map(|cell| self.read(cell).ok_or(cell)).transpose() {
                 Ok(Some(number)) if target.is_integer() => {
@@ -111,7 +110,7 @@ impl Spelling {
 
 impl Conventions {
     /// What is set holds. Otherwise a column that can be read in only one way speaks for the file.
-    pub fn of(columns: &[Evidence], is_cut_by_commas: bool, options: &Options) -> Self {
+    pub fn of(columns: &[&Evidence], is_cut_by_commas: bool, options: &Options) -> Self {
         let shown = |only_way: &dyn Fn(&Evidence) -> Option<usize>| match [0, 1]
             .map(|way| columns.iter().any(|cells| only_way(cells) == Some(way)))
         {
@@ -140,6 +139,13 @@ impl Conventions {
         }
     }
 
+    /// Leaves what its own file has not settled to `others`.
+    pub fn follow(&mut self, others: &Self) {
+        for (own, other) in [(&mut self.numbers, others.numbers), (&mut self.dates, others.dates)] {
+            *own = if *own == EITHER { other } else { own };
+        }
+    }
+
     /// The type that all of `cells` have.
     pub fn type_of(&self, cells: &Evidence) -> DataType {
         if cells.values == 0 {
@@ -159,7 +165,8 @@ impl Conventions {
 
     /// Whether all of `cells` are integers of 64 bits, if also written as `2.0`.
     pub fn is_whole(&self, cells: &Evidence) -> bool {
-        needs(&cells.numbers, self.marks_for(cells)).is_some_and(|range| !range.exceeds_bigint)
+        let range = needs(&cells.numbers, self.marks_for(cells));
+        !cells.has_null_word && range.is_some_and(|range| !range.exceeds_bigint)
     }
 
     /// The spelling that reads furthest into `cells`. An error says why there is none.
@@ -180,7 +187,7 @@ impl Conventions {
             (_, Some((line, _))) if target.is_nested() => {
                 return Err((*line, vectors::ABRIDGED.into()));
             }
-            _ if target.is_nested() => return Ok(Spelling::Tensor),
+            _ if element_of(target).is_numeric() => return Ok(Spelling::Tensor),
             _ => return Ok(Spelling::Plain),
         };
         let chosen = &spellings[best[0]];
@@ -219,7 +226,10 @@ fn furthest<T>(readings: &Readings<T>, among: Choice) -> Choice {
     }
 }
 
+pub(crate) fn is_null_word(cell: &str) -> bool {
+    NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell))
+}
+
 pub(super) fn value(cell: Option<&str>) -> Option<&str> {
-    cell.map(str::trim)
-        .filter(|cell| !NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)))
+    cell.map(str::trim).filter(|cell| !is_null_word(cell))
 }

@@ -43,24 +43,26 @@ impl Table {
         Ok((table, sample))
     }
 
-    pub fn width(&self) -> usize {
-        self.layout.headings.len()
-    }
-
     pub fn chunks(&self) -> Result<Chunks> {
-        let (dialect, text) = (self.dialect, text::open(&self.path, self.options.compression)?);
-        Ok(chunks::cut(&self.path, text, dialect.line_end, move |bytes| dialect.whole_rows(bytes)))
+        let (dialect, text) = (self.dialect, text::open(&self.path, &self.options)?);
+        Ok(chunks::cut(
+            &self.path,
+            text,
+            (self.options.skipped_lines, dialect.line_end),
+            move |bytes| dialect.whole_rows(bytes),
+        ))
     }
 
     pub fn rows<'a>(&'a self, chunk: &'a Chunk) -> Rows<'a> {
-        Rows::new(&self.path, self.dialect, chunk).after_line(self.options.skipped_lines)
+        Rows::new(&self.path, self.dialect, chunk)
     }
 
     /// Whether `row` has the table's width. If not, that is an error unless bad rows are skipped.
     pub fn admits(&self, row: &Row) -> Result<bool> {
-        let (width, found) = (self.width(), row.len());
-        let fits = found == width
-            || if found < width { self.options.pads_rows } else { row.filled_len() <= width };
+        let (width, found) = (self.layout.width, row.len());
+        let most = self.layout.headings.len();
+        let fits = (found >= width || self.options.pads_rows)
+            && (found <= most || row.filled_len() <= most);
         if fits || self.options.skips_bad_rows {
             return Ok(fits);
         }
@@ -72,6 +74,8 @@ impl Table {
     pub fn cell<'a>(&self, row: &'a Row, position: usize) -> Option<&'a str> {
         let cell = row.cell(position);
         let is_value = !cell.is_empty() || self.has_empty_text && row.has_empty_text(position);
-        (is_value && !self.options.null_words.iter().any(|word| word == cell)).then_some(cell)
+        let is_null =
+            self.options.null_words.iter().any(|word| word == cell) && !row.is_quoted(position);
+        (is_value && !is_null).then_some(cell)
     }
 }

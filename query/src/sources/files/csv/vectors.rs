@@ -77,7 +77,9 @@ pub(super) fn type_of(cell: &str) -> Result<DataType, Abridged> {
         Ok(value) if value.is_infinite() => !word.contains(|it: char| it.is_ascii_digit()),
         Ok(_) => {
             let digits = word.trim_start_matches('-');
-            digits.len() <= EXACT_DIGITS || !digits.bytes().all(|byte| byte.is_ascii_digit())
+            let is_code =
+                digits.len() > EXACT_DIGITS || digits.len() > 1 && digits.starts_with('0');
+            !is_code || !digits.bytes().all(|byte| byte.is_ascii_digit())
         }
         Err(_) => word.eq_ignore_ascii_case("null"),
     };

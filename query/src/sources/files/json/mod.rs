@@ -2,7 +2,6 @@
 
 mod kind;
 mod records;
-pub(super) mod writer;
 
 use std::borrow::Cow;
 use std::io::{BufReader, Read};
@@ -15,9 +14,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::ReaderBuilder;
 use datafusion::common::Result;
-use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use futures::TryStreamExt;
 use jiter::Jiter;
+use serde::de::IgnoredAny;
 
 use self::kind::{Kind, Refusal};
 use self::records::{gap_len, record_len, whole_records, with_quoted_constants};
@@ -27,7 +26,9 @@ use super::text::{self, NOT_UTF8};
 use super::text_table::{Conversion, TextFile, Wanted, raw_batch};
 use super::widen::{open, widen};
 use super::{Options, Threads, fault, fault_at};
-use crate::types::convert;
+use crate::types::{convert, to_json};
+
+const SAVE_BY_ROWS: &str = "in pandas, save it with to_json(orient='records')";
 
 /// An object, and the line on which it starts.
 type Record<'a> = (u64, Cow<'a, [u8]>);
@@ -35,7 +36,7 @@ type Record<'a> = (u64, Cow<'a, [u8]>);
 #[derive(Debug, Clone)]
 pub(super) struct JsonFile {
     path: PathBuf,
-    compression: Option<FileCompressionType>,
+    options: Options,
     /// Whether the objects are the items of one array.
     is_array: bool,
     fields: Fields,
@@ -44,11 +45,11 @@ pub(super) struct JsonFile {
 impl JsonFile {
     /// `None` for a file without a key.
     pub async fn open(path: &Path, options: &Options, threads: &Threads) -> Result<Option<Self>> {
-        let mut bytes = BufReader::new(text::open(path, options.compression)?).bytes();
+        let mut bytes = BufReader::new(text::open(path, options)?).bytes();
         let first = bytes.find(|it| !it.as_ref().is_ok_and(u8::is_ascii_whitespace)).transpose();
         let is_array = first.map_err(|cause| fault(path, cause))? == Some(b'[');
-        let (compression, fields) = (options.compression, Fields::empty());
-        let file = Self { path: path.into(), compression, is_array, fields };
+        let (options, fields) = (options.clone(), Fields::empty());
+        let file = Self { path: path.into(), options, is_array, fields };
 
         let shared = file.clone();
         let examine = move |chunk: Chunk| {
@@ -64,6 +65,9 @@ impl JsonFile {
             return Err(fault(path, "the array is never closed, so the file may be cut short"));
         }
         Ok(match object {
+            DataType::Struct(fields) if is_by_columns(&fields) && !is_array => {
+                return Err(fault(path, format!("this is a frame by columns; {SAVE_BY_ROWS}")));
+            }
             DataType::Struct(fields) if !fields.is_empty() => Some(Self { fields, ..file }),
             _ => None,
         })
@@ -71,12 +75,18 @@ impl JsonFile {
 
     fn records<'a>(&self, chunk: &'a Chunk) -> impl Iterator<Item = Record<'a>> + use<'a> {
         let (mut rest, mut line, is_array) = (&chunk.bytes[..], chunk.first_line, self.is_array);
+        let skips_bad_rows = self.options.skips_bad_rows;
         std::iter::from_fn(move || {
             line += count_lines(rest.split_off(..gap_len(rest, is_array))?, b'\n');
-            let record = rest.split_off(..record_len(rest).unwrap_or(rest.len()))?;
+            let record = rest
+                .split_off(..record_len(rest, skips_bad_rows && !is_array).unwrap_or(rest.len()))?;
             let first_line = line;
             line += count_lines(record, b'\n');
             (!record.is_empty()).then(|| (first_line, with_quoted_constants(record)))
+        })
+        .filter(move |(_, it)| {
+            !skips_bad_rows
+                || it.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(it).is_ok()
         })
     }
 
@@ -91,7 +101,9 @@ impl JsonFile {
             }
             match kind.observe(&mut Jiter::new(&record), 0) {
                 Ok(()) => {}
-                Err(Refusal::TooLarge(limit)) => return refuse(limit),
+                Err(Refusal::TooLarge(limit)) => {
+                    return refuse(&format!("{limit}; {SAVE_BY_ROWS}"));
+                }
                 Err(Refusal::Invalid(at)) => {
                     return refuse(&format!("invalid JSON at byte {} of this object", at + 1));
                 }
@@ -111,6 +123,17 @@ impl JsonFile {
         };
         Field::new(own.name(), data_type, true)
     }
+}
+
+/// Whether they are what pandas writes by default: for each column, an object from row numbers to values.
+fn is_by_columns(fields: &Fields) -> bool {
+    let has_numbered_rows = |field: &Arc<Field>| {
+        matches!(field.data_type(), DataType::Struct(rows)
+        if !rows.is_empty() && rows.iter().all(|row| row.name().parse::<u64>().is_ok()))
+    };
+    let names = Vec::from_iter(fields.iter().map(|it| it.name()));
+    names == ["columns", "index", "data"]
+        || !fields.is_empty() && fields.iter().all(has_numbered_rows)
 }
 
 fn has_keys(data_type: &DataType) -> bool {
@@ -143,8 +166,11 @@ impl TextFile for JsonFile {
     }
 
     fn chunks(&self, _: &[Wanted]) -> Result<Chunks> {
-        let (text, is_array) = (text::open(&self.path, self.compression)?, self.is_array);
-        Ok(chunks::cut(&self.path, text, b'\n', move |bytes| whole_records(bytes, is_array)))
+        let (text, is_array) = (text::open(&self.path, &self.options)?, self.is_array);
+        let is_by_lines = self.options.skips_bad_rows && !is_array;
+        Ok(chunks::cut(&self.path, text, (0, b'\n'), move |bytes| {
+            whole_records(bytes, is_array, is_by_lines)
+        }))
     }
 
     fn raw_batches(
@@ -172,6 +198,7 @@ impl TextFile for JsonFile {
         let target = target.clone();
         Ok(Box::new(move |values| match values.data_type() {
             DataType::Utf8 if target.is_numeric() => Spelling::Plain.convert(values, &target),
+            own if own.is_nested() && target.is_string() => convert(&to_json(values)?, &target),
             _ => convert(values, &target),
         }))
     }

@@ -15,9 +15,10 @@ pub(super) fn gap_len(bytes: &[u8], is_array: bool) -> usize {
     bytes.iter().take_while(is_gap).count()
 }
 
-/// The length of the object at the start of `bytes`, or of the line if it is none.
-pub(super) fn record_len(bytes: &[u8]) -> Option<usize> {
-    if !bytes.starts_with(b"{") {
+/// The length of the object at the start of `bytes`, or of the line if it is none. Only `by_lines` can a
+/// reader go on after an object that is never closed.
+pub(super) fn record_len(bytes: &[u8], by_lines: bool) -> Option<usize> {
+    if by_lines || !bytes.starts_with(b"{") {
         return memchr(b'\n', bytes);
     }
     let (mut depth, mut at) = (0usize, 0);
@@ -46,11 +47,11 @@ fn string_len(bytes: &[u8]) -> Option<usize> {
 }
 
 /// How many of `bytes` make up whole objects.
-pub(super) fn whole_records(bytes: &[u8], is_array: bool) -> usize {
+pub(super) fn whole_records(bytes: &[u8], is_array: bool, by_lines: bool) -> usize {
     let mut end = 0;
     loop {
         let start = end + gap_len(&bytes[end..], is_array);
-        match record_len(&bytes[start..]) {
+        match record_len(&bytes[start..], by_lines) {
             Some(len) => end = start + len,
             None => return start,
         }

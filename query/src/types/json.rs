@@ -1,12 +1,16 @@
-//! JSON Lines whose floats read back exactly, NaN and the infinities included.
+//! Values as JSON, with floats that read back exactly, NaN and the infinities included.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type};
+use datafusion::arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, RecordBatch, StringViewArray,
+};
+use datafusion::arrow::datatypes::{
+    DataType, Field, FieldRef, Float16Type, Float32Type, Float64Type,
+};
 use datafusion::arrow::error::ArrowError;
-use datafusion::arrow::json::writer::{LineDelimited, NullableEncoder};
+use datafusion::arrow::json::writer::{LineDelimited, NullableEncoder, make_encoder};
 use datafusion::arrow::json::{Encoder, EncoderFactory, EncoderOptions, WriterBuilder};
 
 /// A line with one object for each row of `batch`.
@@ -17,6 +21,23 @@ pub fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     writer.write(batch)?;
     writer.finish()?;
     Ok(writer.into_inner())
+}
+
+/// The JSON text of each value that is not NULL.
+pub(crate) fn to_json(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let options = EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(ExactFloats));
+    let field = Arc::new(Field::new("", values.data_type().clone(), true));
+    let (mut encoder, nulls) = (make_encoder(&field, values, &options)?, values.logical_nulls());
+    let text = |row| {
+        nulls.as_ref().is_none_or(|it| it.is_valid(row)).then(|| {
+            let mut bytes = Vec::new();
+            encoder.encode(row, &mut bytes);
+            String::from_utf8_lossy(&bytes).into_owned()
+        })
+    };
+    Ok(Arc::new((0..values.len()).map(text).collect::<StringViewArray>()))
 }
 
 #[derive(Debug)]
