@@ -8,6 +8,8 @@ use roaring::RoaringBitmap;
 #[derive(Debug)]
 pub struct Deletions {
     id: u64,
+    /// Each statement asks every segment for it.
+    pub(crate) count: usize,
     pub(crate) rows: RoaringBitmap,
 }
 
@@ -15,8 +17,8 @@ impl Deletions {
     /// `None` if there are no `rows`.
     pub(crate) fn new(rows: RoaringBitmap) -> Option<Arc<Self>> {
         static VECTORS: AtomicU64 = AtomicU64::new(0);
-        let new = |rows| Arc::new(Self { id: VECTORS.fetch_add(1, Ordering::Relaxed), rows });
-        (!rows.is_empty()).then(|| new(rows))
+        let (id, count) = (VECTORS.fetch_add(1, Ordering::Relaxed), rows.len() as usize);
+        (count > 0).then(|| Arc::new(Self { id, count, rows }))
     }
 
     /// No two deletion vectors of a process share it.

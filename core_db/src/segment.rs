@@ -30,7 +30,7 @@ impl Segment {
 
     /// The number of those rows that are not deleted.
     pub fn live_rows(&self) -> usize {
-        self.live_rows_in(&(0..self.rows))
+        self.rows - self.deletions().map_or(0, |it| it.count)
     }
 
     /// The number of `rows` that are not deleted.

@@ -17,7 +17,7 @@ use super::head::Head;
 use super::log::{self, Frame, Log};
 use super::records::{Record, Records, segments_of_changes, to_json};
 use super::{Disk, FORMAT_VERSION, Folder, SegmentFile, Step, sled_catalog};
-use crate::{Entry, Error, Result, Segment, Snapshot, Store};
+use crate::{Entry, Error, Result, Snapshot, Store};
 
 /// An open reads the whole log, so a checkpoint follows once it is this long.
 const MOST_FRAMES: usize = 1024;
@@ -171,14 +171,15 @@ impl Journal {
 
     fn settle(&self, before: &Snapshot, after: Snapshot) -> Result<Snapshot> {
         let mut settled = after.clone();
-        let committed = segments_of_changes(before, &after);
+        let (old, changed) =
+            (segments_of_changes(before, &after), segments_of_changes(&after, before));
+        let is_new = |id| changed.contains_key(&id) && !old.contains_key(&id);
         for (name, entry) in after.not_in(before) {
             let Entry::Table(table) = entry else { continue };
-            let table =
-                table.map_segments(|segment| match committed.contains_key(&segment.id) {
-                    true => Ok(segment.clone()),
-                    false => self.store.settle(segment),
-                })?;
+            let table = table.map_segments(|segment| match is_new(segment.id) {
+                true => self.store.settle(segment),
+                false => Ok(segment.clone()),
+            })?;
             settled.put_table(name.clone(), table);
         }
         Ok(settled)
@@ -291,13 +292,15 @@ impl Drop for Journal {
 
 /// No two tables share a file, so only the tables that differ need a look.
 fn files_only_in(snapshot: &Snapshot, other: &Snapshot) -> Vec<Arc<SegmentFile>> {
-    let files = |snapshot, other| -> HashMap<u64, &Arc<SegmentFile>> {
-        let segments = segments_of_changes(snapshot, other).into_values();
-        segments.flat_map(|it: &Arc<Segment>| it.files()).map(|file| (file.id(), file)).collect()
-    };
-    let (ours, theirs) = (files(snapshot, other), files(other, snapshot));
-    ours.into_iter()
-        .filter(|(id, _)| !theirs.contains_key(id))
-        .map(|(_, file)| file.clone())
-        .collect()
+    let changed = segments_of_changes(snapshot, other).into_values();
+    let mut files =
+        HashMap::<_, _>::from_iter(changed.flat_map(|it| it.files()).map(|it| (it.id(), it)));
+    let tables = other.not_in(snapshot).filter_map(|(_, entry)| entry.as_table());
+    let mut theirs = tables.flat_map(|table| table.stored()).flat_map(|it| it.files());
+    while !files.is_empty()
+        && let Some(file) = theirs.next()
+    {
+        files.remove(&file.id());
+    }
+    files.into_values().cloned().collect()
 }

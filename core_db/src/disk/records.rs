@@ -228,11 +228,19 @@ pub(super) fn decode_rows(text: &str) -> io::Result<RoaringBitmap> {
     RoaringBitmap::deserialize_from(&*BASE64_STANDARD.decode(text).map_err(io::Error::other)?)
 }
 
-/// The segments, by id, of the tables in which `snapshot` differs from `other`.
+/// The segments of `snapshot`, by id, but for those that `other` has in the same place.
 pub(super) fn segments_of_changes<'a>(
     snapshot: &'a Snapshot,
     other: &'a Snapshot,
 ) -> HashMap<u64, &'a Arc<Segment>> {
-    let tables = snapshot.not_in(other).filter_map(|(_, entry)| entry.as_table());
-    tables.flat_map(|table| table.stored()).map(|segment| (segment.id, segment)).collect()
+    let mut changed = HashMap::new();
+    for (name, entry) in snapshot.not_in(other) {
+        let mut theirs = other.table(name).into_iter().flat_map(|table| table.stored());
+        for segment in entry.as_table().into_iter().flat_map(|table| table.stored()) {
+            if theirs.next().is_none_or(|it| !Arc::ptr_eq(it, segment)) {
+                changed.insert(segment.id, segment);
+            }
+        }
+    }
+    changed
 }
