@@ -10,7 +10,8 @@ impl Context<'_> {
     /// The lower triangular L with L · Lᵀ = `a`.
     pub fn cholesky(self, a: &Dense) -> Result<Dense> {
         let (side, mut l) = (a.symmetric_side()?, self.by_columns(a));
-        self.factor_cholesky(l.as_mut())?;
+        self.factor_cholesky(l.view_mut())?;
+        let l = l.view();
         // Rounding can leave a singular matrix with a tiny positive pivot.
         if self.is_singular(
             a,
@@ -18,11 +19,7 @@ impl Context<'_> {
         )? {
             return Err(Error::NotDefinite);
         }
-        Ok(Dense::from_fn(
-            side,
-            side,
-            |row, column| if column > row { 0.0 } else { l[(row, column)] },
-        ))
+        Ok(self.rows(side, side, |row, column| if column > row { 0.0 } else { l[(row, column)] }))
     }
 
     pub(crate) fn factor_cholesky(self, a: MatMut<'_, f64>) -> Result<()> {

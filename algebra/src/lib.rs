@@ -1,7 +1,7 @@
 //! Solvers, decompositions and streaming statistics, in f64, on faer.
 //!
-//! The factorisations halve their columns until faer's own kernels take over, so nearly all of
-//! their arithmetic is in a few large products. Those go to the caller's [`Products`].
+//! The factorisations halve their columns, so nearly all the arithmetic of a large one is in a few
+//! products. Those go to the caller's [`Products`].
 //!
 //! Nothing here is generic, so that faer is compiled once and not with every crate above.
 
@@ -9,6 +9,7 @@ mod bands;
 mod cholesky;
 mod context;
 mod dense;
+mod elimination;
 mod error;
 mod least_squares;
 mod lu;

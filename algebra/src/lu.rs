@@ -1,23 +1,20 @@
-//! LU with partial pivoting, and what follows from it.
+//! What follows from LU: solutions, inverses and determinants.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratch};
 use faer::linalg::triangular_solve::{
     solve_unit_lower_triangular_in_place, solve_upper_triangular_in_place,
 };
-use faer::{Mat, MatMut, Par};
+use faer::{ColRef, MatMut, Par};
 
-use crate::context::PANEL;
+use crate::bands::Columns;
+use crate::elimination::Pivots;
 use crate::{Context, Dense, Error, Result};
 
 const HEAVY_CANCELLATION: f64 = 1e-8;
 const COLUMNS_PER_THREAD: usize = 16;
 
 struct Lu {
-    factors: Mat<f64>,
-    /// The row of the matrix that each row of the factors stands for.
-    order: Vec<usize>,
-    is_odd: bool,
+    factors: Columns,
+    pivots: Pivots,
 }
 
 impl Context<'_> {
@@ -45,32 +42,42 @@ impl Context<'_> {
         b: impl Fn(usize, usize) -> f64 + Sync,
     ) -> Result<Dense> {
         let side = a.side()?;
-        if !a.is_finite() {
+        if !self.is_finite(a) {
             return Ok(Dense::of_nan(side, columns));
         }
-        let Lu { factors, order, .. } = self.lu(a)?.ok_or(Error::Singular)?;
-        let mut x = Mat::zeros(side, columns);
-        self.fill(x.as_mut(), |row, column| b(order[row], column));
+        let Lu { factors, pivots } = self.lu(a)?.ok_or(Error::Singular)?;
+        // With its columns in the order of its rows, an identity stays diagonal.
+        let sources = if columns == side { pivots.order.clone() } else { (0..columns).collect() };
+        let mut x = self.columns(side, columns, |row, at| b(pivots.order[row], sources[at]));
         let solve = |mut x: MatMut<'_, f64>, par| {
-            solve_unit_lower_triangular_in_place(factors.as_ref(), x.as_mut(), par);
-            solve_upper_triangular_in_place(factors.as_ref(), x, par);
+            let zeros =
+                |column: ColRef<'_, f64>| column.iter().take_while(|&&it| it == 0.0).count();
+            let top = x.as_ref().col_iter().map(zeros).min().unwrap_or(0);
+            let lower = factors.view().get(top.., top..);
+            solve_unit_lower_triangular_in_place(lower, x.as_mut().get_mut(top.., ..), par);
+            solve_upper_triangular_in_place(factors.view(), x, par);
         };
         // Threads that each solve for their own columns never wait for each other.
         match columns >= COLUMNS_PER_THREAD * self.threads {
-            true => self.for_bands(x.as_mut(), &|_, band| solve(band, Par::Seq)),
-            false => solve(x.as_mut(), self.par()),
+            true => self.for_bands(x.view_mut(), &|_, band| solve(band, Par::Seq)),
+            false => solve(x.view_mut(), self.par()),
         }
-        Ok(self.by_rows(&x))
+        let mut places = vec![0; columns];
+        sources.iter().enumerate().for_each(|(at, &source)| places[source] = at);
+        let x = x.view();
+        Ok(self.rows(side, columns, |row, column| x[(row, places[column])]))
     }
 
     /// The determinant, which is 0 for all that [`solve`](Self::solve) finds singular.
     pub fn determinant(self, a: &Dense) -> Result<f64> {
         let side = a.side()?;
-        if !a.is_finite() {
+        if !self.is_finite(a) {
             return Ok(f64::NAN);
         }
-        let Some(Lu { factors, is_odd, .. }) = self.lu(a)? else { return Ok(0.0) };
-        let mut pivots: Vec<f64> = (0..side).map(|at| factors[(at, at)]).collect();
+        let Some(Lu { factors, pivots: Pivots { is_odd, .. } }) = self.lu(a)? else {
+            return Ok(0.0);
+        };
+        let mut pivots: Vec<f64> = (0..side).map(|at| factors.view()[(at, at)]).collect();
         pivots.sort_by(|a, b| a.abs().total_cmp(&b.abs()));
         // Taking a small pivot while the product is large, and the reverse, keeps it in range.
         let mut pivots = pivots.into_iter();
@@ -85,19 +92,14 @@ impl Context<'_> {
     /// `None` if `a` is singular.
     fn lu(self, a: &Dense) -> Result<Option<Lu>> {
         let (side, mut factors) = (a.side()?, self.by_columns(a));
-        let (order, is_odd) = self.factor_lu(factors.as_mut())?;
-        // Blocks of pivots keep the rows of U that they read in the cache.
-        let mut terms = vec![0.0; side];
-        for (block, terms) in terms.chunks_mut(PANEL).enumerate() {
-            for k in 0..block * PANEL + terms.len() {
-                for (at, sum) in (block * PANEL..).zip(&mut *terms).filter(|(at, _)| *at > k) {
-                    *sum += (factors[(at, k)] * factors[(k, at)]).abs();
-                }
-            }
-        }
-        let survivals = (0..side).map(|at| (factors[(at, at)] / terms[at]).abs());
-        let is_singular = self.is_singular(a, survivals.collect())?;
-        Ok((!is_singular).then_some(Lu { factors, order, is_odd }))
+        let pivots = self.factor_lu(factors.view_mut())?;
+        let lu = factors.view();
+        let survival = |at: usize| {
+            let terms: f64 = (0..at).map(|k| (lu[(at, k)] * lu[(k, at)]).abs()).sum();
+            (lu[(at, at)] / terms).abs()
+        };
+        let is_singular = self.is_singular(a, self.each(side, side, survival))?;
+        Ok((!is_singular).then_some(Lu { factors, pivots }))
     }
 
     /// `survivals` has each pivot over the terms that were subtracted from it. Where those cancelled
@@ -119,50 +121,5 @@ impl Context<'_> {
             None,
         )?;
         Ok(values.values()[side - 1] <= side as f64 * f64::EPSILON * values.largest())
-    }
-
-    fn factor_lu(self, a: MatMut<'_, f64>) -> Result<(Vec<usize>, bool)> {
-        let (rows, columns) = a.shape();
-        if columns <= PANEL {
-            let (mut order, mut inverse) = (vec![0; rows], vec![0; rows]);
-            let room =
-                lu_in_place_scratch::<usize, f64>(rows, columns, self.par(), Default::default());
-            let mut room = MemBuffer::new(room);
-            let (found, _) = lu_in_place(
-                a,
-                &mut order,
-                &mut inverse,
-                self.par(),
-                MemStack::new(&mut room),
-                Default::default(),
-            );
-            return Ok((order, found.transposition_count % 2 == 1));
-        }
-        let half = columns / 2;
-        let (mut left, mut right) = a.split_at_col_mut(half);
-        let (mut order, is_odd) = self.factor_lu(left.as_mut())?;
-        self.reorder(right.as_mut(), &order);
-
-        let (corner, below) = left.split_at_row_mut(half);
-        let (mut beside, mut rest) = right.split_at_row_mut(half);
-        self.for_bands(beside.as_mut(), &|_, band| {
-            solve_unit_lower_triangular_in_place(corner.as_ref(), band, Par::Seq)
-        });
-        self.add_product(rest.as_mut(), -1.0, below.as_ref(), beside.as_ref())?;
-        let (later, is_later_odd) = self.factor_lu(rest)?;
-        self.reorder(below, &later);
-        let earlier = order.split_off(half);
-        order.extend(later.iter().map(|&row| earlier[row]));
-        Ok((order, is_odd != is_later_odd))
-    }
-
-    fn reorder(self, matrix: MatMut<'_, f64>, order: &[usize]) {
-        self.for_bands(matrix, &|_, band| {
-            let mut moved = Vec::with_capacity(order.len());
-            for column in band.col_iter_mut() {
-                moved.extend(order.iter().map(|&row| column[row]));
-                column.iter_mut().zip(moved.drain(..)).for_each(|(slot, value)| *slot = value);
-            }
-        });
     }
 }

@@ -138,8 +138,12 @@ fn a_gram_matrix_stands_for_its_rows() {
 #[test]
 fn threads_share_the_passes_over_a_large_matrix() {
     let (a, context) = (random(190, 530, 1), Context { threads: 4, ..CONTEXT });
-    assert_eq!(context.by_columns(&a).as_ref(), a.view());
-    assert_eq!(context.by_rows(&context.by_columns(&a)), a);
+    assert_eq!(context.by_columns(&a).view(), a.view());
+    assert_eq!(context.rows(190, 530, |i, j| a.view()[(i, j)]), a);
+    assert_eq!(context.copy(190, 530, a.values()), a);
+    let square = random(201, 201, 1);
+    let inverse = context.inverse(&square).unwrap();
+    assert_close(&Dense::of((square.view() * inverse.view()).as_ref()), &diagonal(&[1.0; 201]));
 }
 
 #[test]

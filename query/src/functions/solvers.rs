@@ -130,22 +130,23 @@ fn for_each_row(
         call.arguments.iter().map(|argument| Tensors::<f64>::of_argument(call.name, argument));
     let arguments = arguments.collect::<Result<Vec<_>>>()?;
     let solvers = call.solvers();
-    let dense = |Tensor { shape, values }: &Tensor<'_, f64>| {
+    let dense = |context: Context<'_>, Tensor { shape, values }: &Tensor<'_, f64>| {
         let (rows, columns) = if let Shape::Matrix(rows, columns) = *shape {
             (rows, columns)
         } else {
             (values.len(), 1)
         };
-        Dense::new(rows, columns, values.to_vec())
+        context.copy(rows, columns, values)
     };
     let solve_row = |row| {
         let given = arguments
             .iter()
             .map(|argument| argument.get(row))
             .collect::<Result<Option<Vec<_>>>>()?;
-        let run = |given: Vec<_>| {
-            let matrices: Vec<_> = given.iter().map(dense).collect();
-            solvers.run(matrices[0].values().len(), |context| solve(context, &matrices))
+        let run = |given: Vec<Tensor<'_, f64>>| {
+            solvers.run(given[0].values.len(), |context| {
+                solve(context, &Vec::from_iter(given.iter().map(|it| dense(context, it))))
+            })
         };
         given.map(run).transpose()
     };
