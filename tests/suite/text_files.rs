@@ -280,3 +280,18 @@ fn empty_text_is_not_null_in_csv() {
     std::fs::write(&path, "\"a\",\"b\"\r\n\"x\",\"\"\r\n").unwrap();
     assert_eq!(read(), ["1 NULL"]);
 }
+
+#[test]
+fn the_first_rows_show_padding_and_a_tsv_without_tabs() {
+    let cases = [
+        ("t.csv", "id, name\n1, Ann\n2, \"Bo, Jr.\"\n", "1 <Ann>|2 <Bo, Jr.>"),
+        ("t.csv", "id,name\n1, Ann\n2, Bo\n", "1 < Ann>|2 < Bo>"),
+        ("t.tsv", "id;name\n1;Ann\n2;Bo\n", "1 <Ann>|2 <Bo>"),
+        ("t.tsv", "id,name\n1,Ann\n2,Bo\n", "1 <Ann>|2 <Bo>"),
+        ("t.tsv", "name\nDoe,Ann\nRoe,Bo\n", "<Doe,Ann>|<Roe,Bo>"),
+    ];
+    for (name, contents, expected) in cases {
+        let sql = "SELECT * REPLACE ('<' || name || '>' AS name) FROM FILE";
+        assert_eq!(run(name, contents, sql), expected, "from {contents:?}");
+    }
+}

@@ -138,9 +138,7 @@ async fn open_text(
     for listed in files {
         let (path, mut options) = (listed.path.clone(), options.clone());
         let own = Format::of(&path);
-        if own == Some(Format::Tsv) || format == Some(Format::Tsv) {
-            options.settings.separator.get_or_insert(b'\t');
-        }
+        options.is_tsv = [own, format].contains(&Some(Format::Tsv));
         let added = match format.or(own) {
             Some(Format::Json) => {
                 let file = JsonFile::open(&path, &options, &threads).await?;

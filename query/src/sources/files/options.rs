@@ -20,6 +20,8 @@ const OF_CSV: &str = "all_varchar, columns, comment, compression, date_order, da
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Options {
     pub(super) settings: FileSettings,
+    /// Tabs then separate the fields, unless there are none.
+    pub(super) is_tsv: bool,
     pub(super) compression: Option<FileCompressionType>,
     pub(super) encoding: Option<&'static Encoding>,
     /// `Some(None)` is for text in which nothing is quoted.

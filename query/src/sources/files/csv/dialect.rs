@@ -34,7 +34,9 @@ pub(super) struct Dialect {
     pub quote: Option<u8>,
     pub escape: Option<u8>,
     pub comment: Option<u8>,
-    /// Cells are then trimmed, comments start in three ways, and `{…}` holds an edge's attributes.
+    /// Whether blanks around a cell are only there for the eye.
+    pub is_padded: bool,
+    /// Comments then start in three ways, and `{…}` holds an edge's attributes.
     pub is_edge_list: bool,
     /// Whether `#db` is a name in an edge list, and no comment.
     pub has_hashtags: bool,
@@ -48,7 +50,7 @@ pub(super) struct Written<'a> {
 }
 
 impl Dialect {
-    /// All but the separator, which is the one given or else a comma; and the start of the file.
+    /// All but the separator, which is the one given or else the format's; and the start of the file.
     pub fn start_of(path: &Path, options: &Options) -> Result<(Self, Chunk)> {
         let mut bytes = Vec::new();
         let read = text::open(path, options)?.take(SNIFFED_BYTES).read_to_end(&mut bytes);
@@ -66,12 +68,14 @@ impl Dialect {
         let is_comment = |line: &&[u8]| line.first().copied() == options.comment;
         let lines = lines.skip(options.skipped_lines as usize).filter(|line| !is_comment(line));
         let quote = options.quote.unwrap_or(Some(b'"'));
+        let usual = if options.is_tsv { b'\t' } else { b',' };
         let dialect = Self {
-            separator: Separator::Byte(options.settings.separator.unwrap_or(b',')),
+            separator: Separator::Byte(options.settings.separator.unwrap_or(usual)),
             line_end,
             quote,
             escape: options.escape.filter(|&escape| Some(escape) != quote),
             comment: options.comment,
+            is_padded: false,
             is_edge_list: false,
             has_hashtags: false,
         };
@@ -90,11 +94,34 @@ impl Dialect {
 
     /// This dialect with the separator that suits `start`.
     pub fn sniffed(self, start: &Chunk) -> Self {
+        if self.separator == Separator::Byte(b'\t') {
+            return self.instead_of_tabs(start).unwrap_or(self);
+        }
         let blanks = Self { separator: Separator::Blanks, ..self };
         match !start.bytes.contains(&b'\t') && is_table_of_numbers(&blanks.first_rows(start)) {
             true => blanks,
             false => Self { separator: Separator::Byte(likely_separator(&start.bytes)), ..self },
         }
+    }
+
+    /// For a TSV file without a tab. It may be one column of prose or of lists, whose commas a space follows.
+    fn instead_of_tabs(self, start: &Chunk) -> Option<Self> {
+        let other = Self { separator: Separator::Byte(likely_separator(&start.bytes)), ..self };
+        let rows = other.first_rows(start);
+        let first = rows.first().filter(|_| !start.bytes.contains(&b'\t'))?;
+        let is_table = rows.iter().all(|row| row.len() == first.len());
+        (is_table && !first.cells().any(|cell| cell.starts_with(' '))).then_some(other)
+    }
+
+    /// This dialect, which is padded if a space follows each separator of the header.
+    pub fn with_padding_of(self, start: &Chunk) -> Self {
+        let rows = self.first_rows(start);
+        let is_padded = |row: &Row, at| row.cell(at).starts_with(' ') && !row.is_quoted(at);
+        let header = rows.iter().find(|row| row.len() > 1);
+        // A title with a comma looks the same, so a later row must agree.
+        let is_padded = header.is_some_and(|row| (1..row.len()).all(|at| is_padded(row, at)))
+            && rows.iter().filter(|row| is_padded(row, 1)).count() > 1;
+        Self { is_padded, ..self }
     }
 
     /// The length of the line at the start of `bytes`, if it is a comment.
@@ -114,7 +141,7 @@ impl Dialect {
     /// or `None` if it does not end.
     pub fn split<'a>(self, bytes: &'a [u8], mut take: impl FnMut(Written<'a>)) -> Option<usize> {
         let Self { separator, line_end, .. } = self;
-        let trims = self.is_edge_list || separator == Separator::Blanks;
+        let trims = self.is_padded || separator == Separator::Blanks;
         let is_padding = |byte: u8| b" \t".contains(&byte) && separator != Separator::Byte(byte);
         let mut at = 0;
         loop {

@@ -22,7 +22,8 @@ const TARGETS: [&str; 7] = ["dst", "target", "to", "node2", "target_id", "to_id"
 impl CsvFile {
     pub async fn open_edges(path: &Path, options: &Options, threads: &Threads) -> Result<Self> {
         let (dialect, start) = Dialect::start_of(path, options)?;
-        let dialect = sniffed(Dialect { is_edge_list: true, ..dialect }, &start, options);
+        let dialect =
+            sniffed(Dialect { is_edge_list: true, is_padded: true, ..dialect }, &start, options);
         let read = async |options: &Options, dialect, may_have_titles| {
             let (mut table, sample) = Table::start(path, options, dialect)?;
             table.layout = layout(&sample, options, may_have_titles);
@@ -116,7 +117,8 @@ fn sniffed(mut dialect: Dialect, start: &Chunk, options: &Options) -> Dialect {
         let weighted = edges().filter(|row| is_number(row.cell(2))).count();
         (rows.iter().filter(|row| joins_integers(row)).count(), edges().count(), weighted)
     };
-    if options.settings.separator.is_none() {
+    let has_tabs = options.is_tsv && start.bytes.contains(&b'\t');
+    if options.settings.separator.is_none() && !has_tabs {
         // Of equals, the last wins.
         let separators = [Separator::Blanks].into_iter().chain(b"|,;\t".map(Separator::Byte));
         let best = separators.max_by_key(score).filter(|it| score(it) > (0, 0, 0));

@@ -50,7 +50,7 @@ impl CsvFile {
         let is_told =
             options.settings.separator.is_some() || options.names_all && options.names.len() == 1;
         let sniffed = if is_told { plain } else { plain.sniffed(&start) };
-        for dialect in [sniffed, plain] {
+        for dialect in [sniffed.with_padding_of(&start), plain] {
             let (mut table, sample) = Table::start(path, options, dialect)?;
             let Some(first) = sample.first() else { break };
             table.layout =
