@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use query::lending_thread;
@@ -19,7 +21,7 @@ pub(crate) struct Executor(Option<Runtime>);
 
 impl Executor {
     pub fn start() -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = thread::available_parallelism().map_or(1, usize::from);
         // An rlimit counts the whole of each stack, and these may take an eighth of it.
         let affordable = platform::memory().total / 8 / STACK_BYTES;
         let runtime = Builder::new_multi_thread()
@@ -54,9 +56,12 @@ impl Drop for Executor {
     /// Waiting for the threads would panic inside the caller's async code.
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
-            match runtime.metrics().num_alive_tasks() {
-                0 => runtime.shutdown_background(),
-                _ => drop(runtime.handle().clone().spawn_blocking(|| wind_down(runtime))),
+            // glibc's `pthread_detach` can crash on a thread that is just ending. So the runtime's
+            // threads are joined, by one that is detached while it still waits for the runtime.
+            let (sender, receiver) = mpsc::channel();
+            match thread::Builder::new().spawn(move || receiver.recv().map(wind_down)).map(drop) {
+                Ok(()) => drop(sender.send(runtime)),
+                Err(_) => runtime.shutdown_background(),
             }
         }
         platform::release_freed_memory();
@@ -68,9 +73,8 @@ impl Drop for Executor {
 fn wind_down(runtime: Runtime) {
     let start = Instant::now();
     while runtime.metrics().num_alive_tasks() > 0 && start.elapsed() < LONGEST_WIND_DOWN {
-        std::thread::sleep(Duration::from_millis(1));
+        thread::sleep(Duration::from_millis(1));
     }
-    runtime.shutdown_background();
 }
 
 /// Unlike tokio's own, this may be called from within a task, whose spent budget must not stall it.
