@@ -33,7 +33,7 @@ jobs:
         env:
           PYTHONUTF8: "1"
         run: |
-          pip install dist/*.whl pandas pytest
+          pip install dist/*.whl pandas pytest scipy
           pytest -q python/tests/test_manual.py
       - uses: actions/upload-artifact@v4
         with:

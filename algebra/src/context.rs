@@ -6,7 +6,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 use crate::{Error, Result};
 
 /// A smaller or thinner product does not repay the copy of its operands.
-const LARGE_MULTIPLICATIONS_PER_THREAD: usize = if cfg!(test) { 0 } else { 1 << 27 };
+const LARGE_MULTIPLICATIONS: usize = if cfg!(test) { 1 } else { 1 << 24 };
 const THIN: usize = if cfg!(test) { 4 } else { 32 };
 /// faer factors a matrix of up to this many columns by itself.
 pub(crate) const PANEL: usize = if cfg!(test) { 4 } else { 256 };
@@ -46,11 +46,6 @@ impl Context<'_> {
         if self.threads > 1 { Par::rayon(self.threads) } else { Par::Seq }
     }
 
-    /// Whether a product with these sides goes to the caller.
-    pub(crate) fn is_large(self, [m, k, n]: [usize; 3]) -> bool {
-        m.min(k).min(n) >= THIN && m * k * n >= LARGE_MULTIPLICATIONS_PER_THREAD * self.threads
-    }
-
     /// Adds `scale` · `a` · `b` to `sum`.
     pub(crate) fn add_product(
         self,
@@ -60,7 +55,7 @@ impl Context<'_> {
         b: MatRef<'_, f64>,
     ) -> Result<()> {
         let (m, k, n) = (a.nrows(), a.ncols(), b.ncols());
-        if !self.is_large([m, k, n]) {
+        if m.min(k).min(n) < THIN || m * k * n < LARGE_MULTIPLICATIONS {
             matmul(sum, Accum::Add, a, b, scale, self.par());
             return Ok(());
         }

@@ -10,6 +10,8 @@ use crate::{Context, Result};
 
 /// One thread factors this many columns, which is the longest chain of work that none can share.
 const PANEL: usize = if cfg!(test) { 2 } else { 48 };
+/// Halving the columns makes one large product, but stops the look-ahead. A smaller one does not repay that.
+const LEAST_PRODUCT_PER_THREAD: usize = if cfg!(test) { 64 } else { 1 << 27 };
 
 pub(crate) struct Pivots {
     /// The row of the matrix that each row of the factors stands for.
@@ -55,7 +57,7 @@ impl Context<'_> {
     /// Leaves L and U in `a`, which has no more columns than rows.
     pub(crate) fn factor_lu(self, a: MatMut<'_, f64>) -> Result<Pivots> {
         let (rows, half) = (a.nrows(), a.ncols() / 2);
-        if !self.is_large([rows - half, half, half]) {
+        if (rows - half) * half * half < LEAST_PRODUCT_PER_THREAD * self.threads {
             return Ok(self.factor_panels(a));
         }
         let (mut left, mut right) = a.split_at_col_mut(half);
