@@ -4,7 +4,7 @@
 use faer::{MatMut, MatRef};
 use rayon::prelude::*;
 
-use crate::{Context, Dense};
+use crate::{Context, Dense, Error, Result};
 
 /// Fewer values than this are not worth handing to another thread.
 const LEAST_BAND_VALUES: usize = 1 << 14;
@@ -14,6 +14,8 @@ const BANDS_PER_THREAD: usize = 2;
 const TILE: usize = 16;
 /// Columns that lie a power of two apart would compete for the same sets of the cache.
 const PADDING: usize = 8;
+/// Rounding in FLOAT leaves a symmetric matrix well within this share of its largest value.
+const ASYMMETRY: f64 = 1e-5;
 
 /// A matrix that is stored by columns, as faer's kernels prefer. One thread alone clears faer's own.
 pub(crate) struct Columns {
@@ -83,21 +85,8 @@ impl Context<'_> {
         matrix
     }
 
-    /// Likewise, by rows.
-    pub(crate) fn rows(
-        self,
-        rows: usize,
-        columns: usize,
-        at: impl Fn(usize, usize) -> f64 + Sync,
-    ) -> Dense {
-        let mut matrix = self.zeros(rows, columns);
-        self.fill(matrix.view_mut().transpose_mut(), |column, row| at(row, column));
-        matrix
-    }
-
-    pub(crate) fn by_columns(self, a: &Dense) -> Columns {
-        let (rows, columns) = a.shape();
-        self.columns(rows, columns, |row, column| a.values()[row * columns + column])
+    pub(crate) fn by_columns(self, a: MatRef<'_, f64>) -> Columns {
+        self.columns(a.nrows(), a.ncols(), |row, column| a[(row, column)])
     }
 
     /// The matrix whose rows of `columns` lie end to end in `values`.
@@ -105,18 +94,32 @@ impl Context<'_> {
         Dense::new(rows, columns, self.each(values.len(), 1, |at| values[at]))
     }
 
-    pub(crate) fn is_finite(self, a: &Dense) -> bool {
-        let (rows, columns) = a.shape();
-        let is_finite =
-            |row| a.values()[row * columns..][..columns].iter().all(|it| it.is_finite());
-        !self.each(rows, columns, is_finite).contains(&false)
+    /// The largest magnitude in the row-major `a`, or a NaN if it has one.
+    pub(crate) fn largest(self, a: MatRef<'_, f64>) -> f64 {
+        // Magnitudes are in the order of their bits, with NaN last.
+        let of_row = |row| a.row(row).iter().map(|it| it.abs().to_bits()).max().unwrap_or(0);
+        f64::from_bits(self.each(a.nrows(), a.ncols(), of_row).into_iter().max().unwrap_or(0))
+    }
+
+    /// For a square `a`, which must also be finite.
+    pub(crate) fn require_symmetric(self, a: MatRef<'_, f64>) -> Result<()> {
+        let (side, tolerance) = (a.nrows(), ASYMMETRY * self.largest(a));
+        let is_mirrored = |i| (0..i).all(|j| (a[(i, j)] - a[(j, i)]).abs() <= tolerance);
+        if !tolerance.is_finite() {
+            Err(Error::NotFinite)
+        } else if self.each(side, side, is_mirrored).contains(&false) {
+            Err(Error::NotSymmetric)
+        } else {
+            Ok(())
+        }
     }
 
     fn zeros(self, rows: usize, columns: usize) -> Dense {
         Dense::new(rows, columns, self.each(rows * columns, 1, |_| 0.0))
     }
 
-    fn fill(self, matrix: MatMut<'_, f64>, at: impl Fn(usize, usize) -> f64 + Sync) {
+    /// Puts `at(row, column)` in each place. It is quickest if `matrix` is stored by columns.
+    pub(crate) fn fill(self, matrix: MatMut<'_, f64>, at: impl Fn(usize, usize) -> f64 + Sync) {
         self.for_bands(matrix, &|first, mut band| {
             let (rows, columns) = band.shape();
             for left in (0..columns).step_by(TILE) {

@@ -1,25 +1,30 @@
-use faer::MatMut;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
+use faer::{MatMut, MatRef};
 
 use crate::context::PANEL;
-use crate::{Context, Dense, Error, Result};
+use crate::{Context, Error, Result};
 
 impl Context<'_> {
-    /// The lower triangular L with L · Lᵀ = `a`.
-    pub fn cholesky(self, a: &Dense) -> Result<Dense> {
-        let (side, mut l) = (a.symmetric_side()?, self.by_columns(a));
-        self.factor_cholesky(l.view_mut())?;
+    pub(crate) fn by_cholesky(
+        self,
+        a: MatRef<'_, f64>,
+        survivals: &mut [f64],
+        result: MatMut<'_, f64>,
+    ) -> Result<()> {
+        let mut l = self.by_columns(a);
+        let is_definite = match self.factor_cholesky(l.view_mut()) {
+            Err(Error::NotDefinite) => false,
+            outcome => outcome.map(|()| true)?,
+        };
         let l = l.view();
-        // Rounding can leave a singular matrix with a tiny positive pivot.
-        if self.is_singular(
-            a,
-            (0..side).map(|at| l[(at, at)].powi(2) / a.view()[(at, at)]).collect(),
-        )? {
-            return Err(Error::NotDefinite);
+        for (at, survival) in survivals.iter_mut().enumerate() {
+            *survival = if is_definite { l[(at, at)].powi(2) / a[(at, at)] } else { 0.0 };
         }
-        Ok(self.rows(side, side, |row, column| if column > row { 0.0 } else { l[(row, column)] }))
+        let lower = |column, row| if column > row { 0.0 } else { l[(row, column)] };
+        self.fill(result.transpose_mut(), lower);
+        Ok(())
     }
 
     pub(crate) fn factor_cholesky(self, a: MatMut<'_, f64>) -> Result<()> {

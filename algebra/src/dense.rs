@@ -2,9 +2,6 @@ use faer::{MatMut, MatRef};
 
 use crate::{Error, Result};
 
-/// Rounding in FLOAT leaves a symmetric matrix well within this share of its largest value.
-const ASYMMETRY: f64 = 1e-5;
-
 /// A row-major matrix.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Dense {
@@ -39,11 +36,17 @@ impl Dense {
         &self.values
     }
 
+    /// Likewise.
+    pub fn into_values(self) -> Vec<f64> {
+        self.values
+    }
+
     pub(crate) fn of(matrix: MatRef<'_, f64>) -> Self {
         Self::from_fn(matrix.nrows(), matrix.ncols(), |row, column| matrix[(row, column)])
     }
 
-    pub(crate) fn of_nan(rows: usize, columns: usize) -> Self {
+    /// A matrix of NaNs.
+    pub fn of_nan(rows: usize, columns: usize) -> Self {
         Self::from_fn(rows, columns, |_, _| f64::NAN)
     }
 
@@ -67,18 +70,6 @@ impl Dense {
         (self.rows == self.columns)
             .then_some(self.rows)
             .ok_or(Error::NotSquare(self.rows, self.columns))
-    }
-
-    /// The side of a finite, symmetric matrix.
-    pub(crate) fn symmetric_side(&self) -> Result<usize> {
-        let side = self.side()?;
-        let a = self.view();
-        let tolerance = ASYMMETRY * self.largest();
-        if !self.is_finite() {
-            return Err(Error::NotFinite);
-        }
-        let is_mirrored = |i| (0..i).all(|j| (a[(i, j)] - a[(j, i)]).abs() <= tolerance);
-        (0..side).all(is_mirrored).then_some(side).ok_or(Error::NotSymmetric)
     }
 }
 

@@ -15,7 +15,9 @@ mod least_squares;
 mod lu;
 mod moments;
 mod qr;
+mod small;
 mod spectral;
+mod system;
 #[cfg(test)]
 mod tests;
 
@@ -24,3 +26,5 @@ pub use dense::Dense;
 pub use error::{Error, Result};
 pub use least_squares::LeastSquares;
 pub use moments::Moments;
+pub use small::NormalEquations;
+pub use system::{Goal, System, determinant};

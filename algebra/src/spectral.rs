@@ -82,7 +82,8 @@ impl Context<'_> {
 
     /// The eigenvalues of a symmetric matrix in one ascending row, and its eigenvectors as columns.
     pub fn eigh(self, a: &Dense) -> Result<[Dense; 2]> {
-        let side = a.symmetric_side()?;
+        let side = a.side()?;
+        self.require_symmetric(a.view())?;
         let (scaled, scale) = near_one(a)?;
         if side == 0 {
             return Ok([Dense::of_nan(1, 0), a.clone()]);

@@ -32,15 +32,17 @@ pub use self::backend::{
 pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, Descent, DeviceStatus, Outputs};
 pub use self::ops::{
-    Betweenness, Bfs, Boundary, Candidates, Cdlp, FilteredLists, FlatIndex, Gemm, Gram, Grid,
-    Grouping, InvertedLists, Jaccard, KCore, Kernel, Labels, Leaders, Leiden, NO_COSINE, Neighbour,
-    Network, Op, Order, PageRank, Part, Pattern, Probing, REGISTRY, RandomMatrix, RandomProduct,
-    Reduce, Registration, SCANNED_QUERIES, Scc, Search, Selection, ShortestPaths, Spgemm, Spmm,
-    Sssp, Stencil, StoredLists, Ties, Triangles, UNREACHED, Wcc, ranked_centroids, remoteness,
+    Betweenness, Bfs, Boundary, Candidates, Cdlp, Elimination, FilteredLists, FlatIndex, Gemm,
+    Gram, Grid, Grouping, InvertedLists, Jaccard, KCore, Kernel, Labels, Leaders, Leiden,
+    NO_COSINE, Neighbour, Network, Op, Order, PageRank, Part, Pattern, Probing, REGISTRY,
+    RandomMatrix, RandomProduct, Reduce, Registration, SCANNED_QUERIES, Scc, Search, Selection,
+    ShortestPaths, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, Triangles, UNREACHED, Wcc,
+    ranked_centroids, remoteness,
 };
 pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,
 };
+pub use self::ops::{Gathered, GroupGram, GroupSummary, PairFormula, PairSide, PairStep, PairSums};
 pub use self::program::{Constant, Entries, Index, Method, Optimizer, Parameter, Tape, Var};
 pub use self::program::{Node, Program, Shape, Value, interpret};
 pub use self::scheduler::{Capability, Decision, Estimator, Placement};

@@ -216,6 +216,13 @@ fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
 }
 
 #[test]
+fn totals_of_whole_partitions_sort_nothing() {
+    let sql = "EXPLAIN SELECT value / sum(value) OVER (PARTITION BY value % 3) FROM range(9)";
+    let plan = query(&Database::in_memory().unwrap(), sql).concat();
+    assert!(plan.contains("PartitionTotalsExec") && !plan.contains("SortExec"), "{plan}");
+}
+
+#[test]
 fn a_large_constant_is_computed_once_and_never_spelled_out() {
     let database = Database::in_memory().unwrap();
     query(&database, "CREATE TABLE t AS SELECT 2 * eye(100) AS m");

@@ -27,6 +27,7 @@ mod random_graphs;
 mod random_losses;
 mod random_products;
 mod random_searches;
+mod random_summaries;
 mod readers;
 mod reference_figures;
 mod scripts;

@@ -29,7 +29,9 @@ impl DB for Connection {
             self.decisions_seen += decisions.len();
             assert!(
                 decisions.iter().all(|it| it.device == self.way.device()
-                    || it.reason == "there is nothing to compute"),
+                    || it.reason == "there is nothing to compute"
+                    || it.reason == "group_gram has no GPU kernel"
+                    || it.reason == "the GPU takes one system at a time"),
                 "{decisions:#?}"
             );
             let rows = decisions.iter().map(|decision| {

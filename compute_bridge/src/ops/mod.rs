@@ -3,8 +3,10 @@
 mod betweenness;
 mod bfs;
 mod cdlp;
+mod elimination;
 mod gemm;
 mod gram;
+mod group_gram;
 mod ivf;
 mod jaccard;
 mod kcore;
@@ -13,6 +15,7 @@ pub(crate) mod map;
 mod network;
 mod op;
 mod pagerank;
+mod pair_sums;
 mod paths;
 mod random_product;
 mod registration;
@@ -31,9 +34,11 @@ mod wcc;
 pub use self::betweenness::Betweenness;
 pub use self::bfs::{Bfs, UNREACHED};
 pub use self::cdlp::Cdlp;
+pub use self::elimination::Elimination;
 pub use self::gemm::Gemm;
 pub(crate) use self::gemm::{GemmShape, multiply_alone};
 pub use self::gram::Gram;
+pub use self::group_gram::{Gathered, GroupGram, GroupSummary};
 pub use self::ivf::{
     Candidates, FilteredLists, InvertedLists, Probing, StoredLists, ranked_centroids, remoteness,
 };
@@ -45,6 +50,7 @@ pub use self::network::Network;
 pub(crate) use self::op::Work;
 pub use self::op::{Kernel, Op};
 pub use self::pagerank::PageRank;
+pub use self::pair_sums::{PairFormula, PairSide, PairStep, PairSums};
 pub use self::paths::ShortestPaths;
 pub use self::random_product::{RandomMatrix, RandomProduct};
 pub use self::registration::Registration;
@@ -73,12 +79,15 @@ pub static REGISTRY: &[Registration] = &[
     map::REGISTRATION,
     gemm::REGISTRATION,
     gram::REGISTRATION,
+    group_gram::REGISTRATION,
+    elimination::REGISTRATION,
     spmm::REGISTRATION,
     scatter::REGISTRATION,
     spgemm::REGISTRATION,
     random_product::REGISTRATION,
     search::REGISTRATION,
     ivf::REGISTRATION,
+    pair_sums::REGISTRATION,
     stencil::REGISTRATION,
     pagerank::REGISTRATION,
     bfs::REGISTRATION,

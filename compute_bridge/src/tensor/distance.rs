@@ -6,7 +6,7 @@ use super::element::{Element, Scalar};
 use super::simd::vectorised;
 
 /// Sums are split this many ways, whatever the width of the processor's vectors.
-const LANES: usize = 8;
+pub(crate) const LANES: usize = 8;
 /// Powers of two scale exactly. These bring the product of any two finite numbers into range.
 const SHRINK: f64 = f64::from_bits((1023 - 530) << 52);
 const GROW: f64 = f64::from_bits((1023 + 600) << 52);
@@ -104,7 +104,7 @@ fn unit_scale<T: Element>(values: &[T]) -> f64 {
     f64::from_bits((2046 - exponent.unwrap_or(0).min(2045)) << 52)
 }
 
-pub(super) fn sum<A: Element, B: Element>(a: &[A], b: &[B], term: impl Fn(f64, f64) -> f64) -> f64 {
+pub(crate) fn sum<A: Element, B: Element>(a: &[A], b: &[B], term: impl Fn(f64, f64) -> f64) -> f64 {
     vectorised(
         #[inline(always)]
         || lane_sum::<LANES, _, _, _>(a, b, |x, y| term(x.widened(), y.widened())),

@@ -240,8 +240,6 @@ functions! {
 /// With enough digits for `T`. For f32 it has no branch, and so becomes vector instructions.
 #[inline(always)]
 fn exponential<T: Element>(x: f64) -> f64 {
-    /// Adding it leaves the nearest whole number in the lowest bits.
-    const SHIFT: f64 = 1.5 * (1u64 << 52) as f64;
     if T::FLOAT_TYPE == FloatType::F64 {
         return x.exp();
     }
@@ -252,7 +250,40 @@ fn exponential<T: Element>(x: f64) -> f64 {
     for reciprocal in [11.0, 10.0, 9.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0, 2.0, 1.0].map(f64::recip) {
         series = 1.0 + series * (rest * reciprocal);
     }
-    series * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
+    series * power_of_two(shifted)
+}
+
+/// For f64, to within its last two bits. Unlike the system's, it becomes vector instructions.
+#[inline(always)]
+pub(crate) fn quick_exp(x: f64) -> f64 {
+    /// A product with the first part of ln 2 is exact.
+    const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
+    const FACTORIALS: [f64; 14] = {
+        let (mut all, mut at) = ([1.0; 14], 1);
+        while at < all.len() {
+            (all[at], at) = (all[at - 1] * at as f64, at + 1);
+        }
+        all
+    };
+    let x = x.clamp(-750.0, 750.0);
+    let doublings = (x * std::f64::consts::LOG2_E + SHIFT) - SHIFT;
+    let rest = (x - doublings * LN_2[0]) - doublings * LN_2[1];
+    let mut series = FACTORIALS[13].recip();
+    for at in (0..13).rev() {
+        series = series * rest + FACTORIALS[at].recip();
+    }
+    // In two steps, as the result may be subnormal.
+    let half = doublings * 0.5 + SHIFT;
+    series * power_of_two(half) * power_of_two(doublings - (half - SHIFT) + SHIFT)
+}
+
+/// Adding it leaves the nearest whole number in the lowest bits.
+const SHIFT: f64 = 1.5 * (1u64 << 52) as f64;
+
+/// For an exponent that has had [`SHIFT`] added.
+#[inline(always)]
+fn power_of_two(shifted: f64) -> f64 {
+    f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
 }
 
 #[inline(always)]

@@ -43,8 +43,14 @@ fn exponential(unbounded: Wide) -> Wide {
     let bound = select(Wide(120), Wide(750), REAL_BYTES == 8);
     let x = clamp(unbounded, -bound, bound);
     let doublings = i32(round(f32(x) * 1.442695));
-    let rest = x - Wide(doublings) * 0.6931471805599453;
-    let tail = 1 + rest * (1.0 / 7) * (1 + rest * (1.0 / 8) * (1 + rest * (1.0 / 9) * (1 + rest * 0.1 * (1 + rest * (1.0 / 11)))));
+    var rest = x - Wide(doublings) * 0.6931471805599453;
+    var end = Wide(1);
+    if REAL_BYTES == 8 {
+        // A product with the first part of ln 2 is exact.
+        rest = (x - Wide(doublings) * 0.6931471803691238) * Wide(params.one) - Wide(doublings) * 1.9082149292705877e-10;
+        end += rest * (1.0 / 12) * (1 + rest * (1.0 / 13));
+    }
+    let tail = 1 + rest * (1.0 / 7) * (1 + rest * (1.0 / 8) * (1 + rest * (1.0 / 9) * (1 + rest * 0.1 * (1 + rest * (1.0 / 11) * end))));
     let series = 1 + rest * (1 + rest * 0.5 * (1 + rest * (1.0 / 3) * (1 + rest * 0.25 * (1 + rest * 0.2 * (1 + rest * (1.0 / 6) * tail)))));
     if REAL_BYTES == 8 {
         let twelfth = power_of_two(doublings / 12);

@@ -9,8 +9,11 @@ use compute_bridge::{
 };
 
 use crate::cases::{Expected, gemm_cases, gram_cases, spmm_cases};
+use crate::eliminations::check_eliminations;
 use crate::endings::{check_endings, check_leaders};
 use crate::graph_cases::{check_algorithms, check_products};
+use crate::group_grams::check_group_grams;
+use crate::pair_sums::check_pair_sums;
 use crate::program_cases::check_random_program;
 use crate::random_matrices::check_random_products;
 use crate::searches::{SearchCase, check_probing, found, search_cases};
@@ -161,6 +164,10 @@ impl<'a> Table<'a> {
             check_endings::<f64>(&mut table, 4);
         }
         check_probing(&mut table);
+        check_eliminations(&mut table);
+        check_group_grams::<f32>(&mut table);
+        check_group_grams::<f64>(&mut table);
+        check_pair_sums(&mut table);
         check_random_products::<f32>(&mut table);
         check_random_products::<f64>(&mut table);
         check_stencils::<f32>(&mut table);

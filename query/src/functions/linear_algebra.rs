@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use algebra::{Context, Dense, Operand, Products};
-use compute_bridge::{Element, Gemm, Matrix, Scalar, with_float};
+use algebra::{Context, Dense, Error, Operand, Products, System};
+use compute_bridge::{Element, Elimination, FloatType, Gemm, Matrix, Scalar, with_float};
 use datafusion::arrow::array::{ArrayRef, StructArray};
+use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, exec_datafusion_err, internal_err};
 
 use crate::runtime::{Engine, Kernels};
 use crate::types::tensor::{Shape, TensorType};
-use crate::types::{OrFail, build_column};
+use crate::types::{OrFail, build_column, dense_column, shared_buffer};
 
 /// One thread is sooner done with fewer values than this.
 const PARALLEL_VALUES: usize = 1 << 15;
@@ -41,6 +42,26 @@ impl Solvers {
         };
         outcome.map_err(|cause| exec_datafusion_err!("{}: {cause}", self.function))
     }
+
+    /// The survivals and the results of `system`, which `context` admits.
+    pub fn eliminate(
+        &self,
+        context: Context<'_>,
+        system: System<'_>,
+    ) -> algebra::Result<[ScalarBuffer<f64>; 2]> {
+        let pivots = system.count() * system.shape().0;
+        let values = if system.count() == 1 && system.values().len() < PARALLEL_VALUES {
+            let mut values = vec![0.0; system.output_len()];
+            let (survivals, result) = values.split_at_mut(pivots);
+            context.eliminate(system, survivals, result)?;
+            canonical(values)
+        } else {
+            let owner = self.kernels.owner_of(system.values());
+            let values = self.kernels.run(&self.engine, &Elimination::new(system, owner.as_ref()));
+            shared_buffer(values.map_err(|cause| Error::Other(cause.message().into_owned()))?)
+        };
+        Ok([values.slice(0, pivots), values.slice(pivots, values.len() - pivots)])
+    }
 }
 
 impl Products for Solvers {
@@ -50,14 +71,49 @@ impl Products for Solvers {
         b: Operand<'_>,
         take: &mut dyn FnMut(&[f64]),
     ) -> Result<(), String> {
-        let [a, b] = [a, b].map(|Operand { values, rows, columns, is_transposed }| {
-            Matrix::new(values, rows, columns)
-                .map(|stored| if is_transposed { stored.transposed() } else { stored })
-        });
-        let product = a.and_then(|a| Gemm::new(a, b?)).or_fail();
+        let product = Matrix::try_from(a).and_then(|a| Gemm::new(a, b.try_into()?)).or_fail();
         let values = product.and_then(|product| self.kernels.run(&self.engine, &product));
         values.map(|values| take(&values)).map_err(|cause| cause.message().into_owned())
     }
+}
+
+/// A row-major result, whose NaNs and zeros are canonical.
+pub(crate) struct Solved {
+    pub shape: (usize, usize),
+    pub values: ScalarBuffer<f64>,
+}
+
+impl From<Dense> for Solved {
+    fn from(dense: Dense) -> Self {
+        Self { shape: dense.shape(), values: canonical(dense.into_values()) }
+    }
+}
+
+impl Solved {
+    fn shape_as(&self, tensor: TensorType) -> Shape {
+        let (rows, columns) = self.shape;
+        match tensor.shape {
+            Shape::Scalar => Shape::Scalar,
+            Shape::Vector(_) => Shape::Vector(rows * columns),
+            Shape::Matrix(..) => Shape::Matrix(rows, columns),
+        }
+    }
+
+    /// For values that are the results of that many `rows`, end to end. DOUBLEs are not copied.
+    pub fn column(&self, tensor: TensorType, rows: usize) -> Result<ArrayRef> {
+        let shape = self.shape_as(tensor).within_limit()?;
+        match tensor.dtype {
+            FloatType::F64 => dense_column(tensor, shape, rows, self.values.clone(), None),
+            FloatType::F32 => {
+                let values = self.values.iter().map(|&it| f32::rounded(it).canonical());
+                dense_column(tensor, shape, rows, values.collect(), None)
+            }
+        }
+    }
+}
+
+fn canonical(values: Vec<f64>) -> ScalarBuffer<f64> {
+    Vec::from_iter(values.into_iter().map(Scalar::canonical)).into()
 }
 
 pub(crate) fn struct_of<const N: usize>(fields: [(&str, TensorType); N]) -> Result<DataType> {
@@ -68,7 +124,7 @@ pub(crate) fn struct_of<const N: usize>(fields: [(&str, TensorType); N]) -> Resu
 }
 
 /// A column of tensors, or of structs of them. Each row is NULL, or has one result for each tensor.
-pub(crate) fn column_of(data_type: &DataType, rows: &[Option<Vec<Dense>>]) -> Result<ArrayRef> {
+pub(crate) fn column_of(data_type: &DataType, rows: &[Option<Vec<Solved>>]) -> Result<ArrayRef> {
     let DataType::Struct(fields) = data_type else { return tensors_of(data_type, rows, 0) };
     let columns =
         fields.iter().enumerate().map(|(index, field)| tensors_of(field.data_type(), rows, index));
@@ -80,18 +136,21 @@ pub(crate) fn column_of(data_type: &DataType, rows: &[Option<Vec<Dense>>]) -> Re
     )?))
 }
 
-fn tensors_of(data_type: &DataType, rows: &[Option<Vec<Dense>>], index: usize) -> Result<ArrayRef> {
+fn tensors_of(
+    data_type: &DataType,
+    rows: &[Option<Vec<Solved>>],
+    index: usize,
+) -> Result<ArrayRef> {
     let Some(tensor) = TensorType::of(data_type) else {
         return internal_err!("no solver gives {data_type}");
     };
-    let shape = |dense: &Dense| match tensor.shape {
-        Shape::Scalar => Shape::Scalar,
-        Shape::Vector(_) => Shape::Vector(dense.values().len()),
-        Shape::Matrix(..) => Shape::Matrix(dense.shape().0, dense.shape().1),
-    };
+    if let [Some(only)] = rows {
+        return only[index].column(tensor, 1);
+    }
+    let shape = |solved: &Solved| solved.shape_as(tensor);
     let shapes = rows.iter().map(|row| Ok(row.as_ref().map(|results| shape(&results[index]))));
     with_float!(tensor.dtype, T => build_column::<T>(tensor, shapes, |row, out| {
-        let values = rows[row].as_ref().map_or(&[][..], |results| results[index].values());
+        let values = rows[row].as_ref().map_or(&[][..], |results| &results[index].values);
         out.iter_mut().zip(values).for_each(|(slot, &value)| *slot = T::rounded(value).canonical());
         Ok(())
     }))

@@ -1,10 +1,11 @@
 //! Linear systems and decompositions. They compute in f64, and round a FLOAT result once.
 
-use algebra::{Context, Dense};
+use algebra::{Context, Dense, Error, Goal, System, determinant};
+use compute_bridge::Scalar;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 
-use super::linear_algebra::{column_of, struct_of};
+use super::linear_algebra::{Solved, Solvers, column_of, struct_of};
 use super::manual::Entry;
 use super::simple::{Accepts, Call, Definition, Planned};
 use crate::types::tensor::{Shape, TensorType};
@@ -57,29 +58,25 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         returns: |Planned { input, last, .. }| {
             Ok(TensorType { dtype: TensorType::widest([input, last]), ..last }.data_type())
         },
-        compute: |call| for_each_row(call, |on, ab| Ok(vec![on.solve(&ab[0], &ab[1])?])),
+        compute: |call| eliminate(call, |ab| Goal::Solution(ab[1].values, sides(&ab[1]))),
     },
     Definition {
         name: "inverse",
         parameters: MATRIX,
         returns: |call| Ok(call.input.data_type()),
-        compute: |call| for_each_row(call, |on, a| Ok(vec![on.inverse(&a[0])?])),
+        compute: |call| eliminate(call, |_| Goal::Inverse),
     },
     Definition {
         name: "det",
         parameters: MATRIX,
         returns: |call| Ok(call.input.element_type()),
-        compute: |call| {
-            for_each_row(call, |on, a| {
-                on.determinant(&a[0]).map(|det| vec![Dense::from_fn(1, 1, |_, _| det)])
-            })
-        },
+        compute: |call| eliminate(call, |_| Goal::Pivots),
     },
     Definition {
         name: "cholesky",
         parameters: MATRIX,
         returns: |call| Ok(call.input.data_type()),
-        compute: |call| for_each_row(call, |on, a| Ok(vec![on.cholesky(&a[0])?])),
+        compute: |call| eliminate(call, |_| Goal::Cholesky),
     },
     Definition {
         name: "qr",
@@ -88,7 +85,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
             let [left, _, right] = thin_factors(call.input);
             struct_of([("q", left), ("r", right)])
         },
-        compute: |call| for_each_row(call, |on, a| Ok(on.qr(&a[0])?.into())),
+        compute: |call| decompose(call, |on, a| Ok(on.qr(a)?.into())),
     },
     Definition {
         name: "svd",
@@ -97,7 +94,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
             let [left, diagonal, right] = thin_factors(call.input);
             struct_of([("u", left), ("s", diagonal), ("vt", right)])
         },
-        compute: |call| for_each_row(call, |on, a| Ok(on.svd(&a[0])?.into())),
+        compute: |call| decompose(call, |on, a| Ok(on.svd(a)?.into())),
     },
     Definition {
         name: "eigh",
@@ -106,7 +103,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
             let [left, diagonal, _] = thin_factors(call.input);
             struct_of([("values", diagonal), ("vectors", left)])
         },
-        compute: |call| for_each_row(call, |on, a| Ok(on.eigh(&a[0])?.into())),
+        compute: |call| decompose(call, |on, a| Ok(on.eigh(a)?.into())),
     },
 ];
 
@@ -121,32 +118,88 @@ fn thin_factors(matrix: TensorType) -> [TensorType; 3] {
         .map(|shape| TensorType { shape, ..matrix })
 }
 
-/// A vector is given to `solve` as one column.
+/// A vector is one column.
+fn sides(tensor: &Tensor<'_, f64>) -> (usize, usize) {
+    match tensor.shape {
+        Shape::Matrix(rows, columns) => (rows, columns),
+        vector => (vector.len(), 1),
+    }
+}
+
+type GoalOf = for<'a> fn(&[Tensor<'a, f64>]) -> Goal<'a>;
+
+/// Rows of one shape, all finite, are one batch. Any others are taken one by one.
+fn eliminate(call: &Call<'_>, goal: GoalOf) -> Result<ArrayRef> {
+    let (arguments, solvers) = (arguments_of(call)?, call.solvers());
+    let whole =
+        arguments.iter().map(|it| it.dense().map(|(shape, values)| Tensor { shape, values }));
+    if let Some(given) = whole.collect::<Option<Vec<_>>>().filter(|_| call.rows > 0) {
+        let batch = |context: Context<'_>| {
+            let system = System::batch(call.rows, given[0].values, sides(&given[0]), goal(&given))?;
+            context.admits(system)?.then(|| results(&solvers, context, system)).transpose()
+        };
+        if let Some(solved) = solvers.run(given[0].values.len(), batch)? {
+            return solved.column(call.result_type()?, call.rows);
+        }
+    }
+    for_each_row(call, &arguments, |context, given| {
+        let system = System::new(given[0].values, sides(&given[0]), goal(given))?;
+        Ok(vec![match (context.admits(system)?, system.goal(), system.shape()) {
+            (true, ..) => results(&solvers, context, system)?,
+            (false, Goal::Pivots, _) => Dense::of_nan(1, 1).into(),
+            (false, _, (rows, columns)) => Dense::of_nan(rows, columns).into(),
+        }])
+    })
+}
+
+/// What SQL gives for each of the systems, end to end.
+fn results(solvers: &Solvers, context: Context<'_>, system: System<'_>) -> algebra::Result<Solved> {
+    let ([survivals, values], shape) = (solvers.eliminate(context, system)?, system.shape());
+    let mut determinants = Vec::new();
+    for index in 0..system.count() {
+        let pivots = index * shape.0..(index + 1) * shape.0;
+        match (system.goal(), context.is_singular(system.nth(index), &survivals[pivots.clone()])?) {
+            (Goal::Pivots, true) => determinants.push(0.0),
+            (Goal::Pivots, false) => determinants.push(determinant(&values[pivots]).canonical()),
+            (Goal::Cholesky, true) => return Err(Error::NotDefinite),
+            (_, true) => return Err(Error::Singular),
+            (_, false) => {}
+        }
+    }
+    Ok(match system.goal() {
+        Goal::Pivots => Solved { shape: (1, 1), values: determinants.into() },
+        _ => Solved { shape, values },
+    })
+}
+
+fn decompose(
+    call: &Call<'_>,
+    factors: fn(Context<'_>, &Dense) -> algebra::Result<Vec<Dense>>,
+) -> Result<ArrayRef> {
+    for_each_row(call, &arguments_of(call)?, |context, given| {
+        let (rows, columns) = sides(&given[0]);
+        let factors = factors(context, &context.copy(rows, columns, given[0].values))?;
+        Ok(factors.into_iter().map(Solved::from).collect())
+    })
+}
+
+fn arguments_of(call: &Call<'_>) -> Result<Vec<Tensors<f64>>> {
+    call.arguments.iter().map(|argument| Tensors::of_argument(call.name, argument)).collect()
+}
+
 fn for_each_row(
     call: &Call<'_>,
-    solve: fn(Context<'_>, &[Dense]) -> algebra::Result<Vec<Dense>>,
+    arguments: &[Tensors<f64>],
+    solve: impl Fn(Context<'_>, &[Tensor<'_, f64>]) -> algebra::Result<Vec<Solved>> + Sync,
 ) -> Result<ArrayRef> {
-    let arguments =
-        call.arguments.iter().map(|argument| Tensors::<f64>::of_argument(call.name, argument));
-    let arguments = arguments.collect::<Result<Vec<_>>>()?;
     let solvers = call.solvers();
-    let dense = |context: Context<'_>, Tensor { shape, values }: &Tensor<'_, f64>| {
-        let (rows, columns) = if let Shape::Matrix(rows, columns) = *shape {
-            (rows, columns)
-        } else {
-            (values.len(), 1)
-        };
-        context.copy(rows, columns, values)
-    };
     let solve_row = |row| {
         let given = arguments
             .iter()
             .map(|argument| argument.get(row))
             .collect::<Result<Option<Vec<_>>>>()?;
         let run = |given: Vec<Tensor<'_, f64>>| {
-            solvers.run(given[0].values.len(), |context| {
-                solve(context, &Vec::from_iter(given.iter().map(|it| dense(context, it))))
-            })
+            solvers.run(given[0].values.len(), |context| solve(context, &given))
         };
         given.map(run).transpose()
     };

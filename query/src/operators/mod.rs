@@ -1,5 +1,6 @@
 //! gemmdb's physical operators. Each is a spec that implements [`Operator`], run by an [`OperatorExec`].
 
+mod aggregate;
 mod arguments;
 mod bm25;
 mod concat;
@@ -14,6 +15,8 @@ mod keys;
 mod kmeans;
 mod lineage;
 mod names;
+pub(crate) mod pair_sums;
+mod partition_totals;
 pub(crate) mod random_matrix;
 pub(crate) mod search;
 mod spool;
@@ -38,6 +41,7 @@ use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+pub(crate) use self::aggregate::ScalarAggregate;
 pub(crate) use self::arguments::Arguments;
 pub(crate) use self::bm25::Bm25Spec;
 pub(crate) use self::exec::OperatorExec;
@@ -47,6 +51,7 @@ pub(crate) use self::in_order::spread_in_order;
 pub(crate) use self::keys::KeyColumns;
 pub(crate) use self::kmeans::KMeansSpec;
 pub(crate) use self::lineage::{AttachedLineage, Lineage};
+pub(crate) use self::partition_totals::PartitionTotalsSpec;
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
 pub(crate) use self::supervision::Supervise;
 use crate::exprs::BoundExpr;

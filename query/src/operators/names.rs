@@ -5,13 +5,14 @@ use std::any::{Any, TypeId};
 use super::gather::GatherSpec;
 use super::graphs::GraphFunctionSpec;
 use super::in_order::InOrderSpec;
+use super::pair_sums::PairSumsSpec;
 use super::random_matrix::{RandomMatrixSpec, RandomSumsSpec};
 use super::search::AllPairsSpec;
 use super::spool::{FillSpool, ReadSpool};
 use super::statistics::StatisticsSpec;
 use super::sum_product::SumProductSpec;
 use super::tensor::TensorSpec;
-use super::{Bm25Spec, Fallback, KMeansSpec, Operator};
+use super::{Bm25Spec, Fallback, KMeansSpec, Operator, PartitionTotalsSpec};
 
 const NAMES: &[(TypeId, &str)] = &[
     (TypeId::of::<AllPairsSpec>(), "AllPairsExec"),
@@ -22,6 +23,8 @@ const NAMES: &[(TypeId, &str)] = &[
     (TypeId::of::<GraphFunctionSpec>(), "GraphFunctionExec"),
     (TypeId::of::<InOrderSpec>(), "InOrderExec"),
     (TypeId::of::<KMeansSpec>(), "KMeansExec"),
+    (TypeId::of::<PairSumsSpec>(), "PairSumsExec"),
+    (TypeId::of::<PartitionTotalsSpec>(), "PartitionTotalsExec"),
     (TypeId::of::<RandomMatrixSpec>(), "RandomMatrixExec"),
     (TypeId::of::<RandomSumsSpec>(), "RandomSumsExec"),
     (TypeId::of::<ReadSpool>(), "SpoolExec"),

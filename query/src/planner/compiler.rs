@@ -4,10 +4,12 @@ use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use crate::compat::values::repair_expr;
-use crate::exprs::{BoundExpr, Reads};
+use crate::exprs::{Attached, BoundExpr, Reads};
+use crate::operators::ScalarAggregate;
 use crate::runtime::Settings;
 
 /// Turns the logical expressions of one of our nodes into physical ones.
@@ -31,6 +33,21 @@ impl Compiler<'_> {
         let (reads, schema) = Reads::of(expr, visible)?;
         let slot = Settings::slot(self.session.config_options());
         Ok(BoundExpr::new(self.compile(expr, &schema)?, reads, slot))
+    }
+
+    pub fn aggregate(&self, call: &Expr, visible: &DFSchema) -> Result<ScalarAggregate> {
+        let (reads, schema) = Reads::of(call, visible)?;
+        let (call, props) =
+            (repair_expr(call.clone(), &schema)?.data, self.session.execution_props());
+        let builder =
+            LoweredAggregateBuilder::new(&call, &schema, schema.as_arrow(), props, self.subqueries);
+        let built = builder.build()?;
+        Ok(ScalarAggregate {
+            reads,
+            arguments: built.aggregate.expressions().into_iter().map(Attached).collect(),
+            aggregate: Attached(built.aggregate),
+            filter: built.filter.map(Attached),
+        })
     }
 
     pub fn bind_all<'e>(

@@ -29,11 +29,7 @@ pub(crate) fn build_column<T: Real>(
     let null_shape = tensor_type.shape.map(|size| size.unwrap_or(0));
     let stored_shapes = shapes.iter().map(|shape| shape.unwrap_or(null_shape));
     let total: usize = stored_shapes.clone().map(Shape::len).sum();
-    check_room("a column of vectors or matrices", total.saturating_mul(size_of::<T>()))?;
-    let mut values = Vec::new();
-    values
-        .try_reserve_exact(total)
-        .map_err(|_| exec_datafusion_err!("cannot allocate {total} {} values", T::DTYPE))?;
+    let mut values = room_for::<T>(total)?;
     for (row, stored) in stored_shapes.clone().enumerate() {
         let start = values.len();
         values.resize(start + stored.len(), T::zero());
@@ -43,6 +39,16 @@ pub(crate) fn build_column<T: Real>(
     }
     let nulls = shapes.contains(&None).then(|| shapes.iter().map(Option::is_some).collect());
     assemble(tensor_type, stored_shapes, values.into(), nulls)
+}
+
+/// An empty list with room for the `total` values of a column.
+pub(crate) fn room_for<T: Real>(total: usize) -> Result<Vec<T>> {
+    check_room("a column of vectors or matrices", total.saturating_mul(size_of::<T>()))?;
+    let mut values = Vec::new();
+    values
+        .try_reserve_exact(total)
+        .map_err(|_| exec_datafusion_err!("cannot allocate {total} {} values", T::DTYPE))?;
+    Ok(values)
 }
 
 /// A column of `rows` values of one `shape`, without a copy.

@@ -16,7 +16,7 @@ mod text;
 mod view;
 pub(crate) mod width;
 
-pub(crate) use build::{build_column, dense_column, shared_buffer};
+pub(crate) use build::{build_column, dense_column, room_for, shared_buffer};
 pub(crate) use convert::convert;
 pub(crate) use grids::{GridType, GridValue};
 pub use json::json_lines;

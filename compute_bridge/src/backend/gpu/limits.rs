@@ -21,6 +21,7 @@ pub(crate) const DEEPEST_TILE: usize = 4096;
 pub struct Limits {
     binding_bytes: usize,
     pub(crate) workgroups: usize,
+    pub(crate) workgroup_threads: usize,
     pub(crate) workgroup_memory_bytes: usize,
     pub(crate) has_f64: bool,
     pub(crate) has_matrix_units: bool,
@@ -37,6 +38,7 @@ impl Limits {
     pub(crate) const TYPICAL: Self = Self {
         binding_bytes: LARGEST_BINDING_BYTES as usize,
         workgroups: u16::MAX as usize,
+        workgroup_threads: 1024,
         workgroup_memory_bytes: 48 << 10,
         has_f64: true,
         has_matrix_units: true,
@@ -61,6 +63,9 @@ impl Limits {
                 options.max_workgroups,
             )
             .max(1),
+            workgroup_threads: offered
+                .max_compute_invocations_per_workgroup
+                .min(offered.max_compute_workgroup_size_x) as usize,
             workgroup_memory_bytes: offered.max_compute_workgroup_storage_size as usize,
             has_f64: features.contains(wgpu::Features::SHADER_F64),
             has_matrix_units: features.contains(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX),

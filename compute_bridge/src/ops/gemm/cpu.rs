@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Gemm;
+use super::{Gemm, narrow};
 use crate::backend::Throttle;
-use crate::tensor::{Element, tiles};
+use crate::tensor::{Element, tiles, vectorised};
 
 /// Tiles shrink from the largest side to the smallest until every thread has a few.
 const TILE_SIDES: [usize; 3] = [256, 128, 64];
@@ -23,6 +23,8 @@ pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, throttle: &Throttle<'_>, ou
     let Gemm { products, m, n, k, .. } = *op;
     if out.is_empty() || k == 0 {
         return out.fill(T::zero());
+    } else if narrow::suits(op) {
+        return narrow::multiply(op, throttle, out);
     }
     let enough_tiles = |side: &usize| {
         products * m.div_ceil(*side) * n.div_ceil(*side)
@@ -149,11 +151,19 @@ impl<T: Element> Product<'_, T> {
                 false,
                 gemm::Parallelism::None,
             );
-            for row in 0..rows.len() {
-                for value in std::slice::from_raw_parts_mut(out.0.add(row * n), columns.len()) {
-                    *value = value.canonical();
-                }
-            }
+            // Whole rows are one run.
+            let runs = if columns.len() == *n { 1 } else { rows.len() };
+            let len = rows.len() / runs * columns.len();
+            vectorised(
+                #[inline(always)]
+                || {
+                    for run in 0..runs {
+                        for value in std::slice::from_raw_parts_mut(out.0.add(run * n), len) {
+                            *value = value.canonical();
+                        }
+                    }
+                },
+            );
         }
     }
 }

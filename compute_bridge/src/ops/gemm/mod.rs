@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod narrow;
 mod registration;
 mod split;
 mod tiling;

@@ -12,8 +12,10 @@ use crate::tensor::{Element, vectorised};
 const TASK_VALUES: usize = 1 << 17;
 /// A longer row is halved, whatever the number of threads, so that its bits never vary.
 const LONGEST_RUN: usize = 4096;
+/// So many dense rows are added for each store of the totals.
+const BATCH: usize = 8;
 /// How many entries ahead the dense rows are fetched, and how much of each.
-const PREFETCH_DISTANCE: usize = 8;
+const PREFETCH_DISTANCE: usize = 2 * BATCH;
 const PREFETCH_BYTES: usize = 2048;
 
 pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, throttle: &Throttle<'_>, out: &mut [T]) {
@@ -125,24 +127,41 @@ fn fold_rows<'a, T: Element>(
     }
     let prefetched = width.min(PREFETCH_BYTES / size_of::<T>());
     out.fill(reduce.identity());
-    for entry in entries {
-        if let Some(&ahead) = columns.get(entry + PREFETCH_DISTANCE) {
-            platform::prefetch(&onwards(ahead)[..prefetched]);
+    let mut terms = [(T::one(), &[][..]); BATCH];
+    for first in entries.clone().step_by(BATCH) {
+        let terms = &mut terms[..BATCH.min(entries.end - first)];
+        for (entry, term) in (first..).zip(&mut *terms) {
+            if let Some(&ahead) = columns.get(entry + PREFETCH_DISTANCE) {
+                platform::prefetch(&onwards(ahead)[..prefetched]);
+            }
+            *term = (weight(entry), &onwards(columns[entry])[..width]);
         }
-        let weight = weight(entry);
-        let row = &onwards(columns[entry])[..width];
-        // Whole blocks of a fixed length become vector instructions with no loop around them.
-        let (blocks, rest) = row.as_chunks::<16>();
-        let (total_blocks, total_rest) = out.as_chunks_mut::<16>();
-        for (totals, block) in total_blocks.iter_mut().zip(blocks) {
-            let (mut combined, block) = (*totals, *block);
-            for lane in 0..16 {
+        let done = fold_blocks::<T, 32>(reduce, terms, 0, out);
+        let done = fold_blocks::<T, 16>(reduce, terms, done, out);
+        let done = fold_blocks::<T, 8>(reduce, terms, done, out);
+        let done = fold_blocks::<T, 4>(reduce, terms, done, out);
+        fold_blocks::<T, 1>(reduce, terms, done, out);
+    }
+}
+
+/// Folds the weighted rows into whole blocks of `N` columns from `start` on, and says where those end.
+/// A block of a fixed length stays in registers.
+#[inline(always)]
+fn fold_blocks<T: Element, const N: usize>(
+    reduce: Reduce,
+    terms: &[(T, &[T])],
+    mut start: usize,
+    out: &mut [T],
+) -> usize {
+    for totals in out[start..].as_chunks_mut::<N>().0 {
+        let mut combined = *totals;
+        for &(weight, row) in terms {
+            let block = &row[start..start + N];
+            for lane in 0..N {
                 combined[lane] = reduce.combine(combined[lane], weight * block[lane]);
             }
-            *totals = combined;
         }
-        for (total, &value) in total_rest.iter_mut().zip(rest) {
-            *total = reduce.combine(*total, weight * value);
-        }
+        (*totals, start) = (combined, start + N);
     }
+    start
 }

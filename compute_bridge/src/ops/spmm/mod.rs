@@ -3,6 +3,7 @@
 mod cpu;
 mod gpu;
 mod registration;
+mod sweep;
 
 use self::gpu::Teams;
 pub(crate) use self::gpu::{
@@ -161,7 +162,8 @@ impl<T: Element> Op for Spmm<'_, T> {
     }
 
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [T]) {
-        cpu::multiply(self, throttle, out);
+        let multiply = if sweep::suits(self) { sweep::multiply } else { cpu::multiply };
+        multiply(self, throttle, out);
     }
 
     fn run_on_gpu(&self, teams: Teams, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {

@@ -19,7 +19,7 @@ pub(crate) use self::arg_extreme::ArgExtreme;
 pub(crate) use self::matrix_agg::MatrixAgg;
 pub(crate) use self::observations::without_null_rows;
 pub(crate) use self::reduce::ReduceTensors;
-pub(crate) use self::statistics::Statistic;
+pub(crate) use self::statistics::{Kind as StatisticKind, Statistic};
 use super::manual::Topic;
 use crate::runtime::Engine;
 

@@ -247,6 +247,7 @@ impl Accumulator for Observations {
                 })
             })?;
         }
+        let results = results.map(|it| it.into_iter().map(Into::into).collect());
         ScalarValue::try_from_array(&column_of(&self.result, &[results])?, 0)
     }
 

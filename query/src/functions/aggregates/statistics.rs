@@ -45,7 +45,7 @@ pub(super) const MANUAL: &[Entry] = &[
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Covariance,
     Correlation,
     Components,
@@ -64,7 +64,7 @@ const KINDS: [(Kind, &str, &str); 5] = [
 
 #[derive(Debug, Clone)]
 pub(crate) struct Statistic {
-    kind: Kind,
+    pub kind: Kind,
     usage: &'static str,
     /// The k of `pca`, where it is a literal.
     pub components: Option<usize>,

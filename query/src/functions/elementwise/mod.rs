@@ -14,7 +14,7 @@ pub(super) use self::names::{FUNCTIONS, manual, overloads};
 use super::overload::Arguments;
 use crate::exprs::{as_call, for_rows};
 use crate::types::tensor::{Real, Shape, TensorType, sql_name};
-use crate::types::{Tensor, Tensors, build_column, convert};
+use crate::types::{Tensor, Tensors, build_column, convert, dense_column, room_for};
 
 type OpenShape = Shape<Option<usize>>;
 
@@ -111,6 +111,29 @@ impl Elementwise {
         };
         let columns = operands.iter().zip(self.is_bare).map(read).collect::<Result<Vec<_>>>()?;
         let (left, right) = (&columns[0], &columns[columns.len() - 1]);
+        if let Some((a, b)) = left.dense().zip(right.dense()).filter(|_| rows > 0)
+            && let Some(shape) = self.broadcast(a.0.known(), b.0.known())?.fixed()
+            && [(left, a.0), (right, b.0)]
+                .iter()
+                .all(|(it, own)| *own == shape || (it.is_constant() && *own == Shape::Scalar))
+        {
+            // Rows of one shape need no look at each. Only a constant row cuts them into runs.
+            let mut values = room_for::<T>(rows * shape.len())?;
+            values.resize(rows * shape.len(), T::zero());
+            let sides = [(left.is_constant(), a), (right.is_constant(), b)];
+            let repeats =
+                sides.iter().any(|(is_constant, (own, _))| *is_constant && *own != Shape::Scalar);
+            let run = if repeats { shape.len() } else { values.len() }.max(1);
+            for (start, out) in (0..).step_by(run).zip(values.chunks_mut(run)) {
+                let [a, b] = sides.map(|(is_constant, (own, values))| match (is_constant, own) {
+                    (true, Shape::Scalar) => Operand::All(values[0]),
+                    (true, _) => Operand::Each(values),
+                    (false, _) => Operand::Each(&values[start..]),
+                });
+                self.function.apply(a, b, out);
+            }
+            return dense_column(result, shape, rows, values.into(), None);
+        }
         let operands = |row| -> Result<_> {
             // A NULL gives NULL, whatever is wrong with the other side.
             Ok(if left.is_null(row) || right.is_null(row) {

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use compute_bridge::{Data, Matrix, Node, Program, RowIndex, Segment, Value, with_float};
+use compute_bridge::{
+    Data, Dense, FloatType, Matrix, Node, Program, RowIndex, Segment, Value, with_float,
+};
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::ArrowPrimitiveType;
@@ -72,19 +74,44 @@ impl<'a> Assembly<'a> {
             Some(references) if leaf.role == Role::Matrix => {
                 self.shared_matrix(references, rows)?
             }
-            Some(references) => {
-                let vectors = self.vectors(references, leaf.role)?;
-                return Ok(match &references.index {
-                    Some(index) => {
-                        let index = self.number(Input::Index(index.clone()));
-                        self.program.push(Node::Gather(vectors, index))
-                    }
-                    None => vectors,
-                });
-            }
+            Some(references) => return self.gathered(references, leaf.role),
         };
         let block = with_float!(leaf.float, T => self.constant::<T>(&shared, leaf.role))?;
         Ok(self.dense(Arc::new(block), leaf.role))
+    }
+
+    /// The vector of each of `references`.
+    fn gathered(&mut self, references: &References, role: Role) -> Result<Value> {
+        let vectors = self.vectors(references, role)?;
+        let Some(index) = &references.index else { return Ok(vectors) };
+        let index = self.number(Input::Index(index.clone()));
+        Ok(self.program.push(Node::Gather(vectors, index)))
+    }
+
+    /// All that `references` refer to, which it computes unless they are in memory.
+    pub fn block(mut self, references: &References) -> Result<Arc<Block>> {
+        if let Some(vectors) = references.stacked(self.task)? {
+            return vectors.block();
+        }
+        let vectors = self.vectors(references, Role::Vector)?;
+        let (shape, values) = self.run(&[vectors])?.pop().ok_or_else(no_rows)?;
+        let segments = vec![(values, None)];
+        Ok(Arc::new(Block { float: shape.float(), width: shape.width, segments, owner: None }))
+    }
+
+    /// The sum of the outer products of two columns, whose own types are beside them, in the wider.
+    pub fn cross(mut self, columns: [(&References, FloatType); 2]) -> Result<Buffer> {
+        let float = columns[0].1.max(columns[1].1);
+        let [a, b] = columns.map(|(references, own)| {
+            let vectors = self.gathered(references, Role::Vector)?;
+            Result::<_>::Ok(if own == float {
+                vectors
+            } else {
+                self.program.push(Node::Cast(vectors, float))
+            })
+        });
+        let product = self.program.push(Node::Cross([a?, b?]));
+        Ok(self.run(&[product])?.pop().ok_or_else(no_rows)?.1)
     }
 
     /// All that `references` refer to.
@@ -167,10 +194,9 @@ impl<'a> Assembly<'a> {
             self.inputs.iter().map(|it| (it.segments::<f32>(), it.segments::<f64>())),
         );
         let mut data = Vec::new();
-        for (input, (single, double)) in self.inputs.iter().zip(&segments) {
+        for (input, segments) in self.inputs.iter().zip(&segments) {
             data.push(match input {
-                Input::Dense(block) if double.is_empty() => matrix(block, single)?,
-                Input::Dense(block) => matrix(block, double)?,
+                Input::Dense(block) => Data::Dense(matrix(block, segments)?),
                 Input::Index(index) => Data::Index(index),
                 Input::Sparse(sparse) => sparse.data(),
             });
@@ -179,7 +205,15 @@ impl<'a> Assembly<'a> {
     }
 }
 
-fn matrix<'a, T: Real>(block: &'a Block, segments: &'a [Segment<'a, T>]) -> Result<Data<'a>> {
+/// `block`, given its segments in either type.
+pub(super) fn matrix<'a>(
+    block: &'a Block,
+    (single, double): &'a (Vec<Segment<'a, f32>>, Vec<Segment<'a, f64>>),
+) -> Result<Dense<'a>> {
+    if double.is_empty() { stacked(block, single) } else { stacked(block, double) }
+}
+
+fn stacked<'a, T: Real>(block: &'a Block, segments: &'a [Segment<'a, T>]) -> Result<Dense<'a>> {
     let matrix = Matrix::stacked(segments, block.width).or_fail()?;
     Ok(if block.owner.is_some() { matrix.owned_by(block.owner.as_ref()) } else { matrix }.into())
 }

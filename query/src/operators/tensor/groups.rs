@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use compute_bridge::graph::{Codes, NO_CODE};
-use compute_bridge::{Csr, Data, FloatType};
+use compute_bridge::{Csr, Data, FloatType, RowIndex};
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, PrimitiveArray, UInt32Array, UInt64Array,
 };
@@ -14,17 +14,12 @@ use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::functions_aggregate::count::Count;
-use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::GroupsAccumulatorAdapter;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::Literal;
 use rayon::prelude::*;
-use serde::Serialize;
 
+use super::frames::Frames;
 use super::references::References;
 use super::{Output, TensorSpec, Terms};
-use crate::exprs::{Attached, AttachedExpr, Reads, RowSelection};
+use crate::exprs::RowSelection;
 use crate::operators::Task;
 use crate::operators::keys::KeyColumns;
 use crate::types::tensor::Real;
@@ -61,15 +56,6 @@ impl Sparse {
     }
 }
 
-/// An aggregate that no kernel computes.
-#[derive(Debug, Serialize)]
-pub(crate) struct ScalarAggregate {
-    pub reads: Reads,
-    pub aggregate: Attached<Arc<AggregateFunctionExpr>>,
-    pub arguments: Vec<AttachedExpr>,
-    pub filter: Option<AttachedExpr>,
-}
-
 impl TensorSpec {
     /// The groups of `rows`, of which there is at least one, and for each output those that have no term.
     pub(super) fn group(
@@ -82,30 +68,48 @@ impl TensorSpec {
         let _codes = task.engine.memory.reserve("a kernel", rows.len() * size_of::<u32>())?;
         let keys =
             self.keys.iter().flatten().map(|key| key.on(&rows)).collect::<Result<Vec<_>>>()?;
-        let Codes { of_row, first_rows } = match keys.is_empty() {
-            true => Codes { of_row: vec![0; rows.len()], first_rows: vec![0] },
-            false => KeyColumns::joined(std::slice::from_ref(&keys))?.codes(true, memory)?,
+        let sorting = memory.new_empty();
+        let frames =
+            self.frame.as_ref().map(|it| it.of(&keys, rows.len(), &sorting)).transpose()?;
+        let Codes { of_row, first_rows } = match &frames {
+            Some(frames) => Codes { of_row: Vec::new(), first_rows: frames.order.clone() },
+            None if keys.is_empty() => Codes { of_row: vec![0; rows.len()], first_rows: vec![0] },
+            None => KeyColumns::joined(std::slice::from_ref(&keys))?.codes(true, memory)?,
         };
         let (len, first_rows) = (first_rows.len(), UInt32Array::from(first_rows));
 
-        let mut sparse = Vec::new();
-        for (at, output) in self.outputs.iter().enumerate() {
-            sparse.push(match output {
+        let leaf = |number: usize| {
+            leaves[number].as_deref().ok_or_else(|| internal_datafusion_err!("terms are constant"))
+        };
+        let matrix = |(at, output): (usize, &Output)| {
+            let (terms, nulls, columns) = match output {
                 Output::Reduced(_, terms) | Output::Counted(terms) if terms.shared_with == at => {
-                    let vectors = leaves[terms.vectors]
-                        .as_ref()
-                        .ok_or_else(|| internal_datafusion_err!("terms are constant"))?;
-                    let entries = Entries { rows: &rows, groups: (&of_row, len), vectors, memory };
-                    Some(Arc::new(match terms.float {
-                        FloatType::F32 => Sparse::F32(entries.of(terms)?),
-                        FloatType::F64 => Sparse::F64(entries.of(terms)?),
-                    }))
+                    let References { nulls, index, source_rows, .. } = leaf(terms.vectors)?;
+                    (terms, nulls.clone(), (index.as_deref(), *source_rows))
                 }
-                _ => None,
-            });
-        }
+                // Its two operands may lie in different rows, so its columns are the input's own.
+                Output::Summarised(summary, terms) => {
+                    let second = leaf(*summary.second().unwrap_or(&terms.vectors))?.nulls.as_ref();
+                    let nulls = NullBuffer::union(leaf(terms.vectors)?.nulls.as_ref(), second);
+                    (terms, nulls, (None, rows.len()))
+                }
+                _ => return Ok(None),
+            };
+            let (groups, frames) = ((&of_row[..], len), frames.as_ref());
+            let entries = Entries { rows: &rows, groups, frames, nulls, columns, memory };
+            Ok(Some(Arc::new(match terms.float {
+                FloatType::F32 => Sparse::F32(entries.of(terms)?),
+                FloatType::F64 => Sparse::F64(entries.of(terms)?),
+            })))
+        };
+        let sparse: Vec<_> = self.outputs.iter().enumerate().map(matrix).collect::<Result<_>>()?;
         let counts = |terms: &Terms| {
             sparse[terms.shared_with].as_ref().map_or(Vec::new(), |it| it.row_lens())
+        };
+        let numbers = || Arc::new(UInt64Array::from_iter_values(0..len as u64));
+        let with_fewer = |terms: &Terms, fewest: u32| {
+            let nulls = NullBuffer::from_iter(counts(terms).into_iter().map(|it| it >= fewest));
+            Some(nulls).filter(|it| it.null_count() > 0)
         };
         let column = |output: &Output| -> Result<(ArrayRef, _)> {
             Ok(match output {
@@ -117,14 +121,8 @@ impl TensorSpec {
                     )),
                     None,
                 ),
-                Output::Reduced(_, terms) => {
-                    let nulls =
-                        NullBuffer::from_iter(counts(terms).into_iter().map(|count| count > 0));
-                    (
-                        Arc::new(UInt64Array::from_iter_values(0..len as u64)),
-                        Some(nulls).filter(|it| it.null_count() > 0),
-                    )
-                }
+                Output::Reduced(_, terms) => (numbers(), with_fewer(terms, 1)),
+                Output::Summarised(it, terms) => (numbers(), with_fewer(terms, it.fewest_terms())),
                 _ => return Err(internal_datafusion_err!("{output:?} is no output of a GROUP BY")),
             })
         };
@@ -141,18 +139,17 @@ struct Entries<'a> {
     rows: &'a RowSelection,
     /// The group of each row, and the number of groups.
     groups: (&'a [u32], usize),
-    vectors: &'a References,
+    /// What stands in for those in a window.
+    frames: Option<&'a Frames>,
+    /// The rows that lack a vector.
+    nulls: Option<NullBuffer>,
+    /// The column of each row, unless that is its number, and the number of columns.
+    columns: (Option<&'a RowIndex>, usize),
     memory: &'a MemoryReservation,
 }
 
 impl Entries<'_> {
     fn of<T: Real>(&self, terms: &Terms) -> Result<Csr<T>> {
-        let (of_row, groups) = self.groups;
-        let has_weights = !terms.factors.is_empty();
-        let entry_bytes = size_of::<u32>() + usize::from(has_weights) * size_of::<T>();
-        self.memory.try_grow(of_row.len() * entry_bytes + groups * size_of::<u32>())?;
-        let sorting = self.memory.new_empty();
-        sorting.try_grow(Csr::<T>::sorting_bytes(groups, of_row.len()))?;
         let weights = self.weights::<T>(terms)?;
         let verdicts = terms.filter.as_ref().map(|filter| filter.on(self.rows)).transpose()?;
         let verdicts = verdicts.map(|it| cast(&it, &DataType::Boolean)).transpose()?;
@@ -164,19 +161,30 @@ impl Entries<'_> {
         ];
         let is_term = masks
             .into_iter()
-            .fold(self.vectors.nulls.clone(), |all, mask| NullBuffer::union(all.as_ref(), mask));
+            .fold(self.nulls.clone(), |all, mask| NullBuffer::union(all.as_ref(), mask));
 
+        let (index, column_count) = self.columns;
+        let columns = match index {
+            Some(index) => Cow::Borrowed(index.rows()),
+            None => Cow::Owned((0..self.rows.len() as u32).into_par_iter().collect()),
+        };
+        let weights = weights.as_ref().map(|weights| &weights.values()[..]);
+        if let Some(frames) = self.frames {
+            let is_term = |row| is_term.as_ref().is_none_or(|it| it.is_valid(row));
+            return frames.matrix(is_term, (&columns, column_count), weights, self.memory);
+        }
+
+        let (of_row, groups) = self.groups;
+        let entry_bytes = size_of::<u32>() + usize::from(weights.is_some()) * size_of::<T>();
+        self.memory.try_grow(of_row.len() * entry_bytes + groups * size_of::<u32>())?;
+        let sorting = self.memory.new_empty();
+        sorting.try_grow(Csr::<T>::sorting_bytes(groups, of_row.len()))?;
         let group = |is_term: NullBuffer| {
             let rows = of_row.par_iter().enumerate();
             rows.map(|(row, &group)| if is_term.is_valid(row) { group } else { NO_CODE }).collect()
         };
         let rows = is_term.map_or(Cow::Borrowed(of_row), |it| Cow::Owned(group(it)));
-        let columns = match &self.vectors.index {
-            Some(index) => Cow::Borrowed(index.rows()),
-            None => Cow::Owned((0..rows.len() as u32).into_par_iter().collect()),
-        };
-        let weights = weights.as_ref().map(|weights| &weights.values()[..]);
-        Csr::sorted((groups, self.vectors.source_rows), &rows, &columns, weights).or_fail()
+        Csr::sorted((groups, column_count), &rows, &columns, weights).or_fail()
     }
 
     /// The product of the factors. It fails if that is out of range, as the terms may not be.
@@ -207,40 +215,4 @@ impl Entries<'_> {
 
 fn is_ordinary<T: Real>(number: T) -> bool {
     number.is_finite() && number != T::zero()
-}
-
-impl ScalarAggregate {
-    /// Whether it is `count(*)`.
-    pub(super) fn counts_rows(&self) -> bool {
-        let is_given =
-            |it: &AttachedExpr| it.downcast_ref().is_some_and(|it: &Literal| !it.value().is_null());
-        self.aggregate.fun().inner().is::<Count>()
-            && !self.aggregate.is_distinct()
-            && self.filter.is_none()
-            && self.arguments.iter().all(is_given)
-    }
-
-    fn evaluate(&self, rows: &RowSelection, of_row: &[u32], groups: usize) -> Result<ArrayRef> {
-        let batch = self.reads.gather(rows.len(), |position| rows.column(position))?;
-        let evaluate = |expr: &AttachedExpr| expr.evaluate(&batch)?.into_array(rows.len());
-        let arguments = self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-        let filter = self.filter.as_ref().map(evaluate).transpose()?;
-        let of_row = Vec::from_iter(of_row.iter().map(|&group| group as usize));
-        let mut accumulator = self.accumulator()?;
-        accumulator.update_batch(
-            &arguments,
-            &of_row,
-            filter.as_ref().map(AsArray::as_boolean),
-            groups,
-        )?;
-        accumulator.evaluate(EmitTo::All)
-    }
-
-    fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
-        if self.aggregate.groups_accumulator_supported() {
-            return self.aggregate.create_groups_accumulator();
-        }
-        let aggregate = self.aggregate.clone();
-        Ok(Box::new(GroupsAccumulatorAdapter::new(move || aggregate.create_accumulator())))
-    }
 }

@@ -7,6 +7,7 @@
 mod assembly;
 mod cutting;
 mod execute;
+mod frames;
 mod groups;
 mod piece;
 mod references;
@@ -14,13 +15,15 @@ mod results;
 mod revision;
 mod stacked;
 mod stored;
+mod summaries;
 
 use compute_bridge::{FloatType, Program, Reduce, Value};
 use datafusion::arrow::datatypes::SchemaRef;
 use serde::Serialize;
 
-pub(crate) use self::groups::ScalarAggregate;
-use super::{AttachedLineage, Fallback};
+pub(crate) use self::frames::Frame;
+pub(crate) use self::summaries::Summary;
+use super::{AttachedLineage, Fallback, ScalarAggregate};
 use crate::exprs::{Attached, BoundExpr};
 
 #[derive(Debug, Serialize)]
@@ -36,6 +39,8 @@ pub(crate) struct TensorSpec {
     pub columns: Attached<SchemaRef>,
     /// With a GROUP BY, its keys. The result then has a row for each group.
     pub keys: Option<Vec<BoundExpr>>,
+    /// With this, each row is a group of its own, and its terms are the rows of its frame.
+    pub frame: Option<Frame>,
     /// Its inputs are the `leaves`.
     pub program: Program,
     pub leaves: Vec<Leaf>,
@@ -99,6 +104,8 @@ pub(crate) enum Output {
     Key(usize),
     /// The numbers of the groups, as references to their reduced terms.
     Reduced(Reduce, Terms),
+    /// Computed at each run, and given as values.
+    Summarised(Summary<usize, BoundExpr>, Terms),
     /// How many terms each group has.
     Counted(Terms),
     Aggregated(ScalarAggregate),

@@ -32,6 +32,15 @@ pub(super) type Slice = (usize, Range<usize>, usize);
 impl TensorSpec {
     /// Runs the program on `piece`. Where that cannot be done, the plain functions know what to do.
     pub(super) fn compute(&self, task: &Task, piece: &Piece) -> Result<Computed> {
+        if piece.groups.is_some() {
+            let column = |(at, output): (usize, &Output)| match output {
+                Output::Summarised(it, terms) => {
+                    it.column(task, (self, piece), terms, at).map(Some)
+                }
+                _ => Ok(None),
+            };
+            return self.outputs.iter().enumerate().map(column).collect();
+        }
         self.run_program(task, piece).or_else(|failure| {
             let needs_program = self.sources.iter().flatten().any(Source::is_computed);
             if needs_program || Fallback::is_final(&failure) {
@@ -130,8 +139,8 @@ impl TensorSpec {
             })
         };
         let column = |(at, output): (usize, &Output)| match (output, &computed[at], &piece.groups) {
-            (.., Some(groups)) => Ok(groups.columns[at].clone()),
             (_, Some(column), _) => Ok(column.slice(first, len)),
+            (.., Some(groups)) => Ok(groups.columns[at].clone()),
             (Output::Column(column), ..) => Ok(own(*column)),
             (Output::Plain(expr) | Output::Computed { plain: expr, .. }, ..) => evaluate(expr),
             _ => {

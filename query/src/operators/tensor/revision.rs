@@ -31,8 +31,12 @@ use crate::types::OrFail;
 impl TensorSpec {
     /// Whether all that it gives follows from the keys of its groups and from sparse matrices over stored vectors.
     pub(super) fn is_revisable(&self) -> bool {
-        let follows = |it: &Output| !matches!(it, Output::Aggregated(it) if !it.counts_rows());
+        let follows = |output: &Output| match output {
+            Output::Aggregated(it) => it.counts_rows(),
+            other => !matches!(other, Output::Summarised(..)),
+        };
         self.is_linear
+            && self.frame.is_none()
             && self.keys.as_ref().is_some_and(|keys| !keys.is_empty())
             && self.outputs.iter().all(follows)
             && self.leaves.iter().all(|leaf| self.references_of(leaf).is_some())

@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::{
     AggregateUDFImpl, Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, WindowUDFImpl,
 };
@@ -42,6 +42,15 @@ pub(crate) fn is_window_call_to<F: WindowUDFImpl>(call: &WindowFunction) -> bool
         }
         WindowFunctionDefinition::AggregateUDF(_) => false,
     }
+}
+
+/// What a call over a window is as a plain aggregate, if it is one, and its parts.
+pub(crate) fn as_window_aggregate(expr: &Expr) -> Option<(Expr, WindowFunctionParams)> {
+    let Expr::WindowFunction(call) = expr.clone().unalias_nested().data else { return None };
+    let WindowFunctionDefinition::AggregateUDF(function) = call.fun else { return None };
+    let WindowFunctionParams { args, filter, distinct, .. } = call.params.clone();
+    let aggregate = AggregateFunction::new_udf(function, args, distinct, filter, Vec::new(), None);
+    Some((Expr::AggregateFunction(aggregate), call.params))
 }
 
 pub(crate) fn has_subqueries(plan: &LogicalPlan) -> bool {

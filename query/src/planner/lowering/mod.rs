@@ -6,6 +6,7 @@
 mod flat;
 mod inspect;
 pub(crate) mod node;
+mod partition_totals;
 mod planned_input;
 pub(super) mod positions;
 mod random_sums;
@@ -24,6 +25,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 pub(crate) use self::flat::{Flat, below_steps};
 pub(crate) use self::inspect::{has_subqueries, is_call_to, is_exact_key};
+use self::partition_totals::PartitionTotals;
 pub(crate) use self::planned_input::PlannedInput;
 pub(crate) use self::remark::Remark;
 pub(super) use self::search::{Ranking, has_distance};
@@ -46,6 +48,8 @@ pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = plan.data()?.transform_up_with_subqueries(|plan| {
         if let Some(statistics) = statistics::recognise(&plan)? {
             return Ok(Transformed::yes(extension(statistics)));
+        } else if let Some(totals) = partition_totals::recognise(&plan)? {
+            return Ok(Transformed::yes(extension(totals)));
         } else if let Some(sums) = random_sums::recognise(&plan)? {
             return Ok(Transformed::yes(extension(sums)));
         } else if matches!(&plan, LogicalPlan::Aggregate(it) if random_sums::has_cells(&it.input)) {
@@ -120,6 +124,8 @@ pub(super) fn plan_lowered(
         program.plan(inputs, compiler, fallback)
     } else if let Some(search) = node.downcast_ref::<search::AllPairs>() {
         search.plan(inputs, compiler)
+    } else if let Some(sums) = node.downcast_ref::<search::PairSums>() {
+        sums.plan(inputs, compiler, fallback)
     } else if let Some(product) = node.downcast_ref::<sum_product::SumProduct>() {
         product.plan(
             &Vec::from_iter(inputs.iter().map(SegmentScanExec::with_steps)),
@@ -128,6 +134,8 @@ pub(super) fn plan_lowered(
         )
     } else if let Some(sums) = node.downcast_ref::<random_sums::RandomSums>() {
         sums.plan(inputs, compiler)
+    } else if let Some(totals) = node.downcast_ref::<PartitionTotals>() {
+        totals.plan(inputs, compiler, fallback)
     } else if let Some(statistics) = node.downcast_ref::<statistics::Statistics>() {
         statistics.plan(inputs, compiler, fallback)
     } else {
@@ -138,9 +146,11 @@ pub(super) fn plan_lowered(
 
 /// The plan that `node` replaced, if it falls back on that.
 pub(super) fn replaced_by(node: &dyn UserDefinedLogicalNode) -> Option<&LogicalPlan> {
-    let product = node.as_any().downcast_ref::<sum_product::SumProduct>().map(|it| &it.plain);
-    let statistics = || node.as_any().downcast_ref::<statistics::Statistics>().map(|it| &it.plain);
-    product
-        .or_else(statistics)
-        .or_else(|| node.as_any().downcast_ref::<tensor::Tensor>()?.plain.as_deref())
+    let node = node.as_any();
+    node.downcast_ref::<sum_product::SumProduct>()
+        .map(|it| &it.plain)
+        .or_else(|| Some(&node.downcast_ref::<statistics::Statistics>()?.plain))
+        .or_else(|| Some(&node.downcast_ref::<search::PairSums>()?.plain))
+        .or_else(|| Some(&node.downcast_ref::<PartitionTotals>()?.plain))
+        .or_else(|| node.downcast_ref::<tensor::Tensor>()?.plain.as_deref())
 }

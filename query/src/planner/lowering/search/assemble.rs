@@ -223,7 +223,7 @@ fn new_side(vector: &Expr, keys: &[Expr], test: KeyTest) -> Side<Expr> {
 }
 
 /// With the `outputs` of each side.
-fn pair_columns(pairs: &Pairing, outputs: [Vec<Column>; 2]) -> Result<DFSchemaRef> {
+pub(super) fn pair_columns(pairs: &Pairing, outputs: [Vec<Column>; 2]) -> Result<DFSchemaRef> {
     let mut fields = Fields::new();
     let add = |fields: &mut Fields, plan: &LogicalPlan, columns: &[Column]| {
         columns.iter().try_for_each(|column| {

@@ -10,7 +10,7 @@ use super::assemble::{Wanted, assemble};
 use super::conditions::distance_column;
 use super::pairing::{Pairing, is_distance, kept_by};
 use super::ranking::Ranking;
-use super::steps;
+use super::{steps, sums};
 use crate::exprs::build::Build;
 use crate::exprs::{Approximately, any_expression, any_node, any_part};
 use crate::operators::search::MatchKind;
@@ -56,13 +56,8 @@ pub(crate) fn near_miss(plan: &LogicalPlan) -> Result<Recognition<LogicalPlan>> 
 
 /// `plan` itself gives pairs.
 fn as_pairs(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<LogicalPlan>> {
-    let on = match above.base {
-        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => join.filter.as_slice(),
-        _ => &[],
-    };
-    let probes =
-        above.filters.iter().chain(on).chain(&above.columns).filter(|it| any_part(it, is_distance));
-    let probes = Vec::from_iter(probes.cloned());
+    let computed = above.columns.iter().filter(|it| any_part(it, is_distance));
+    let probes = Vec::from_iter(tests_of_distances(above).chain(computed).cloned());
     if probes.is_empty() {
         return Ok(Unrelated);
     }
@@ -70,6 +65,15 @@ fn as_pairs(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<LogicalP
     let outputs = lift(&pairs, plan.columns().into_iter().map(Expr::Column))?;
     let wanted = Wanted { reads: outputs.clone(), ..Wanted::default() };
     assemble(pairs, wanted)?.try_map(|(node, _)| project(node, Vec::new(), outputs, plan))
+}
+
+/// The conditions of `flat`, and of an inner join below it, that read a distance.
+fn tests_of_distances<'a>(flat: &'a Flat<'_>) -> impl Iterator<Item = &'a Expr> {
+    let on = match flat.base {
+        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => join.filter.as_slice(),
+        _ => &[],
+    };
+    flat.filters.iter().chain(on).filter(|it| any_part(it, is_distance))
 }
 
 /// The pairs of a join that keeps the rows of one side, if its condition reads their distance.
@@ -107,10 +111,18 @@ fn below_step(plan: &LogicalPlan, above: &Flat<'_>) -> Result<Recognition<Logica
         ranking.as_ref().is_ok_and(|it| Approximately::key(&it.order[0].expr).is_some());
     let probes =
         Vec::from_iter(score.chain(inlined.into_iter().filter(|it| any_part(it, is_distance))));
-    let pairs = match Pairing::of_flat(&below, &probes)? {
-        Match(pairs) => pairs,
-        NearMiss(reason) => return Ok(NearMiss(reason)),
-        Unrelated => return Ok(Unrelated),
+    let pairs = match (Pairing::of_flat(&below, &probes)?, step) {
+        (Match(pairs), _) => pairs,
+        (NearMiss(reason), _) => return Ok(NearMiss(reason)),
+        // Pairs that are only counted have their distance in a condition.
+        (Unrelated, LogicalPlan::Aggregate(aggregate))
+            if let tests = Vec::from_iter(tests_of_distances(&below).cloned())
+                && let Match(pairs) = Pairing::of_flat(&below, &tests)?
+                && sums::recognise(&pairs, aggregate, &lift(&pairs, exprs.clone())?).is_some() =>
+        {
+            pairs
+        }
+        (Unrelated, _) => return Ok(Unrelated),
     };
     if exprs.iter().any(varies_between_calls) {
         return Ok(NearMiss("an expression is volatile"));

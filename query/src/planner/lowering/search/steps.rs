@@ -9,9 +9,10 @@ use super::assemble::{Wanted, assemble};
 use super::pairing::Pairing;
 use super::pattern::lift;
 use super::ranking::{Pick, Ranking};
+use super::sums;
 use crate::compat::values::canonical;
-use crate::exprs::build::{Build, named};
-use crate::planner::lowering::Recognition;
+use crate::exprs::build::{Build, extension, named};
+use crate::planner::lowering::Recognition::{self, Match};
 use crate::planner::lowering::flat::Flat;
 
 /// Some rows, and the filters and outputs over them that make the plan above the step.
@@ -73,21 +74,24 @@ pub(super) fn aggregate(
     let (names, mut keys) = (aggregate.schema.columns(), wanted.step.clone());
     let calls = keys.split_off(aggregate.group_expr.len());
     let picks = wanted.ranking().filter(|it| !keys.is_empty() && it.is_one_row());
-    assemble(pairs, Wanted { is_numbered: picks.is_some(), ..wanted })?.try_map(
-        |(node, is_ranked)| {
-            let rows = match picks.filter(|_| is_ranked) {
-                Some(ranking) => {
-                    let values = picked_values(keys, &ranking, &node)?;
-                    node.project(renamed(values, &names))?
-                }
-                None => {
-                    let calls = renamed(calls, &names[keys.len()..]);
-                    node.aggregate(renamed(keys, &names), calls)?
-                }
-            };
-            Ok((rows, above.filters.clone(), above.columns.clone()))
-        },
-    )
+    let sums = sums::recognise(&pairs, aggregate, &wanted.step);
+    let searched = assemble(pairs, Wanted { is_numbered: picks.is_some(), ..wanted })?;
+    let searched = searched.try_map(|(node, is_ranked)| match picks.filter(|_| is_ranked) {
+        Some(ranking) => {
+            let values = picked_values(keys, &ranking, &node)?;
+            node.project(renamed(values, &names))
+        }
+        None => {
+            let calls = renamed(calls, &names[keys.len()..]);
+            node.aggregate(renamed(keys, &names), calls)
+        }
+    })?;
+    let rows = match (sums, searched) {
+        (Some(sums), Match(plain)) => Match(extension(sums.with_fallback(plain))),
+        (Some(sums), _) => Match(extension(sums)),
+        (None, searched) => searched,
+    };
+    Ok(rows.map(|rows| (rows, above.filters.clone(), above.columns.clone())))
 }
 
 /// What the keys and the calls of an aggregate give, over the first row of each group.

@@ -13,9 +13,11 @@ use super::maps::{Formulas, Wanted, finish};
 use super::node::{Delivery, Tensor};
 use super::pull_up::through_formulas;
 use super::push_down::{column_named, with_column};
-use super::reduction::Reduction;
+use super::reduction::{Reduction, Summarising, vectors_of};
 use super::{Lowered, Lowering, Wish, Wishes};
+use crate::exprs::build::Build;
 use crate::functions::aggregates::ReduceTensors;
+use crate::planner::lowering::flat::below_steps;
 use crate::planner::lowering::inspect::{is_call_to, is_exact_key, varies_between_calls};
 use crate::planner::lowering::positions::with_inputs;
 use crate::planner::lowering::random_sums::has_cells;
@@ -28,9 +30,10 @@ impl Lowering {
         let exprs =
             Vec::from_iter(plan.expressions().into_iter().map(|it| it.unalias_nested().data));
         let (keys, columns) = (aggregate.group_expr.len(), aggregate.input.schema());
-        let has_vectors = exprs[keys..]
-            .iter()
-            .any(|it| Reduction::of(it, columns).is_some_and(|it| it.reduce.is_some()));
+        let has_vectors = exprs[keys..].iter().any(|it| {
+            Reduction::of(it, columns).is_some_and(|it| it.reduce.is_some())
+                || Summarising::of(it, columns).is_some()
+        });
         if exprs.iter().any(|it| hands_on(it).is_some() && is_tensor(it, columns)) {
             return self.subquery_value(&plan, &exprs, wishes);
         }
@@ -40,8 +43,10 @@ impl Lowering {
                 Some("the cells of a random matrix are not stored, so they are added as they come");
         }
         if has_vectors && reason.is_none() {
-            match self.group(aggregate, exprs)? {
-                Ok(grouped) => return self.materialise(grouped, &plan, wishes),
+            match self.group(&aggregate.input, exprs, vec![Wish::Values; keys])? {
+                Ok(node) => {
+                    return self.materialise(finish(node, plan.schema().columns())?, &plan, wishes);
+                }
                 Err(cause) => reason = Some(cause),
             }
         }
@@ -73,48 +78,62 @@ impl Lowering {
         })
     }
 
-    /// The node that defers the aggregates of vectors among `exprs`, or why there is none.
-    fn group(
+    /// The node for the aggregates of vectors among `exprs`, or why there is none. The first of
+    /// those are its keys, each with a wish.
+    pub(super) fn group(
         &mut self,
-        aggregate: &Aggregate,
+        input: &LogicalPlan,
         mut exprs: Vec<Expr>,
-    ) -> Result<Result<Lowered, &'static str>> {
-        let rows = through_formulas(self, &aggregate.input, exprs.iter_mut().collect())?;
+        keys: Vec<Wish>,
+    ) -> Result<Result<Tensor, &'static str>> {
+        let rows = through_formulas(self, input, exprs.iter_mut().collect())?;
         let (mut input, mut pushed) = (rows.clone(), Vec::<(Expr, String)>::new());
-        for vectors in
-            exprs.iter().filter_map(|it| Some(Reduction::of(it, rows.schema())?.terms.vectors))
-        {
-            if pushed.iter().all(|(known, _)| known != vectors) {
+        for expr in &exprs {
+            for vectors in vectors_of(expr, rows.schema()) {
+                if pushed.iter().any(|(known, _)| known == vectors) {
+                    continue;
+                }
                 let name = self.new_column().name;
-                let Some(wider) = with_column(&input, vectors, &name)? else {
-                    return Ok(Err(
-                        "the vectors can only be computed after a join, so a program does that and DataFusion adds them",
-                    ));
+                input = match with_column(&input, vectors, &name)? {
+                    Some(wider) => wider,
+                    // A vector for each row is less than the matrix that DataFusion would make.
+                    None if Summarising::of(expr, rows.schema()).is_some() => {
+                        input.extend([vectors.clone().alias(&name)])?
+                    }
+                    None => {
+                        return Ok(Err(
+                            "the vectors can only be computed after a join, so a program does that and DataFusion adds them",
+                        ));
+                    }
                 };
-                input = wider;
                 pushed.push((vectors.clone(), name));
             }
         }
         let (mut formulas, mut wishes) = (Formulas::over(&input), Wishes::default());
-        for expr in &mut exprs {
-            let own = Reduction::of(expr, rows.schema()).map(|it| it.terms.vectors.clone());
-            let Some((vectors, name)) =
-                pushed.iter().find(|(vectors, _)| Some(vectors) == own.as_ref())
-            else {
+        let is_scanned = matches!(below_steps(&rows), LogicalPlan::TableScan(_));
+        for (at, expr) in exprs.iter_mut().enumerate() {
+            let own = Vec::from_iter(vectors_of(expr, rows.schema()).into_iter().cloned());
+            let Expr::AggregateFunction(call) = expr else {
+                let is_stored = is_scanned && expr.try_as_col().is_some();
+                *expr = formulas.extract(self, expr.clone())?;
+                wishes
+                    .pass(expr, if is_stored { keys[at].min(Wish::Stored) } else { Wish::Values });
+                continue;
+            };
+            if own.is_empty() {
                 *expr = formulas.extract(self, expr.clone())?;
                 wishes.read(expr);
                 continue;
-            };
-            let (column, has_filter) = (
-                column_named(&input, name)?,
-                matches!(expr, Expr::AggregateFunction(it) if it.params.filter.is_some()),
-            );
-            wishes.add(&column, Wish::Stored);
-            let Expr::AggregateFunction(call) = expr else { continue };
-            call.params.filter.iter().for_each(|filter| wishes.read(filter));
-            let operand = |operand: Expr| {
-                let operand = match operand {
-                    _ if operand == *vectors => Expr::Column(column.clone()),
+            }
+            let has_filter = call.params.filter.iter().inspect(|it| wishes.read(it)).count() > 0;
+            let mut operand = |operand: Expr| {
+                let operand = match pushed.iter().find(|it| it.0 == operand && own.contains(&it.0))
+                {
+                    Some((_, name)) => {
+                        let column = column_named(&input, name)?;
+                        wishes.add(&column, Wish::Stored);
+                        Expr::Column(column)
+                    }
                     _ if is_tensor(&operand, rows.schema()) => return Ok(Transformed::no(operand)),
                     _ if has_filter => {
                         wishes.read(&operand);
@@ -124,8 +143,9 @@ impl Lowering {
                 };
                 Ok(Transformed::new(operand, true, TreeNodeRecursion::Jump))
             };
-            let argument = std::mem::take(&mut call.params.args[0]);
-            call.params.args[0] = argument.transform_down(operand).data()?;
+            for argument in &mut call.params.args {
+                *argument = std::mem::take(argument).transform_down(&mut operand).data()?;
+            }
         }
         let lowered = self.with_formulas(formulas, wishes)?;
         if lowered.sources.is_empty() {
@@ -133,25 +153,29 @@ impl Lowering {
                 "the vectors are neither stored nor joined, so they are added as they come",
             ));
         }
-        let mut node =
-            Tensor { keys: Some(aggregate.group_expr.len()), ..self.bare_node(lowered, &input)? };
+        let mut node = Tensor { keys: Some(keys.len()), ..self.bare_node(lowered, &input)? };
         let delivery =
             |expr: &Expr| match Reduction::of(expr, &node.columns).and_then(|it| it.reduce) {
                 Some(_) => Delivery::Deferred,
+                None if node.source_of(expr).is_some() => Delivery::References,
                 None => Delivery::Values,
             };
         node.outputs = exprs.iter().map(|expr| (expr.clone(), delivery(expr))).collect();
-        finish(node, aggregate.schema.columns()).map(Ok)
+        Ok(Ok(node))
     }
 
     /// Computes those of the deferred aggregates that are wished for as values.
-    fn materialise(
+    pub(super) fn materialise(
         &mut self,
         grouped: Lowered,
         original: &LogicalPlan,
         wishes: &Wishes,
     ) -> Result<Lowered> {
-        let wished = wishes.in_order(original);
+        let mut wished = wishes.in_order(original);
+        if Tensor::at(&grouped.plan).is_some_and(Tensor::summarises) {
+            // Only a node that ends all references has a fallback, and a summary may fail.
+            wished.iter_mut().for_each(|(_, wish)| *wish = Wish::Values);
+        }
         let is_deferred =
             |(name, wish): &(_, Wish)| *wish != Wish::Values && grouped.sources.contains_key(name);
         let needs_values = wished
@@ -177,7 +201,8 @@ fn obstacle(keys: &[Expr], aggregates: &[Expr], columns: &DFSchema) -> Option<&'
             is_call_to::<Max>,
             is_call_to::<ReduceTensors>,
         ];
-        known.iter().any(|is_call| is_call(aggregate))
+        (known.iter().any(|is_call| is_call(aggregate))
+            || Summarising::of(aggregate, columns).is_some())
             && matches!(aggregate, Expr::AggregateFunction(call) if call.params.order_by.is_empty())
     };
     if keys.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
@@ -186,7 +211,7 @@ fn obstacle(keys: &[Expr], aggregates: &[Expr], columns: &DFSchema) -> Option<&'
         Some("a GROUP BY key is a float or a nested value")
     } else if !aggregates.iter().all(ignores_row_order) {
         Some(
-            "an aggregate is none of sum, avg, min, max, count, vec_min and vec_max, or has an ORDER BY",
+            "an aggregate is none of sum, avg, min, max, count, vec_min, vec_max, covar_matrix, lstsq and ridge, or has an ORDER BY",
         )
     } else if keys.iter().chain(aggregates).any(varies_between_calls) {
         Some("an expression is volatile")

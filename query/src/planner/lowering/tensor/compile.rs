@@ -6,16 +6,14 @@ use core_db::Name;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
-use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::formula::{Compilation, is_formula};
 use super::node::{Delivery, Tensor};
-use super::reduction::Reduction;
-use crate::compat::values::repair_expr;
+use super::reduction::{Reduction, Summarising, WeightedVectors};
 use crate::exprs::build::extension;
-use crate::exprs::{Attached, Reads, any_node};
-use crate::operators::tensor::{Leaf, Output, Role, ScalarAggregate, Source, TensorSpec, Terms};
+use crate::exprs::{Attached, any_node};
+use crate::operators::tensor::{Leaf, Output, Role, Source, Summary, TensorSpec, Terms};
 use crate::operators::{AttachedLineage, Fallback, Lineage, OperatorExec};
 use crate::planner::compiler::Compiler;
 use crate::planner::subqueries::has_subquery;
@@ -34,7 +32,7 @@ impl Tensor {
             let source = self.source_of(expr);
             outputs.push(match (self.keys, delivery, expr) {
                 (Some(keys), ..) if at < keys => Output::Key(at),
-                (Some(_), ..) => self.aggregate(expr, &mut compilation, compiler)?,
+                (Some(_), ..) => self.aggregate(at, &mut compilation, compiler)?,
                 (_, Delivery::Deferred, _) => Output::Deferred(compilation.formula(expr)?.value),
                 (_, _, Expr::Column(column))
                     if source.is_none() || *delivery == Delivery::References =>
@@ -51,8 +49,9 @@ impl Tensor {
         let leaf = |(expr, role, float): (Expr, _, _)| {
             Ok(Leaf { expr: bind(&expr)?, role, float, is_constant: !expr.any_column_refs() })
         };
-        let keys =
-            self.keys.map(|keys| self.outputs[..keys].iter().map(|(key, _)| bind(key)).collect());
+        // A window passes references on as keys.
+        let key = |(key, _): &(Expr, _)| compiler.bind(key, self.input.schema());
+        let keys = self.keys.map(|keys| self.outputs[..keys].iter().map(key).collect());
         let spec = TensorSpec {
             id: self.id,
             lineage: self.lineage()?,
@@ -61,6 +60,7 @@ impl Tensor {
             sources: self.sources.clone(),
             columns: Attached(self.columns.inner().clone()),
             keys: keys.transpose()?,
+            frame: self.frame.clone(),
             program,
             leaves: leaves.into_iter().map(leaf).collect::<Result<_>>()?,
             outputs,
@@ -77,46 +77,50 @@ impl Tensor {
 
     fn aggregate(
         &self,
-        aggregate: &Expr,
+        at: usize,
         compilation: &mut Compilation<'_>,
         compiler: &Compiler<'_>,
     ) -> Result<Output> {
-        let reduction_of = |expr| Reduction::of(expr, &self.columns);
-        let Some(reduction) = reduction_of(aggregate) else {
-            let (reads, schema) = Reads::of(aggregate, &self.columns)?;
-            let aggregate = repair_expr(aggregate.clone(), &schema)?.data;
-            let (props, subqueries) = (compiler.session.execution_props(), compiler.subqueries);
-            let built = LoweredAggregateBuilder::new(
-                &aggregate,
-                &schema,
-                schema.as_arrow(),
-                props,
-                subqueries,
-            )
-            .build()?;
-            return Ok(Output::Aggregated(ScalarAggregate {
-                reads,
-                arguments: built.aggregate.expressions().into_iter().map(Attached).collect(),
-                aggregate: Attached(built.aggregate),
-                filter: built.filter.map(Attached),
-            }));
+        let (aggregate, bind) = (&self.outputs[at].0, |expr| compiler.bind(expr, &self.columns));
+        if let Some(Summarising { summary, terms }) = Summarising::of(aggregate, &self.columns) {
+            let summary = match summary {
+                Summary::Products(other, is_mean) => {
+                    Summary::Products(leaf_of(compilation, other)?, is_mean)
+                }
+                Summary::Covariance => Summary::Covariance,
+                Summary::Ridge(penalty) => Summary::Ridge(penalty.map(bind).transpose()?),
+            };
+            return Ok(Output::Summarised(summary, self.terms(&terms, at, compilation, compiler)?));
+        }
+        let Some(reduction) = Reduction::of(aggregate, &self.columns) else {
+            return compiler.aggregate(aggregate, &self.columns).map(Output::Aggregated);
         };
         let has_same_terms = |(other, _): &(Expr, _)| {
             Reduction::of(other, &self.columns).is_some_and(|it| it.terms == reduction.terms)
         };
-        let bind = |expr: &Expr| compiler.bind(expr, &self.columns);
-        let factor = |&(scalar, divides): &(&Expr, bool)| Ok((bind(scalar)?, divides));
-        let own = compilation.float_of(reduction.terms.vectors)?;
-        let terms = Terms {
-            vectors: compilation.leaf(reduction.terms.vectors, Role::Vector, own),
-            factors: reduction.terms.factors.iter().map(factor).collect::<Result<_>>()?,
-            filter: reduction.terms.filter.map(bind).transpose()?,
-            float: reduction.terms.float,
-            shared_with: self.outputs.iter().position(has_same_terms).unwrap_or_default(),
-        };
+        let shared_with = self.outputs.iter().position(has_same_terms).unwrap_or(at);
+        let terms = self.terms(&reduction.terms, shared_with, compilation, compiler)?;
         Ok(match reduction.reduce {
             Some(reduce) => Output::Reduced(reduce, terms),
             None => Output::Counted(terms),
+        })
+    }
+
+    fn terms(
+        &self,
+        terms: &WeightedVectors<'_>,
+        shared_with: usize,
+        compilation: &mut Compilation<'_>,
+        compiler: &Compiler<'_>,
+    ) -> Result<Terms> {
+        let bind = |expr: &Expr| compiler.bind(expr, &self.columns);
+        let factor = |&(scalar, divides): &(&Expr, bool)| Ok((bind(scalar)?, divides));
+        Ok(Terms {
+            vectors: leaf_of(compilation, terms.vectors)?,
+            factors: terms.factors.iter().map(factor).collect::<Result<_>>()?,
+            filter: terms.filter.map(bind).transpose()?,
+            float: terms.float,
+            shared_with,
         })
     }
 
@@ -135,8 +139,8 @@ impl Tensor {
             let is_result = |(expr, delivery): &(Expr, _)| {
                 *delivery == Delivery::Values && node.runs_kernel(expr)
             };
-            reads_results |=
-                node.id != self.id && node.keys.is_none() && node.outputs.iter().any(is_result);
+            let computes = node.keys.is_none() && node.outputs.iter().any(is_result);
+            reads_results |= node.id != self.id && (computes || node.summarises());
             if node.keys.is_none() {
                 node.outputs = node.outline()?;
             }
@@ -169,6 +173,11 @@ impl Tensor {
         });
         Ok(outline.into_iter().chain(leaves).collect())
     }
+}
+
+fn leaf_of(compilation: &mut Compilation<'_>, vectors: &Expr) -> Result<usize> {
+    let float = compilation.float_of(vectors)?;
+    Ok(compilation.leaf(vectors, Role::Vector, float))
 }
 
 fn is_linear(node: &LogicalPlan) -> bool {

@@ -214,6 +214,7 @@ impl Lowering {
             sources,
             columns: Arc::new(DFSchema::new_with_metadata(fields, HashMap::new())?),
             keys: None,
+            frame: None,
             outputs: Vec::new(),
             schema: Arc::new(DFSchema::empty()),
             plain: None,

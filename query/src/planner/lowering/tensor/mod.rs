@@ -14,6 +14,7 @@ mod pull_up;
 mod push_down;
 mod reduction;
 mod relations;
+mod windows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use self::formula::{is_formula, is_tensor};
 pub(super) use self::node::Tensor;
 use crate::exprs::{any_expression, visible_columns};
-use crate::functions::aggregates::ReduceTensors;
+use crate::functions::aggregates::{ReduceTensors, Statistic};
 use crate::operators::tensor::Source;
 use crate::planner::lowering::inspect::is_call_to;
 use crate::planner::lowering::positions::{ByPosition, StoredColumn};
@@ -161,9 +162,8 @@ impl Lowering {
             LogicalPlan::Filter(filter) => self.filter(filter, wishes),
             LogicalPlan::Join(join) => self.join(join, wishes),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, wishes),
-            LogicalPlan::Sort(_) | LogicalPlan::Window(_) | LogicalPlan::Limit(_) => {
-                self.step(plan, wishes.clone())
-            }
+            LogicalPlan::Window(window) => self.window(window, wishes),
+            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => self.step(plan, wishes.clone()),
             _ => self.inputs_as_values(plan.clone()).map(Lowered::from),
         }?;
         self.grant(lowered, plan, wishes)
@@ -204,9 +204,10 @@ impl Lowering {
 fn has_work(plan: &LogicalPlan) -> bool {
     let is_work = |node: &LogicalPlan| {
         let columns = std::cell::LazyCell::new(|| visible_columns(node));
-        let is_call = |part: &Expr| matches!(part, Expr::ScalarFunction(_));
-        let is_work = |part: &Expr| {
-            is_call_to::<ReduceTensors>(part) || (is_call(part) && is_formula(part, &columns))
+        let is_work = |part: &Expr| match part {
+            Expr::ScalarFunction(_) => is_formula(part, &columns),
+            Expr::WindowFunction(_) => is_tensor(part, &columns),
+            _ => is_call_to::<ReduceTensors>(part) || is_call_to::<Statistic>(part),
         };
         Ok(!matches!(node, LogicalPlan::Extension(_)) && any_expression(node, is_work))
     };

@@ -7,9 +7,10 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, expr_vec_fmt};
 
 use super::formula::is_formula;
+use super::reduction::Summarising;
 use crate::exprs::{any_part, as_call};
 use crate::functions::GemmFunction;
-use crate::operators::tensor::Source;
+use crate::operators::tensor::{Frame, Source};
 use crate::planner::lowering::node::{Slots, logical_node};
 
 /// A projection or a GROUP BY, over an input that has references in place of some vectors.
@@ -23,6 +24,8 @@ pub(in crate::planner::lowering) struct Tensor {
     pub(super) columns: DFSchemaRef,
     /// With a GROUP BY, how many of the outputs are its keys.
     pub(super) keys: Option<usize>,
+    /// With this it is a window instead, whose other keys are the columns that it passes on.
+    pub(super) frame: Option<Frame>,
     pub(super) outputs: Vec<(Expr, Delivery)>,
     pub(super) schema: DFSchemaRef,
     /// The plan that it replaces, with all the nodes that defer to it.
@@ -50,8 +53,15 @@ impl Tensor {
         self.sources[self.columns.maybe_index_of_column(expr.try_as_col()?)?].as_ref()
     }
 
+    pub(super) fn summarises(&self) -> bool {
+        self.outputs.iter().any(|(expr, _)| Summarising::of(expr, &self.columns).is_some())
+    }
+
+    /// Whether a node below it holds its rows whole, and so may need a fallback.
     pub(super) fn has_deferred_input(&self) -> bool {
-        let defers = |node: &Self| node.outputs.iter().any(|(_, it)| *it == Delivery::Deferred);
+        let defers = |node: &Self| {
+            node.summarises() || node.outputs.iter().any(|(_, it)| *it == Delivery::Deferred)
+        };
         let mut found = false;
         let _ = self.input.apply(|plan| {
             let node = Self::at(plan);
@@ -93,7 +103,11 @@ impl Tensor {
         let columns = Vec::from_iter(self.columns.columns().into_iter().map(Expr::Column));
         let parts = [
             Some(format!("kernel={}", self.kernels().join(" + "))),
-            list("group_by", keys.iter().map(|it| &it.0).collect()),
+            self.frame.as_ref().map(|it| format!("rows={:?}", it.offsets)),
+            list(
+                if self.frame.is_some() { "keys" } else { "group_by" },
+                keys.iter().map(|it| &it.0).collect(),
+            ),
             list("computes", delivered(Delivery::Values)),
             list("defers", delivered(Delivery::Deferred)),
             list(
@@ -111,6 +125,7 @@ impl Tensor {
         let is_product = |part: &Expr| as_call::<GemmFunction>(part).is_some();
         let is_map = |part: &Expr| !is_product(part) && is_formula(part, &self.columns);
         match (self.keys, has(&is_product), has(&is_map)) {
+            (Some(_), ..) if self.summarises() => vec!["group_gram"],
             (Some(_), ..) => vec!["spmm"],
             (_, true, true) => vec!["gemm", "map"],
             (_, true, false) => vec!["gemm"],
