@@ -12,7 +12,7 @@ ONCE = Timer(1, 0, 60)
 
 
 def test_each_job_has_three_spellings_and_rejects_a_wrong_answer():
-    assert len(set(NAMES)) == 23
+    assert len(set(NAMES)) == 23 + 10
     for dataset, jobs in JOBS.items():
         data = dataset(is_smoke=True)
         subject = Subject(data, "cpu")

@@ -4,14 +4,14 @@ import argparse
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import gemmdb
 from harness import cuda_torch, optional
 
-from . import all_pairs, maps, one_query, products, solvers, tables
+from . import all_pairs, further, maps, one_query, products, solvers, tables
 from .corpus import Corpus
 from .job import Dataset, Job, Peer
 from .measure import Subject, measure_peer
@@ -43,13 +43,20 @@ JOBS: dict[type[Dataset], list[Callable[[Any], Job]]] = {
     solvers.Observations: [solvers.lstsq],
     solvers.Square: [solvers.inverse],
 }
-NAMES = [job.__name__ for jobs in JOBS.values() for job in jobs]
+
+
+def names_of(jobs: Mapping[type[Dataset], list[Callable[[Any], Job]]]) -> list[str]:
+    return [job.__name__ for own in jobs.values() for job in own]
+
+
+NAMES = names_of(JOBS | further.JOBS)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m everyday", description=__doc__)
     add = parser.add_argument
     add("jobs", nargs="*", help=f"any of {', '.join(NAMES)}; default all")
+    add("--further", action="store_true", help="by default, run the ten further jobs instead")
     add("--device", choices=("auto", "cpu", "gpu"), default="auto", help="cpu holds for both sides")
     add("--seconds", type=float, default=1.2, help="about the most to spend on a spelling")
     add("--limit", type=float, default=3, help="the seconds after which one run is interrupted")
@@ -63,6 +70,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no job is called {', '.join(sorted(unknown))}")
     if not (arguments.seconds > 0 and arguments.limit > 0):
         parser.error("--seconds and --limit must be positive")
+    arguments.jobs = arguments.jobs or names_of(further.JOBS if arguments.further else JOBS)
     return arguments
 
 
@@ -86,8 +94,8 @@ def measure(arguments: argparse.Namespace, torch: Any) -> Iterator[Outcome]:
         timer = Timer(1, 0, 60)
     # The peer's first call may load its libraries, and the table has no ratio without it.
     peer_timer = Timer(timer.runs, timer.budget_s, 60)
-    for dataset, jobs in JOBS.items():
-        if not (chosen := [it for it in jobs if it.__name__ in (arguments.jobs or NAMES)]):
+    for dataset, jobs in (JOBS | further.JOBS).items():
+        if not (chosen := [it for it in jobs if it.__name__ in arguments.jobs]):
             continue
         data = dataset(arguments.smoke)
         subject = Subject(data, arguments.device)
