@@ -216,6 +216,15 @@ fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
 }
 
 #[test]
+fn nested_groups_that_get_no_kernel_are_planned_once() {
+    let rows = "SELECT value AS g, [value, 1]::FLOAT[2] AS v FROM range(2)".to_owned();
+    let sql =
+        (0..28).fold(rows, |rows, _| format!("SELECT g, sum(v) AS v FROM ({rows}) GROUP BY g"));
+    let found = query(&Database::in_memory().unwrap(), &format!("{sql} ORDER BY g"));
+    assert_eq!(found, ["0 [0.0, 1.0]", "1 [1.0, 1.0]"]);
+}
+
+#[test]
 fn totals_of_whole_partitions_sort_nothing() {
     let sql = "EXPLAIN SELECT value / sum(value) OVER (PARTITION BY value % 3) FROM range(9)";
     let plan = query(&Database::in_memory().unwrap(), sql).concat();

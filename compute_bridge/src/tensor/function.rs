@@ -217,7 +217,7 @@ functions! {
         Exact "select(a, b, (b < a && !is_nan(a)) || is_nan(b))",
         |y| [b.lead(a), a.lead(b)];
 
-    // Only training has the functions from here on.
+    // SQL has no name for the functions from here on.
 
     /// The product, which is 0 wherever a is, even opposite a NaN.
     Gate "?" (a, b) = if a.is_zero() { T::zero() } else { a * b },

@@ -13,13 +13,14 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::inputs::is_in_memory;
 use super::keys::{KeyColumns, values_at};
 use super::{Batches, Fallback, Operator, Task};
 use crate::exprs::{BoundExpr, RowSelection};
+use crate::sources::InputRows;
 use crate::types::tensor::Real;
 use crate::types::{OrFail, Tensors};
 
@@ -102,27 +103,36 @@ impl<T: Real> Part<T> {
 }
 
 impl PairSumsSpec {
-    async fn rows(self: Arc<Self>, task: Arc<Task>) -> Result<RecordBatch> {
+    async fn rows<T: Real>(self: Arc<Self>, task: Arc<Task>) -> Result<RecordBatch> {
         let memory = task.engine.memory.open_account();
         let (mut queries, mut input) = (Vec::new(), task.read(1).await?);
-        while let Some(part) = input.try_next().await? {
-            let is_free = is_in_memory(&task.inputs[1]);
-            memory.try_grow(if is_free { 0 } else { row_bytes(&part.selection.batch) })?;
-            queries.extend(Some(part.selection).filter(|it| it.len() > 0));
+        let (mut keys, is_free) = (Vec::new(), is_in_memory(&task.inputs[1]));
+        while let Some(InputRows { selection: rows, .. }) = input.try_next().await? {
+            memory.try_grow(if is_free { 0 } else { row_bytes(&rows.batch) })?;
+            if rows.len() > 0 {
+                let spec = self.clone();
+                let prepare = move |_: &Task| {
+                    let keys = spec.keys.iter().map(|key| key.on(&rows)).collect::<Result<_>>()?;
+                    Ok((Part::<T>::new(&spec.sides[1], &rows)?, keys))
+                };
+                let (part, own) = task.compute(prepare).await?;
+                queries.push(part);
+                keys.push(own);
+            }
         }
-        let len = queries.iter().map(RowSelection::len).sum::<usize>() * self.formula.sums.len();
+        let len =
+            queries.iter().map(|it| it.vectors.len()).sum::<usize>() * self.formula.sums.len();
         memory.try_grow(2 * len * size_of::<f64>())?;
         let (queries, mut sums, mut items) =
             (Arc::new(queries), vec![0.0; len], task.read(0).await?);
         while let Some(part) = items.try_next().await? {
             let (spec, queries) = (self.clone(), queries.clone());
             let add = move |task: &Task| {
-                with_float!(spec.float, T => spec.add::<T>(task, &part.selection, &queries, &mut sums))?;
-                Ok(sums)
+                spec.add(task, &part.selection, &queries, &mut sums).map(|()| sums)
             };
             sums = task.compute(add).await?;
         }
-        task.compute(move |task| self.grouped(task, &queries, &sums, &memory)).await
+        task.compute(move |task| self.grouped(task, &keys, &sums, &memory)).await
     }
 
     /// Adds the pairs of some `items` to the `sums` of each query.
@@ -130,7 +140,7 @@ impl PairSumsSpec {
         &self,
         task: &Task,
         items: &RowSelection,
-        queries: &[RowSelection],
+        queries: &[Part<T>],
         sums: &mut [f64],
     ) -> Result<()> {
         if items.len() == 0 {
@@ -138,10 +148,9 @@ impl PairSumsSpec {
         }
         let (context, mut sums) = ((task, &self.formula), sums.iter_mut());
         Part::<T>::new(&self.sides[0], items)?.lend(context, 0..items.len(), |items| {
-            for queries in queries {
-                let part = Part::<T>::new(&self.sides[1], queries)?;
+            for part in queries {
                 let width = part.vectors.dense().map_or(1, |(shape, _)| shape.len().max(1));
-                for rows in steps(queries.len(), MOST_QUERY_VALUES.div_ceil(width)) {
+                for rows in steps(part.vectors.len(), MOST_QUERY_VALUES.div_ceil(width)) {
                     let own = part.lend(context, rows, |queries| {
                         let op = PairSums::new(&self.formula, items, queries).or_fail()?;
                         task.kernels.run(&task.engine, &op)
@@ -156,17 +165,15 @@ impl PairSumsSpec {
     fn grouped(
         &self,
         task: &Task,
-        queries: &[RowSelection],
+        keys: &[Vec<ArrayRef>],
         sums: &[f64],
         memory: &MemoryReservation,
     ) -> Result<RecordBatch> {
         let width = self.formula.sums.len();
-        let keys = queries.iter().map(|rows| self.keys.iter().map(|key| key.on(rows)).collect());
-        let keys: Vec<Vec<ArrayRef>> = keys.collect::<Result<_>>()?;
         let Codes { of_row, first_rows } = match self.keys.is_empty() {
             true => Codes { of_row: vec![0; sums.len() / width], first_rows: vec![0] },
-            false if queries.is_empty() => return Ok(RecordBatch::new_empty(task.schema.clone())),
-            false => task.engine.in_parallel(|| KeyColumns::joined(&keys)?.codes(true, memory))?,
+            false if keys.is_empty() => return Ok(RecordBatch::new_empty(task.schema.clone())),
+            false => task.engine.in_parallel(|| KeyColumns::joined(keys)?.codes(true, memory))?,
         };
         let mut totals = vec![0.0; first_rows.len() * width];
         for (&group, own) in of_row.iter().zip(sums.chunks(width)) {
@@ -178,7 +185,7 @@ impl PairSumsSpec {
         let (first_rows, totals): (Vec<_>, Vec<_>) =
             groups.filter(|(_, sums)| sums[0] > 0.0 || self.keys.is_empty()).unzip();
         let mut columns =
-            if self.keys.is_empty() { Vec::new() } else { values_at(&keys, &first_rows)? };
+            if self.keys.is_empty() { Vec::new() } else { values_at(keys, &first_rows)? };
         for (total, field) in self.totals.iter().zip(&task.schema.fields()[self.keys.len()..]) {
             let values = totals.iter().map(|sums| match *total {
                 PairTotal::Count(count) => Some(sums[count]),
@@ -197,8 +204,8 @@ impl Operator for PairSumsSpec {
     }
 
     fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
-        let lowered =
-            self.clone().rows(task.clone()).map_ok(|rows| stream::iter([Ok(rows)]).boxed());
+        let rows = with_float!(self.float, T => self.clone().rows::<T>(task.clone()).boxed());
+        let lowered = rows.map_ok(|rows| stream::iter([Ok(rows)]).boxed());
         let or_fallback =
             move |failure| std::future::ready(self.fallback.take_over(failure, &task));
         lowered.or_else(or_fallback).try_flatten_stream().boxed()

@@ -22,7 +22,11 @@ pub(super) struct Translation<'a> {
     /// Of the items, and of the queries.
     pub terms: [Vec<Expr>; 2],
     pub steps: Vec<PairStep>,
-    /// Whether a last bit could turn a comparison, or a NaN hide an error.
+    /// The steps whose sums are not finite if SQL would have raised an error, which a later step could hide.
+    pub checks: Vec<usize>,
+    /// Whether SQL evaluates the part in hand for a pair.
+    gate: Option<usize>,
+    /// Whether a last bit could turn a comparison.
     is_compared: bool,
 }
 
@@ -41,6 +45,8 @@ impl<'a> Translation<'a> {
             queries,
             terms: Default::default(),
             steps: Vec::new(),
+            checks: Vec::new(),
+            gate: None,
             is_compared: false,
         }
     }
@@ -60,8 +66,16 @@ impl<'a> Translation<'a> {
 
     /// `value` where `condition` holds, and otherwise 0.
     pub fn gated(&mut self, condition: Option<usize>, value: &Expr) -> Option<usize> {
+        let Some(condition) = condition else { return self.value(value) };
+        let (outer, both) = (self.gate, self.within_gate(condition)?);
+        self.gate = Some(both);
         let value = self.value(value)?;
-        condition.map_or(Some(value), |condition| self.call(Function::Gate, condition, value))
+        self.gate = outer;
+        self.call(Function::Gate, condition, value)
+    }
+
+    fn within_gate(&mut self, step: usize) -> Option<usize> {
+        self.gate.map_or(Some(step), |gate| self.call(Function::Gate, gate, step))
     }
 
     pub fn value(&mut self, expr: &Expr) -> Option<usize> {
@@ -85,7 +99,7 @@ impl<'a> Translation<'a> {
                 let parts = [self.gated(Some(holds), value)?, self.gated(Some(fails), other)?];
                 return self.call(Function::Add, parts[0], parts[1]);
             }
-            (Expr::Cast(it), to) if to.is_integer() => {
+            (Expr::Cast(it), to) if to.is_signed_integer() => {
                 (it.expr.get_type(self.columns).ok()? == DataType::Boolean
                     || self.is_tally(&it.expr))
                 .then_some(())?;
@@ -170,6 +184,11 @@ impl<'a> Translation<'a> {
         let is_exact = function.wgsl().1 == OnGpu::Exact || function == Function::Divide;
         (is_exact || !self.is_compared).then_some(())?;
         let second = self.value(operands[operands.len() - 1])?;
-        self.call(function, first, second)
+        let step = self.call(function, first, second)?;
+        if matches!(function, Function::Sqrt | Function::Ln | Function::Power) {
+            let check = self.within_gate(step)?;
+            self.checks.push(check);
+        }
+        Some(step)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use compute_bridge::{FloatType, PairFormula};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{DFSchemaRef, Result, ScalarValue};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::sum::Sum;
@@ -104,8 +104,12 @@ pub(super) fn recognise(
         let filter = call.params.filter.as_deref();
         let count = sum_of(&mut translation, filter, None)?;
         if is_call_to::<Count>(expr) {
-            // What has a step is never NULL.
-            translation.value(value)?;
+            // What has a step is never NULL, but it may fail.
+            let condition = conjunction(conditions.iter().chain(filter).cloned());
+            let holds = condition.map_or(Some(None), |it| translation.value(&it).map(Some))?;
+            if value.as_literal().is_none_or(ScalarValue::is_null) {
+                translation.gated(holds, value)?;
+            }
             totals.push(PairTotal::Count(count));
             continue;
         }
@@ -118,7 +122,8 @@ pub(super) fn recognise(
         });
     }
 
-    let Translation { terms: [of_items, of_queries], steps, .. } = translation;
+    let Translation { terms: [of_items, of_queries], steps, checks, .. } = translation;
+    checks.into_iter().for_each(|check| _ = position_in(&mut sums, check));
     let side = |side: usize, terms| SummedSide { vector: pairs.vectors[side].clone(), terms };
     let key = |key: &Expr| Some(canonical(key.clone(), pairs.sides[queries].schema()).ok()?.data);
     Some(PairSums {

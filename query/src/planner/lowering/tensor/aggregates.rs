@@ -86,6 +86,12 @@ impl Lowering {
         mut exprs: Vec<Expr>,
         keys: Vec<Wish>,
     ) -> Result<Result<Tensor, &'static str>> {
+        const UNSTORED: &str =
+            "the vectors are neither stored nor joined, so they are added as they come";
+        let attempt = (input.clone(), exprs[keys.len()..].to_vec());
+        if self.unstored.contains(&attempt) {
+            return Ok(Err(UNSTORED));
+        }
         let rows = through_formulas(self, input, exprs.iter_mut().collect())?;
         let (mut input, mut pushed) = (rows.clone(), Vec::<(Expr, String)>::new());
         for expr in &exprs {
@@ -125,7 +131,8 @@ impl Lowering {
                 wishes.read(expr);
                 continue;
             }
-            let has_filter = call.params.filter.iter().inspect(|it| wishes.read(it)).count() > 0;
+            let has_filter = call.params.filter.is_some();
+            call.params.filter.iter().for_each(|filter| wishes.read(filter));
             let mut operand = |operand: Expr| {
                 let operand = match pushed.iter().find(|it| it.0 == operand && own.contains(&it.0))
                 {
@@ -149,9 +156,8 @@ impl Lowering {
         }
         let lowered = self.with_formulas(formulas, wishes)?;
         if lowered.sources.is_empty() {
-            return Ok(Err(
-                "the vectors are neither stored nor joined, so they are added as they come",
-            ));
+            self.unstored.insert(attempt);
+            return Ok(Err(UNSTORED));
         }
         let mut node = Tensor { keys: Some(keys.len()), ..self.bare_node(lowered, &input)? };
         let delivery =

@@ -16,7 +16,7 @@ mod reduction;
 mod relations;
 mod windows;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -122,10 +122,12 @@ struct Lowering {
     /// The last number that was given to a node or to a column of its own.
     last_id: usize,
     is_explained: bool,
+    /// The inputs and aggregates that were lowered in vain. Trying again would double the work at each level of nesting.
+    unstored: HashSet<(LogicalPlan, Vec<Expr>)>,
 }
 
 pub(super) fn lower(plan: LogicalPlan, is_explained: bool) -> Result<LogicalPlan> {
-    let mut lowering = Lowering { last_id: 0, is_explained };
+    let mut lowering = Lowering { last_id: 0, is_explained, unstored: HashSet::new() };
     let plan = plan.transform_up_with_subqueries(|plan| match plan {
         LogicalPlan::Subquery(_) => lowering.inputs_as_values(plan).map(Transformed::yes),
         other => Ok(Transformed::no(other)),
