@@ -101,8 +101,8 @@ fn combine<T: Element>(reduce: Reduce, totals: &mut [T], weight: T, values: &[T]
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::{Cancel, Cpu};
     use crate::tensor::{Csr, Matrix};
-    use crate::{Bridge, Placement};
 
     #[test]
     fn a_sweep_gives_each_row_its_own_terms() {
@@ -116,7 +116,8 @@ mod tests {
         for reduce in [Reduce::Sum, Reduce::Min, Reduce::Max] {
             let op = Spmm::new(&csr, Matrix::new(&x, sources, width).unwrap(), reduce).unwrap();
             assert!(suits(&op));
-            let (found, _) = Bridge::default().run(&op, Placement::Cpu).unwrap();
+            let mut found = vec![f32::NAN; 5 * width];
+            multiply(&op, &Throttle::new(&Cancel::default(), Cpu::default().monitor()), &mut found);
             for (at, &found) in found.iter().enumerate() {
                 let term = |it| csr.weight(it) * x[csr.columns[it] as usize * width + at % width];
                 let terms = csr.entries_of(at / width).map(term);
