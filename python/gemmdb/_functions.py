@@ -69,8 +69,8 @@ class Adapter:
             columns = [column.filter(~gaps) for column in columns]
         with self._turn, self._calls.running():
             values, is_plain = self._compute(columns, rows - int(gaps.sum()))
-        # This also copies them, as the function may fill the same array at its next call.
-        return values.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps)), is_plain
+            # This also copies them, before the function's next call can fill the same array.
+            return values.take(pa.array(np.cumsum(~gaps) - 1, mask=gaps)), is_plain
 
     def _compute(self, columns: list[Any], rows: int) -> tuple[Any, bool]:
         if self._takes_arrays:

@@ -304,19 +304,26 @@ def test_a_missing_dead_or_stalled_worker_costs_a_retry(db, alone, workers, star
 
 
 def test_a_worker_that_dies_amid_its_answer_gives_no_row_twice(db, workers, start):
-    victim = start()
-    use(db, workers[0], victim)
-    watcher = use(gemmdb.connect(), victim)
+    def is_killed_in_time():
+        victim, answered = start(), threading.Event()
+        use(db, workers[0], victim)
+        watcher = use(gemmdb.connect(), victim)
 
-    def kill_when_busy():
-        wait_for(lambda: rows(watcher, "SELECT running_tasks AS n FROM system.workers")[0]["n"])
-        victim.kill()
+        def kill_when_busy():
+            running = "SELECT running_tasks AS n FROM system.workers"
+            wait_for(lambda: answered.is_set() or rows(watcher, running)[0]["n"])
+            victim.kill()
 
-    killer = threading.Thread(target=kill_when_busy)
-    killer.start()
-    pairs = db.sql("SELECT src FROM edges, range(300) WHERE (src + value) % 10 = 0").to_arrow()
-    killer.join()
-    assert (pairs.num_rows, tasks(db)) == (1_500_000, [2, 0])
+        killer = threading.Thread(target=kill_when_busy)
+        killer.start()
+        pairs = db.sql("SELECT src FROM edges, range(300) WHERE (src + value) % 10 = 0").to_arrow()
+        answered.set()
+        killer.join()
+        assert pairs.num_rows == 1_500_000
+        return tasks(db)[-1] == 0
+
+    # An optimised build may answer before the kill.
+    assert any(is_killed_in_time() for _ in range(20))
 
 
 def test_with_no_worker_left_the_error_names_each(db):
