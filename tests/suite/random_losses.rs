@@ -171,9 +171,10 @@ fn check(database: &Database, loss: &str) {
             );
             let decisions =
                 Vec::from_iter(database.decisions().into_iter().filter(|it| it.id > known));
-            // A part of the loss that does not read the column is an ordinary query, which keeps its last digits.
+            // A part of the loss that does not read the column is an ordinary query, with an ordinary query's limits.
+            let limits = ["no exp or ln for f64", "one system at a time"];
             let own = Vec::from_iter(
-                decisions.iter().filter(|it| !it.reason.contains("no exp or ln for f64")),
+                decisions.iter().filter(|it| !limits.iter().any(|limit| it.reason.contains(limit))),
             );
             assert!(!own.is_empty() && own.iter().all(|it| it.device == way.device()), "{own:?}");
         }
