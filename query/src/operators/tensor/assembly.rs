@@ -134,7 +134,11 @@ impl<'a> Assembly<'a> {
                 let sparse = self.number(Input::Sparse(
                     groups.sparse[terms.shared_with].clone().ok_or_else(no_rows)?,
                 ));
-                Ok(self.program.push(Node::Reduce(*reduce, vectors, sparse)))
+                let reduced = self.program.push(Node::Reduce(*reduce, vectors, sparse));
+                Ok(match terms.result == terms.float {
+                    true => reduced,
+                    false => self.program.push(Node::Cast(reduced, terms.result)),
+                })
             }
             (other, _) => internal_err!("{other:?} is not deferred"),
         }

@@ -5,6 +5,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::assembly::{Assembly, matrix};
@@ -55,12 +56,20 @@ impl Summary<usize, BoundExpr> {
         let (shape, nulls) = (result.shape.fixed().ok_or_else(no_rows)?, piece.nulls[at].clone());
         let groups = piece.groups.as_ref().and_then(|it| it.sparse[at].as_deref());
         match groups.ok_or_else(no_rows)? {
-            Sparse::F32(groups) => {
-                dense_column(result, shape, piece.len, self.values(task, groups, operands)?, nulls)
-            }
-            Sparse::F64(groups) => {
-                dense_column(result, shape, piece.len, self.values(task, groups, operands)?, nulls)
-            }
+            Sparse::F32(groups) => dense_column(
+                result,
+                shape,
+                piece.len,
+                finite(task, self.values(task, groups, operands)?)?,
+                nulls,
+            ),
+            Sparse::F64(groups) => dense_column(
+                result,
+                shape,
+                piece.len,
+                finite(task, self.values(task, groups, operands)?)?,
+                nulls,
+            ),
         }
     }
 
@@ -101,10 +110,17 @@ impl Summary<usize, BoundExpr> {
         };
         let op = GroupGram::new(groups, gathered(0)?, summary).or_fail()?;
         let values = task.kernels.run(&task.engine, &op)?;
-        if matches!(self, Self::Ridge(_)) && values.iter().any(|it| it.is_nan()) {
-            return exec_err!("a group has no one regression");
-        }
         Ok(shared_buffer(values))
+    }
+}
+
+/// A NaN or an infinity may be a regression without an answer, or an overflow that the plain plan avoids.
+fn finite<T: Real>(task: &Task, values: ScalarBuffer<T>) -> Result<ScalarBuffer<T>> {
+    const TASK_VALUES: usize = 1 << 16;
+    let is_finite = |part: &[T]| part.iter().fold(true, |all, it| all & it.is_finite());
+    match task.engine.in_parallel(|| Ok(values.par_chunks(TASK_VALUES).all(is_finite)))? {
+        true => Ok(values),
+        false => exec_err!("a summary is not finite"),
     }
 }
 

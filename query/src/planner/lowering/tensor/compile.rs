@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use compute_bridge::{FloatType, Reduce};
 use core_db::Name;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -99,7 +100,14 @@ impl Tensor {
             Reduction::of(other, &self.columns).is_some_and(|it| it.terms == reduction.terms)
         };
         let shared_with = self.outputs.iter().position(has_same_terms).unwrap_or(at);
-        let terms = self.terms(&reduction.terms, shared_with, compilation, compiler)?;
+        let mut terms = self.terms(&reduction.terms, shared_with, compilation, compiler)?;
+        if self.frame.is_some() {
+            // As in the plain plan, a frame is added up in f64.
+            terms.shared_with = at;
+            if matches!(reduction.reduce, Some(Reduce::Sum | Reduce::Mean)) {
+                terms.float = FloatType::F64;
+            }
+        }
         Ok(match reduction.reduce {
             Some(reduce) => Output::Reduced(reduce, terms),
             None => Output::Counted(terms),
@@ -120,6 +128,7 @@ impl Tensor {
             factors: terms.factors.iter().map(factor).collect::<Result<_>>()?,
             filter: terms.filter.map(bind).transpose()?,
             float: terms.float,
+            result: terms.float,
             shared_with,
         })
     }
