@@ -2,13 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use query::lending_thread;
 use tokio::runtime::{Builder, Handle, Runtime};
 
+use crate::relay::Relay;
 use crate::{Error, Result};
 
 /// Plans and expressions are trees, and are walked recursively.
@@ -17,7 +18,7 @@ const STACK_BYTES: usize = 16 << 20;
 const LONGEST_WIND_DOWN: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
-pub(crate) struct Executor(Option<Runtime>);
+pub(crate) struct Executor(Option<Runtime>, Arc<Relay>);
 
 impl Executor {
     pub fn start() -> Result<Self> {
@@ -30,7 +31,7 @@ impl Executor {
             .thread_stack_size(STACK_BYTES)
             .enable_all()
             .build();
-        Ok(Self(Some(runtime.map_err(Error::Threads)?)))
+        Ok(Self(Some(runtime.map_err(Error::Threads)?), Arc::new(Relay::new(cores))))
     }
 
     /// Calls `work` so that the tasks that it spawns go to these threads.
@@ -41,9 +42,18 @@ impl Executor {
 
     /// Gives `work` a thread that it may block, but on which a query still yields now and then.
     pub fn spawn(&self, work: impl AsyncFnOnce() + Send + 'static) {
-        if let Some(runtime) = &self.0 {
-            runtime.spawn_blocking(|| lending_thread(|| Handle::current().block_on(work())));
+        let work = Box::new(|| lending_thread(|| Handle::current().block_on(work())));
+        if let Some(runtime) = &self.0
+            && let Some(work) = self.1.offer(work)
+        {
+            let relay = self.1.clone();
+            runtime.spawn_blocking(move || relay.serve(work));
         }
+    }
+
+    /// The first value of `outcome`, if it comes before this thread had better sleep.
+    pub fn look_for<T>(&self, outcome: &mpsc::Receiver<T>) -> Option<T> {
+        self.1.look_for(outcome)
     }
 
     pub async fn drive<R>(&self, future: impl Future<Output = R>) -> R {

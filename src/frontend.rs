@@ -109,6 +109,9 @@ impl InterruptibleTask {
             // Whoever has stopped waiting needs no answer.
             let _ = sender.send(Abortable::new(work(), registration).await);
         });
+        if let Some(done) = self.executor.look_for(&outcome) {
+            return done.map_err(|_| Error::Interrupted);
+        }
         loop {
             match outcome.recv_timeout(TICK) {
                 Ok(done) => return done.map_err(|_| Error::Interrupted),

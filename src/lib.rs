@@ -16,6 +16,7 @@ pub mod frontend;
 mod opening;
 mod preview;
 mod printable;
+mod relay;
 mod rows;
 mod status;
 mod value;

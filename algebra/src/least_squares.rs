@@ -128,7 +128,10 @@ impl LeastSquares {
             solve_lower_triangular_in_place(qr.r.transpose(), z.as_mut(), context.par());
             return Ok(Dense::of(context.times_q(&qr, z.as_ref())?.subrows(0, features)));
         }
-        let mut r = context.factor_qr(penalised(rows, features, lambda))?.r;
+        let mut r = match lambda == 0.0 && is_triangular(x) {
+            true => rows.to_owned(),
+            false => context.factor_qr(penalised(rows, features, lambda))?.r,
+        };
         let (triangle, mut b) = r.subrows_mut(0, features).split_at_col_mut(features);
         solve_upper_triangular_in_place(triangle.as_ref(), b.as_mut(), context.par());
         Ok(Dense::of(b.as_ref()))
@@ -137,17 +140,35 @@ impl LeastSquares {
     /// Columns are scaled to unit norm first, so that their units do not matter.
     fn check_rank(&self, context: Context<'_>, x: MatRef<'_, f64>) -> Result<()> {
         let norm = |column: ColRef<'_, f64>| {
-            column.iter().fold(f64::MIN_POSITIVE, |norm, &value| norm.hypot(value))
+            let terms = column.iter().filter(|&&value| value != 0.0);
+            terms.fold(f64::MIN_POSITIVE, |norm, &value| norm.hypot(value))
         };
         let norms: Vec<f64> = x.col_iter().map(norm).collect();
         let scaled =
             Dense::from_fn(x.nrows(), x.ncols(), |row, column| x[(row, column)] / norms[column]);
-        let values = context.singular_values(&scaled, None)?;
         let columns = self.features;
-        let noise = 8.0 * f64::EPSILON * self.count.sqrt().max(columns as f64) * values.largest();
+        let noise = 8.0 * f64::EPSILON * self.count.sqrt().max(columns as f64);
+        if x.nrows() >= columns && is_triangular(x) {
+            // The two Frobenius norms bound the singular values, and mostly spare computing them.
+            let mut inverse = Mat::identity(columns, columns);
+            solve_upper_triangular_in_place(
+                scaled.view().subrows(0, columns),
+                inverse.as_mut(),
+                context.par(),
+            );
+            if 2.0 * noise * (columns as f64 * inverse.squared_norm_l2()).sqrt() < 1.0 {
+                return Ok(());
+            }
+        }
+        let values = context.singular_values(&scaled, None)?;
+        let noise = noise * values.largest();
         let rank = values.values().iter().filter(|&&value| value > noise).count();
         if rank < columns { Err(Error::RankDeficient { rank, columns }) } else { Ok(()) }
     }
+}
+
+fn is_triangular(x: MatRef<'_, f64>) -> bool {
+    x.row_iter().enumerate().all(|(at, row)| row.iter().take(at).all(|&value| value == 0.0))
 }
 
 /// `rows`, and under their first `columns` columns √λ·I.

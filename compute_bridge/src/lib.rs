@@ -33,8 +33,8 @@ pub use self::backend::{DriverLayer, GpuOptions};
 pub use self::bridge::{Bridge, BridgeOptions, Descent, DeviceStatus, Outputs};
 pub use self::ops::{
     Betweenness, Bfs, Boundary, Candidates, Cdlp, Elimination, FilteredLists, FlatIndex, Gemm,
-    Gram, Grid, Grouping, InvertedLists, Jaccard, KCore, Kernel, Labels, Leaders, Leiden,
-    NO_COSINE, Neighbour, Network, Op, Order, PageRank, Part, Pattern, Probing, REGISTRY,
+    Gram, Grid, Grouping, InvertedLists, Jaccard, KCore, Kernel, LabelTest, Labels, Leaders,
+    Leiden, NO_COSINE, Neighbour, Network, Op, Order, PageRank, Part, Pattern, Probing, REGISTRY,
     RandomMatrix, RandomProduct, Reduce, Registration, SCANNED_QUERIES, Scc, Search, Selection,
     ShortestPaths, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, Triangles, UNREACHED, Wcc,
     ranked_centroids, remoteness,

@@ -56,8 +56,8 @@ fn settings_are_checked_shown_and_reset() {
 #[test]
 fn what_does_not_fit_in_memory_is_refused_or_done_in_parts() {
     let database = ring(20_000, 8);
-    query(&database, "SET compute.memory_limit = '1MB'");
-    assert!(refusal(&database, SUMS).contains("compute.memory_limit of 1.0 MB"));
+    query(&database, "SET compute.memory_limit = '200KB'");
+    assert!(refusal(&database, SUMS).contains("compute.memory_limit of 200.0 kB"));
     assert_eq!(query(&database, &format!("RESET compute.memory_limit; {SUMS}")), ["80000.0"]);
 
     // The graph that was kept gives way, and 10 MB of products are made a few at a time.

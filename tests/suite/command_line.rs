@@ -36,6 +36,19 @@ fn asking_for_a_missing_gpu_fails_at_once() {
 }
 
 #[test]
+fn a_trace_has_a_line_for_each_dispatch() {
+    if !crate::support::has_gpu(gemmdb::Database::in_memory().unwrap().open_gpu()) {
+        return;
+    }
+    let arguments =
+        ["--device", "gpu", "-c", "SELECT gemm(m, m) FROM (SELECT eye(40) + random() AS m)"];
+    let output = command().env("GEMMDB_TRACE_GPU", "1").args(arguments).output().unwrap();
+    let trace = String::from_utf8(output.stderr).unwrap();
+    let is_product = |line: &str| line.starts_with("gpu: at ") && line.contains("The sums of A·B");
+    assert!(output.status.success() && trace.lines().any(is_product), "{trace}");
+}
+
+#[test]
 fn jsonl_has_exact_floats_nulls_and_only_queries() {
     let sql = "CREATE TABLE t (f FLOAT, v DOUBLE[], m MATRIX(1, 2, FLOAT), s VARCHAR);
                INSERT INTO t VALUES (0.1, '[NaN, inf, -inf, NULL, 0.30000000000000004, 1e300]', [[1, 2]], NULL);

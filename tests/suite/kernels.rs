@@ -198,7 +198,7 @@ fn explain_shows_what_was_lowered_and_why_a_near_miss_was_not() {
         ),
         (
             "SELECT 1 FROM n JOIN n q ON n.k < q.k ORDER BY l2_distance(n.x, q.x) LIMIT 1",
-            "conditions=[q.k > n.k]",
+            "keys=[n.k < n.k]",
         ),
         ("SELECT sum(e.w * f.w) FROM e JOIN e f ON e.dst = f.src GROUP BY e.src", "SumProductExec"),
         (
@@ -239,4 +239,22 @@ fn a_large_constant_is_computed_once_and_never_spelled_out() {
     let plan = query(&database, &format!("EXPLAIN {sql}")).concat();
     assert!(plan.contains("$1(eye(") && plan.len() < 2000, "{plan}");
     assert_eq!([query(&database, sql), query(&database, sql)], [["0.5 1.0"]; 2]);
+}
+
+#[tokio::test]
+async fn large_tables_of_vectors_open_the_gpu_before_a_kernel_asks() {
+    if !has_gpu(Database::in_memory().unwrap().open_gpu()) {
+        return;
+    }
+    let options = BridgeOptions { trusts_software: true, ..Default::default() };
+    let engine = Engine::new(Default::default(), options);
+    let session = Session::new(engine.clone()).unwrap();
+    let load = "CREATE TABLE t AS SELECT CAST(zeros(4096) AS DOUBLE[4096]) AS v FROM range(4200)";
+    run(&session, load).await.unwrap();
+    assert!(!engine.bridge().is_gpu_open());
+    run(&session, "SELECT 1").await.unwrap();
+    assert!((0..20_000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        engine.bridge().is_gpu_open()
+    }));
 }

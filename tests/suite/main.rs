@@ -15,6 +15,7 @@ mod file_sets;
 mod files;
 mod graphs;
 mod indexes;
+mod joins;
 mod kernels;
 mod layers;
 mod learning;

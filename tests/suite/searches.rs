@@ -138,3 +138,26 @@ fn only_the_leading_groups_of_a_late_interaction_are_scored_exactly() {
         assert!(plan.contains("for the first 5 groups"), "{plan}");
     }
 }
+
+#[test]
+fn an_ordering_of_keys_is_tested_in_the_kernel() {
+    let database = Database::in_memory().unwrap();
+    // More rows than a tile has, with keys that repeat, and some that are NULL.
+    query(&database, "CREATE TABLE t AS SELECT value AS id, CASE WHEN value % 11 > 0 THEN value / 2 - 40 END AS k,
+        chr((65 + value % 26)::INT) AS name, random_vector(8, value) AS v FROM range(300)");
+    for test in ["a.k < b.k", "a.k <= b.k", "b.k < a.k", "a.name >= b.name"] {
+        let pairs = format!("SELECT a.id, b.id FROM t a JOIN t b ON {test}");
+        let nearest = "row_number() OVER (PARTITION BY a.id ORDER BY a.v <-> b.v, b.id) <= 2";
+        for sql in [format!("{pairs} AND a.v <=> b.v < 0.2"), format!("{pairs} QUALIFY {nearest}")]
+        {
+            let run =
+                |way: &Way| query(&database, &format!("{}; {sql} ORDER BY 1, 2", way.settings()));
+            let expected = run(&Way::Plain);
+            assert!(expected.len() > 100, "{sql}");
+            for way in &Way::available(&database)[1..] {
+                assert_eq!(run(way), expected, "{sql}");
+                assert_eq!(database.decisions().pop().unwrap().device, way.device());
+            }
+        }
+    }
+}

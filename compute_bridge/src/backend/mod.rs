@@ -1,6 +1,7 @@
 //! The two devices, with their memory and their budgets. They run whatever an operation gives them.
 
 mod budgets;
+mod cache_file;
 mod cancel;
 mod cpu;
 mod device;
@@ -9,6 +10,7 @@ mod throttle;
 
 pub(crate) use self::budgets::Monitor;
 pub use self::budgets::{Budget, Targets};
+pub(crate) use self::cache_file::CacheFile;
 pub use self::cancel::{Cancel, CancelOnDrop};
 pub(crate) use self::cpu::{Cpu, HostPool, RawBuffer};
 pub use self::cpu::{HostBuffer, MemoryAccount, Reservation};

@@ -74,8 +74,8 @@ impl Bridge {
 
     /// Computes `outputs` of `program` on `data`, all on one device, and gives a decision for each stage.
     ///
-    /// On the GPU a result stays there for the stages that read it, unless it is a mean, which the host
-    /// divides, or one of them is too large for one block.
+    /// On the GPU a result stays there for the stages that read it, unless one of them is too large
+    /// for one block.
     pub fn run_program(
         &self,
         (program, outputs): (&Program, &[Value]),
@@ -149,6 +149,18 @@ impl Bridge {
     /// Opens the GPU, unless that was already tried.
     pub fn open_gpu(&self) -> Result<Adapter> {
         Ok(self.0.gpus.get()?.adapter.clone())
+    }
+
+    /// Whether the GPU is open.
+    pub fn is_gpu_open(&self) -> bool {
+        self.0.gpus.if_open().is_some()
+    }
+
+    /// Starts opening the GPU on another thread, unless that was already tried.
+    pub fn open_gpu_soon(&self) {
+        if matches!(self.0.gpus.for_auto(), Ok(None)) {
+            self.0.prepare_gpu(Vec::new());
+        }
     }
 
     /// Measures every kernel on both devices afresh, within about `allowance`, and keeps the result.

@@ -60,9 +60,9 @@ pub(crate) use self::scatter::Scatter;
 pub use self::scc::Scc;
 pub(crate) use self::search::is_one_task;
 pub use self::search::{
-    Cells, Condition, Ending, ExactScores, FlatIndex, Formula, Grouping, ItemTerms, Labels,
-    Leaders, Neighbour, Order, PairList, Part, Queries, RowList, SCANNED_QUERIES, Score, Search,
-    Selection, Ties,
+    Cells, Condition, Ending, ExactScores, FlatIndex, Formula, Grouping, ItemTerms, LabelTest,
+    Labels, Leaders, Neighbour, Order, PairList, Part, Queries, RowList, SCANNED_QUERIES, Score,
+    Search, Selection, Ties,
 };
 pub use self::spgemm::{Pattern, Spgemm};
 pub use self::spmm::{Reduce, Spmm};

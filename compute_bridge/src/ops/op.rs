@@ -107,12 +107,4 @@ pub trait Op: Copy + Sync {
     fn bindings(&self) -> Option<Bindings<'_>> {
         None
     }
-
-    /// Whether there is a last step that only the host does exactly.
-    fn finishes_on_host(&self) -> bool {
-        false
-    }
-
-    /// That step, after either device, on the current rayon pool.
-    fn finish(&self, _out: &mut [Self::Output]) {}
 }

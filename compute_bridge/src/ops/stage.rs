@@ -1,7 +1,5 @@
 //! An [`Op`] without its Rust type. Its result is bytes, whose [`Dtype`] is in its outline.
 
-use rayon::ThreadPool;
-
 use super::op::{Op, Work};
 use crate::backend::{Bindings, Job, LEAST_BUDGET_BYTES, Limits, OutsideShader, Phases, Throttle};
 use crate::tensor::{Dtype, Error, Input, Result, Scalar};
@@ -27,8 +25,6 @@ pub(crate) trait Stage: Sync {
         keeps_result: bool,
         out: &mut [u8],
     ) -> Result<Phases>;
-    /// See [`Op::finish`].
-    fn finish_on(&self, pool: &ThreadPool, out: &mut [u8]);
 }
 
 impl dyn Stage + '_ {
@@ -64,7 +60,6 @@ pub(crate) struct Outline {
     pub output_dtype: Dtype,
     pub output_len: usize,
     pub cpu_kernel: &'static str,
-    pub finishes_on_host: bool,
 }
 
 impl Outline {
@@ -101,7 +96,6 @@ impl<O: Op> Stage for O {
             output_dtype: O::Output::DTYPE,
             output_len: self.output_len(),
             cpu_kernel: O::KERNELS[0].name,
-            finishes_on_host: self.finishes_on_host(),
         }
     }
 
@@ -148,11 +142,5 @@ impl<O: Op> Stage for O {
             bytemuck::cast_slice_mut(out),
             |job, out| self.run_on_gpu(variant, job, out),
         )
-    }
-
-    fn finish_on(&self, pool: &ThreadPool, out: &mut [u8]) {
-        if self.finishes_on_host() {
-            pool.install(|| self.finish(bytemuck::cast_slice_mut(out)));
-        }
     }
 }

@@ -99,7 +99,7 @@ pub(super) fn product<'a, T: Element>(
     is_transposed: bool,
 ) -> Result<Gemm<'a, T>> {
     let b = typed(b)?;
-    Gemm::new(typed(a)?, if is_transposed { b.transposed() } else { b })
+    Gemm::new(typed(a)?, if is_transposed { b.transposed() } else { b }).map(Gemm::in_program)
 }
 
 fn typed<T: Element>(dense: Dense<'_>) -> Result<Matrix<'_, T>> {
@@ -150,8 +150,12 @@ impl Stages for Schedule<'_> {
                 }
             }
             Kernel::Reduce(reduce, source, sparse) => match self.data[sparse] {
-                Data::SparseF32(csr) => user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?),
-                Data::SparseF64(csr) => user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?),
+                Data::SparseF32(csr) => {
+                    user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?.relaxed(is_relaxed))
+                }
+                Data::SparseF64(csr) => {
+                    user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?.relaxed(is_relaxed))
+                }
                 _ => Err(unchecked()),
             },
         }

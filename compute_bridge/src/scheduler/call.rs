@@ -165,7 +165,6 @@ impl<'a> Call<'a> {
             let held =
                 if readers.iter().all(|&it| it == index + 1) { 0 } else { outline.output_bytes() };
             let keeps_result = !self.stages.is_output(index)
-                && !outline.finishes_on_host
                 && held <= spare
                 && readers.iter().chain([&index]).all(|&it| plans[it].is_one_block);
             spare -= if keeps_result { held } else { 0 };
@@ -258,7 +257,7 @@ impl<'a> Call<'a> {
                 [only] => with_stage(self.stages, stages.start, &results, |stage| {
                     let out = only.bytes_mut().unwrap_or_default();
                     pool.install(|| stage.on_cpu(&throttle, out));
-                    self.cancel.check().map(|()| stage.finish_on(&pool, out))?;
+
                     Ok(vec![Duration::from_secs(1)])
                 }),
                 _ => {
@@ -285,10 +284,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn on_gpu(&self, gpu: &Gpu, out: &mut [u8]) -> Result<Vec<Phases>> {
-        let (pool, last) = (self.executor.cpu.copying_pool()?, self.stages.len() - 1);
+        let pool = self.executor.cpu.copying_pool()?;
         let mut slots = self.slots(out);
         let is_queued = self.executor.costs().knows_stages(&self.summary);
-        let phases = gpu.run(&pool, self.cancel, |job| {
+        gpu.run(&pool, self.cancel, |job| {
             job.queues_stages = is_queued;
             // Only now can the budget no longer change.
             let plans = self.route(Some(gpu)).map_err(Error::Gpu)?;
@@ -305,27 +304,18 @@ impl<'a> Call<'a> {
                 let phases = with_stage(self.stages, index, &results, |stage| {
                     let kept = (kernel == KEPT)
                         .then(|| self.kept_shader(gpu, stage, &self.summary.outlines[index]));
-                    let phases = match kept.flatten() {
+                    match kept.flatten() {
                         Some(shader) => stage.through(&shader, job, keeps_result, out),
                         None if kernel == KEPT => {
                             stage.on_gpu(stage.usual_kernel(&job.limits()), job, keeps_result, out)
                         }
                         None => stage.on_gpu(kernel, job, keeps_result, out),
-                    }?;
-                    if index < last {
-                        stage.finish_on(&pool, out);
                     }
-                    Ok(phases)
                 });
                 self.release_spent(&mut slots[..=index], |result| job.release(result));
                 phases
             };
-            plans.iter().enumerate().map(run).collect::<Result<Vec<_>>>()
-        })?;
-        let (pool, out) = (self.executor.cpu.pool()?, slots[last].bytes_mut().unwrap_or_default());
-        with_stage(self.stages, last, &slices(&self.placeholders), |stage| {
-            stage.finish_on(&pool, out);
-            Ok(phases)
+            plans.iter().enumerate().map(run).collect()
         })
     }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Scheduler;
 use super::call::{Call, StagePlan};
 use super::capabilities::Subject;
 use super::placement::{Comparison, Estimate, Forecast, SMALL_WORK, compare};
+use super::{Scheduler, WorkKind};
 use crate::backend::{Device, Gpu};
 use crate::tensor::{Owner, Result};
 
@@ -110,18 +110,24 @@ impl Scheduler {
         drop(costs);
 
         // Only a call that gains more than the wait waits. Others go on while a helper prepares.
-        let mut helper = self.helper.lock();
-        if helper.as_ref().is_none_or(|helper| helper.is_finished()) && may_wait {
-            let scheduler = self.clone();
-            let prepare = move || (scheduler.calibrate_lazily)(&scheduler, &kinds);
-            *helper = std::thread::Builder::new().name("gemmdb-helper".into()).spawn(prepare).ok();
+        if may_wait {
+            self.prepare_gpu(kinds);
         }
-        let awaited = helper.take_if(|_| saving >= readying && may_wait);
-        drop(helper);
+        let awaited = self.helper.lock().take_if(|_| saving >= readying && may_wait);
         awaited
             .and_then(|helper| helper.join().ok())
             .ok_or("the GPU is being opened and measured in the background")?;
         self.weigh(call, cpu, false)
+    }
+
+    /// Has a helper open the GPU and measure it on these `kinds` of work, unless one is busy.
+    pub fn prepare_gpu(self: &Arc<Self>, kinds: Vec<WorkKind>) {
+        let mut helper = self.helper.lock();
+        if helper.as_ref().is_none_or(|helper| helper.is_finished()) {
+            let scheduler = self.clone();
+            let prepare = move || (scheduler.calibrate_lazily)(&scheduler, &kinds);
+            *helper = std::thread::Builder::new().name("gemmdb-helper".into()).spawn(prepare).ok();
+        }
     }
 
     /// The better device if the GPU were ready, and whether that rests on measurements of it.
@@ -142,6 +148,8 @@ impl Scheduler {
         if let Some(failure) = &repeat.gpu_failure {
             return Err(format!("the last time, {failure}"));
         }
+        // The CPU's times were taken under such loads as it has, but the GPU's leave out the wait for it.
+        let wait = self.backlog.lock().as_secs_f64();
         let verdict = compare(Forecast {
             cpu: Estimate {
                 seconds: cpu,
@@ -150,7 +158,7 @@ impl Scheduler {
             },
             gpu: Estimate {
                 // A GPU that has never done such work might do it in no time.
-                seconds: on_gpu.unwrap_or(0.0) * call.steps.unwrap_or(1) as f64,
+                seconds: on_gpu.unwrap_or(0.0) * call.steps.unwrap_or(1) as f64 + wait,
                 runs: gpu_runs,
                 slowdown: gpu.map_or(1.0, |gpu| gpu.monitor.slowdown()),
             },

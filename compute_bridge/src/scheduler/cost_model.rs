@@ -82,9 +82,9 @@ impl CostModel {
         if std::mem::take(&mut self.is_worth_saving) {
             cache
                 .save(&self.capabilities)
-                .map_err(|cause| format!("cannot write {}: {cause}", cache.path.display()))?;
+                .map_err(|cause| format!("cannot write {}: {cause}", cache.path().display()))?;
         }
-        Ok(Some(cache.path.clone()))
+        Ok(Some(cache.path().into()))
     }
 
     pub fn use_adapter(&mut self, adapter: &Adapter) {

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -29,6 +29,10 @@ pub(crate) struct CostOptions {
 impl Executor {
     pub fn new(cpu: Cpu, options: CostOptions) -> Self {
         Self { cpu, options, ..Self::default() }
+    }
+
+    pub fn cache_folder(&self) -> Option<&Path> {
+        self.options.cache_folder.as_deref()
     }
 
     /// Whether the times of `adapter` count as a GPU's.

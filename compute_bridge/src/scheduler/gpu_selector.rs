@@ -173,7 +173,7 @@ impl GpuSelector {
 
     fn open(&self, candidate: &Candidate) -> Result<Arc<Gpu>> {
         let GpuSettings { vram_budget, targets, .. } = self.settings.lock().clone();
-        let mut gpu = Gpu::open(candidate, &self.options, targets)?;
+        let mut gpu = Gpu::open(candidate, &self.options, targets, self.executor.cache_folder())?;
         gpu.set_budget(Some(LEAST_BUDGET_BYTES));
         self.test(&gpu)
             .check_known_answers()

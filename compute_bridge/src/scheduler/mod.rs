@@ -45,13 +45,22 @@ pub(crate) struct Scheduler {
     calibrate_lazily: CalibrateLazily,
     /// Runs `calibrate_lazily` while the CPU goes on with the work.
     helper: Mutex<Option<JoinHandle<()>>>,
+    /// The forecasts of the calls that have the GPU, or wait for it.
+    backlog: Mutex<Duration>,
 }
 
 impl Scheduler {
     pub fn new(executor: Executor, options: GpuOptions, calibrate_lazily: CalibrateLazily) -> Self {
         let (executor, log) = (Arc::new(executor), Arc::<Log>::default());
         let gpus = GpuSelector::new(executor.clone(), log.clone(), options);
-        Self { executor, gpus, log, calibrate_lazily, helper: Mutex::default() }
+        Self {
+            executor,
+            gpus,
+            log,
+            calibrate_lazily,
+            helper: Mutex::default(),
+            backlog: Mutex::default(),
+        }
     }
 
     pub fn place(self: &Arc<Self>, call: &Call<'_>, placement: Placement) -> Result<Choice> {
@@ -123,7 +132,12 @@ impl Scheduler {
         let predicted = self.executor.costs().prediction(&call.summary, plans);
         monitor.watch();
         let meter = monitor.joules();
-        let phases = run(gpu.as_deref())?;
+        let seconds = predicted.iter().flatten().filter(|_| gpu.is_some()).sum();
+        let queued = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        *self.backlog.lock() += queued;
+        let phases = run(gpu.as_deref());
+        *self.backlog.lock() -= queued;
+        let phases = phases?;
         let joules = meter.zip(monitor.joules()).map(|(before, after)| (after - before).max(0.0));
         self.executor.costs().learn(&call.summary, plans, &phases);
 
@@ -156,5 +170,6 @@ impl Scheduler {
         let helper = self.helper.lock().take();
         let _ = helper.map(JoinHandle::join);
         self.executor.save_costs();
+        self.gpus.if_open().inspect(|gpu| gpu.save_pipelines());
     }
 }

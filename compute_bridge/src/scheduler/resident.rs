@@ -31,7 +31,7 @@ impl Replay {
     pub fn advance(&mut self, job: &mut Job<'_>) -> Result<()> {
         for buffer in self.dispatches.iter_mut().flat_map(|it| &mut it.buffers) {
             let other = |[a, b]: &[DeviceBuffer; 2]| {
-                [(a, b), (b, a)].into_iter().find(|it| it.0.is(buffer)).map(|it| it.1.clone())
+                [(a, b), (b, a)].into_iter().find(|it| it.0 == buffer).map(|it| it.1.clone())
             };
             if let Some(other) = self.pairs.iter().find_map(other) {
                 *buffer = other;

@@ -149,6 +149,12 @@ impl RowIndex {
         }
     }
 
+    /// Whether it names only one row.
+    pub fn is_constant(&self) -> bool {
+        self.source_rows == 1
+            || self.rows.iter().fold(true, |all, &row| all & (row == self.rows[0]))
+    }
+
     /// The row numbers.
     pub fn rows(&self) -> &[u32] {
         &self.rows

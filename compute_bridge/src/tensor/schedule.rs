@@ -14,6 +14,8 @@ pub(crate) struct Task {
     begin: u32,
     end: u32,
     row: u32,
+    /// What a mean divides its total by.
+    divisor: u32,
 }
 
 #[derive(Debug, Default)]
@@ -39,9 +41,10 @@ impl Schedule {
             Self { short_rows: Vec::with_capacity(offsets.len()), ..Self::default() };
         for (row, bounds) in (0..).zip(offsets.windows(2)) {
             let (begin, end) = (bounds[0], bounds[1]);
+            let divisor = (end - begin).max(1);
 
             if (end - begin) as usize <= PIECE {
-                schedule.short_rows.push(Task { begin, end, row });
+                schedule.short_rows.push(Task { begin, end, row, divisor });
                 continue;
             }
             let first_piece = schedule.pieces.len() as u32;
@@ -50,8 +53,14 @@ impl Schedule {
                 begin,
                 end: end.min(begin.saturating_add(PIECE as u32)),
                 row,
+                divisor: 1,
             }));
-            schedule.hubs.push(Task { begin: first_piece, end: schedule.pieces.len() as u32, row });
+            schedule.hubs.push(Task {
+                begin: first_piece,
+                end: schedule.pieces.len() as u32,
+                row,
+                divisor,
+            });
         }
         schedule
     }

@@ -204,3 +204,14 @@ fn a_cancelled_operation_stops_between_chunks_and_the_next_is_right() {
     }
     assert_eq!(bridge.take_warnings(), [""; 0]);
 }
+
+#[test]
+fn a_large_upload_goes_in_bands_and_the_other_operand_once() {
+    let Some(bridge) = gpu_bridge(BridgeOptions::default()) else { return };
+    let (m, k, n) = (140_001, 61, 3);
+    let [a, b] = [m * k, k * n].map(|len| Vec::from_iter((0..len).map(|at| (at % 23) as f32)));
+    let op = Gemm::new(Matrix::new(&a, m, k).unwrap(), Matrix::new(&b, k, n).unwrap()).unwrap();
+    let (product, decision) = bridge.run(&op, Placement::Gpu).unwrap();
+    assert_eq!((decision.device, decision.phases.bytes_uploaded), (Device::Gpu, 4 * (m + n) * k));
+    assert!(*product == *bridge.run(&op, Placement::Cpu).unwrap().0);
+}

@@ -103,3 +103,22 @@ fn without_a_calibration_only_enough_work_opens_and_measures_the_gpu() {
         measured(&bridge, Device::Gpu)
     );
 }
+
+#[test]
+fn compiled_shaders_are_kept_and_a_damaged_file_is_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let saved = || {
+        let paths = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        paths
+            .into_iter()
+            .find(|path| path.file_name().unwrap().to_string_lossy().starts_with("pipelines"))
+    };
+    let Some(first) = gpu_bridge(options(folder.path())) else { return };
+    let is_vulkan = first.open_gpu().unwrap().driver.starts_with("Vulkan");
+    drop(first);
+    assert_eq!(saved().is_some(), is_vulkan);
+    let Some(path) = saved() else { return };
+    std::fs::write(&path, "damaged").unwrap();
+    drop(gpu_bridge(options(folder.path())));
+    assert_ne!(std::fs::read(&path).unwrap(), b"damaged");
+}

@@ -91,7 +91,12 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
         |pairs: &[Neighbour]| (0..pairs.len()).filter(|&it| passes(&pairs[it])).collect();
     let [of_queries, of_items] =
         [count, rows].map(|len| Vec::from_iter((0..len as u32).map(|it| it % 4)));
-    let labels = Labels { queries: &of_queries, items: &of_items, owner: None, are_equal: true };
+    let labels = Labels {
+        queries: &of_queries,
+        items: &of_items,
+        owner: None,
+        test: compute_bridge::LabelTest::Equal,
+    };
     let meeting = all().filter(|it| labels.admit(it.query, it.position) && passes(it));
     let filtered = search(K).labelled(Some(labels)).unwrap().filtered(Some(&condition)).unwrap();
     check("a condition", filtered, first(meeting, by_query, by_distance, (K, false)));

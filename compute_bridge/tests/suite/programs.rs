@@ -68,10 +68,7 @@ fn only_the_last_result_of_a_program_comes_back() {
         two_layers(&bridge, Reduce::Sum, Placement::Gpu),
         (sums.clone(), on_gpu([0, 0, 0, 4800]))
     );
-    assert_eq!(
-        two_layers(&bridge, Reduce::Mean, Placement::Gpu),
-        (means, on_gpu([9600, 0, 0, 4800]))
-    );
+    assert_eq!(two_layers(&bridge, Reduce::Mean, Placement::Gpu), (means, on_gpu([0, 0, 0, 4800])));
 
     bridge.set_vram_budget(Some(40_000));
     assert_eq!(
@@ -107,8 +104,8 @@ fn only_the_new_parts_of_a_column_are_uploaded() {
         assert_eq!((sums[0], decision.device), (1000.0 + segments[count - 1].0[0], Device::Gpu));
         decision.phases.bytes_uploaded
     });
-    // The sparse matrix is new each time, and has 20 bytes.
-    assert_eq!(uploads, [16_020, 180, 36]);
+    // The sparse matrix is new each time, and has 24 bytes.
+    assert_eq!(uploads, [16_024, 184, 40]);
 }
 
 #[test]

@@ -138,7 +138,7 @@ impl SearchCase {
             queries: &query_labels,
             items: &item_labels,
             owner: None,
-            are_equal: false,
+            test: compute_bridge::LabelTest::Unequal,
         });
         check(
             &search.breaking_ties(is_awkward.then_some(&later_first)).labelled(labels).unwrap(),

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use compute_bridge::steps;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -36,16 +38,18 @@ impl RowSelection {
 
     /// These rows in pieces of at most `most`, each with the row of this batch at which its own starts.
     pub fn pieces(&self, most: usize) -> impl Iterator<Item = (usize, Self)> {
-        steps(self.len(), most).map(|piece| match &self.rows {
-            None => (piece.start, Self::all(self.batch.slice(piece.start, piece.len()))),
-            Some(rows) => (
-                0,
-                Self {
-                    batch: self.batch.clone(),
-                    rows: Some(rows.slice(piece.start, piece.len())),
-                },
-            ),
-        })
+        let first = |piece: &Range<usize>| if self.rows.is_none() { piece.start } else { 0 };
+        steps(self.len(), most).map(move |piece| (first(&piece), self.slice(piece)))
+    }
+
+    /// The selected rows at a run of positions.
+    pub fn slice(&self, run: Range<usize>) -> Self {
+        match &self.rows {
+            None => Self::all(self.batch.slice(run.start, run.len())),
+            Some(rows) => {
+                Self { batch: self.batch.clone(), rows: Some(rows.slice(run.start, run.len())) }
+            }
+        }
     }
 
     /// The values of one column in these rows.

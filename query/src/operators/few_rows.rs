@@ -11,6 +11,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
 use super::{OperatorExec, Plan};
+use crate::exprs::CHUNK_ROWS;
+use crate::sources::SegmentScanExec;
 
 #[derive(Debug)]
 pub(crate) struct KeepFewRowsTogether;
@@ -41,7 +43,18 @@ fn undealt(plan: Plan, may_unhash: bool) -> Result<Plan> {
     Ok(dealer.map(|it| it.input().clone()).unwrap_or(plan))
 }
 
-/// Such rows are in one partition.
+/// Whether the rows of `plan` are likely to fit one batch.
+pub(super) fn has_few_rows(plan: &Plan) -> bool {
+    match plan.downcast_ref::<SegmentScanExec>() {
+        Some(scan) => scan.size().rows <= CHUNK_ROWS,
+        None if plan.is::<ProjectionExec>() || plan.is::<RepartitionExec>() => {
+            has_few_rows(plan.children()[0])
+        }
+        None => is_few(plan),
+    }
+}
+
+/// The same for what an operator of ours gives, which is in one partition.
 fn is_few(plan: &Plan) -> bool {
     let adds_no_rows =
         plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || plan.is::<AggregateExec>();

@@ -1,5 +1,6 @@
 //! How an operator reads its inputs: a table in place, and anything else as it comes.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use compute_bridge::Owner;
@@ -13,21 +14,24 @@ use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, execute_stream, execute_stream_partitioned,
+};
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use rayon::prelude::*;
-
-use super::concat::column_of;
-use super::{Plan, Task};
+use super::concat::batch_of;
+use super::{Batches, Plan, Task};
 use crate::runtime::outcome_of;
 use crate::sources::{InputRows, SegmentScanExec};
 use crate::types::tensor::Real;
 
 /// One thread copies this much sooner than it could share the work.
 const SERIAL_BYTES: usize = 1 << 20;
+/// How far a partition may run ahead of its reader.
+const BATCHES_AHEAD: usize = 4;
 
 /// An input as one batch.
 pub(crate) struct Whole {
@@ -71,6 +75,38 @@ impl Task {
             (None, None) => execute_stream(input.clone(), context)?.boxed(),
         };
         Ok(batches.map_ok(InputRows::not_stored).boxed())
+    }
+
+    /// The batches of an input, from each of its partitions in turn, so that their order repeats.
+    pub fn read_in_turns(&self, input: usize) -> Result<Batches> {
+        let input = &self.inputs[input];
+        let count = input.output_partitioning().partition_count();
+        if count == 1 {
+            return Ok(input.execute(0, self.context.clone())?.boxed());
+        }
+        let start = |partition| {
+            let mut builder = RecordBatchReceiverStream::builder(input.schema(), BATCHES_AHEAD);
+            let (mut batches, sender) =
+                (input.execute(partition, self.context.clone())?, builder.tx());
+            builder.spawn(async move {
+                while let Some(batch) = batches.try_next().await?
+                    && sender.send(Ok(batch)).await.is_ok()
+                {}
+                Ok(())
+            });
+            Ok(builder.build())
+        };
+        let turns: VecDeque<_> = (0..count).map(start).collect::<Result<_>>()?;
+        let next = |mut turns: VecDeque<SendableRecordBatchStream>| async move {
+            while let Some(mut partition) = turns.pop_front() {
+                if let Some(batch) = partition.try_next().await? {
+                    turns.push_back(partition);
+                    return Ok(Some((batch, turns)));
+                }
+            }
+            Ok(None)
+        };
+        Ok(stream::try_unfold(turns, next).boxed())
     }
 
     /// All of an input, partition after partition. What is not read in place is added to `memory`.
@@ -120,13 +156,8 @@ impl Task {
         };
         let copied = if batches.len() > 1 { batches.iter().map(row_bytes).sum() } else { 0 };
         memory.try_grow(copied)?;
-        let column =
-            |at| column_of(&Vec::from_iter(batches.iter().map(|it| it.column(at).clone())));
         let rows = match copied > SERIAL_BYTES {
-            true => {
-                let columns = || (0..schema.fields().len()).into_par_iter().map(column).collect();
-                RecordBatch::try_new(schema.clone(), self.engine.in_parallel(columns)?)?
-            }
+            true => self.engine.in_parallel(|| batch_of(&schema, &batches))?,
             false => concat_batches(&schema, &batches)?,
         };
         if is_in_memory(input) && parts.iter().all(|part| part.selection.rows.is_none()) {

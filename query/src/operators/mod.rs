@@ -11,6 +11,7 @@ pub(crate) mod gather;
 pub(crate) mod graphs;
 mod in_order;
 mod inputs;
+mod join;
 mod keys;
 mod kmeans;
 mod lineage;
@@ -48,6 +49,7 @@ pub(crate) use self::exec::OperatorExec;
 pub(crate) use self::fallback::Fallback;
 pub(crate) use self::few_rows::KeepFewRowsTogether;
 pub(crate) use self::in_order::spread_in_order;
+pub(crate) use self::join::JoinSpec;
 pub(crate) use self::keys::KeyColumns;
 pub(crate) use self::kmeans::KMeansSpec;
 pub(crate) use self::lineage::{AttachedLineage, Lineage};
@@ -55,7 +57,7 @@ pub(crate) use self::partition_totals::PartitionTotalsSpec;
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
 pub(crate) use self::supervision::Supervise;
 use crate::exprs::BoundExpr;
-use crate::runtime::{Engine, Kernels, blocking};
+use crate::runtime::{Engine, Kernels, blocking, in_background};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -134,11 +136,25 @@ impl Task {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<R> + Send + 'static,
     ) -> Result<R> {
+        blocking(self.timed(work)).await
+    }
+
+    /// The same on another thread in any case, so that this one can go on meanwhile.
+    pub async fn compute_in_background<R: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        in_background(self.timed(work)).await
+    }
+
+    fn timed<R, W: FnOnce(&Self) -> R>(
+        self: &Arc<Self>,
+        work: W,
+    ) -> impl FnOnce() -> R + use<R, W> {
         let task = self.clone();
-        blocking(move || {
+        move || {
             let _timer = task.compute_time.timer();
             work(&task)
-        })
-        .await
+        }
     }
 }

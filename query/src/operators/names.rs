@@ -12,7 +12,7 @@ use super::spool::{FillSpool, ReadSpool};
 use super::statistics::StatisticsSpec;
 use super::sum_product::SumProductSpec;
 use super::tensor::TensorSpec;
-use super::{Bm25Spec, Fallback, KMeansSpec, Operator, PartitionTotalsSpec};
+use super::{Bm25Spec, Fallback, JoinSpec, KMeansSpec, Operator, PartitionTotalsSpec};
 
 const NAMES: &[(TypeId, &str)] = &[
     (TypeId::of::<AllPairsSpec>(), "AllPairsExec"),
@@ -22,6 +22,7 @@ const NAMES: &[(TypeId, &str)] = &[
     (TypeId::of::<GatherSpec>(), "GatherExec"),
     (TypeId::of::<GraphFunctionSpec>(), "GraphFunctionExec"),
     (TypeId::of::<InOrderSpec>(), "InOrderExec"),
+    (TypeId::of::<JoinSpec>(), "IntegerJoinExec"),
     (TypeId::of::<KMeansSpec>(), "KMeansExec"),
     (TypeId::of::<PairSumsSpec>(), "PairSumsExec"),
     (TypeId::of::<PartitionTotalsSpec>(), "PartitionTotalsExec"),

@@ -16,9 +16,10 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde::Serialize;
 
+use super::few_rows::has_few_rows;
 use super::inputs::is_in_memory;
 use super::keys::{KeyColumns, values_at};
-use super::{Batches, Fallback, Operator, Task};
+use super::{Batches, Fallback, Operator, Plan, Task};
 use crate::exprs::{BoundExpr, RowSelection};
 use crate::sources::InputRows;
 use crate::types::tensor::Real;
@@ -199,6 +200,10 @@ impl PairSumsSpec {
 }
 
 impl Operator for PairSumsSpec {
+    fn gives_few_rows(&self, inputs: &[Plan]) -> bool {
+        self.keys.is_empty() || has_few_rows(&inputs[1])
+    }
+
     fn takes_rows_in_any_order(&self) -> bool {
         true
     }

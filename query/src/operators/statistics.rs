@@ -90,7 +90,9 @@ fn outer_products<T: Real>(
                 .for_each(|(sum, &term)| *sum = (*sum + term).canonical());
         }
     }
-    let shape = result.shape.fixed().filter(|_| !sums.is_empty()).ok_or_else(irregular)?;
+    // The plain plan adds in f64, and so may not overflow.
+    let is_sound = !sums.is_empty() && sums.iter().all(|sum| sum.is_finite());
+    let shape = result.shape.fixed().filter(|_| is_sound).ok_or_else(irregular)?;
     dense_column(result, shape, 1, sums.into(), None)
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod bind;
 mod catalog;
 mod compiler;
 pub(crate) mod distribution;
+mod integer_joins;
 mod keys;
 mod lookup_joins;
 mod lowering;
@@ -24,6 +25,7 @@ pub(crate) use self::catalog::{
     is_external_table, is_reserved,
 };
 pub(crate) use self::compiler::Compiler;
+pub(crate) use self::integer_joins::JoinByIntegers;
 pub(crate) use self::keys::UseKeys;
 pub(crate) use self::lookup_joins::LookUpJoins;
 pub(crate) use self::lowering::has_subqueries;

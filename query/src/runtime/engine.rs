@@ -1,8 +1,9 @@
 use datafusion::execution::memory_pool::MemoryPool;
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use compute_bridge::{Bridge, BridgeOptions, Budget, Device};
+use compute_bridge::{Bridge, BridgeOptions, Budget, Device, Placement};
 use core_db::{Catalog, Snapshot};
 use datafusion::common::Result;
 use parking_lot::Mutex;
@@ -13,9 +14,12 @@ use super::memory::{HostMemory, KernelResults};
 use super::progress::{Progress, ProgressLog};
 use super::writers::Writers;
 use crate::types::OrFail;
+use crate::types::tensor::TensorType;
 
 /// How many plans, and how many structures derived from tables, a database keeps.
 const CACHE_ENTRIES: usize = 256;
+/// The CPU scans fewer bytes of vectors than this in about the time of one call to a GPU.
+const BYTES_THAT_WANT_A_GPU: usize = 128 << 20;
 
 /// What all the queries of one database share.
 #[derive(Debug)]
@@ -28,6 +32,7 @@ pub struct Engine {
     pub(crate) progress: ProgressLog,
     pub(super) users: Mutex<Users>,
     temporaries: Mutex<Vec<Weak<Mutex<Snapshot>>>>,
+    has_had_statement: AtomicBool,
 }
 
 impl Engine {
@@ -57,6 +62,7 @@ impl Engine {
                 progress: ProgressLog::default(),
                 users: Mutex::default(),
                 temporaries: Mutex::default(),
+                has_had_statement: AtomicBool::new(false),
             }
         })
     }
@@ -102,6 +108,24 @@ impl Engine {
         work: impl FnOnce() -> Result<R> + Send,
     ) -> Result<R> {
         self.bridge.in_parallel(work).or_fail()?
+    }
+
+    /// Starts opening the GPU if the tables are large enough to want it. The first statement does
+    /// not, since a process that runs only one would end before the GPU was of use.
+    pub(crate) fn anticipate_gpu(&self, placement: Placement) {
+        let is_first = !self.has_had_statement.swap(true, Relaxed);
+        // A driver's own memory would break a limit that someone chose.
+        let may_open = placement == Placement::Auto && self.memory.setting().is_none();
+        if is_first || !may_open || self.bridge.is_gpu_open() {
+            return;
+        }
+        let snapshot = self.catalog.snapshot();
+        let with_vectors = snapshot.tables().map(|(_, table)| table).filter(|table| {
+            table.schema().fields().iter().any(|it| TensorType::of_list(it.data_type()).is_some())
+        });
+        if with_vectors.map(|table| table.bytes()).sum::<usize>() >= BYTES_THAT_WANT_A_GPU {
+            self.bridge.open_gpu_soon();
+        }
     }
 
     /// The latest commit, of any process.

@@ -31,6 +31,8 @@ impl Session {
         if let Some(rows) = plans.run(&key, &settings, execution)? {
             return Ok(Outcome::streaming(rows));
         }
+        let placement = Settings::kernels(context.state_ref().read().config_options()).placement;
+        self.engine().anticipate_gpu(placement);
         let read =
             async |statement| self.read(statement, &source, execution()?, key, settings).await;
         let statement = match source.parse(context)? {

@@ -14,8 +14,8 @@ use crate::learning::GradientPlanner;
 use crate::operators::{KeepFewRowsTogether, Supervise};
 use crate::planner::subqueries::{REPLACED_RULES, UnnestSubqueries};
 use crate::planner::{
-    BindParameters, LookUpJoins, PruneSpools, ResolveCalls, SYSTEM_SCHEMA, TableFunctionPlanner,
-    TensorOperators, UseKeys, bind,
+    BindParameters, JoinByIntegers, LookUpJoins, PruneSpools, ResolveCalls, SYSTEM_SCHEMA,
+    TableFunctionPlanner, TensorOperators, UseKeys, bind,
 };
 use crate::runtime::{Engine, Settings};
 use crate::sources::{files, system_schema};
@@ -51,6 +51,12 @@ pub fn extend(context: &SessionContext, engine: &Arc<Engine>) -> Result<()> {
 
     let mut physical_rules = state.physical_optimizers().to_vec();
     physical_rules.insert(0, Arc::new(LookUpJoins));
+    // The other joins choose their sides first, by DataFusion's estimates for all.
+    let chosen = physical_rules
+        .iter()
+        .position(|rule| rule.name() == "join_selection")
+        .map_or(0, |at| at + 1);
+    physical_rules.insert(chosen, Arc::new(JoinByIntegers));
 
     let mut builder = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session_id)

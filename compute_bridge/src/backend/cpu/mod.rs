@@ -10,6 +10,7 @@ use rayon::ThreadPool;
 
 pub use self::host_memory::{HostBuffer, MemoryAccount, Reservation};
 pub(crate) use self::host_memory::{HostPool, RawBuffer};
+use super::Gpu;
 use super::budgets::{Monitor, Targets};
 use crate::tensor::{Error, Result};
 
@@ -36,8 +37,12 @@ impl Cpu {
 
     /// `Some` if the caller is the host's part of a GPU job, such as the condition of a search.
     pub fn pool_of_gpu_job(&self) -> Option<Arc<ThreadPool>> {
-        rayon::current_thread_index()?;
-        self.copying_threads.lock().clone().filter(|pool| pool.current_thread_index().is_some())
+        let is_held = Gpu::is_held_here();
+        (is_held || rayon::current_thread_index().is_some()).then_some(())?;
+        self.copying_threads
+            .lock()
+            .clone()
+            .filter(|pool| is_held || pool.current_thread_index().is_some())
     }
 
     pub fn copying_pool(&self) -> Result<Arc<ThreadPool>> {

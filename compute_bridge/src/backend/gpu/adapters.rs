@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use wgpu::{AdapterInfo, Backend, Features};
 
+use super::timeline::Timeline;
+
 /// Dropping the last instance unloads the drivers, whose code a thread that used them still runs as it ends.
 static KEEPS_DRIVERS_LOADED: OnceLock<wgpu::Instance> = OnceLock::new();
 
@@ -96,7 +98,9 @@ pub(super) fn wanted_features(adapter: &wgpu::Adapter) -> Features {
         && (info.subgroup_min_size, info.subgroup_max_size) == (32, 32)
         && adapter.cooperative_matrix_properties().iter().any(is_ours);
 
-    let plain = offered & (Features::IMMEDIATES | Features::SHADER_F64 | for_any);
+    let plain = offered
+        & (Features::IMMEDIATES | Features::SHADER_F64 | Features::PIPELINE_CACHE | for_any)
+        | Timeline::wanted_features(offered);
     if has_matrix_units { plain | for_matrices } else { plain }
 }
 

@@ -29,12 +29,14 @@ impl DeviceBuffer {
         wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.raw, offset: 0, size })
     }
 
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.raw, &other.raw)
-    }
-
     pub(super) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.raw) > 1
+    }
+}
+
+impl PartialEq for DeviceBuffer {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.raw, &other.raw) && self.bytes == other.bytes
     }
 }
 

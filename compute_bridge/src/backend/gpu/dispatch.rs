@@ -2,13 +2,15 @@
 
 use std::time::Instant;
 
-use wgpu::ComputePipeline;
+use wgpu::{BindGroup, ComputePipeline};
 
 use super::queue::Commands;
 use super::{DeviceBuffer, Job, Shader, shader};
 use crate::tensor::{Error, Result, steps};
 
 const FIRST_DISPATCHES: usize = 6;
+/// An iteration has no more dispatches. Those of the next have the same bindings.
+const LONGEST_PERIOD: usize = 6;
 
 /// One run of a shader over a one-dimensional grid of any length.
 #[derive(Clone)]
@@ -36,6 +38,18 @@ impl Dispatch {
 
     pub fn costing(self, cost: usize) -> Self {
         Self { cost, ..self }
+    }
+
+    /// Covers its grid in calls of at `most` workgroups.
+    fn launch(&self, pass: &mut wgpu::ComputePass<'_>, most: usize) {
+        for groups in steps(self.workgroups, most) {
+            // Every parameter is a count or a position within one binding or one CSR, so it fits.
+            let first_group = [self.first_group + groups.start];
+            let params = first_group.iter().chain(&self.params);
+            let params: Vec<u32> = params.map(|&value| value as u32).collect();
+            pass.set_immediates(0, bytemuck::cast_slice(&params));
+            pass.dispatch_workgroups(groups.len() as u32, 1, 1);
+        }
     }
 
     /// Takes its first `workgroups` away.
@@ -133,19 +147,16 @@ impl Job<'_> {
         pipelines
     }
 
-    pub(super) fn bind(
+    pub(super) fn bind_group(
         &self,
-        pass: &mut wgpu::ComputePass<'_>,
         pipeline: &ComputePipeline,
         buffers: &[DeviceBuffer],
-    ) {
-        let bindings = buffers.iter().map(DeviceBuffer::binding);
-        pass.set_pipeline(pipeline);
-        pass.set_bind_group(
-            0,
-            &shader::bind_group(&self.gpu.queue.device, pipeline, bindings),
-            &[],
-        );
+    ) -> BindGroup {
+        shader::bind_group(
+            &self.gpu.queue.device,
+            pipeline,
+            buffers.iter().map(DeviceBuffer::binding),
+        )
     }
 
     pub(super) fn record(
@@ -156,15 +167,20 @@ impl Job<'_> {
     ) {
         let most = self.limits().workgroups;
         commands.compute(|pass| {
-            for (dispatch, pipeline) in dispatches.iter().zip(pipelines) {
-                self.bind(pass, pipeline, &dispatch.buffers);
-                for groups in steps(dispatch.workgroups, most) {
-                    // Every parameter is a count or a position within one binding or one CSR, so it fits.
-                    let first_group = [dispatch.first_group + groups.start];
-                    let params = first_group.iter().chain(&dispatch.params);
-                    let params: Vec<u32> = params.map(|&value| value as u32).collect();
-                    pass.set_immediates(0, bytemuck::cast_slice(&params));
-                    pass.dispatch_workgroups(groups.len() as u32, 1, 1);
+            let mut bound = Vec::<BindGroup>::new();
+            for (at, (dispatch, pipeline)) in dispatches.iter().zip(pipelines).enumerate() {
+                let is_alike = |&other: &usize| {
+                    pipelines[other] == *pipeline && dispatches[other].buffers == dispatch.buffers
+                };
+                bound.push(match (at.saturating_sub(LONGEST_PERIOD)..at).find(is_alike) {
+                    Some(other) => bound[other].clone(),
+                    None => self.bind_group(pipeline, &dispatch.buffers),
+                });
+                pass.set_pipeline(pipeline);
+                pass.set_bind_group(0, &bound[at], &[]);
+                match &self.gpu.timeline {
+                    Some(timeline) => timeline.time(pass, dispatch, |it| dispatch.launch(it, most)),
+                    None => dispatch.launch(pass, most),
                 }
             }
         });

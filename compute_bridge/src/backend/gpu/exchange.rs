@@ -24,10 +24,18 @@ impl<'a> Job<'a> {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<()> + Send,
     ) -> Result<()> {
-        let before = self.stage.phases.total();
+        self.with_host_turns(|job, pool| on_pool(pool, || work(job)))
+    }
+
+    /// The same on this thread, which gives `work` the pool.
+    pub(crate) fn with_host_turns(
+        &mut self,
+        work: impl FnOnce(&mut Self, &ThreadPool) -> Result<()>,
+    ) -> Result<()> {
+        let (pool, before) = (self.pool, self.stage.phases.total());
         let rested = self.throttle.rested();
         let started = Instant::now();
-        on_pool(self.pool, || work(self))?;
+        work(self, pool)?;
         let accounted = self.stage.phases.total() - before + (self.throttle.rested() - rested);
         self.stage.phases.kernel += started.elapsed().saturating_sub(accounted);
         Ok(())

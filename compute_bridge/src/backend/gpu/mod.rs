@@ -13,11 +13,15 @@ mod queue;
 mod receipts;
 mod region;
 mod residents;
+mod saved_pipelines;
 mod shader;
 mod speeds;
 mod staging;
+mod timeline;
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,10 +46,12 @@ use self::queue::Queue;
 pub(crate) use self::receipts::RECEIPT_WGSL;
 pub(crate) use self::region::Region;
 use self::residents::Residents;
+use self::saved_pipelines::SavedPipelines;
 use self::shader::Pipelines;
 pub(crate) use self::shader::Shader;
 use self::speeds::{LONGEST_SUBMISSION, Speeds};
 use self::staging::Staging;
+use self::timeline::Timeline;
 use super::budgets::{Monitor, Targets};
 use super::cancel::Cancel;
 use super::throttle::Throttle;
@@ -57,6 +63,10 @@ const BLIND_BUDGET_BYTES: usize = 2 << 30;
 const GIVING_UP: &str = "the driver gave up";
 const CANCEL_CHECK: Duration = Duration::from_millis(5);
 
+thread_local! {
+    static IS_HELD: Cell<bool> = const { Cell::new(false) };
+}
+
 pub(crate) struct Gpu {
     pub adapter: Adapter,
     pub monitor: Arc<Monitor>,
@@ -64,6 +74,7 @@ pub(crate) struct Gpu {
     default_budget: usize,
     hardware: Limits,
     queue: Queue,
+    timeline: Option<Timeline>,
     residents: Mutex<Residents>,
     workspace: Mutex<Workspace>,
     /// By their source. `None` for one that does not compile.
@@ -80,8 +91,13 @@ struct Workspace {
 
 impl Gpu {
     /// It can hold nothing until [`Self::set_budget`] is called.
-    pub fn open(candidate: &Candidate, options: &GpuOptions, targets: Targets) -> Result<Self> {
-        platform::catch_panic(|| Self::request(candidate, options, targets))
+    pub fn open(
+        candidate: &Candidate,
+        options: &GpuOptions,
+        targets: Targets,
+        cache_folder: Option<&Path>,
+    ) -> Result<Self> {
+        platform::catch_panic(|| Self::request(candidate, options, targets, cache_folder))
             .unwrap_or_else(|_| Err(Error::NoGpu(GIVING_UP.into())))
     }
 
@@ -89,6 +105,7 @@ impl Gpu {
         Candidate { adapter, raw }: &Candidate,
         options: &GpuOptions,
         targets: Targets,
+        cache_folder: Option<&Path>,
     ) -> Result<Self> {
         let (device, queue) = pollster::block_on(raw.request_device(&wgpu::DeviceDescriptor {
             required_features: adapters::wanted_features(raw),
@@ -114,17 +131,19 @@ impl Gpu {
         let free =
             sensor.as_ref().and_then(|sensor| usize::try_from(sensor.free_bytes()? / 5 * 4).ok());
         let layer = options.layer.clone().unwrap_or_else(|| Arc::new(NoLayer));
+        let saved = cache_folder.and_then(|it| SavedPipelines::load(it, &raw.get_info(), &device));
         Ok(Self {
             adapter: adapter.clone(),
             monitor: Monitor::new(sensor, targets),
             ledger: Arc::default(),
             default_budget: free.unwrap_or(BLIND_BUDGET_BYTES),
             hardware: Limits::of(&device, adapter, options),
+            timeline: Timeline::new(&device),
             queue: Queue::new(device, queue, layer, adapter.is_software),
             residents: Mutex::default(),
             kept_shaders: Mutex::default(),
             workspace: Mutex::new(Workspace {
-                pipelines: Pipelines::new(options.checked_shaders),
+                pipelines: Pipelines::new(options.checked_shaders, saved),
                 scratch: ScratchPool::default(),
                 speeds: Speeds::new(options.longest_submission.unwrap_or(LONGEST_SUBMISSION)),
                 staging: Staging::default(),
@@ -157,6 +176,18 @@ impl Gpu {
         let _ = self.queue.wait(None);
     }
 
+    /// Keeps the compiled shaders for the next process, unless a job is running or the device is lost.
+    pub fn save_pipelines(&self) {
+        if let Some(mut workspace) = self.workspace.try_lock().filter(|_| self.check().is_ok()) {
+            workspace.pipelines.saved.iter_mut().for_each(SavedPipelines::save);
+        }
+    }
+
+    /// Whether this thread is running a job.
+    pub fn is_held_here() -> bool {
+        IS_HELD.get()
+    }
+
     /// Fails once the device has been lost.
     pub fn check(&self) -> Result<()> {
         self.queue.check_loss()
@@ -179,10 +210,20 @@ impl Gpu {
         let orphans = self.residents.lock().take_orphans();
         workspace.scratch.recycle(orphans);
         let throttle = Throttle::new(cancel, &self.monitor);
-        let job = || work(&mut Job::new(self, &mut workspace, pool, &throttle));
+        let job = || {
+            self.timeline.iter().for_each(Timeline::clear);
+            let result = work(&mut Job::new(self, &mut workspace, pool, &throttle))?;
+            self.timeline.iter().try_for_each(|it| it.print(&self.queue)).map(|()| result)
+        };
+        let was_held = IS_HELD.replace(true);
         let outcome = platform::catch_panic(job)
-            .unwrap_or_else(|cause| Err(Error::Gpu(format!("{GIVING_UP}: {cause}"))))
+            // Only a wait finds out whether the device was lost.
+            .unwrap_or_else(|cause| {
+                self.queue.wait(None).and(Err(Error::Gpu(format!("{GIVING_UP}: {cause}"))))
+            })
             .and_then(|outcome| self.queue.check().map(|()| outcome));
+        IS_HELD.set(was_held);
+
         if let Err(failure) = &outcome {
             let is_sound = matches!(failure, Error::Cancelled) && self.queue.wait(None).is_ok();
             workspace.staging = Staging::default();

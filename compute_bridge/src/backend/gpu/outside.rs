@@ -49,7 +49,7 @@ impl Gpu {
             let source = wgpu::ShaderSource::Wgsl(source.into());
             let module =
                 device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source });
-            let pipeline = shader::pipeline(device, &module, [1, inputs], 0, true);
+            let pipeline = shader::pipeline(device, (&module, None), [1, inputs], 0, true);
             let errors: Vec<_> =
                 scopes.into_iter().rev().map(|scope| pollster::block_on(scope.pop())).collect();
             match errors.into_iter().flatten().next() {
@@ -114,7 +114,8 @@ impl OutsideShader {
             let run = || {
                 queue.submit(|commands| {
                     commands.compute(|pass| {
-                        job.bind(pass, &self.pipeline, &buffers);
+                        pass.set_pipeline(&self.pipeline);
+                        pass.set_bind_group(0, &job.bind_group(&self.pipeline, &buffers), &[]);
                         pass.dispatch_workgroups(across as u32, down as u32, 1);
                     })
                 })?;

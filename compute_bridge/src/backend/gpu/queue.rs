@@ -2,7 +2,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferUsages, PollError, SubmissionIndex};
+use wgpu::util::StagingBelt;
+use wgpu::{Buffer, BufferSize, BufferUsages, PollError, SubmissionIndex};
 
 use super::options::DriverLayer;
 use super::receipts::{RING_BYTES, Receipts};
@@ -11,15 +12,32 @@ use crate::tensor::{Error, Result};
 /// Waking from the driver's sleep takes a noticeable share of any shorter wait.
 const SPIN: Duration = Duration::from_millis(10);
 
+/// Small writes wait for a submission until they have this many bytes.
+const BELT_BYTES: usize = 1 << 20;
+
 /// The device and its queue, with the failures that wgpu reports through callbacks or not at all.
 pub(super) struct Queue {
     pub device: wgpu::Device,
     pub receipts: Receipts,
     pub layer: Arc<dyn DriverLayer>,
     raw: wgpu::Queue,
+    writes: Mutex<Writes>,
     faults: Arc<Mutex<Faults>>,
     /// How long a wait keeps asking before it sleeps.
     spin: Duration,
+}
+
+/// wgpu's plain call asks the driver for a new buffer each time, which a belt of them spares.
+struct Writes {
+    belt: StagingBelt,
+    /// The start of the next submission, and the bytes that it copies.
+    waiting: Option<(wgpu::CommandEncoder, usize)>,
+}
+
+impl Writes {
+    fn new(device: &wgpu::Device) -> Self {
+        Self { belt: StagingBelt::new(device.clone(), BELT_BYTES as u64), waiting: None }
+    }
 }
 
 #[derive(Default)]
@@ -53,6 +71,10 @@ impl Commands<'_> {
         self.receipts.sign_pass(&mut pass);
     }
 
+    pub fn resolve(&mut self, stamps: &wgpu::QuerySet, count: u32, buffer: &Buffer) {
+        self.raw.resolve_query_set(stamps, 0..count, buffer, 0);
+    }
+
     /// Copies the receipts to `offset` of `buffer`, and gives the number of steps that they cover.
     pub fn copy_receipts(&mut self, buffer: &Buffer, offset: u64) -> usize {
         self.raw.copy_buffer_to_buffer(&self.receipts.ring, 0, buffer, offset, RING_BYTES as u64);
@@ -79,7 +101,8 @@ impl Queue {
         });
         // An emulation needs the core itself.
         let spin = if is_software { Duration::ZERO } else { SPIN };
-        Self { receipts: Receipts::new(&device), device, layer, raw, faults, spin }
+        let writes = Mutex::new(Writes::new(&device));
+        Self { receipts: Receipts::new(&device), device, layer, raw, writes, faults, spin }
     }
 
     /// Fails once the device has been lost.
@@ -89,6 +112,7 @@ impl Queue {
 
     /// For when all that a failed job made is gone.
     pub fn forget_error(&self) {
+        *self.writes.lock() = Writes::new(&self.device);
         self.faults.lock().error = None;
         self.receipts.write_off();
     }
@@ -109,8 +133,17 @@ impl Queue {
     }
 
     pub fn commands(&self) -> Commands<'_> {
-        let raw = self.device.create_command_encoder(&Default::default());
-        Commands { raw, receipts: &self.receipts }
+        let mut writes = self.writes.lock();
+        let raw = writes.waiting.take().map(|(mut raw, _)| {
+            writes.belt.finish_and_recall_on_submit(&raw);
+            self.receipts.sign_copy(&mut raw);
+            raw
+        });
+        Commands { raw: raw.unwrap_or_else(|| self.encoder()), receipts: &self.receipts }
+    }
+
+    fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
     }
 
     pub fn send(&self, commands: Commands<'_>) -> Result<SubmissionIndex> {
@@ -120,9 +153,15 @@ impl Queue {
 
     /// Copies a few `bytes` at the start of the next submission, which spares them one of their own.
     pub fn write(&self, (buffer, offset): (&Buffer, u64), bytes: &[u8]) -> Result<()> {
-        self.raw.write_buffer(buffer, offset, bytes);
-        self.receipts.sign_write(&self.raw);
-        self.make_room_for_receipts()
+        let Some(size) = BufferSize::new(bytes.len() as u64) else { return Ok(()) };
+        let is_full = {
+            let Writes { belt, waiting } = &mut *self.writes.lock();
+            let (commands, held) = waiting.get_or_insert_with(|| (self.encoder(), 0));
+            belt.write_buffer(commands, buffer, offset, size).copy_from_slice(bytes);
+            *held += bytes.len();
+            *held >= BELT_BYTES
+        };
+        if is_full { self.submit(|_| {}).map(drop) } else { Ok(()) }
     }
 
     fn hand_over(&self, commands: Commands<'_>) -> Result<SubmissionIndex> {
@@ -140,18 +179,35 @@ impl Queue {
         if !self.receipts.is_nearly_full() {
             return Ok(());
         }
+        let mut steps = 0;
+        let ring =
+            self.read_back(RING_BYTES as u64, |it, copy| steps = it.copy_receipts(copy, 0))?;
+        self.receipts.verify(&ring, steps)
+    }
+
+    /// The `bytes` that `record` copies to a new buffer. It is for rare and small reads.
+    pub fn read_back(
+        &self,
+        bytes: u64,
+        record: impl FnOnce(&mut Commands<'_>, &Buffer),
+    ) -> Result<wgpu::BufferView> {
         let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
-            size: RING_BYTES as u64,
+            size: bytes,
             usage: BufferUsages::MAP_READ | BufferUsages::COPY_DST,
             mapped_at_creation: false,
         });
         let mut commands = self.commands();
-        let steps = commands.copy_receipts(&buffer, 0);
+        record(&mut commands, &buffer);
         let submission = self.hand_over(commands)?;
         buffer.map_async(wgpu::MapMode::Read, .., drop);
         self.wait(Some(submission))?;
-        self.receipts.verify(&buffer.get_mapped_range(..).map_err(unmapped)?, steps)
+        buffer.get_mapped_range(..).map_err(unmapped)
+    }
+
+    /// The unit of the device's timestamps.
+    pub fn tick_ns(&self) -> f64 {
+        self.raw.get_timestamp_period().into()
     }
 
     /// Waits for all submissions. A device that takes longer is given up for lost.

@@ -45,7 +45,7 @@ impl Receipts {
         let source = wgpu::ShaderSource::Wgsl(RECEIPT_WGSL.into());
         let module =
             device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source });
-        let pipeline = shader::pipeline(device, &module, [1, 0], 2 * TOKEN_BYTES, false);
+        let pipeline = shader::pipeline(device, (&module, None), [1, 0], 2 * TOKEN_BYTES, false);
         Self {
             binding: shader::bind_group(device, &pipeline, [ring.as_entire_binding()]),
             tokens: buffer(&Vec::from_iter(0..TOKENS as u32), Usage::COPY_SRC),
@@ -68,11 +68,6 @@ impl Receipts {
     pub fn sign_copy(&self, commands: &mut wgpu::CommandEncoder) {
         let [slot, token] = self.issue().map(|index| u64::from(index) * TOKEN_BYTES as u64);
         commands.copy_buffer_to_buffer(&self.tokens, token, &self.ring, slot, TOKEN_BYTES as u64);
-    }
-
-    pub fn sign_write(&self, queue: &wgpu::Queue) {
-        let [slot, token] = self.issue();
-        queue.write_buffer(&self.ring, u64::from(slot) * TOKEN_BYTES as u64, &token.to_ne_bytes());
     }
 
     pub fn sign_pass(&self, pass: &mut wgpu::ComputePass<'_>) {

@@ -1,17 +1,19 @@
 //! WGSL files, specialised by a few declarations and compiled once.
 
 use std::fmt::Display;
+use std::hash::{Hash, Hasher};
 
 use hashlink::LruCache;
 
 use super::Queue;
+use super::saved_pipelines::SavedPipelines;
 use crate::tensor::{Dtype, Result};
 
 /// Each new expression in a query makes a shader, and a process may run for months.
 const MOST_PIPELINES: usize = 512;
 
 /// The text of a shader: the host's declarations, then WGSL files with one entry point, `main`.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Shader {
     declarations: String,
     files: &'static [&'static str],
@@ -19,16 +21,24 @@ pub(crate) struct Shader {
     outputs: usize,
 }
 
+/// It is looked up for each dispatch, so its files are not read.
+impl Hash for Shader {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.declarations.hash(state);
+        self.files.iter().for_each(|file| file.len().hash(state));
+    }
+}
+
 impl Shader {
     /// Declares `Real` and `REAL_BYTES`.
     pub fn new(dtype: Dtype, files: &'static [&'static str]) -> Self {
-        let declarations = match dtype {
-            Dtype::F32 | Dtype::U32 | Dtype::U64 => String::new(),
-            Dtype::F64 => "enable wgpu_f64;\n".into(),
-        };
-        Self { declarations, files, outputs: 1 }
-            .alias("Real", dtype)
-            .number("REAL_BYTES", dtype.bytes())
+        let shader = Self { declarations: String::new(), files, outputs: 1 };
+        let shader = if dtype == Dtype::F64 { shader.with_f64() } else { shader };
+        shader.alias("Real", dtype).number("REAL_BYTES", dtype.bytes())
+    }
+
+    pub fn with_f64(self) -> Self {
+        self.enable("wgpu_f64")
     }
 
     pub fn outputs(self, outputs: usize) -> Self {
@@ -36,12 +46,21 @@ impl Shader {
     }
 
     pub fn enable(mut self, extensions: &str) -> Self {
-        self.declarations.insert_str(0, &format!("enable {extensions};\n"));
+        let directive = format!("enable {extensions};\n");
+        if !self.declarations.contains(&directive) {
+            self.declarations.insert_str(0, &directive);
+        }
         self
     }
 
     pub fn source(&self) -> String {
         self.declarations.clone() + &self.files.concat()
+    }
+
+    /// The first line of its last file, which says what it does.
+    pub fn title(&self) -> &'static str {
+        let line = self.files.last().and_then(|file| file.lines().next());
+        line.unwrap_or_default().trim_start_matches(['/', ' '])
     }
 
     pub fn alias(mut self, name: &str, type_name: impl Display) -> Self {
@@ -69,11 +88,12 @@ impl Shader {
 pub(super) struct Pipelines {
     compiled: LruCache<Shader, wgpu::ComputePipeline>,
     checked: bool,
+    pub saved: Option<SavedPipelines>,
 }
 
 impl Pipelines {
-    pub fn new(checked: bool) -> Self {
-        Self { compiled: LruCache::new(MOST_PIPELINES), checked }
+    pub fn new(checked: bool, saved: Option<SavedPipelines>) -> Self {
+        Self { compiled: LruCache::new(MOST_PIPELINES), checked, saved }
     }
 
     pub fn clear(&mut self) {
@@ -107,7 +127,8 @@ impl Pipelines {
         };
 
         let counts = [shader.outputs, bindings - shader.outputs];
-        let pipeline = pipeline(device, &module, counts, param_bytes, self.checked);
+        let cache = self.saved.as_ref().map(SavedPipelines::cache);
+        let pipeline = pipeline(device, (&module, cache), counts, param_bytes, self.checked);
         queue.check()?;
         self.compiled.insert(shader.clone(), pipeline.clone());
         Ok(pipeline)
@@ -130,7 +151,7 @@ pub(super) fn bind_group<'a>(
 /// Every binding is a storage buffer, and the outputs come first.
 pub(super) fn pipeline(
     device: &wgpu::Device,
-    module: &wgpu::ShaderModule,
+    (module, cache): (&wgpu::ShaderModule, Option<&wgpu::PipelineCache>),
     [outputs, inputs]: [usize; 2],
     param_bytes: usize,
     zeroes_memory: bool,
@@ -164,6 +185,6 @@ pub(super) fn pipeline(
             constants: &[],
             zero_initialize_workgroup_memory: zeroes_memory,
         },
-        cache: None,
+        cache,
     })
 }

@@ -3,8 +3,9 @@
 //! Windows resets a card that spends two seconds on one, and other systems with a display do much
 //! the same. A cut falls between workgroups, so it changes no bit of the result.
 
-use std::collections::HashMap;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::{Dispatch, Shader};
 
@@ -20,7 +21,7 @@ pub(super) struct Speeds {
 
 impl Speeds {
     pub fn new(longest_submission: Duration) -> Self {
-        Self { measured: HashMap::new(), longest_seconds: longest_submission.as_secs_f64() }
+        Self { measured: HashMap::default(), longest_seconds: longest_submission.as_secs_f64() }
     }
 
     /// If `dispatches` are too long for one submission, how many workgroups of the first to run alone.

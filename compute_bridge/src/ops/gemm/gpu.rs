@@ -120,6 +120,7 @@ pub(super) fn multiply<T: Element>(
     out: &mut [T],
 ) -> Result<()> {
     let block = BlockSize::largest(op, most_values::<T>(&job.limits()));
+    let mut latest_b = None;
     for products in steps(op.products, block.products) {
         for rows in steps(op.m, block.m) {
             for columns in steps(op.n, block.n) {
@@ -131,8 +132,15 @@ pub(super) fn multiply<T: Element>(
                         n: columns.len(),
                         k: depths.len(),
                     };
+                    let place = [&products, &columns, &depths].map(Range::clone);
+                    let b = match latest_b.take().filter(|(held, _)| *held == place) {
+                        Some((_, b)) => b,
+                        None => {
+                            Operand::upload(job, &op.b.transposed(), &products, &columns, &depths)?
+                        }
+                    };
+                    latest_b = Some((place, b.clone()));
                     let a = Operand::upload(job, &op.a, &products, &rows, &depths)?;
-                    let b = Operand::upload(job, &op.b.transposed(), &products, &columns, &depths)?;
                     let room = most_values::<T>(&job.limits());
                     let dispatches = block_product::<T>(
                         job,
@@ -156,6 +164,7 @@ pub(super) fn multiply<T: Element>(
 }
 
 /// A block of A, or of B transposed, on the device.
+#[derive(Clone)]
 struct Operand {
     buffer: DeviceBuffer,
     /// The shader's `Strides`.

@@ -31,6 +31,8 @@ pub struct Gemm<'a, T> {
     k: usize,
     /// Whether nothing is copied meanwhile, so that blocks have no copies to hide.
     is_resident: bool,
+    /// Whether `a` comes from the host for this call alone.
+    uploads_a: bool,
 }
 
 impl<'a, T: Element> Gemm<'a, T> {
@@ -66,7 +68,13 @@ impl<'a, T: Element> Gemm<'a, T> {
             a = Matrix { count: 1, rows: a.count * a.rows, ..a };
             products = 1;
         }
-        Ok(Self { a, b, products, m: a.rows, n: b.columns, k: a.columns, is_resident: false })
+        let (m, n, k, uploads_a) = (a.rows, b.columns, a.columns, a.owner.is_none());
+        Ok(Self { a, b, products, m, n, k, is_resident: false, uploads_a })
+    }
+
+    /// For a stage of a program, whose `a` an earlier stage may have left on the device.
+    pub(crate) fn in_program(self) -> Self {
+        Self { uploads_a: false, ..self }
     }
 
     pub(crate) fn resident(self, is_resident: bool) -> Self {

@@ -9,6 +9,11 @@ use crate::tensor::Matrix;
 /// The copies of one block overlap the computing of the next.
 const MOST_MULTIPLICATIONS: f64 = (1u64 << 36) as f64;
 
+/// Rows that are uploaded for one call go in bands of this size, with their results, for the same reason.
+const BAND_BYTES: usize = 32 << 20;
+/// A whole number of any kernel's tiles.
+const BAND_STEP: usize = 128;
+
 /// The sizes of a block. It holds either several whole products or part of one.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct BlockSize {
@@ -34,7 +39,7 @@ impl BlockSize {
                 && slices <= MOST_TURNS
                 && (op.is_resident || (products * m * n) as f64 * k as f64 <= MOST_MULTIPLICATIONS)
             {
-                return size;
+                return size.banded(op);
             }
             let longest = if products > 1 {
                 &mut size.products
@@ -47,6 +52,16 @@ impl BlockSize {
             };
             *longest = longest.div_ceil(2);
         }
+    }
+
+    /// Only where all of B is one block, which is then uploaded once.
+    fn banded<T>(self, op: &Gemm<'_, T>) -> Self {
+        let Self { products, m, n, k } = self;
+        if !op.uploads_a || op.a.transposed || (products, n, k) != (1, op.n, op.k) {
+            return self;
+        }
+        let rows = BAND_BYTES / ((k + n).max(1) * size_of::<T>());
+        Self { m: m.min(rows.max(1).next_multiple_of(BAND_STEP)), ..self }
     }
 }
 

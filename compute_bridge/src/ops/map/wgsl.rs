@@ -37,8 +37,8 @@ impl<T: Element> Map<'_, T> {
     /// `files`, with the functions `first` and `second`, and the bindings that they read from `first_binding` on.
     pub fn with_hooks(&self, files: &'static [&'static str], first_binding: usize) -> Shader {
         let mut shader = Shader::new(T::DTYPE, files);
-        if self.needs_f64() && T::DTYPE != Dtype::F64 {
-            shader = shader.enable("wgpu_f64");
+        if self.needs_f64() {
+            shader = shader.with_f64();
         }
         let mut hooks = Hooks { sources: &self.sources, code: String::new(), terms: 0 };
         hooks.declare_sources(first_binding);

@@ -108,9 +108,12 @@ pub(super) fn add_up<T: Element>(
     out: &mut [f64],
 ) -> Result<()> {
     let (limits, queries, width) = (job.limits(), op.queries.rows(), op.width());
-    let by_columns =
-        (0..queries * width).map(|at| op.queries.vectors.row(at % queries)[at / queries]);
-    let by_columns = job.upload_all(&Vec::from_iter(by_columns.map(T::widened)), None)?;
+    let mut by_columns = vec![0.0; queries * width];
+    for query in 0..queries {
+        let slots = by_columns[query..].iter_mut().step_by(queries);
+        slots.zip(op.queries.vectors.row(query)).for_each(|(slot, value)| *slot = value.widened());
+    }
+    let by_columns = job.upload_all(&by_columns, None)?;
     let query_terms = job.upload_all(&op.queries.terms, None)?;
 
     let (teams, stage) = (queries.div_ceil(THREADS), 4 * staged_quads(width));

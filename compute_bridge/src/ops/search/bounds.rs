@@ -112,10 +112,16 @@ impl Key {
         }
     }
 
+    /// With the key's sign, which it also undoes.
+    #[inline]
+    pub fn signed(&self, bounds: Interval) -> Interval {
+        if self.sign < 0.0 { bounds.negated() } else { bounds }
+    }
+
     /// The distances that have `keys`, as [`Floor::key_bounds`] gives them.
     #[inline]
     pub fn distances(&self, keys: Interval) -> Interval {
-        let Interval { low, high } = if self.sign < 0.0 { keys.negated() } else { keys };
+        let Interval { low, high } = self.signed(keys);
         match self.metric {
             Metric::L2 => Interval { low: low.max(0.0).sqrt(), high: high.max(0.0).sqrt() },
             _ => Interval { low, high },

@@ -3,6 +3,7 @@
 //! A device finds each cell's lowest ceiling and gives the pairs whose floors reach it. Mostly that
 //! is one pair, and the host computes distances only for the cells that have more.
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::Neighbour;
@@ -10,10 +11,13 @@ use super::ending::Cells;
 use super::probes::Probes;
 use super::round::{Round, Screen, Stripe};
 use super::rounds::{Course, MOST_MULTIPLICATIONS};
-use crate::tensor::graph::{concatenated, sorted};
+use crate::tensor::graph::sorted;
 use crate::tensor::{Element, Result};
 
 const CELLS_PER_TASK: usize = 1 << 12;
+const NO_LIMITS: [f64; 2] = [f64::INFINITY; 2];
+/// The highest bit of a ticket marks a seat that is contested. See `cells.wgsl`.
+const MOST_TICKETS: usize = i32::MAX as usize;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Pair {
@@ -45,43 +49,55 @@ pub(super) fn run<T: Element>(
     let (search, rivals) = (course.search, sorted(rivals.len(), |at| rivals[at]));
     // A row without a key contends once for each query, so one that is alone has a distance.
     let may_skip = !cells.needs_distances && !cells.is_per_query && search.queries.rows() > 1;
-    let winners_of = |(task, seated): (usize, &[Pair])| {
-        let first = task * CELLS_PER_TASK;
-        let mut rivals =
-            rivals[rivals.partition_point(|&(cell, _)| cell < first)..].iter().peekable();
-        let (mut pairs, mut lens) =
-            (Vec::with_capacity(seated.len()), Vec::with_capacity(seated.len()));
-        let neighbour = |Pair { query, position }| Neighbour {
-            query: query as usize,
-            position: position as usize,
-            distance: None,
-        };
-        for (cell, &pair) in (first..).zip(seated).filter(|_| !course.throttle.cancel.is_set()) {
-            let start = pairs.len();
-            pairs.extend((pair != NOBODY).then(|| neighbour(pair)));
-            while let Some(&(_, rival)) = rivals.next_if(|&&(it, _)| it == cell) {
-                pairs.push(neighbour(rival));
-            }
-            match &mut pairs[start..] {
-                [only] if may_skip => only.distance = Some(f64::NAN),
-                own => own.sort_unstable_by_key(|it| (it.query, it.position)),
-            }
-            lens.push(pairs.len() - start);
-        }
-        let unmeasured = pairs.iter_mut().filter(|it| it.distance.is_none());
-        search.measure(unmeasured.map(|it| (it.query, it.position, &mut it.distance)));
-
-        let (mut winners, mut rest) = (Vec::with_capacity(lens.len()), &pairs[..]);
-        for own in lens.into_iter().filter_map(|len| rest.split_off(..len)) {
-            let rank = |pair: &Neighbour| search.order.rank(pair.distance);
-            let best = own.iter().map(rank).min();
-            let first = own.iter().filter(|it| Some(rank(it)) == best);
-            winners.extend(first.take(if cells.keeps_ties { usize::MAX } else { 1 }));
-        }
-        winners
+    let neighbour = |Pair { query, position }, distance| Neighbour {
+        query: query as usize,
+        position: position as usize,
+        distance,
     };
-    let winners: Vec<_> = seated.par_chunks(CELLS_PER_TASK).enumerate().map(winners_of).collect();
-    course.throttle.cancel.check().map(|()| Some(concatenated(&winners)))
+    let unopposed = seated
+        .par_iter()
+        .with_min_len(CELLS_PER_TASK)
+        .map(|&it| neighbour(it, may_skip.then_some(f64::NAN)));
+    let mut winners: Vec<_> = unopposed.collect();
+    let is_seated = |pair: &Neighbour| pair.position != NOBODY.position as usize;
+    // Gives the further winners that ties make, each after its cell.
+    let decide = |(task, winners): (usize, &mut [Neighbour])| {
+        let (first, mut peers) = (task * CELLS_PER_TASK, Vec::new());
+        if course.throttle.cancel.is_set() {
+            return peers;
+        }
+        let before = |end: usize| rivals.partition_point(|&(cell, _)| cell < end);
+        let mut contested = Vec::new();
+        for own in rivals[before(first)..before(first + winners.len())].chunk_by(|a, b| a.0 == b.0)
+        {
+            let cell = own[0].0;
+            let seat = std::mem::replace(&mut winners[cell - first], neighbour(NOBODY, None));
+            contested.extend(is_seated(&seat).then_some((cell, seat)));
+            contested.extend(own.iter().map(|&(_, pair)| (cell, neighbour(pair, None))));
+        }
+        let alone = winners.iter_mut().take_while(|_| !may_skip).filter(|it| is_seated(it));
+        let measured = alone.chain(contested.iter_mut().map(|(_, pair)| pair));
+        search.measure(measured.map(|it| (it.query, it.position, &mut it.distance)));
+
+        let rank = |pair: &Neighbour| search.order.rank(pair.distance);
+        for own in contested.chunk_by_mut(|a, b| a.0 == b.0) {
+            own.sort_unstable_by_key(|(_, it)| (rank(it), it.query, it.position));
+            let (cell, best) = own[0];
+            winners[cell - first] = best;
+            peers.extend(
+                own[1..].iter().take_while(|it| cells.keeps_ties && rank(&it.1) == rank(&best)),
+            );
+        }
+        peers
+    };
+    let peers: Vec<(usize, Neighbour)> =
+        winners.par_chunks_mut(CELLS_PER_TASK).enumerate().flat_map_iter(decide).collect();
+    course.throttle.cancel.check()?;
+    if peers.is_empty() && winners.par_iter().with_min_len(CELLS_PER_TASK).all(is_seated) {
+        return Ok(Some(winners));
+    }
+    let all = winners.into_iter().enumerate().merge_by(peers, |a, b| a.0 <= b.0);
+    Ok(Some(all.map(|(_, pair)| pair).filter(is_seated).collect()))
 }
 
 fn contest<T: Element>(
@@ -117,8 +133,11 @@ fn contest<T: Element>(
 
     let seats = rayon::iter::repeat_n(NOBODY, cells.len(queries.len()));
     let mut seated: Vec<_> = seats.with_min_len(CELLS_PER_TASK).collect();
+    let fine = (room.coarseness > 0.0).then(|| Probes::new(search, queries.clone().collect(), 0.0));
+    let fine_terms =
+        fine.map(|it| it.terms(&queries, &vec![NO_LIMITS; queries.len()])).unwrap_or_default();
     let is_whole = in_rounds(course, &probes, room.hits.min(most), |round| {
-        let Some(tickets) = screen.best_of_cells(round, cells)? else {
+        let Some(tickets) = screen.best_of_cells(round, cells, &fine_terms)? else {
             return Ok(if round.capacity < most { Next::Retry } else { Next::GiveUp });
         };
         let holder = |ticket: u32| {
@@ -155,8 +174,8 @@ pub(super) fn in_rounds<T: Element>(
     mut take: impl FnMut(&Round<'_, T>) -> Result<Next>,
 ) -> Result<bool> {
     let (search, queries) = (course.search, 0..probes.queries.len());
-    let limits = vec![[f64::INFINITY; 2]; queries.len()];
-    let most_pairs = (MOST_MULTIPLICATIONS / search.width().max(1)).min(u32::MAX as usize);
+    let limits = vec![NO_LIMITS; queries.len()];
+    let most_pairs = (MOST_MULTIPLICATIONS / search.width().max(1)).min(MOST_TICKETS);
     for block in search.blocks(course.room.vectors, None) {
         let (mut done, mut allowed) = (0, (most_pairs / queries.len()).max(1));
         while done < block.len() {

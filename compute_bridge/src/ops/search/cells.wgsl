@@ -3,6 +3,9 @@
 // The pairs are screened twice: first to find each cell's lowest ceiling, and then to seat those whose
 // floors reach it. Each cell has one seat, and a pair that loses it goes on the list of rivals.
 
+// With MARKS_CONTESTS, for rivals.wgsl, a seat that has changed hands has this bit set.
+const CONTESTED = 0x80000000u;
+
 // `seats` seats come first, then room for `capacity` rivals, and then each cell's limit.
 struct Found {
     rivals: atomic<u32>,
@@ -18,6 +21,7 @@ fn merit(key: Real) -> u32 {
 }
 
 // If a cell takes all queries, the limit of each row of the workgroup as far as it knows. It spares most pairs a trip to memory.
+// That needs HAS_ROW_SLOTS: a workgroup whose rows are consecutive.
 const ROW_SLOTS = 128u;
 var<workgroup> row_limits: array<atomic<u32>, ROW_SLOTS>;
 
@@ -30,13 +34,13 @@ fn report(query: u32, row: RowTerms, floor: Real) {
     let bounds = key_bounds(query, row.norm, floor);
     let own = merit(select(bounds.x, bounds.y, params.is_listing == 0));
     let slot = (row.place - params.first) % ROW_SLOTS;
-    if own < atomicLoad(&row_limits[slot]) {
+    if HAS_ROW_SLOTS && own < atomicLoad(&row_limits[slot]) {
         return;
     }
     let cell = select(labels[row.place], labels[row.place] * params.n + query, params.is_per_query == 1);
     let at = params.seats + params.capacity + cell;
     if params.is_listing == 0 {
-        if params.is_per_query == 1 {
+        if params.is_per_query == 1 || !HAS_ROW_SLOTS {
             if own > atomicLoad(&found.words[at]) {
                 atomicMax(&found.words[at], own);
             }
@@ -46,6 +50,9 @@ fn report(query: u32, row: RowTerms, floor: Real) {
     } else if own >= atomicLoad(&found.words[at]) {
         // `Round::ticket` numbers the pairs alike.
         let unseated = atomicExchange(&found.words[cell], (row.place - params.first) * params.n + query + 1);
+        if MARKS_CONTESTS && unseated != 0 {
+            atomicOr(&found.words[cell], CONTESTED);
+        }
         // The count stops soon after the list is full, as it could otherwise wrap.
         if unseated != 0 && atomicLoad(&found.rivals) <= params.capacity {
             let slot = atomicAdd(&found.rivals, 1u);

@@ -23,6 +23,8 @@ pub(super) struct CpuScreen<'a, T> {
     search: &'a Search<'a, T>,
     throttle: &'a Throttle<'a>,
     hits: Vec<Hit>,
+    /// Tickets, or limits.
+    words: Vec<u32>,
 }
 
 /// What one thread keeps from tile to tile.
@@ -48,7 +50,8 @@ impl<T: Element> Screen<T> for CpuScreen<'_, T> {
         &mut self,
         round: &Round<'_, T>,
         cells: Cells<'_>,
-    ) -> Result<Option<Vec<u32>>> {
+        _: &[[T; 4]],
+    ) -> Result<Option<&[u32]>> {
         let count = round.queries.len();
         let (limits, seats) = (zeros(cells.len(count)), zeros(cells.len(count)));
         let hits =
@@ -66,16 +69,18 @@ impl<T: Element> Screen<T> for CpuScreen<'_, T> {
         let Some(hits) = hits else { return Ok(None) };
         let rivals: Vec<_> =
             hits.par_iter().flat_map_iter(|hits| hits.iter().filter_map(unseated)).collect();
-        Ok(Some(seats.into_iter().map(AtomicU32::into_inner).chain(rivals).collect()))
+        self.words = seats.into_iter().map(AtomicU32::into_inner).chain(rivals).collect();
+        Ok(Some(&self.words))
     }
 
-    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<Vec<u32>> {
+    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<&[u32]> {
         let limits = zeros(cells.len(round.queries.len()));
         self.each_tile(round, 0, |queries, tile| {
             self.contenders(round, cells, &limits, queries, tile);
             Vec::new()
         })?;
-        Ok(limits.into_iter().map(AtomicU32::into_inner).collect())
+        self.words = limits.into_iter().map(AtomicU32::into_inner).collect();
+        Ok(&self.words)
     }
 }
 
@@ -88,7 +93,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
         Room { vectors: u32::MAX as usize, hits: usize::MAX, coarseness: 0.0, most_k_sifted: 0 };
 
     pub fn new(search: &'a Search<'a, T>, throttle: &'a Throttle<'a>) -> Self {
-        Self { search, throttle, hits: Vec::new() }
+        Self { search, throttle, hits: Vec::new(), words: Vec::new() }
     }
 
     /// What `hits_of` finds in the sums of each tile, or `None` if that is more than `most`.
@@ -107,6 +112,11 @@ impl<'a, T: Element> CpuScreen<'a, T> {
             let queries = &query_tiles[tile % query_tiles.len()];
             workspace.places.clear();
             workspace.places.extend(stripe.places(first..stripe.len.min(first + TILE_ROWS)));
+            let own = round.queries.start + queries.start..round.queries.start + queries.end;
+            let positions = workspace.places.iter().map(|&place| round.block.position(place));
+            if self.search.labels.is_some_and(|labels| labels.part(own, positions)) {
+                return Some(Vec::new());
+            }
             self.add_up(round, queries, workspace)?;
             let hits = hits_of(queries, workspace);
             (found.fetch_add(hits.len(), Ordering::Relaxed) + hits.len() <= most).then_some(hits)

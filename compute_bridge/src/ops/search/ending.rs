@@ -1,11 +1,12 @@
 //! Which pairs a search meets, and which of them it gives.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::Neighbour;
-use crate::tensor::Owner;
+use crate::tensor::{Csr, Owner};
 
 /// A number for each query and for each position, which decides whether they meet.
 #[derive(Debug, Clone, Copy)]
@@ -16,15 +17,39 @@ pub struct Labels<'a> {
     pub items: &'a [u32],
     /// Lets those of the positions stay on the GPU.
     pub owner: Option<&'a Owner>,
-    /// Whether the pairs with equal labels meet, or all the others.
-    pub are_equal: bool,
+    /// Which pairs meet.
+    pub test: LabelTest,
+}
+
+/// What the label of an item must be, beside that of a query. `screen.wgsl` has the same numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum LabelTest {
+    Equal = 1,
+    Unequal = 2,
+    Less = 3,
 }
 
 impl Labels<'_> {
     /// Whether the labels let this pair meet.
     #[inline]
     pub fn admit(&self, query: usize, position: usize) -> bool {
-        (self.queries[query] == self.items[position]) == self.are_equal
+        let (item, query) = (self.items[position], self.queries[query]);
+        match self.test {
+            LabelTest::Equal => item == query,
+            LabelTest::Unequal => item != query,
+            LabelTest::Less => item < query,
+        }
+    }
+
+    /// Whether their order keeps all of `queries` from all of `positions`.
+    pub(super) fn part(
+        &self,
+        queries: Range<usize>,
+        positions: impl Iterator<Item = usize>,
+    ) -> bool {
+        self.test == LabelTest::Less
+            && positions.map(|it| &self.items[it]).min() >= self.queries[queries].iter().max()
     }
 }
 
@@ -48,6 +73,7 @@ pub struct Grouping {
     pub(super) of_item: Vec<u32>,
     pub(super) count: usize,
     pub(super) owner: Option<Owner>,
+    members: OnceLock<Csr<f32>>,
 }
 
 impl Grouping {
@@ -58,12 +84,21 @@ impl Grouping {
         } else {
             of_item.iter().copied().fold(0, u32::max) as usize + 1
         };
-        Self { of_item, count, owner: None }
+        Self { of_item, count, owner: None, members: OnceLock::new() }
     }
 
     /// Lets its copy stay on the GPU until it is dropped.
     pub fn lasting(self) -> Self {
         Self { owner: Some(Arc::new(())), ..self }
+    }
+
+    /// A row for each group, with its positions. Runs on the current rayon pool.
+    pub(super) fn members(&self) -> &Csr<f32> {
+        // Waiting for another thread's could block the very pool that is making them.
+        self.members.get().unwrap_or_else(|| {
+            let members = Csr::grouping(&self.of_item, self.count);
+            self.members.get_or_init(|| members)
+        })
     }
 
     /// All groups are below this.

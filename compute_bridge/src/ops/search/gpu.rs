@@ -5,16 +5,17 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::ending::Cells;
-use super::kernels::{CLEAR_THREADS, Variant, clearing_shader};
+use super::kernels::{EACH_THREADS, Variant, clearing_shader, halving_shader};
 use super::round::{Hit, Round, Screen, Stripe};
 use super::selection::Block;
 use super::{Search, codes};
-use crate::backend::{DeviceBuffer, Dispatch, Job, Region, Shader};
+use crate::backend::{DeviceBuffer, Dispatch, Job, Limits, Region, Shader};
 use crate::tensor::{Element, Error, Metric, Result};
 
 /// Fetching this many hits along with their count usually spares a second trip.
 const FIRST_HITS_PER_NEIGHBOUR: usize = 2;
 const FEWEST_FIRST_HITS: usize = 1 << 10;
+const SEATS_PER_RIVAL: usize = 32;
 
 /// As `sift.wgsl` numbers them.
 #[derive(Clone, Copy)]
@@ -30,10 +31,12 @@ pub(super) struct GpuScreen<'a, 'job, T> {
     variant: Variant,
     /// As on the device: the count, in the room of one hit, and then the hits.
     list: Vec<Hit>,
+    /// The start of the buffer of `cells.wgsl`.
+    words: Vec<u32>,
     /// The vectors, norms, selected rows, labels and terms of the block that starts at this position.
     block: Option<(usize, [DeviceBuffer; 5])>,
-    /// The probes and labels of these queries, and whether the probes are codes.
-    queries: Option<(Range<usize>, bool, [DeviceBuffer; 2])>,
+    /// What the kernel reads of these queries, their labels and their probes, and whether it reads codes.
+    queries: Option<(Range<usize>, bool, [DeviceBuffer; 3])>,
 }
 
 /// What the dispatches that screen the stripes of one round share.
@@ -44,9 +47,22 @@ struct Launch<'a, T> {
     shader: Shader,
     /// The bindings of `screen.wgsl`, from 1.
     inputs: [DeviceBuffer; 8],
+    /// In the column's precision, unless they are codes.
+    probes: DeviceBuffer,
 }
 
 impl<T: Element> Launch<'_, T> {
+    /// What screens the pairs of the `coarse` cells again, by finer `terms`.
+    fn refining(mut self, terms: DeviceBuffer, coarse: DeviceBuffer, limits: &Limits) -> Self {
+        let [_, queries, _, _, own_terms, _, query_labels, _] = &mut self.inputs;
+        (*queries, *own_terms, *query_labels) = (self.probes.clone(), terms, coarse);
+        Self {
+            variant: Variant::Rivals,
+            shader: Variant::Rivals.shader(self.search, limits),
+            ..self
+        }
+    }
+
     fn screen(
         &self,
         stripe: &Stripe,
@@ -62,7 +78,7 @@ impl<T: Element> Launch<'_, T> {
         let flags = [
             usize::from(search.metric == Metric::Cosine),
             usize::from(round.block.selection.rows.is_some()),
-            search.labels.map_or(0, |labels| if labels.are_equal { 1 } else { 2 }),
+            search.labels.map_or(0, |labels| labels.test as usize),
             usize::from(search.cells().is_some_and(|cells| cells.is_per_query)),
             usize::from(is_listing),
             1,
@@ -101,8 +117,9 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
             let pairs = pairs.flat_map(|(step, it)| {
                 [sift(step), launch.screen(it, &entries, [capacity, 0], true)]
             });
-            let first_hits =
-                FEWEST_FIRST_HITS + FIRST_HITS_PER_NEIGHBOUR * search.k.max(k) * queries;
+            // A threshold has no k to go by.
+            let fewest = FEWEST_FIRST_HITS * if search.is_threshold() { 4 } else { 1 };
+            let first_hits = fewest + FIRST_HITS_PER_NEIGHBOUR * search.k.max(k) * queries;
             let dispatches = Vec::from_iter(pairs.chain([sift(Step::Last)]));
             job.compute_list(dispatches, 1 + round.capacity.min(first_hits), list)?;
             let count = Some(list[0].query as usize).filter(|&count| count <= round.capacity);
@@ -118,29 +135,47 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
         &mut self,
         round: &Round<'_, T>,
         cells: Cells<'_>,
-    ) -> Result<Option<Vec<u32>>> {
+        fine_terms: &[[T; 4]],
+    ) -> Result<Option<&[u32]>> {
         let (capacity, seats) = (round.capacity, cells.len(round.queries.len()));
-        let (found, mut list) = self.screen_cells(round, seats, [capacity, seats])?;
-        let Some(rivals) = Some(list[0] as usize).filter(|&count| count <= capacity) else {
-            return Ok(None);
-        };
-        self.job.as_kernel(|job| job.read_more(&found, 1 + seats + rivals, &mut list))?;
-        list.truncate(1 + seats + rivals);
-        list.remove(0);
-        let highest = list
-            .par_chunks(1 << 16)
-            .map(|it| it.iter().copied().fold(0, u32::max))
-            .max()
-            .unwrap_or(0) as usize;
-        check(highest <= round.stripes[0].len * round.queries.len()).map(|()| Some(list))
+        let (launch, stripe, room) = (self.load(round)?, &round.stripes[0], [capacity, seats]);
+        let (mut found, clear) = self.new_cells(1 + seats + capacity + seats)?;
+        let mut passes = vec![clear];
+        passes.extend(
+            [false, true].map(|is_listing| launch.screen(stripe, &found, room, is_listing)),
+        );
+        if !fine_terms.is_empty() {
+            let terms = self.job.as_kernel(|job| job.upload_all(fine_terms, None))?;
+            let (refined, clear) = self.new_cells(1 + seats + capacity + seats)?;
+            let coarse = std::mem::replace(&mut found, refined);
+            let launch = launch.refining(terms, coarse, &self.job.limits());
+            passes.insert(0, clear);
+            passes.extend(
+                [false, true].map(|is_listing| launch.screen(stripe, &found, room, is_listing)),
+            );
+        }
+        let words = &mut self.words;
+        let rivals = self.job.as_kernel(|job| {
+            job.compute_list(passes, 1 + seats + capacity.min(seats / SEATS_PER_RIVAL), words)?;
+            let rivals = Some(words[0] as usize).filter(|&count| count <= capacity);
+            job.read_more(&found, rivals.map_or(0, |it| 1 + seats + it), words).map(|()| rivals)
+        })?;
+        let Some(tickets) = rivals.map(|it| &words[1..][..seats + it]) else { return Ok(None) };
+        let highest =
+            tickets.par_chunks(1 << 16).map(|it| it.iter().copied().fold(0, u32::max)).max();
+        check(highest.unwrap_or(0) as usize <= stripe.len * round.queries.len())
+            .map(|()| Some(tickets))
     }
 
-    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<Vec<u32>> {
-        let cells = cells.len(round.queries.len());
-        let (found, mut list) = self.screen_cells(round, cells, [0, 0])?;
-        self.job.as_kernel(|job| job.read_more(&found, 1 + cells, &mut list))?;
-        list.remove(0);
-        Ok(list)
+    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<&[u32]> {
+        let len = 1 + cells.len(round.queries.len());
+        let (launch, (found, clear)) = (self.load(round)?, self.new_cells(len)?);
+        let passes = vec![clear, launch.screen(&round.stripes[0], &found, [0, 0], false)];
+        self.job.as_kernel(|job| {
+            job.compute_list(passes, len, &mut self.words)?;
+            job.read_more(&found, len, &mut self.words)
+        })?;
+        Ok(&self.words[1..])
     }
 }
 
@@ -153,28 +188,21 @@ fn check(pairs_exist: bool) -> Result<()> {
 
 impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
     pub fn new(search: &'a Search<'a, T>, variant: Variant, job: &'a mut Job<'job>) -> Self {
-        Self { search, job, variant, list: Vec::new(), block: None, queries: None }
+        Self {
+            search,
+            job,
+            variant,
+            list: Vec::new(),
+            words: Vec::new(),
+            block: None,
+            queries: None,
+        }
     }
 
-    /// The buffer of `cells.wgsl`, and its first words. Without seats, only the limits are found.
-    fn screen_cells(
-        &mut self,
-        round: &Round<'_, T>,
-        cells: usize,
-        room @ [capacity, seats]: [usize; 2],
-    ) -> Result<(DeviceBuffer, Vec<u32>)> {
-        let (launch, words, mut list) =
-            (self.load(round)?, 1 + seats + capacity + cells, Vec::new());
-        self.job.as_kernel(|job| {
-            let found = job.scratch::<u32>(words)?;
-            let workgroups = words.div_ceil(CLEAR_THREADS);
-            let clear =
-                Dispatch::new(clearing_shader(), workgroups, vec![words], vec![found.clone()]);
-            let pass = |is_listing| launch.screen(&round.stripes[0], &found, room, is_listing);
-            let passes = [clear, pass(false)].into_iter().chain((seats > 0).then(|| pass(true)));
-            job.compute_list(passes.collect(), 1 + cells + capacity.min(cells / 2), &mut list)?;
-            Ok((found, list))
-        })
+    /// A buffer for `cells.wgsl`, and what clears it.
+    fn new_cells(&mut self, words: usize) -> Result<(DeviceBuffer, Dispatch)> {
+        let (found, workgroups) = (self.job.scratch::<u32>(words)?, words.div_ceil(EACH_THREADS));
+        Ok((found.clone(), Dispatch::new(clearing_shader(), workgroups, vec![words], vec![found])))
     }
 
     fn load<'r>(&mut self, round: &'r Round<'r, T>) -> Result<Launch<'r, T>>
@@ -182,7 +210,7 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
         'a: 'r,
     {
         let [vectors, norms, rows, labels, item_terms] = self.load_block(round.block)?;
-        let [probes, query_labels] = self.load_queries(round)?;
+        let [queries, query_labels, probes] = self.load_queries(round)?;
         let terms = self.job.as_kernel(|job| job.upload_all(&round.terms, None))?;
         let variant = if round.block.codes.is_some() { Variant::Codes } else { self.variant };
         Ok(Launch {
@@ -190,7 +218,8 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             round,
             variant,
             shader: variant.shader(self.search, &self.job.limits()),
-            inputs: [vectors, probes, norms, rows, terms, labels, query_labels, item_terms],
+            inputs: [vectors, queries, norms, rows, terms, labels, query_labels, item_terms],
+            probes,
         })
     }
 
@@ -238,7 +267,7 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
         Ok(self.block.insert((positions.start, [vectors, norms, rows, labels, terms])).1.clone())
     }
 
-    fn load_queries(&mut self, round: &Round<'_, T>) -> Result<[DeviceBuffer; 2]> {
+    fn load_queries(&mut self, round: &Round<'_, T>) -> Result<[DeviceBuffer; 3]> {
         let is_coded = round.block.codes.is_some();
         if let Some((queries, was_coded, buffers)) = &self.queries
             && (queries, *was_coded) == (&round.queries, is_coded)
@@ -255,6 +284,18 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             }
             None => probes.clone(),
         };
-        Ok(self.queries.insert((round.queries.clone(), is_coded, [probes, labels])).2.clone())
+        let mut read = probes.clone();
+        if let Variant::Matrices = self.variant {
+            let words = round.probes.len() / 2;
+            read = self.job.scratch::<u32>(words)?;
+            let buffers = vec![read.clone(), probes.clone()];
+            self.job.compute(vec![Dispatch::new(
+                halving_shader(),
+                words.div_ceil(EACH_THREADS),
+                vec![words],
+                buffers,
+            )])?;
+        }
+        Ok(self.queries.insert((round.queries.clone(), is_coded, [read, labels, probes])).2.clone())
     }
 }

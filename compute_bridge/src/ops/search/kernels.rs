@@ -18,7 +18,9 @@ const MATRICES_WGSL: &str = include_str!("matrices.wgsl");
 const SCORE_WGSL: &str = include_str!("score.wgsl");
 const LISTS_WGSL: &str = include_str!("lists.wgsl");
 const CELLS_WGSL: &str = include_str!("cells.wgsl");
+const RIVALS_WGSL: &str = include_str!("rivals.wgsl");
 const CLEAR_WGSL: &str = include_str!("clear.wgsl");
+const HALVES_WGSL: &str = include_str!("halves.wgsl");
 pub(super) const SHADERS: &[&str] = &[
     SCREEN_WGSL,
     SCAN_WGSL,
@@ -33,7 +35,9 @@ pub(super) const SHADERS: &[&str] = &[
     hook::CORNERS_WGSL,
     LISTS_WGSL,
     CELLS_WGSL,
+    RIVALS_WGSL,
     CLEAR_WGSL,
+    HALVES_WGSL,
 ];
 
 pub(super) const SCAN: Kernel<Variant> = Kernel { name: "topk_scan", variant: Some(Variant::Scan) };
@@ -45,15 +49,18 @@ pub(super) const MATRICES: Kernel<Variant> =
     Kernel { name: "topk_matrix_units", variant: Some(Variant::Matrices) };
 
 pub(super) const NARROW_QUERIES: usize = 32;
-/// In f16 a quarter of all cells have rivals. With fewer queries, settling those costs more than f32 does.
-const MOST_QUERIES_OF_FINE_CELLS: usize = 768;
+
 const SCAN_THREADS: usize = 256;
 const SCAN_LANES: usize = 8;
 const CODE_LANES: usize = 4;
 const SIFT_THREADS: usize = 256;
-pub(super) const CLEAR_THREADS: usize = 256;
-/// Both of rows and of queries.
-const MATRIX_TILE: usize = 128;
+/// Of the shaders that give each thread one word.
+pub(super) const EACH_THREADS: usize = 256;
+const RIVAL_WORKGROUPS: usize = 2048;
+/// Of rows, and of queries.
+const MATRIX_TILE: (usize, usize) = (128, 128);
+/// The norm of a vector in f16: far above its subnormals, and far below its largest value.
+const MAGNITUDE_LOG2: usize = 10;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Variant {
@@ -62,6 +69,8 @@ pub enum Variant {
     Matrices,
     /// What [`Self::Scan`] becomes for a block that has codes.
     Codes,
+    /// What follows [`Self::Matrices`] for cells: in f16 about a quarter of them have rivals.
+    Rivals,
 }
 
 pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kernel<Variant> {
@@ -70,10 +79,7 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
             && kernel.variant.is_some_and(|variant| variant.obstacle(search, limits).is_none())
     };
     let by_queries = [
-        (
-            if search.cells().is_some() { MOST_QUERIES_OF_FINE_CELLS } else { SCANNED_QUERIES },
-            MATRICES,
-        ),
+        (if search.cells().is_some() { NARROW_QUERIES } else { SCANNED_QUERIES }, MATRICES),
         (NARROW_QUERIES, LARGE_TILES),
         (SCANNED_QUERIES, NARROW_TILES),
     ];
@@ -81,7 +87,13 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
 }
 
 pub(super) fn clearing_shader() -> Shader {
-    Shader::new(Dtype::U32, &[CLEAR_WGSL]).number("THREADS", CLEAR_THREADS)
+    Shader::new(Dtype::U32, &[CLEAR_WGSL]).number("THREADS", EACH_THREADS)
+}
+
+pub(super) fn halving_shader() -> Shader {
+    Shader::new(Dtype::F32, &[HALVES_WGSL])
+        .number("THREADS", EACH_THREADS)
+        .number("MAGNITUDE_LOG2", MAGNITUDE_LOG2)
 }
 
 impl Variant {
@@ -138,7 +150,9 @@ impl Variant {
             _ if search.cells().is_some_and(|cells| !has_room(cells)) => {
                 Some("the limits of all cells exceed the GPU's buffers")
             }
-            Self::Scan | Self::Codes => limits.loop_obstacle(search.width() / SCAN_LANES),
+            Self::Scan | Self::Codes | Self::Rivals => {
+                limits.loop_obstacle(search.width() / SCAN_LANES)
+            }
             // Beside the stages lie up to four terms for each row and for each query.
             Self::Tiled(tiling @ Tiling { tile: (m, n), .. }) => {
                 let bytes = tiling.stage_bytes(T::DTYPE) + 4 * (m + n) * size_of::<T>();
@@ -156,10 +170,12 @@ impl Variant {
         }
     }
 
-    /// Of the nine buffers, and one for a score, none is larger than the one for vectors. Each query also has its terms,
+    /// Of the nine buffers, and one for a score or for queries in f16, none is larger than the one for vectors. Each query also has its terms,
     /// and a count that takes the room of a hit.
     pub(super) fn room<T: Element>(self, search: &Search<'_, T>, limits: &Limits) -> Room {
-        let bytes = limits.buffer_bytes(9 + usize::from(search.score.is_some()));
+        let bytes = limits.buffer_bytes(
+            9 + usize::from(search.score.is_some()) + usize::from(matches!(self, Self::Matrices)),
+        );
         let terms = search.score.map_or(8, |it| it.items.count.max(12 + 4 * it.queries.len()));
         Room {
             vectors: bytes / (search.width().max(terms) * size_of::<T>()),
@@ -184,6 +200,11 @@ impl Variant {
             Self::Codes => {
                 (scan(&[SCREEN_WGSL, codes::WGSL, SCAN_CODES_WGSL], CODE_LANES), "vec4<u32>")
             }
+            Self::Rivals => (
+                scan(&[SCREEN_WGSL, RIVALS_WGSL], SCAN_LANES)
+                    .number("WORKGROUPS", RIVAL_WORKGROUPS),
+                "vec4<Real>",
+            ),
             Self::Tiled(tiling) => (
                 tiling.shader(dtype, &[SCREEN_WGSL, TILE_ENDS_WGSL, PLAIN_TILES_WGSL, TILED_WGSL]),
                 "Real",
@@ -191,10 +212,15 @@ impl Variant {
             Self::Matrices => {
                 let shader = Shader::new(dtype, &[SCREEN_WGSL, MATRICES_WGSL])
                     .enable("f16, wgpu_cooperative_matrix");
-                (shader.number("TILE_M", MATRIX_TILE).number("TILE_N", MATRIX_TILE), "vec4<Real>")
+                let shader = shader.number("TILE_M", MATRIX_TILE.0).number("TILE_N", MATRIX_TILE.1);
+                (shader.number("MAGNITUDE_LOG2", MAGNITUDE_LOG2), "vec4<Real>")
             }
         };
+        let is_coarse = matches!(self, Self::Matrices);
         self.with_score(shader, search, limits)
+            .alias("QueryUnit", if is_coarse { "vec4<f16>" } else { "Unit" })
+            .flag("MARKS_CONTESTS", is_coarse)
+            .flag("HAS_ROW_SLOTS", !matches!(self, Self::Rivals))
             .code(if search.cells().is_some() { CELLS_WGSL } else { LISTS_WGSL })
             .alias("Unit", unit)
             .flag("L1", metric == Metric::L1)
@@ -203,10 +229,10 @@ impl Variant {
     /// The pairs that a workgroup screens, those past the edges included.
     pub(super) fn pairs_per_workgroup(self) -> usize {
         match self {
-            Self::Scan => SCAN_THREADS / SCAN_LANES,
+            Self::Scan | Self::Rivals => SCAN_THREADS / SCAN_LANES,
             Self::Codes => SCAN_THREADS / CODE_LANES,
             Self::Tiled(Tiling { tile: (rows, queries), .. }) => rows * queries,
-            Self::Matrices => MATRIX_TILE * MATRIX_TILE,
+            Self::Matrices => MATRIX_TILE.0 * MATRIX_TILE.1,
         }
     }
 
@@ -214,7 +240,8 @@ impl Variant {
         match self {
             Self::Scan | Self::Codes => rows.div_ceil(self.pairs_per_workgroup()) * queries,
             Self::Tiled(tiling) => tiling.workgroups(rows, queries),
-            Self::Matrices => rows.div_ceil(MATRIX_TILE) * queries.div_ceil(MATRIX_TILE),
+            Self::Matrices => rows.div_ceil(MATRIX_TILE.0) * queries.div_ceil(MATRIX_TILE.1),
+            Self::Rivals => RIVAL_WORKGROUPS,
         }
     }
 }
@@ -246,12 +273,11 @@ mod tests {
             needs_distances: false,
             leaders: None,
         };
-        for search in [
-            plain,
-            plain.scored(formula, &|_| Vec::new()).unwrap(),
-            plain.ending(Ending::Cells(cells), &list).unwrap(),
-        ] {
-            let source = Variant::Matrices.shader(&search, &Limits::TYPICAL).source();
+        let with_cells = plain.ending(Ending::Cells(cells), &list).unwrap();
+        let searches = [plain, plain.scored(formula, &|_| Vec::new()).unwrap(), with_cells];
+        let shaders = searches.map(|it| Variant::Matrices.shader(&it, &Limits::TYPICAL));
+        let others = [Variant::Rivals.shader(&with_cells, &Limits::TYPICAL), halving_shader()];
+        for source in shaders.iter().chain(&others).map(Shader::source) {
             let module = naga::front::wgsl::parse_str(&source)
                 .map_err(|cause| cause.emit_to_string(&source))
                 .unwrap();

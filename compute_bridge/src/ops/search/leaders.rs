@@ -19,7 +19,7 @@ use crate::tensor::{Element, Result};
 const LEAST_GAIN: usize = 16;
 /// Covers the rounding of a limit to f32, and that of the sums on both sides.
 const MARGIN: f64 = 1.0 / (1 << 20) as f64;
-const VALUES_PER_TASK: usize = 1 << 15;
+const VALUES_PER_TASK: usize = 1 << 13;
 const DROPPED: u32 = u32::MAX;
 
 /// As [`cells::run`], but perhaps without the groups that are no `leaders`.
@@ -41,8 +41,11 @@ pub(super) fn run<T: Element>(
     }
 
     let number = |position: usize| numbers[cells.groups.of_item[position] as usize];
-    let positions = (0..search.positions).into_par_iter().with_min_len(VALUES_PER_TASK);
-    let positions: Vec<_> = positions.filter(|&it| number(it) != DROPPED).collect();
+    let (members, contenders) =
+        (cells.groups.members(), (0..numbers.len()).filter(|&it| numbers[it] != DROPPED));
+    let mut positions =
+        Vec::from_iter(contenders.flat_map(|it| members.row(it)).map(|&it| it as usize));
+    positions.sort_unstable();
     let rows_of = |(selection, start): (Selection<'_, T>, usize)| {
         let before = |end: usize| positions.partition_point(|&it| it < end);
         let own = &positions[before(start)..before(start + selection.len())];
@@ -75,12 +78,6 @@ fn sums<T: Element>(
     let Some(spreads) = spreads.collect::<Option<Vec<_>>>() else {
         return Ok(vec![None; cells.groups.count]);
     };
-    let mut limits = Vec::new();
-    in_rounds(course, &probes, 0, |round| {
-        let earlier = std::mem::replace(&mut limits, screen.limits_of_cells(round, cells)?);
-        limits.iter_mut().zip(earlier).for_each(|(limit, earlier)| *limit = earlier.max(*limit));
-        Ok(Next::GoOn)
-    })?;
     let sum = |limits: &[u32]| {
         let (mut low, mut high, mut size) = (0.0, 0.0, 0.0);
         for (&limit, spread) in limits.iter().zip(&spreads) {
@@ -95,8 +92,25 @@ fn sums<T: Element>(
         }
         Interval::new(low - MARGIN * size, high + MARGIN * size)
     };
-    let groups = limits.par_chunks(queries).with_min_len(VALUES_PER_TASK.div_ceil(queries));
-    let mut sums: Vec<_> = groups.map(sum).collect();
+    let add_up = |limits: &[u32]| -> Vec<_> {
+        limits
+            .par_chunks(queries)
+            .with_min_len(VALUES_PER_TASK.div_ceil(queries))
+            .map(sum)
+            .collect()
+    };
+    let (mut limits, mut whole) = (Vec::new(), None);
+    in_rounds(course, &probes, 0, |round| {
+        let found = screen.limits_of_cells(round, cells)?;
+        if round.stripes[0].len == search.positions {
+            whole = Some(add_up(found));
+        } else {
+            limits.resize(found.len(), 0);
+            limits.iter_mut().zip(found).for_each(|(limit, &own)| *limit = own.max(*limit));
+        }
+        Ok(Next::GoOn)
+    })?;
+    let mut sums = whole.unwrap_or_else(|| add_up(&limits));
     sums.resize(cells.groups.count, None);
     for position in search.keyless_rows(&probes.key, None).concat() {
         sums[cells.groups.of_item[position] as usize] = None;

@@ -12,8 +12,12 @@ struct Entry {
 
 fn begin_row(place: u32) {}
 
+fn meet(item: u32, query: u32) -> bool {
+    return select((item == query) == (params.labelling == EQUAL), item < query, params.labelling == LESS);
+}
+
 fn report(query: u32, row: RowTerms, floor: Real) {
-    if params.labelling != UNLABELLED && (labels[row.place] == query_labels[query]) != (params.labelling == EQUAL) {
+    if params.labelling != UNLABELLED && !meet(labels[row.place], query_labels[query]) {
         return;
     }
     if SCORED && score_bounds(query, row.place, row.norm, floor).x > terms[2 * params.n + query].x {

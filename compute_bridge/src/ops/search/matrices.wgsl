@@ -1,19 +1,18 @@
 // Screens a tile of rows against a tile of queries on the card's matrix units.
 //
-// Both are scaled to the norm MAGNITUDE and rounded to f16 on their way to workgroup memory, so the
-// column needs no second copy. Sums are f32. Each subgroup of 32 threads keeps two strips of
+// Both are scaled to the norm MAGNITUDE and rounded to f16: the queries by halves.wgsl, and the rows on their
+// way to workgroup memory, so the column needs no second copy. Sums are f32. Each subgroup of 32 threads keeps two strips of
 // 16 rows × 64 queries, while the next TILE_K values of each vector are fetched into registers.
 //
-// The host also defines TILE_M and TILE_N. Unit is a vec4.
+// The host also defines TILE_M, TILE_N and MAGNITUDE_LOG2. Unit is a vec4.
 
 alias Rows = coop_mat16x16<f16, A>;
 alias Queries = coop_mat16x16<f16, B>;
 alias Sums = coop_mat16x16<f32, C>;
 
-// Far above f16's subnormals, and far below its largest value.
-const MAGNITUDE = 1024.0;
+const MAGNITUDE = f32(1u << MAGNITUDE_LOG2);
 
-const TILE_K = 16u;
+const TILE_K = 32u;
 const SUBGROUPS_N = TILE_N / 64;
 const SUBGROUPS = TILE_M / 32 * SUBGROUPS_N;
 const THREADS = 32 * SUBGROUPS;
@@ -30,6 +29,8 @@ var<workgroup> b_stage: array<vec4<f16>, TILE_N * PITCH>;
 // Which thread holds which sum is hidden, so each subgroup lays one matrix at a time out here.
 var<workgroup> laid_out: array<f32, SUBGROUPS * 256>;
 var<workgroup> tile_rows: array<RowTerms, TILE_M>;
+var<workgroup> least_label: atomic<u32>;
+var<workgroup> greatest_label: atomic<u32>;
 
 struct Strip {
     first: Sums,
@@ -64,6 +65,15 @@ fn screen_strip(strip: ptr<function, Strip>, subgroup: u32, lane: u32, first_row
     screen_matrix(strip.fourth, subgroup, lane, first_row, query + 48, terms[min(query + 48, last)]);
 }
 
+// Finds the least label among the tile's rows, and the greatest among its queries.
+fn find_labels(thread: u32, first_index: u32, first_query: u32) {
+    atomicStore(&least_label, 0xffffffffu);
+    atomicStore(&greatest_label, 0u);
+    workgroupBarrier();
+    atomicMin(&least_label, labels[place_at(first_index + thread % TILE_M)]);
+    atomicMax(&greatest_label, query_labels[min(first_query + thread % TILE_N, params.n - 1)]);
+}
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) workgroup: vec3<u32>,
@@ -76,6 +86,13 @@ fn main(
     let first_index = group / tiles_n * TILE_M;
     let first_query = group % tiles_n * TILE_N;
     let units = params.k / 4;
+    // This spares half of a table's pairs with itself.
+    if params.labelling == LESS {
+        find_labels(thread, first_index, first_query);
+        if workgroupUniformLoad(&least_label) >= workgroupUniformLoad(&greatest_label) {
+            return;
+        }
+    }
 
     for (var row = thread; row < TILE_M; row += THREADS) {
         var unscaling = row_terms(first_index + row);
@@ -88,7 +105,7 @@ fn main(
     var a_starts: array<u32, FETCHES_A>;
     var a_scales: array<f32, FETCHES_A>;
     var next_a: array<vec4<f32>, FETCHES_A>;
-    var next_b: array<vec4<f32>, FETCHES_B>;
+    var next_b: array<vec4<f16>, FETCHES_B>;
     for (var i = 0u; i < FETCHES_A; i++) {
         let row = row_at(first_index + own_vector + i * VECTORS_PER_FETCH);
         a_starts[i] = row * units;
@@ -106,7 +123,7 @@ fn main(
     var lower = Strip();
     for (var first_unit = 0u; first_unit < units; first_unit += UNITS) {
         // Past the end of the vectors, the queries' zeros cancel whatever the rows repeat.
-        let b_scale = select(0, MAGNITUDE, first_unit + own_unit < units);
+        let is_within = first_unit + own_unit < units;
         let next_unit = min(first_unit + UNITS + own_unit, units - 1);
         workgroupBarrier();
         for (var i = 0u; i < FETCHES_A; i++) {
@@ -115,18 +132,20 @@ fn main(
         }
         for (var i = 0u; i < FETCHES_B; i++) {
             let query = own_vector + i * VECTORS_PER_FETCH;
-            b_stage[query * PITCH + own_unit] = vec4<f16>(next_b[i] * b_scale);
+            b_stage[query * PITCH + own_unit] = select(vec4<f16>(), next_b[i], is_within);
             next_b[i] = b[min(first_query + query, params.n - 1) * units + next_unit];
         }
         workgroupBarrier();
 
-        let b_at = own_query * PITCH;
-        let b0 = coopLoad<Queries>(&b_stage[b_at], PITCH);
-        let b1 = coopLoad<Queries>(&b_stage[b_at + 16 * PITCH], PITCH);
-        let b2 = coopLoad<Queries>(&b_stage[b_at + 32 * PITCH], PITCH);
-        let b3 = coopLoad<Queries>(&b_stage[b_at + 48 * PITCH], PITCH);
-        multiply(&upper, own_row * PITCH, b0, b1, b2, b3);
-        multiply(&lower, (own_row + 16) * PITCH, b0, b1, b2, b3);
+        for (var unit = 0u; unit < UNITS; unit += 4) {
+            let b_at = own_query * PITCH + unit;
+            let b0 = coopLoad<Queries>(&b_stage[b_at], PITCH);
+            let b1 = coopLoad<Queries>(&b_stage[b_at + 16 * PITCH], PITCH);
+            let b2 = coopLoad<Queries>(&b_stage[b_at + 32 * PITCH], PITCH);
+            let b3 = coopLoad<Queries>(&b_stage[b_at + 48 * PITCH], PITCH);
+            multiply(&upper, own_row * PITCH + unit, b0, b1, b2, b3);
+            multiply(&lower, (own_row + 16) * PITCH + unit, b0, b1, b2, b3);
+        }
     }
 
     let query = first_query + own_query + lane % 16;

@@ -25,13 +25,14 @@ mod rounds;
 mod score;
 mod selection;
 mod shortlist;
+mod threads;
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use self::bounds::Key;
 use self::codes::Codes;
-pub use self::ending::{Cells, Condition, Ending, Grouping, Labels, Leaders, PairList};
+pub use self::ending::{Cells, Condition, Ending, Grouping, LabelTest, Labels, Leaders, PairList};
 pub(crate) use self::flat_index::is_one_task;
 use self::flat_index::with_queries;
 pub use self::flat_index::{FlatIndex, Part, Queries};
@@ -41,6 +42,7 @@ pub use self::score::{ExactScores, Formula, ItemTerms, Score};
 use self::selection::Block;
 pub use self::selection::{RowList, Selection};
 pub use self::shortlist::Order;
+use self::threads::Threads;
 use crate::tensor::{Element, Error, Metric, Owner, Result};
 
 /// For up to this many queries, reading the rows takes longer than the arithmetic.
@@ -86,6 +88,7 @@ pub struct Search<'a, T> {
     exact_scores: Option<ExactScores<'a>>,
     cutoff: Option<Formula<'a>>,
     ending: Option<(Ending<'a>, &'a PairList)>,
+    threads: Threads<'a>,
 }
 
 impl<'a, T: Element> Search<'a, T> {
@@ -130,6 +133,7 @@ impl<'a, T: Element> Search<'a, T> {
             exact_scores: None,
             cutoff: None,
             ending: None,
+            threads: Threads::default(),
         })
     }
 
@@ -147,7 +151,7 @@ impl<'a, T: Element> Search<'a, T> {
         )?;
         let pairs = sizes.0.saturating_mul(sizes.1);
         let is_sparse = labels.is_some_and(|it| {
-            it.are_equal
+            it.test == LabelTest::Equal
                 && pairs > FEWEST_SPARSE_PAIRS
                 && groups::pairs_that_meet(it) < pairs / SPARSENESS
         });

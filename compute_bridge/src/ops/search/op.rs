@@ -1,14 +1,13 @@
 //! A search as an operation of the bridge.
 
-use rayon::prelude::*;
-
 use super::cpu::CpuScreen;
-use super::ending::Ending;
+use super::ending::{Ending, LabelTest};
 use super::gpu::GpuScreen;
 use super::kernels::{self, Variant};
 use super::round::Screen;
 use super::rounds::Course;
 use super::shortlist::Shortlist;
+use super::threads::Threads;
 use super::{Neighbour, SCANNED_QUERIES, Search, Selection, codes, groups, leaders};
 use crate::backend::{Job, Limits, Throttle};
 use crate::ops::op::{Kernel, Op, Work};
@@ -49,7 +48,15 @@ impl<T: Element> Search<'_, T> {
         if is_crowded { run(&Self { coded: 0, ..*self }).map(drop) } else { Ok(()) }
     }
 
-    /// Runs on the current rayon pool. `by_group` suits only the CPU's `screen`.
+    /// Whether the host's turns may run outside any pool. Cells and conditions count on one.
+    fn is_light(&self) -> bool {
+        self.queries.rows() <= SCANNED_QUERIES
+            && self.cells().is_none()
+            && self.condition.is_none()
+            && rayon::current_thread_index().is_none()
+    }
+
+    /// `by_group` suits only the CPU's `screen`.
     fn run(
         &self,
         course: &Course<'_, T>,
@@ -57,11 +64,12 @@ impl<T: Element> Search<'_, T> {
         by_group: bool,
         out: &mut [u64],
     ) -> Result<()> {
-        let mut lists = || match self.labels.filter(|labels| by_group && labels.are_equal) {
-            _ if self.k == 0 => Ok(Vec::new()),
-            Some(labels) => groups::run(course, labels),
-            None => course.run(screen, (0..self.queries.rows()).collect(), None),
-        };
+        let mut lists =
+            || match self.labels.filter(|labels| by_group && labels.test == LabelTest::Equal) {
+                _ if self.k == 0 => Ok(Vec::new()),
+                Some(labels) => groups::run(course, labels),
+                None => course.run(screen, (0..self.queries.rows()).collect(), None),
+            };
         let Some((ending, list)) = self.ending else {
             let answers = bytemuck::cast_slice_mut::<_, Answer>(out);
             answers.fill(Answer::NONE);
@@ -78,8 +86,7 @@ impl<T: Element> Search<'_, T> {
             Ending::Cells(cells) => leaders::run(course, screen, cells, list.most)?,
             Ending::WithTies | Ending::Threshold => {
                 let lists = lists()?;
-                (!course.is_full())
-                    .then(|| lists.par_iter().flat_map_iter(Shortlist::neighbours).collect())
+                (!course.is_full()).then(|| Shortlist::all_neighbours(&lists, self.threads))
             }
         };
         out.fill(pairs.as_ref().map_or(u64::MAX, |pairs| pairs.len() as u64));
@@ -197,11 +204,20 @@ impl<T: Element> Op for Search<'_, T> {
         let own =
             Self { coded: if matches!(variant, Variant::Scan) { self.coded } else { 0 }, ..*self };
         own.run_or_refine(|search| {
-            let course = Course::new(search, variant.room(search, &job.limits()), job.throttle());
-            job.with_host_threads(|job| {
-                search.run(&course, &mut GpuScreen::new(search, variant, job), false, out)
-            })?;
-            Ok(course.is_crowded())
+            let mut is_crowded = false;
+            let mut run = |job: &mut Job<'_>, threads: Threads<'_>| {
+                let search = &Search { threads, ..*search };
+                let course =
+                    Course::new(search, variant.room(search, &job.limits()), job.throttle());
+                search.run(&course, &mut GpuScreen::new(search, variant, job), false, out)?;
+                is_crowded = course.is_crowded();
+                Ok(())
+            };
+            match search.is_light() {
+                true => job.with_host_turns(|job, pool| run(job, Threads(Some(pool)))),
+                false => job.with_host_threads(|job| run(job, Threads(None))),
+            }?;
+            Ok(is_crowded)
         })?;
         // Far from the origin, f16 tells few pairs apart. The column's own precision may.
         let has_too_many = self.ending.is_some_and(|(_, list)| list.pairs.lock().is_none());

@@ -2,18 +2,17 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use super::bounds::{Floor, Key, can_screen};
 use super::flat_index::with_queries;
 use super::interval::{Interval, LARGEST};
 use super::score::Formula;
 use super::{Search, codes};
 use crate::tensor::Element;
+use crate::tensor::graph::pieces;
 
 /// To a shader, a score that has no bounds. See `score.wgsl`.
 const UNBOUNDED: f64 = 3e38;
-const VALUES_PER_TASK: usize = 1 << 14;
+const VALUES_PER_TASK: usize = 1 << 15;
 
 /// One query that can be screened.
 #[derive(Clone, Copy)]
@@ -31,6 +30,8 @@ pub(super) struct Probes<'a, T> {
     pub queries: Vec<usize>,
     /// `None` for a query that cannot be screened.
     pub each: Vec<Option<Probe>>,
+    /// For a threshold that is the same for all: the distance, with the key's sign, from which on no pair passes.
+    edge: Option<f64>,
     values: Vec<T>,
     codes: Vec<i16>,
 }
@@ -54,23 +55,25 @@ impl<'a, T: Element> Probes<'a, T> {
                 .unwrap_or(false),
         });
         let per_task = VALUES_PER_TASK.div_ceil(width.max(1));
-        let probe =
-            |&query: &usize| norm(query).map(|it| Probe { floor: key.floor(it), range: range(it) });
-        let each: Vec<_> = queries.par_iter().with_min_len(per_task).map(probe).collect();
-        let zeros = rayon::iter::repeat_n(T::zero(), queries.len() * width);
-        let mut values: Vec<_> = zeros.with_min_len(8 * VALUES_PER_TASK).collect();
-        let slots = values.par_chunks_mut(width.max(1)).zip(&each).zip(&queries);
-        slots.with_min_len(per_task).for_each(|((slots, probe), &query)| {
-            let Some(scale) = probe.map(|it| it.floor.divisor.recip()) else { return };
-            with_queries!(search.queries, index => {
-                for (slot, value) in slots.iter_mut().zip(index.vector(query)) {
-                    *slot = T::rounded(value.widened() * scale);
-                }
-            });
+        let (mut each, mut values) =
+            (vec![None; queries.len()], vec![T::zero(); queries.len() * width]);
+        let mut slots =
+            Vec::from_iter(each.iter_mut().zip(pieces(&mut values, queries.iter().map(|_| width))));
+        search.threads.share_out(&mut slots, per_task, |first, own| {
+            for ((probe, slots), &query) in own.iter_mut().zip(&queries[first..]) {
+                **probe = norm(query).map(|it| Probe { floor: key.floor(it), range: range(it) });
+                let Some(scale) = probe.map(|it| it.floor.divisor.recip()) else { continue };
+                with_queries!(search.queries, index => {
+                    for (slot, value) in slots.iter_mut().zip(index.vector(query)) {
+                        *slot = T::rounded(value.widened() * scale);
+                    }
+                });
+            }
         });
         let coded = values.chunks(width.max(1)).take_while(|_| search.coded != 0);
         let codes = coded.flat_map(codes::encode_query).collect();
-        Self { search, key, queries, each, values, codes }
+        let edge = search.edge_of_threshold(&key, &each);
+        Self { search, key, queries, each, edge, values, codes }
     }
 
     /// Divided, in the column's precision, end to end.
@@ -91,6 +94,10 @@ impl<'a, T: Element> Probes<'a, T> {
         let Some(score) = &search.score else {
             return Some([floor, probe.floor.ceiling(floor, norm)]);
         };
+        if self.edge.is_some() {
+            // Its reach has told all that bounds could.
+            return Some([f64::NEG_INFINITY, f64::INFINITY]);
+        }
         let distance = self.key.distances(probe.floor.key_bounds(floor, norm));
         let bounds =
             score.bounds(self.queries[own], Some(position), distance).map(|it| search.signed(it));
@@ -101,6 +108,11 @@ impl<'a, T: Element> Probes<'a, T> {
     pub fn reach(&self, own: usize, limit: f64) -> f64 {
         let (search, query) = (self.search, self.queries[own]);
         let Some(Probe { floor, range }) = &self.each[own] else { return f64::NEG_INFINITY };
+        if let Some(edge) = self.edge {
+            return least(|reach| {
+                self.key.signed(self.key.distances(floor.key_bounds(reach, 0.0))).low >= edge
+            });
+        }
         let bounds = |formula: &Formula<'_>, reach| {
             formula.bounds(query, None, self.key.beyond(floor, reach, *range))
         };
@@ -145,6 +157,21 @@ impl<T: Element> Search<'_, T> {
     #[inline]
     fn signed(&self, score: Interval) -> Interval {
         if self.order.descending { score.negated() } else { score }
+    }
+
+    /// `None` unless the threshold is on the distance alone, and passes the pairs on one side of it.
+    fn edge_of_threshold(&self, key: &Key, probes: &[Option<Probe>]) -> Option<f64> {
+        let is_constant = |term: &Vec<f64>| term.iter().all(|&value| value == term[0]);
+        let is_plain =
+            |it: &Formula<'_>| it.score.is_monotonic() && it.queries.iter().all(is_constant);
+        let cutoff = self.score.filter(|it| self.is_threshold() && is_plain(it))?;
+        let ranges = probes.iter().flatten().map(|it| key.signed(it.range));
+        let Interval { low, high } =
+            ranges.max_by(|a, b| (a.high - a.low).total_cmp(&(b.high - b.low)))?;
+        let beyond = |edge: f64| key.signed(Interval { low: edge.clamp(low, high), high });
+        let edge =
+            least(|edge| cutoff.bounds(0, None, beyond(edge)).is_some_and(|it| it.low > 0.0));
+        edge.is_finite().then_some(edge)
     }
 
     /// Whether large distances seem to score better. A wrong guess only lets more pairs through.

@@ -111,11 +111,16 @@ pub(super) trait Screen<T> {
 
     /// The tickets of the pairs that may be the best of their cells: first one or 0 for each cell, and then
     /// the others in any order. `None` if those are too many. The round has one stripe.
-    fn best_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>)
-    -> Result<Option<Vec<u32>>>;
+    /// A coarse screen goes over its rivals again, by the `fine_terms`.
+    fn best_of_cells(
+        &mut self,
+        round: &Round<'_, T>,
+        cells: Cells<'_>,
+        fine_terms: &[[T; 4]],
+    ) -> Result<Option<&[u32]>>;
 
     /// The [`merit`] of the lowest ceiling in each cell. The round has one stripe.
-    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<Vec<u32>>;
+    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<&[u32]>;
 }
 
 const SIGN: u32 = 1 << 31;

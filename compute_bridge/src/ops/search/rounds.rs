@@ -8,9 +8,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use rayon::prelude::*;
-
-use super::probes::Probes;
+use super::probes::{Probe, Probes};
 use super::round::{Hit, Room, Round, Screen, Stripe};
 use super::selection::Block;
 use super::shortlist::Shortlist;
@@ -25,8 +23,9 @@ const GROWTH: Range<usize> = 4..1024;
 const MOST_SIFTED_GROWTH: usize = 128;
 /// The room for each query's hits, in multiples of k.
 const LEAST_ROOM: usize = 16;
-const HITS_PER_TASK: usize = 2048;
-const QUERIES_PER_TASK: usize = 16;
+const HITS_PER_TASK: usize = 1024;
+const QUERIES_PER_TASK: usize = 64;
+const TASKS_PER_THREAD: usize = 4;
 const FIRST_ROWS: usize = 128;
 const MOST_QUERIES: usize = 4096;
 /// With a count for each query, their list fills a power of two.
@@ -100,7 +99,8 @@ impl<'a, T: Element> Course<'a, T> {
         }
 
         let [unscreened, nulls] = search.keyless_rows(&probes.key, members);
-        lists.par_iter_mut().zip(&probes.each).for_each(|(list, probe)| {
+        let per_task = lists.len().div_ceil(TASKS_PER_THREAD * search.threads.count());
+        let finish = |(list, probe): (&mut Shortlist, &Option<Probe>)| {
             self.counting(list, |list| {
                 match (members, probe.is_none() || search.takes_every_pair()) {
                     (Some(members), true) => {
@@ -116,6 +116,9 @@ impl<'a, T: Element> Course<'a, T> {
                 }
                 list.finish(search);
             });
+        };
+        search.threads.share_out(&mut lists, per_task, |first, own| {
+            own.iter_mut().zip(&probes.each[first..]).for_each(finish)
         });
         self.throttle.cancel.check().map(|()| lists)
     }
@@ -189,9 +192,12 @@ impl<'a, T: Element> Course<'a, T> {
                 end = next;
             }
             let rows: usize = stripes.iter().map(|stripe| stripe.len).sum();
-            let limits = lists.par_iter_mut().zip(queries.clone()).with_min_len(QUERIES_PER_TASK);
-            let limits: Vec<_> =
-                limits.map(|(list, own)| list.limits(|it| probes.reach(own, it))).collect();
+            search.threads.share_out(lists, QUERIES_PER_TASK, |at, own| {
+                (first + at..)
+                    .zip(own)
+                    .for_each(|(query, list)| list.update_reach(|it| probes.reach(query, it)));
+            });
+            let limits = Vec::from_iter(lists.iter().map(|list| list.known_limits));
             let round = Round {
                 block,
                 stripes: &stripes,
@@ -239,14 +245,14 @@ impl<'a, T: Element> Course<'a, T> {
         };
         // Asking the condition about a list takes as long as reading that many hits.
         let tasks = hits.len() / HITS_PER_TASK + search.condition.map_or(0, |_| lists.len());
-        let threads = rayon::current_num_threads().min(1 + tasks);
+        let threads = search.threads.count().min(1 + tasks);
         let share = lists.len().div_ceil(threads);
-        lists.par_chunks_mut(share).enumerate().for_each(|(task, lists)| {
+        search.threads.share_out(lists, share, |before_own, lists| {
             let held = |lists: &[Shortlist]| lists.iter().map(Shortlist::len).sum::<usize>();
             let before = held(lists);
             for hit in hits {
                 let (query, place) = (hit.query as usize, hit.place as usize);
-                if let Some(list) = lists.get_mut(query.wrapping_sub(task * share))
+                if let Some(list) = lists.get_mut(query.wrapping_sub(before_own))
                     && (search.score.is_some() || hit.floor::<T>() <= list.limit)
                     && let (position, norm) = (block.position(place), block.norm(place).widened())
                     && let Some([floor, ceiling]) =

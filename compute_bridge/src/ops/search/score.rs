@@ -27,6 +27,20 @@ pub enum Score {
 }
 
 impl Score {
+    /// Whether it reads no term of the item, and only ever rises with the distance, or only falls.
+    pub(super) fn is_monotonic(&self) -> bool {
+        use Function::{Add, Divide, Exp, Multiply, Negate, Sqrt, Subtract};
+        let varies = |part: &&Self| part.any(&|it| matches!(it, Self::Distance | Self::Item(_)));
+        match self {
+            Self::Distance => true,
+            Self::Rounded(value, _) => value.is_monotonic(),
+            Self::Call(Add | Subtract | Multiply | Divide | Negate | Sqrt | Exp, arguments) => {
+                matches!(Vec::from_iter(arguments.iter().filter(varies))[..], [only] if only.is_monotonic())
+            }
+            _ => false,
+        }
+    }
+
     /// Whether it or one of its parts `is_wanted`.
     pub(super) fn any(&self, is_wanted: &impl Fn(&Self) -> bool) -> bool {
         is_wanted(self)

@@ -1,10 +1,12 @@
 // What every search shader is given, and which pairs it reports. bounds.rs explains floors.
 //
-// The host defines Real, Unit and L1. An ending, lists.wgsl or cells.wgsl, has binding 0, `begin_row` and `report`.
+// The host defines Real, Unit, QueryUnit and L1. An ending, lists.wgsl or cells.wgsl, has binding 0, `begin_row` and `report`.
 
-// Which pairs their labels let meet, as gpu.rs numbers them. The other kind is those that differ.
+// Which pairs their labels let meet, as `LabelTest` numbers them.
 const UNLABELLED = 0u;
 const EQUAL = 1u;
+const UNEQUAL = 2u;
+const LESS = 3u;
 
 struct Params {
     first_group: u32,
@@ -32,7 +34,7 @@ var<immediate> params: Params;
 
 // The rows, and the queries.
 @group(0) @binding(1) var<storage, read> a: array<Unit>;
-@group(0) @binding(2) var<storage, read> b: array<Unit>;
+@group(0) @binding(2) var<storage, read> b: array<QueryUnit>;
 // For the cosine, their reciprocals. Its floors and slacks have no term in the norm.
 @group(0) @binding(3) var<storage, read> norms: array<Real>;
 @group(0) @binding(4) var<storage, read> listed_rows: array<u32>;

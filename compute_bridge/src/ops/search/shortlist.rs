@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use rayon::prelude::*;
-
+use super::threads::Threads;
 use super::{Neighbour, Search};
+use crate::tensor::graph::pieces;
 use crate::tensor::{Element, Scalar};
 
 /// With this many more rows than twice k, bounds have failed to tell them apart.
@@ -15,6 +15,7 @@ const FEWEST_NEW: usize = 12;
 const FEWEST_TESTED: usize = 32;
 const MOST_UNTESTED: usize = 8192;
 const VALUES_PER_TASK: usize = 1 << 16;
+const PAIRS_PER_TASK: usize = 1 << 14;
 /// No distance has this rank.
 const UNRANKED: u64 = 0;
 const SIGN: u64 = 1 << 63;
@@ -59,8 +60,8 @@ pub(super) struct Shortlist {
     pub query: usize,
     /// k rows have a ceiling this low, so a row with a higher floor is out.
     pub limit: f64,
-    /// The last answer of [`Self::limits`].
-    known_limits: [f64; 2],
+    /// The reach that was last found, and the limit that it is of.
+    pub known_limits: [f64; 2],
     /// How many exact distances it has needed so far.
     pub measured: usize,
     candidates: Vec<Candidate>,
@@ -86,12 +87,11 @@ impl Shortlist {
         }
     }
 
-    /// The `reach` of its limit, which takes a search to find, and that limit.
-    pub fn limits(&mut self, reach: impl FnOnce(f64) -> f64) -> [f64; 2] {
+    /// Finding the `reach` of a limit takes a search, so only a new limit gets one.
+    pub fn update_reach(&mut self, reach: impl FnOnce(f64) -> f64) {
         if self.known_limits[1] != self.limit {
             self.known_limits = [reach(self.limit), self.limit];
         }
-        self.known_limits
     }
 
     pub fn len(&self) -> usize {
@@ -101,6 +101,23 @@ impl Shortlist {
     /// The pairs of a finished list.
     pub fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
         self.candidates.iter().map(|candidate| self.neighbour(candidate))
+    }
+
+    /// Those of all `lists`, end to end.
+    pub fn all_neighbours(lists: &[Self], threads: Threads<'_>) -> Vec<Neighbour> {
+        let blank = Neighbour { query: 0, position: 0, distance: None };
+        let mut pairs = vec![blank; lists.iter().map(Self::len).sum()];
+        let per_task = (lists.len() * PAIRS_PER_TASK).div_ceil(pairs.len().max(1));
+        threads.share_out(
+            &mut pieces(&mut pairs, lists.iter().map(Self::len)),
+            per_task,
+            |first, own| {
+                for (slots, list) in own.iter_mut().zip(&lists[first..]) {
+                    slots.iter_mut().zip(list.neighbours()).for_each(|(slot, pair)| *slot = pair);
+                }
+            },
+        );
+        pairs
     }
 
     fn neighbour(&self, &Candidate { position, distance, .. }: &Candidate) -> Neighbour {
@@ -227,7 +244,7 @@ impl Shortlist {
 /// Gives each candidate that has no rank its exact distance.
 fn measure<T: Element>(search: &Search<'_, T>, query: usize, candidates: &mut [Candidate]) {
     let per_task = VALUES_PER_TASK.div_ceil(search.width().max(1));
-    candidates.par_chunks_mut(per_task).for_each(|candidates| {
+    search.threads.share_out(candidates, per_task, |_, candidates| {
         let unranked = candidates.iter_mut().filter(|it| it.rank == UNRANKED);
         search.measure(unranked.map(|it| (query, it.position, &mut it.distance)));
     });

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use super::{Reduce, Spmm};
 use crate::backend::Throttle;
 use crate::tensor::{Element, vectorised};
@@ -24,14 +22,17 @@ pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, throttle: &Throttle<'_>, ou
     }
 }
 
-/// Turns each row's sum into its mean.
-pub(super) fn divide_by_counts<T: Element>(op: &Spmm<'_, T>, sums: &mut [T]) {
-    let width = op.width().max(1);
-    let rows = sums.par_chunks_mut(width).zip(op.csr.offsets.par_windows(2));
-    rows.with_min_len(TASK_VALUES.div_ceil(width)).for_each(|(row, entries)| {
-        let count = T::rounded(f64::from((entries[1] - entries[0]).max(1)));
-        row.iter_mut().for_each(|value| *value = (*value / count).canonical());
-    });
+/// Makes `out` the result of a row of `count` entries, which have these `totals`.
+#[inline(always)]
+pub(super) fn finish_row<T: Element>(reduce: Reduce, totals: &[f64], count: usize, out: &mut [T]) {
+    let pairs = out.iter_mut().zip(totals);
+    match reduce {
+        _ if count == 0 => out.fill(T::zero()),
+        Reduce::Mean => {
+            pairs.for_each(|(it, sum)| *it = T::rounded(sum / count as f64).canonical())
+        }
+        _ => pairs.for_each(|(it, &total)| *it = T::rounded(total).canonical()),
+    }
 }
 
 fn reduce_rows<T: Element>(
@@ -55,21 +56,21 @@ fn reduce_rows<T: Element>(
         vectorised(
             #[inline(always)]
             || {
+                let mut totals = vec![0.0; width];
                 for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
                     let entries = csr.entries_of(row);
                     match entries.len() {
-                        0 => out.fill(T::zero()),
-                        1..=LONGEST_RUN => reduce_run(op, entries.clone(), out),
-                        _ => reduce_hub(op, entries.clone(), out),
+                        ..=LONGEST_RUN => reduce_run(op, entries.clone(), &mut totals),
+                        _ => reduce_hub(op, entries.clone(), &mut totals),
                     }
-                    out.iter_mut().for_each(|value| *value = value.canonical());
+                    finish_row(op.reduce, &totals, entries.len(), out);
                 }
             },
         )
     });
 }
 
-fn reduce_hub<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]) {
+fn reduce_hub<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [f64]) {
     if entries.len() <= LONGEST_RUN {
         return vectorised(
             #[inline(always)]
@@ -77,7 +78,7 @@ fn reduce_hub<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]
         );
     }
     let middle = entries.start.midpoint(entries.end);
-    let mut back = vec![T::zero(); out.len()];
+    let mut back = vec![0.0; out.len()];
     rayon::join(
         || reduce_hub(op, entries.start..middle, out),
         || reduce_hub(op, middle..entries.end, &mut back),
@@ -88,7 +89,7 @@ fn reduce_hub<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]
 }
 
 #[inline(always)]
-fn reduce_run<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]) {
+fn reduce_run<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [f64]) {
     // A constant in each arm gives each reduction a loop without branches.
     match op.reduce {
         Reduce::Sum | Reduce::Mean => fold(op, Reduce::Sum, entries, out),
@@ -98,7 +99,7 @@ fn reduce_run<T: Element>(op: &Spmm<'_, T>, entries: Range<usize>, out: &mut [T]
 }
 
 #[inline(always)]
-fn fold<T: Element>(op: &Spmm<'_, T>, reduce: Reduce, entries: Range<usize>, out: &mut [T]) {
+fn fold<T: Element>(op: &Spmm<'_, T>, reduce: Reduce, entries: Range<usize>, out: &mut [f64]) {
     let (x, width) = (op.x, out.len());
     match x.is_stacked() {
         true => fold_rows(op, reduce, entries, |row| x.onwards(row as usize), out),
@@ -113,7 +114,7 @@ fn fold_rows<'a, T: Element>(
     reduce: Reduce,
     entries: Range<usize>,
     onwards: impl Fn(u32) -> &'a [T],
-    out: &mut [T],
+    out: &mut [f64],
 ) {
     let columns = &op.csr.columns[..];
     let width = out.len();
@@ -121,7 +122,7 @@ fn fold_rows<'a, T: Element>(
     let weight = |entry: usize| weights.map_or(T::one(), |weights| weights[entry]);
     if let [only] = out {
         *only = entries.fold(reduce.identity(), |total, entry| {
-            reduce.combine(total, weight(entry) * onwards(columns[entry])[0])
+            reduce.combine(total, (weight(entry) * onwards(columns[entry])[0]).widened())
         });
         return;
     }
@@ -151,14 +152,14 @@ fn fold_blocks<T: Element, const N: usize>(
     reduce: Reduce,
     terms: &[(T, &[T])],
     mut start: usize,
-    out: &mut [T],
+    out: &mut [f64],
 ) -> usize {
     for totals in out[start..].as_chunks_mut::<N>().0 {
         let mut combined = *totals;
         for &(weight, row) in terms {
             let block = &row[start..start + N];
             for lane in 0..N {
-                combined[lane] = reduce.combine(combined[lane], weight * block[lane]);
+                combined[lane] = reduce.combine(combined[lane], (weight * block[lane]).widened());
             }
         }
         (*totals, start) = (combined, start + N);

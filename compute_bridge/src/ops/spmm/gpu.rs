@@ -31,6 +31,9 @@ const NARROWEST_GATHER: usize = 16;
 /// No card's cache holds a larger x.
 const CACHE_BYTES: usize = 128 << 20;
 
+/// A row of partial totals may be in f64, and so take the room of this many rows of the result.
+const PARTIAL_ROOM: usize = 2;
+
 /// How threads share the work.
 #[derive(Debug, Clone, Copy)]
 pub struct Teams {
@@ -79,7 +82,11 @@ fn block_bytes(limits: &Limits) -> usize {
 }
 
 pub(super) fn obstacle<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> Option<String> {
-    if op.x.rows > band_values::<T>(limits) {
+    if !limits.computes_in(op.total_dtype()) {
+        Some("the GPU has no f64".into())
+    } else if op.reduce == Reduce::Mean && T::DTYPE == Dtype::F64 && !limits.divides_exactly {
+        Some("the GPU does not divide exactly".into())
+    } else if op.x.rows > band_values::<T>(limits) {
         Some(format!("one column of {} rows exceeds the GPU's largest buffer", op.x.rows))
     } else if op.csr.longest_row > block_bytes(limits) / size_of::<T>() {
         Some(format!("a row of {} entries exceeds the GPU's largest buffer", op.csr.longest_row))
@@ -96,11 +103,11 @@ pub(super) fn is_one_block<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> boo
 pub(crate) fn fits_whole<T: Element>(csr: &Csr<T>, width: usize, limits: &Limits) -> bool {
     // Counting every possible piece spares building the schedule for a call that stays on the CPU.
     let entries = csr.columns.len();
-    fits::<T>(entries, csr.rows().max(2 * entries / PIECE), width, limits)
+    fits::<T>(entries, csr.rows().max(PARTIAL_ROOM * 2 * entries / PIECE), width, limits)
 }
 
 fn band_width<T: Element>(op: &Spmm<'_, T>, limits: &Limits) -> usize {
-    let pieces = op.csr.longest_row.div_ceil(PIECE).max(1);
+    let pieces = PARTIAL_ROOM * op.csr.longest_row.div_ceil(PIECE).max(1);
     let widest = (band_values::<T>(limits) / op.x.rows.max(1))
         .min(block_bytes(limits) / size_of::<T>() / pieces);
     if widest >= op.width() || widest < 4 { widest } else { widest / 4 * 4 }
@@ -121,8 +128,12 @@ pub(super) fn multiply<T: Element>(
     let limits = job.limits();
     for columns in steps(op.width(), band_width(op, &limits)) {
         let x = job.upload_block(&op.x, 0..op.x.rows, columns.clone())?;
-        Band { csr: op.csr, reduce: op.reduce, teams, columns, x: Operand::stored::<T>(x) }
-            .reduce_rows(job, 0..op.csr.rows(), out)?;
+        let (x, total) = (Operand::stored(T::DTYPE, x), op.total_dtype());
+        Band { csr: op.csr, reduce: op.reduce, total, teams, columns, x }.reduce_rows(
+            job,
+            0..op.csr.rows(),
+            out,
+        )?;
     }
     Ok(())
 }
@@ -136,8 +147,12 @@ pub(crate) fn dispatches<T: Element>(
     out: &DeviceBuffer,
 ) -> Result<Vec<Dispatch>> {
     let teams = best_kernel(csr, width).variant.unwrap_or(USUAL);
-    Band { csr, reduce: Reduce::Sum, teams, columns: 0..width, x: Operand::stored::<T>(x.clone()) }
-        .passes(job, &(0..csr.rows()), out)
+    let x = Operand::stored(T::DTYPE, x.clone());
+    Band { csr, reduce: Reduce::Sum, total: T::DTYPE, teams, columns: 0..width, x }.passes(
+        job,
+        &(0..csr.rows()),
+        out,
+    )
 }
 
 /// What `reduce.wgsl` reads: a shader that has it and defines `operand`, and the buffers of that function.
@@ -148,8 +163,8 @@ pub(crate) struct Operand {
 }
 
 impl Operand {
-    fn stored<T: Element>(x: DeviceBuffer) -> Self {
-        Self { shader: Shader::new(T::DTYPE, &[REDUCE_WGSL, STORED_WGSL]), buffers: vec![x] }
+    fn stored(dtype: Dtype, x: DeviceBuffer) -> Self {
+        Self { shader: Shader::new(dtype, &[REDUCE_WGSL, STORED_WGSL]), buffers: vec![x] }
     }
 }
 
@@ -166,17 +181,16 @@ pub(crate) fn reduce_computed<T: Element>(
     let hub = if csr.longest_row > PIECE * 256 { THREADS } else { usual.hub };
     let teams =
         Teams { hub, widest_pack: widest_pack.min(usual.widest_pack), is_blocked: false, ..usual };
-    Band { csr, reduce, teams, columns: 0..width, x: x(teams.pack_len(width)) }.reduce_rows(
-        job,
-        0..csr.rows(),
-        out,
-    )
+    Band { csr, reduce, total: T::DTYPE, teams, columns: 0..width, x: x(teams.pack_len(width)) }
+        .reduce_rows(job, 0..csr.rows(), out)
 }
 
 /// Some columns of x on the device.
 struct Band<'a, T> {
     csr: &'a Csr<T>,
     reduce: Reduce,
+    /// What the terms are combined in.
+    total: Dtype,
     teams: Teams,
     columns: Range<usize>,
     x: Operand,
@@ -190,7 +204,7 @@ struct Pass<'a> {
     /// About how many the tasks have in all.
     entries: usize,
     first_entry: usize,
-    target: &'a DeviceBuffer,
+    target: (&'a DeviceBuffer, Dtype),
     first_row: usize,
 }
 
@@ -205,7 +219,7 @@ impl<T: Element> Band<'_, T> {
         let (csr, width) = (self.csr, self.columns.len());
         let (schedule, entries) = (csr.schedule(), csr.entries(&rows));
         let share = schedule.share(&rows);
-        let most_tasks = rows.len().max(share.pieces.len());
+        let most_tasks = rows.len().max(PARTIAL_ROOM * share.pieces.len());
         if rows.len() > 1 && !fits::<T>(entries.len(), most_tasks, width, &job.limits()) {
             let (front, back) = csr.halve(&rows);
             self.reduce_rows(job, front, out)?;
@@ -235,7 +249,7 @@ impl<T: Element> Band<'_, T> {
         let weights =
             csr.weights.as_ref().map(|weights| job.upload(weights, span, owner)).transpose()?;
         let from_entries = Source::Entries { columns: &columns, weights: weights.as_ref() };
-        let partials = job.scratch::<T>(share.pieces.len() * width)?;
+        let partials = job.scratch::<u8>(share.pieces.len() * width * self.total.bytes())?;
         let in_pieces = entries.len().min(share.pieces.len() * PIECE);
         let passes = [
             Pass {
@@ -244,7 +258,7 @@ impl<T: Element> Band<'_, T> {
                 source: from_entries,
                 entries: entries.len() - in_pieces,
                 first_entry: entries.start,
-                target: result,
+                target: (result, T::DTYPE),
                 first_row: rows.start,
             },
             Pass {
@@ -253,7 +267,7 @@ impl<T: Element> Band<'_, T> {
                 source: from_entries,
                 entries: in_pieces,
                 first_entry: entries.start,
-                target: &partials,
+                target: (&partials, self.total),
                 first_row: share.pieces.start,
             },
             Pass {
@@ -262,7 +276,7 @@ impl<T: Element> Band<'_, T> {
                 source: Source::Partials(&partials),
                 entries: share.pieces.len(),
                 first_entry: share.pieces.start,
-                target: result,
+                target: (result, T::DTYPE),
                 first_row: rows.start,
             },
         ];
@@ -276,7 +290,9 @@ impl<T: Element> Band<'_, T> {
         // A binding that the shader will not read is filled with the tasks.
         let (x, columns, weights) = match pass.source {
             Source::Entries { columns, weights } => (self.x.clone(), Some(columns), weights),
-            Source::Partials(partials) => (Operand::stored::<T>(partials.clone()), None, None),
+            Source::Partials(partials) => {
+                (Operand::stored(self.total, partials.clone()), None, None)
+            }
         };
         let pack_len = self.teams.pack_len(self.columns.len());
         let packs = self.columns.len() / pack_len;
@@ -286,18 +302,22 @@ impl<T: Element> Band<'_, T> {
         let packed = |scalar: &str| {
             if pack_len > 1 { format!("vec{pack_len}<{scalar}>") } else { scalar.into() }
         };
-        let own = [pass.target, &tasks, columns.unwrap_or(&tasks), weights.unwrap_or(&tasks)];
-        let shader = x
-            .shader
+        let own = [pass.target.0, &tasks, columns.unwrap_or(&tasks), weights.unwrap_or(&tasks)];
+        let shader = if self.total == Dtype::F64 { x.shader.with_f64() } else { x.shader };
+        let shader = shader
             .alias("Pack", packed("Real"))
+            .alias("Total", self.total)
+            .alias("Totals", packed("Total"))
+            .alias("Output", packed(&pass.target.1.to_string()))
             .alias("Single", packed("f32"))
             .alias("Bits", packed("u32"))
             .number(
                 "REDUCE",
                 match self.reduce {
-                    Reduce::Sum | Reduce::Mean => 0,
-                    Reduce::Min => 1,
-                    Reduce::Max => 2,
+                    Reduce::Sum => 0,
+                    Reduce::Mean => 1,
+                    Reduce::Min => 2,
+                    Reduce::Max => 3,
                 },
             )
             .flag("WEIGHTED", weights.is_some())

@@ -12,7 +12,7 @@ pub(crate) use self::gpu::{
 pub(super) use self::registration::REGISTRATION;
 use super::op::{Kernel, Op, Work};
 use crate::backend::{Bindings, Job, Limits, Throttle};
-use crate::tensor::{Csr, Element, Error, Input, Matrix, PIECE, Result};
+use crate::tensor::{Csr, Dtype, Element, Error, Input, Matrix, PIECE, Result};
 
 /// How the weighted rows that meet in one output row are combined, element by element.
 ///
@@ -55,11 +55,15 @@ impl Reduce {
 }
 
 /// A sparse matrix times a dense one, under any [`Reduce`]. The result is row-major.
+///
+/// Its terms are added in f64, so that a small one survives beside large ones that cancel.
 #[derive(Debug, Clone, Copy)]
 pub struct Spmm<'a, T> {
     csr: &'a Csr<T>,
     x: Matrix<'a, T>,
     reduce: Reduce,
+    /// See [`Program::is_relaxed`](crate::Program::is_relaxed).
+    is_relaxed: bool,
 }
 
 impl<'a, T: Element> Spmm<'a, T> {
@@ -86,7 +90,17 @@ impl<'a, T: Element> Spmm<'a, T> {
                 x.columns
             )));
         }
-        Ok(Self { csr, x, reduce })
+        Ok(Self { csr, x, reduce, is_relaxed: false })
+    }
+
+    pub(crate) fn relaxed(self, is_relaxed: bool) -> Self {
+        Self { is_relaxed, ..self }
+    }
+
+    /// The type in which a GPU combines the terms.
+    fn total_dtype(&self) -> Dtype {
+        let adds = matches!(self.reduce, Reduce::Sum | Reduce::Mean);
+        if adds && !self.is_relaxed { Dtype::F64 } else { T::DTYPE }
     }
 
     fn width(&self) -> usize {
@@ -168,15 +182,5 @@ impl<T: Element> Op for Spmm<'_, T> {
 
     fn run_on_gpu(&self, teams: Teams, job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
         gpu::multiply(self, teams, job, out)
-    }
-
-    /// A GPU's division is not correctly rounded, and its compiler cancels any repair: the mean of
-    /// seven 3s would be 2.9999998.
-    fn finishes_on_host(&self) -> bool {
-        self.reduce == Reduce::Mean
-    }
-
-    fn finish(&self, out: &mut [T]) {
-        cpu::divide_by_counts(self, out);
     }
 }

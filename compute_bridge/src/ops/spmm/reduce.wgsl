@@ -1,20 +1,23 @@
 // For each task, reduces the rows of x that a run of CSR entries names into one row of out.
 //
 // The host defines Real; Pack, which is Real or a vector of it, and Single and Bits, its f32 and u32
-// likenesses; REDUCE; WEIGHTED; INDIRECT, which is false when entry i names row i; THREADS; TEAM.
+// likenesses; Total and Totals, in which terms are combined; Output; REDUCE; WEIGHTED; INDIRECT, which
+// is false when entry i names row i; THREADS; TEAM.
 // `operand(row, pack)` reads x: it is that of stored.wgsl, or generated from a formula.
 // A team of threads shares one pack of one task: its members take entries in turn and are then
 // folded in a fixed tree, so the bits never vary.
 
 const SUM = 0u;
-const MIN = 1u;
-const MAX = 2u;
+const MEAN = 1u;
+const MIN = 2u;
+const MAX = 3u;
 
 // Mirrors `Task` in schedule.rs.
 struct Task {
     begin: u32,
     end: u32,
     row: u32,
+    divisor: u32,
 }
 
 // Tasks hold positions in the whole problem; the bindings start at `first_entry` and `first_row`.
@@ -31,27 +34,27 @@ struct Params {
 
 var<immediate> params: Params;
 
-@group(0) @binding(0) var<storage, read_write> out: array<Pack>;
+@group(0) @binding(0) var<storage, read_write> out: array<Output>;
 @group(0) @binding(1) var<storage, read> tasks: array<Task>;
 @group(0) @binding(2) var<storage, read> columns: array<u32>;
 @group(0) @binding(3) var<storage, read> weights: array<Real>;
 
-var<workgroup> partials: array<Pack, THREADS>;
+var<workgroup> partials: array<Totals, THREADS>;
 
-fn term(entry: u32, pack: u32) -> Pack {
+fn term(entry: u32, pack: u32) -> Totals {
     var row = entry;
     if INDIRECT {
         row = columns[entry];
     }
     let value = operand(row, pack);
     if WEIGHTED {
-        return weights[entry] * value;
+        return Totals(weights[entry] * value);
     }
-    return value;
+    return Totals(value);
 }
 
-fn combine(kept: Pack, next: Pack) -> Pack {
-    if REDUCE == SUM {
+fn combine(kept: Totals, next: Totals) -> Totals {
+    if REDUCE <= MEAN {
         return kept + next;
     }
     // Shaders may assume that no float is NaN, so NaN is found by its bits.
@@ -62,7 +65,7 @@ fn combine(kept: Pack, next: Pack) -> Pack {
 
 const GREATEST_BITS = 0x7f800000u;
 
-fn magnitude_bits(value: Pack) -> Bits {
+fn magnitude_bits(value: Totals) -> Bits {
     return bitcast<Bits>(Single(value)) & Bits(0x7fffffffu);
 }
 
@@ -75,14 +78,14 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     let pack = first_pack + team % params.block;
 
     // Teams past the last task get an empty one, because every thread must reach the barriers.
-    var task = Task(params.first_entry, params.first_entry, 0);
+    var task = Task(params.first_entry, params.first_entry, 0, 1);
     if index < params.tasks {
         task = tasks[index];
     }
     let begin = task.begin - params.first_entry;
     let end = task.end - params.first_entry;
 
-    var total = Pack();
+    var total = Totals();
     var entry = begin + member;
     if (REDUCE == MIN || REDUCE == MAX) && begin < end {
         total = term(begin, pack);
@@ -118,6 +121,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     }
 
     if member == 0 && index < params.tasks {
-        out[(task.row - params.first_row) * params.packs + pack] = total;
+        if REDUCE == MEAN {
+            total /= Totals(Total(task.divisor));
+        }
+        out[(task.row - params.first_row) * params.packs + pack] = Output(total);
     }
 }

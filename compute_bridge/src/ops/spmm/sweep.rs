@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::cpu::finish_row;
 use super::{Reduce, Spmm};
 use crate::backend::Throttle;
 use crate::tensor::{Element, vectorised};
@@ -23,16 +24,18 @@ pub(super) fn suits<T: Element>(op: &Spmm<'_, T>) -> bool {
     let (csr, row_bytes) = (op.csr, op.width() * size_of::<T>());
     (2..=MOST_ROWS).contains(&csr.rows())
         && row_bytes >= LEAST_ROW_BYTES
-        && csr.rows() * row_bytes <= MOST_RESULT_BYTES
+        && csr.rows() * op.width() * size_of::<f64>() <= MOST_RESULT_BYTES
         && op.x.rows * row_bytes >= LEAST_DENSE_BYTES
         && (op.x.rows / 4..=op.x.rows * 4).contains(&csr.columns.len())
         && (0..csr.rows()).all(|row| csr.row(row).is_sorted())
 }
 
 pub(super) fn multiply<T: Element>(op: &Spmm<'_, T>, throttle: &Throttle<'_>, out: &mut [T]) {
-    reduce(op, throttle, 0..op.x.rows, out);
-    for (len, row) in op.csr.row_lens().zip(out.chunks_mut(op.width())) {
-        row.iter_mut().for_each(|it| *it = if len == 0 { T::zero() } else { it.canonical() });
+    let mut totals = vec![0.0; out.len()];
+    reduce(op, throttle, 0..op.x.rows, &mut totals);
+    let rows = totals.chunks(op.width()).zip(out.chunks_mut(op.width()));
+    for (len, (totals, out)) in op.csr.row_lens().zip(rows) {
+        finish_row(op.reduce, totals, len as usize, out);
     }
 }
 
@@ -40,15 +43,15 @@ fn reduce<T: Element>(
     op: &Spmm<'_, T>,
     throttle: &Throttle<'_>,
     sources: Range<usize>,
-    out: &mut [T],
+    out: &mut [f64],
 ) {
     if sources.len() > TASK_ROWS {
-        let (middle, mut back) = (sources.start.midpoint(sources.end), vec![T::zero(); out.len()]);
+        let (middle, mut back) = (sources.start.midpoint(sources.end), vec![0.0; out.len()]);
         rayon::join(
             || reduce(op, throttle, sources.start..middle, out),
             || reduce(op, throttle, middle..sources.end, &mut back),
         );
-        return combine(op.reduce, out, T::one(), &back);
+        return combine(op.reduce, out, 1.0, &back);
     }
     out.fill(op.reduce.identity());
     throttle.chunk(|| {
@@ -87,13 +90,13 @@ fn in_order<T: Element>(op: &Spmm<'_, T>, sources: Range<usize>) -> Vec<(u32, u3
     entries
 }
 
-fn combine<T: Element>(reduce: Reduce, totals: &mut [T], weight: T, values: &[T]) {
-    let pairs = totals.iter_mut().zip(values);
+fn combine<T: Element>(reduce: Reduce, totals: &mut [f64], weight: T, values: &[T]) {
+    let pairs = totals.iter_mut().zip(values.iter().map(|&it| (weight * it).widened()));
     vectorised(
         #[inline(always)]
         || match reduce {
-            Reduce::Sum | Reduce::Mean => pairs.for_each(|(sum, &it)| *sum = *sum + weight * it),
-            extreme => pairs.for_each(|(best, &it)| *best = extreme.combine(*best, weight * it)),
+            Reduce::Sum | Reduce::Mean => pairs.for_each(|(sum, term)| *sum += term),
+            extreme => pairs.for_each(|(best, term)| *best = extreme.combine(*best, term)),
         },
     );
 }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use compute_bridge::Reduce;
+use compute_bridge::{FloatType, Reduce};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
 use datafusion::common::{Result, ScalarValue, exec_err};
@@ -19,7 +19,13 @@ use crate::types::{Tensor, Tensors, build_column};
 pub(super) fn state_fields(call: &StateFieldsArgs<'_>) -> Vec<FieldRef> {
     let field =
         |part, data_type| Arc::new(Field::new(format_state_name(call.name, part), data_type, true));
-    vec![field("total", call.return_type().clone()), field("count", DataType::UInt64)]
+    let total = TensorType::of(call.return_type()).map(|it| in_f64(it).data_type());
+    vec![field("total", total.unwrap_or(DataType::Null)), field("count", DataType::UInt64)]
+}
+
+/// Rounded on its way, a partial total could overflow, or lose what is left once another cancels it.
+fn in_f64(result: TensorType) -> TensorType {
+    TensorType { dtype: FloatType::F64, ..result }
 }
 
 #[derive(Debug, Clone)]
@@ -28,6 +34,24 @@ pub(crate) struct Total {
     /// In f32 a sum of ones would stop growing at 2²⁴.
     values: Box<[f64]>,
     count: u64,
+}
+
+/// Each of `groups`, which `is_averaged` or else as it is.
+fn column<S: Real>(
+    tensor: TensorType,
+    groups: &[Option<Total>],
+    is_averaged: bool,
+) -> Result<ArrayRef> {
+    let shapes = groups.iter().map(|total| Ok(total.as_ref().map(|total| total.shape)));
+    build_column(tensor, shapes, |group, out| {
+        if let Some(total) = &groups[group] {
+            let divisor = if is_averaged { total.count as f64 } else { 1.0 };
+            out.iter_mut()
+                .zip(&total.values)
+                .for_each(|(slot, &value)| *slot = S::rounded(value / divisor).canonical());
+        }
+        Ok(())
+    })
 }
 
 #[derive(Debug)]
@@ -94,14 +118,14 @@ impl<T: Real> Totals<T> {
     }
 
     /// Adds each `(row, group, count)` of `column` that is not NULL.
-    fn add_rows(
+    fn add_rows<S: Real>(
         &mut self,
         column: &ArrayRef,
         rows: impl Iterator<Item = (usize, usize, u64)>,
         groups: usize,
     ) -> Result<()> {
         self.groups.resize(groups, None);
-        let tensors = Tensors::<T>::new(self.function, column)?;
+        let tensors = Tensors::<S>::new(self.function, column)?;
         for (row, group, count) in rows {
             if let Some(tensor) = tensors.get(row)? {
                 self.add(group, tensor, count)?;
@@ -110,23 +134,16 @@ impl<T: Real> Totals<T> {
         Ok(())
     }
 
-    pub fn column(&self, groups: &[Option<Total>], is_final: bool) -> Result<ArrayRef> {
-        let shapes = groups.iter().map(|total| Ok(total.as_ref().map(|total| total.shape)));
-        build_column(self.result, shapes, |group, out| {
-            if let Some(total) = &groups[group] {
-                let divisor =
-                    if is_final && self.reduce == Reduce::Mean { total.count as f64 } else { 1.0 };
-                out.iter_mut()
-                    .zip(&total.values)
-                    .for_each(|(slot, &value)| *slot = T::rounded(value / divisor).canonical());
-            }
-            Ok(())
-        })
+    fn results(&self, groups: &[Option<Total>]) -> Result<ArrayRef> {
+        column::<T>(self.result, groups, self.reduce == Reduce::Mean)
     }
 
     fn state_of(&self, groups: &[Option<Total>]) -> Result<Vec<ArrayRef>> {
         let counts = groups.iter().map(|total| total.as_ref().map_or(0, |total| total.count));
-        Ok(vec![self.column(groups, false)?, Arc::new(UInt64Array::from_iter_values(counts))])
+        Ok(vec![
+            column::<f64>(in_f64(self.result), groups, false)?,
+            Arc::new(UInt64Array::from_iter_values(counts)),
+        ])
     }
 
     fn take(&mut self, emit_to: EmitTo) -> Vec<Option<Total>> {
@@ -150,7 +167,7 @@ impl<T: Real> Summary for Totals<T> {
     }
 
     fn result(&self, total: Option<Total>) -> Result<ScalarValue> {
-        ScalarValue::try_from_array(&self.column(&[total], true)?, 0)
+        ScalarValue::try_from_array(&self.results(&[total])?, 0)
     }
 }
 
@@ -169,7 +186,7 @@ impl<T: Real> GroupsAccumulator for Totals<T> {
             .enumerate()
             .filter(|&(row, _)| passes(row))
             .map(|(row, &group)| (row, group, 1));
-        self.add_rows(&values[0], rows, group_count)
+        self.add_rows::<T>(&values[0], rows, group_count)
     }
 
     fn merge_batch(
@@ -179,7 +196,7 @@ impl<T: Real> GroupsAccumulator for Totals<T> {
         group_count: usize,
     ) -> Result<()> {
         let counts = state[1].as_primitive::<UInt64Type>();
-        self.add_rows(
+        self.add_rows::<f64>(
             &state[0],
             groups.iter().enumerate().map(|(row, &group)| (row, group, counts.value(row))),
             group_count,
@@ -188,7 +205,7 @@ impl<T: Real> GroupsAccumulator for Totals<T> {
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
         let groups = self.take(emit_to);
-        self.column(&groups, true)
+        self.results(&groups)
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
@@ -224,7 +241,7 @@ impl<T: Real> Accumulator for OneTotal<T> {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         self.0.groups.resize(1, None);
-        ScalarValue::try_from_array(&self.0.column(&self.0.groups, true)?, 0)
+        ScalarValue::try_from_array(&self.0.results(&self.0.groups)?, 0)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

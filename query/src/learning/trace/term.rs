@@ -108,7 +108,10 @@ impl<'t> Tracer<'_, '_, 't> {
     /// The rows of `term` that `references` name. There is at least one.
     pub(super) fn follow(&self, term: &Term<'t>, references: &UInt64Array) -> Result<Term<'t>> {
         let any = references.iter().flatten().next().unwrap_or(0);
-        let rows: Rc<[u32]> = references.iter().map(|row| row.unwrap_or(any) as u32).collect();
+        let rows: Rc<[u32]> = match references.null_count() {
+            0 => references.values().iter().map(|&row| row as u32).collect(),
+            _ => references.iter().map(|row| row.unwrap_or(any) as u32).collect(),
+        };
         let found = references
             .nulls()
             .filter(|it| it.null_count() > 0)

@@ -84,7 +84,7 @@ impl<T: Real> Share<T> {
             (None, _) => items.len(),
         };
         // Each call sorts the items into their groups, so with keys there should be few.
-        let is_grouped = !spec.items.keys.is_empty() && spec.key_test != KeyTest::Unequal;
+        let is_grouped = !spec.items.keys.is_empty() && spec.key_test.is_equality();
         let most_values = if is_grouped { usize::MAX } else { MOST_QUERY_VALUES };
         let runs = with_float!(dtype_of(&query_vectors), Q => {
             Tensors::<Q>::new(spec.function.name, &query_vectors)?.runs_of_one_length()
@@ -202,7 +202,16 @@ fn labels(
     let (keys, memory) = ([known.clone(), own], task.engine.memory.open_account());
     let number = || KeyColumns::joined(&keys)?.codes(spec.key_test.matches_null(), &memory);
     let (codes, count) = (task.engine.in_parallel(number)?, known[0].len());
-    // The known keys come first, in the order of their labels. No item has the label `count`.
+    // The known keys come first, in the order of their labels.
+    if let KeyTest::Ordered { is_greater, or_equal } = spec.key_test {
+        let (known, own) = codes.of_row.split_at(count);
+        let meets = |item: u32, query: u32| {
+            if item == query { or_equal } else { (item > query) == is_greater }
+        };
+        let label = |&query: &u32| known.partition_point(|&item| meets(item, query)) as u32;
+        return Ok(Some(own.iter().map(label).collect()));
+    }
+    // No item has the label `count`.
     let label = |&code: &u32| match code {
         NO_CODE => count as u32,
         _ => codes.first_rows[code as usize].min(count as u32),
@@ -242,7 +251,7 @@ impl<T: Real> Call<'_, T> {
             queries: &labels.as_ref()?[self.own.clone()],
             items: &items.labels.as_ref()?.of_item,
             owner: items.owner.as_ref(),
-            are_equal: self.columns.spec.key_test != KeyTest::Unequal,
+            test: self.columns.spec.key_test.of_labels(),
         })
     }
 

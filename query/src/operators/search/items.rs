@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::approximate::ChunkItems;
 use super::indexes::RowLists;
 use super::sides::term_values;
-use super::{AllPairsSpec, ITEMS, Side, positions};
+use super::{AllPairsSpec, ITEMS, KeyTest, Side, positions};
 use crate::exprs::{BoundExpr, RowSelection};
 use crate::operators::Task;
 use crate::operators::keys::{KeyColumns, values_at};
@@ -134,7 +134,13 @@ impl Items {
         if !keys.is_empty() && items.len() > 0 {
             let (keys, null_is_a_key) = (items.evaluate(task, keys)?, spec.key_test.matches_null());
             let number = || KeyColumns::joined(&keys)?.codes(null_is_a_key, memory);
-            let codes = task.engine.in_parallel(number)?;
+            let mut codes = task.engine.in_parallel(number)?;
+            if let KeyTest::Ordered { is_greater: true, .. } = spec.key_test {
+                // The kernel lets only the lesser labels meet a query.
+                let last = codes.first_rows.len() as u32 - 1;
+                codes.of_row.iter_mut().for_each(|code| *code = last - *code);
+                codes.first_rows.reverse();
+            }
             let keys = values_at(&keys, &codes.first_rows)?;
             memory.try_grow(keys.iter().map(|key| key.get_buffer_memory_size()).sum())?;
             items.labels = Some(ItemLabels { of_item: codes.of_row, keys });
@@ -189,8 +195,19 @@ impl Items {
     pub fn fetch(
         &self,
         expr: &BoundExpr,
-        positions: impl Iterator<Item = usize>,
+        positions: impl ExactSizeIterator<Item = usize> + Clone,
     ) -> Result<ArrayRef> {
+        if let Some(first) = positions.clone().next()
+            && let (piece, start) = self.find(first)
+            && let (piece, len) = (&self.pieces[piece], positions.len())
+            && start + len <= piece.len()
+            && positions.clone().eq(first..first + len)
+        {
+            return expr.evaluate(len, |column| {
+                let (rows, column) = piece.source(column);
+                rows.slice(start..start + len).column(column)
+            });
+        }
         let mut last = 0;
         let find = |position: usize| {
             // Cells come in the order of their items.

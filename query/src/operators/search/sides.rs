@@ -1,5 +1,6 @@
 //! What a search computes of each item, and of each query.
 
+use compute_bridge::LabelTest;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::Float64Type;
@@ -32,11 +33,29 @@ pub(crate) struct Side<E> {
 pub(crate) enum KeyTest {
     Equal,
     NotDistinct,
-    /// The filters keep NULL keys away.
+    /// For this and the next, the filters keep NULL keys away.
     Unequal,
+    /// Whether the item's key is the greater, and whether equal keys meet.
+    Ordered {
+        is_greater: bool,
+        or_equal: bool,
+    },
 }
 
 impl KeyTest {
+    /// Whether it gathers the pairs in groups, outside of which none meet.
+    pub(crate) fn is_equality(self) -> bool {
+        matches!(self, Self::Equal | Self::NotDistinct)
+    }
+
+    pub(super) fn of_labels(self) -> LabelTest {
+        match self {
+            Self::Equal | Self::NotDistinct => LabelTest::Equal,
+            Self::Unequal => LabelTest::Unequal,
+            Self::Ordered { .. } => LabelTest::Less,
+        }
+    }
+
     pub(super) fn matches_null(self) -> bool {
         self == Self::NotDistinct
     }

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::measures::{Measures, Readout};
 use super::relation::{Axis, Indices, Relation};
+use super::results::GridKeys;
 use super::{SumProductSpec, Table, Total, Variable};
 use crate::exprs::{BoundExpr, RowSelection};
 use crate::operators::keys::{KeyColumns, values_at};
@@ -23,6 +24,7 @@ pub(super) struct Encoded {
     pub keys: Vec<Option<ArrayRef>>,
     /// One for each total.
     pub readouts: Vec<Readout>,
+    pub grid_keys: Mutex<Option<GridKeys>>,
 }
 
 /// One variable.
@@ -79,7 +81,7 @@ impl Encoded {
         let relations = lens.iter().enumerate().map(relation).collect();
         let (domains, keys): (_, Vec<_>) = domains.into_iter().map(|it| (it.len, it.keys)).unzip();
         memory.try_grow(keys.iter().flatten().map(|it| it.get_buffer_memory_size()).sum())?;
-        Ok(Self { relations, domains, keys, readouts })
+        Ok(Self { relations, domains, keys, readouts, grid_keys: Mutex::default() })
     }
 }
 

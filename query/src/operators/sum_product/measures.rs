@@ -5,6 +5,7 @@
 //! Multiplying partial sums by an infinity would not give what adding the terms one by one does.
 
 use datafusion::arrow::array::{Array, AsArray, Float64Array};
+use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::compute::{binary, cast};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
@@ -44,6 +45,17 @@ impl Readout {
             Function::IntegerSum => rows() * self.largest < EXACT,
             Function::Sum | Function::Avg if self.non_finite.is_none() => true,
             _ => rows() < EXACT,
+        }
+    }
+
+    /// The aggregate in all cells, if that is a measure as it stands. A kernel never gives -0.
+    pub fn plain_sums<'w>(&self, weights: &'w [Weights]) -> Option<&'w ScalarBuffer<f64>> {
+        let is_plain = self.function == Function::Sum && self.non_finite.is_none();
+        match (&weights[self.terms], &weights[self.sum]) {
+            (Weights::Uniform(terms), Weights::Each(sums)) if is_plain && *terms > 0.0 => {
+                Some(sums)
+            }
+            _ => None,
         }
     }
 

@@ -14,11 +14,13 @@ use datafusion::common::{Result, exec_err, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use rayon::prelude::*;
 
-use super::SumProductSpec;
 use super::encode::Encoded;
 use super::measures::Readout;
-use super::relation::{ROWS, Relation};
+use super::relation::{ROWS, Relation, Weights};
+use super::{SumProductSpec, Variable};
 use crate::exprs::{BoundExpr, CHUNK_ROWS};
+use crate::operators::Task;
+use crate::operators::lineage::Kept;
 use crate::types::take;
 
 /// Whoever takes the result pays for each batch, so they are as large as even shares allow.
@@ -34,7 +36,63 @@ struct Groups<'a> {
     cells: [Vec<u32>; 2],
 }
 
+/// The keys of all cells of a grid, and the variables of its rows and columns.
+pub(super) type GridKeys = ([Vec<Variable>; 2], Vec<ArrayRef>);
+
 impl SumProductSpec {
+    /// The result, if it has every cell of a grid of all keys. Its sums are then the kernel's own memory, and
+    /// its keys are kept with the tables.
+    pub(super) fn whole_grid(
+        &self,
+        task: &Task,
+        encoded: &Kept<Encoded>,
+        relation: &Relation,
+    ) -> Result<Option<RecordBatch>> {
+        let is_whole = matches!(relation.weights[ROWS], Weights::Uniform(rows) if rows > 0.0)
+            && relation.axes.iter().all(|axis| axis.is_domain)
+            && encoded.keys.iter().flatten().all(|keys| keys.data_type().is_primitive())
+            && self.conditions.is_empty();
+        let fields = task.schema.fields()[self.group_keys.len()..].iter();
+        let sums = encoded.readouts.iter().zip(fields).map(|(readout, field)| {
+            let sums = readout
+                .plain_sums(&relation.weights)
+                .filter(|_| *field.data_type() == DataType::Float64)?;
+            Some(Arc::new(Float64Array::new(sums.clone(), None)) as ArrayRef)
+        });
+        let Some(sums) = sums.collect::<Option<Vec<_>>>().filter(|_| is_whole) else {
+            return Ok(None);
+        };
+
+        let variables = relation.axes.each_ref().map(|axis| Vec::from_iter(axis.variables()));
+        let kept = encoded.grid_keys.lock().clone().filter(|(known, _)| *known == variables);
+        let keys = match kept {
+            Some((_, keys)) => keys,
+            None => {
+                let listing = task
+                    .engine
+                    .memory
+                    .reserve("a kernel", relation.len() * size_of::<[u32; 3]>())?;
+                let groups = Groups {
+                    spec: self,
+                    encoded,
+                    relation,
+                    cells: relation.present(0..relation.len()),
+                };
+                let keys = || {
+                    (0..self.group_keys.len()).into_par_iter().map(|at| groups.key(at)).collect()
+                };
+                let keys: Vec<_> = task.engine.in_parallel(keys)?;
+                drop(listing);
+                encoded
+                    .memory()
+                    .try_grow(keys.iter().map(|it| it.get_buffer_memory_size()).sum())?;
+                *encoded.grid_keys.lock() = Some((variables, keys.clone()));
+                keys
+            }
+        };
+        Ok(Some(RecordBatch::try_new(task.schema.clone(), [keys, sums].concat())?))
+    }
+
     /// The batches are added to `memory`. Runs on the current rayon pool.
     pub(super) fn batches(
         &self,

@@ -134,11 +134,7 @@ impl<'a> Assembly<'a> {
                 let sparse = self.number(Input::Sparse(
                     groups.sparse[terms.shared_with].clone().ok_or_else(no_rows)?,
                 ));
-                let reduced = self.program.push(Node::Reduce(*reduce, vectors, sparse));
-                Ok(match terms.result == terms.float {
-                    true => reduced,
-                    false => self.program.push(Node::Cast(reduced, terms.result)),
-                })
+                Ok(self.program.push(Node::Reduce(*reduce, vectors, sparse)))
             }
             (other, _) => internal_err!("{other:?} is not deferred"),
         }
@@ -147,10 +143,7 @@ impl<'a> Assembly<'a> {
     fn shared_matrix(&self, references: &References, rows: usize) -> Result<ArrayRef> {
         let first = references.source_row(0);
         let is_shared = match &references.index {
-            Some(index) => index
-                .rows()
-                .iter()
-                .fold(true, |is_shared, &row| is_shared & (row as usize == first)),
+            Some(index) => index.is_constant(),
             None => rows == 1,
         };
         let matrices =

@@ -7,13 +7,14 @@ use core_db::value_bytes;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array,
 };
-use datafusion::arrow::compute::{concat, concat_batches};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::{Role, Source, TensorSpec};
 use crate::operators::Task;
+use crate::operators::concat::column_of;
 use crate::operators::keys::KeyColumns;
 use crate::types::{first_sizes, take_rows};
 
@@ -44,7 +45,7 @@ impl TensorSpec {
     }
 
     /// One batch for the many small ones of an operator. Threads deliver those in any order, and
-    /// here they get the order of the stored vectors back.
+    /// here they get the order of the stored vectors back. Runs on the current rayon pool.
     pub(super) fn joined(&self, task: &Task, mut batches: Vec<RecordBatch>) -> Result<RecordBatch> {
         if let Some((column, _)) = self.stored_rows() {
             batches.sort_by_key(|it| it.column(column).as_primitive::<UInt64Type>().value(0));
@@ -57,7 +58,7 @@ impl TensorSpec {
         let join = |parts: Vec<ArrayRef>| {
             let _copy =
                 task.engine.memory.reserve("a kernel", parts.iter().map(value_bytes).sum())?;
-            Ok(concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?)
+            column_of(&parts)
         };
         let (columns, length) =
             (columns.into_iter().map(join), RecordBatchOptions::new().with_row_count(Some(rows)));

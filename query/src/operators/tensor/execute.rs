@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use compute_bridge::Placement;
 use core_db::row_bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result, exec_err, resources_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use rayon::prelude::*;
 
 use super::piece::{Pieces, Prepared};
 use super::references::no_rows;
@@ -21,6 +23,8 @@ const KEPT_SHARE_BYTES: usize = 1 << 30;
 const SHARE_BYTES: usize = 64 << 20;
 /// More than this from files or subqueries is left to the plain plan, which streams.
 const MOST_WHOLE_BYTES: usize = 4 << 30;
+
+const PIECES_AT_ONCE: usize = 3;
 
 /// Rows of the input, and the memory that they take.
 struct Share {
@@ -106,13 +110,15 @@ impl TensorSpec {
         let is_in_place = is_in_memory(&task.inputs[0]);
         let cut = move |task: &Task| {
             let is_joined = !is_in_place && batches.len() > 1;
-            let batches = if is_joined { vec![spec.joined(task, batches)?] } else { batches };
-            Ok((task.engine.in_parallel(|| spec.cut(task, batches, most_rows))?, memory))
+            let cut = || {
+                let batches = if is_joined { vec![spec.joined(task, batches)?] } else { batches };
+                spec.cut(task, batches, most_rows)
+            };
+            Ok((task.engine.in_parallel(cut)?, memory))
         };
         let (cut, memory) = task.compute(cut).await?;
-        // Pieces that are not kept, and may fail late, are prepared one at a time.
-        let is_at_once =
-            self.takes_whole_input() || cut.len() == 1 || (key.is_some() && self.is_light());
+        // Pieces that hold vectors are prepared one at a time.
+        let is_at_once = self.takes_whole_input() || cut.len() == 1 || self.is_light();
         let rounds = match is_at_once {
             true => vec![(cut, key, memory.split(memory.size()))],
             false => cut.into_iter().map(|piece| (vec![piece], None, memory.new_empty())).collect(),
@@ -125,8 +131,19 @@ impl TensorSpec {
                     let prepared = task.compute(move |task| {
                         let input_bytes = own.size();
                         let prepare = |batches| preparing.prepare(task, batches, is_lasting, &own);
-                        let pieces =
-                            task.engine.in_parallel(|| cut.into_iter().map(prepare).collect())?;
+                        let pieces = task.engine.in_parallel(|| {
+                            // The first finds the stored vectors, which the others then share.
+                            let mut cut = cut.into_iter();
+                            let mut pieces: Vec<_> =
+                                cut.next().map(prepare).into_iter().collect::<Result<_>>()?;
+                            pieces.extend(
+                                Vec::from_iter(cut)
+                                    .into_par_iter()
+                                    .map(prepare)
+                                    .collect::<Result<Vec<_>>>()?,
+                            );
+                            Ok(pieces)
+                        })?;
                         own.shrink(if preparing.keys.is_some() && preparing.is_light() {
                             input_bytes
                         } else {
@@ -160,6 +177,13 @@ impl TensorSpec {
         if self.defers() {
             task.kernels.slot.get().handed_up.lock().insert(Arc::as_ptr(self).addr(), pins.clone());
         }
+        // While the GPU has one piece, the host readies the next and finishes the last.
+        let has_room = task.engine.memory.setting().is_none() && task.engine.bridge.is_gpu_open();
+        let at_once = if has_room && task.kernels.placement != Placement::Cpu {
+            PIECES_AT_ONCE.min(prepared.pieces.len()).max(1)
+        } else {
+            1
+        };
         let of_piece = move |at: usize| {
             let (spec, task, pins) = (spec.clone(), task.clone(), pins.clone());
             let compute = {
@@ -170,7 +194,10 @@ impl TensorSpec {
                 }
             };
             async move {
-                let (slices, computed) = task.compute(compute).await?;
+                let (slices, computed) = match at_once {
+                    1 => task.compute(compute).await,
+                    _ => task.compute_in_background(compute).await,
+                }?;
                 Ok::<_, DataFusionError>(stream::iter(slices).then(move |slice| {
                     let (spec, task, pins, computed) =
                         (spec.clone(), task.clone(), pins.clone(), computed.clone());
@@ -183,7 +210,13 @@ impl TensorSpec {
                 }))
             }
         };
-        Some(stream::iter(0..prepared.pieces.len()).then(of_piece).try_flatten().boxed())
+        Some(
+            stream::iter(0..prepared.pieces.len())
+                .map(of_piece)
+                .buffered(at_once)
+                .try_flatten()
+                .boxed(),
+        )
     }
 }
 

@@ -126,9 +126,8 @@ pub(crate) struct Terms {
     /// Each scalar, and whether it divides.
     pub factors: Vec<(BoundExpr, bool)>,
     pub filter: Option<BoundExpr>,
-    /// The type that they are reduced in, and that of the result.
+    /// The type of the terms, and of the result.
     pub float: FloatType,
-    pub result: FloatType,
     /// The first output that has the same terms, and so the same sparse matrix.
     pub shared_with: usize,
 }

@@ -112,7 +112,7 @@ pub(super) fn assemble(
     let ranked = ranked.and_then(Result::ok);
 
     // The rest are maps over rows, or over the rows that a join gathers, and no search.
-    let is_keyed = key_test != KeyTest::Unequal && !keys[0].is_empty();
+    let is_keyed = key_test.is_equality() && !keys[0].is_empty();
     let is_map = match (&ranked, &cutoff) {
         (Some(_), _) => false,
         (None, Some(_)) => pairs.is_single && !matches!(pairs.vectors[0], Expr::Column(_)),
@@ -209,7 +209,7 @@ pub(super) fn assemble(
 }
 
 fn new_side(vector: &Expr, keys: &[Expr], test: KeyTest) -> Side<Expr> {
-    let known = keys.iter().filter(|_| test == KeyTest::Unequal).cloned().map(Expr::is_not_null);
+    let known = keys.iter().filter(|_| !test.is_equality()).cloned().map(Expr::is_not_null);
     Side {
         filters: known.collect(),
         vector: vector.clone(),

@@ -9,6 +9,7 @@ use crate::exprs::build::holds;
 use crate::exprs::{any_part, as_call};
 use crate::functions::{Elementwise, SimpleFunction};
 use crate::operators::search::KeyTest;
+use crate::planner::lowering::is_exact_key;
 
 pub(super) fn distance_column() -> Expr {
     Expr::Column(Column::new_unqualified(DISTANCE))
@@ -39,23 +40,35 @@ pub(super) fn as_key(
 ) -> Option<[Expr; 2]> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
     let fits = |[a, b]: &[&Expr; 2]| is_of(a, sides[0]) && is_of(b, sides[1]);
-    let [a, b] =
-        [[&**left, &**right], [right, left]].into_iter().find(fits).filter(|_| *op == test)?;
+    let spellings = [([&**left, &**right], Some(*op)), ([right, left], op.swap())];
+    let ([a, b], _) =
+        spellings.into_iter().find(|(operands, op)| fits(operands) && *op == Some(test))?;
     let (a_type, b_type) =
         (a.get_type(sides[0].schema()).ok()?, b.get_type(sides[1].schema()).ok()?);
-    (a_type == b_type && !a_type.is_nested()).then(|| [a.clone(), b.clone()])
+    let is_ordering = matches!(test, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
+    let is_comparable =
+        if is_ordering { is_exact_key(a, sides[0].schema()) } else { !a_type.is_nested() };
+    (a_type == b_type && is_comparable).then(|| [a.clone(), b.clone()])
 }
 
-/// Takes the keys out of `conditions`: all equalities, or else one `<>` if rows `may_be_dropped` for a NULL in it.
+/// Takes the keys out of `conditions`: all equalities, or else one inequality if rows `may_be_dropped` for a NULL in it.
 pub(super) fn take_keys(
     conditions: &mut Vec<Expr>,
     sides: [&LogicalPlan; 2],
     may_be_dropped: bool,
 ) -> (KeyTest, [Vec<Expr>; 2]) {
+    let (one, ordered) = (usize::from(may_be_dropped), |is_greater, or_equal| KeyTest::Ordered {
+        is_greater,
+        or_equal,
+    });
     let tests = [
         (Operator::Eq, KeyTest::Equal, usize::MAX),
         (Operator::IsNotDistinctFrom, KeyTest::NotDistinct, usize::MAX),
-        (Operator::NotEq, KeyTest::Unequal, usize::from(may_be_dropped)),
+        (Operator::Lt, ordered(false, false), one),
+        (Operator::LtEq, ordered(false, true), one),
+        (Operator::Gt, ordered(true, false), one),
+        (Operator::GtEq, ordered(true, true), one),
+        (Operator::NotEq, KeyTest::Unequal, one),
     ];
     for (operator, test, most) in tests {
         let taken =

@@ -104,6 +104,9 @@ impl AllPairs {
             KeyTest::Equal => "=",
             KeyTest::NotDistinct => "IS NOT DISTINCT FROM",
             KeyTest::Unequal => "<>",
+            KeyTest::Ordered { is_greater, or_equal } => {
+                [["<", "<="], [">", ">="]][usize::from(is_greater)][usize::from(or_equal)]
+            }
         };
         let keys = items.keys.iter().zip(&queries.keys).map(|(a, b)| format!("{a} {test} {b}"));
         let parts = [

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use compute_bridge::{FloatType, Reduce};
 use core_db::Name;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -100,14 +99,7 @@ impl Tensor {
             Reduction::of(other, &self.columns).is_some_and(|it| it.terms == reduction.terms)
         };
         let shared_with = self.outputs.iter().position(has_same_terms).unwrap_or(at);
-        let mut terms = self.terms(&reduction.terms, shared_with, compilation, compiler)?;
-        if self.frame.is_some() {
-            // As in the plain plan, a frame is added up in f64.
-            terms.shared_with = at;
-            if matches!(reduction.reduce, Some(Reduce::Sum | Reduce::Mean)) {
-                terms.float = FloatType::F64;
-            }
-        }
+        let terms = self.terms(&reduction.terms, shared_with, compilation, compiler)?;
         Ok(match reduction.reduce {
             Some(reduce) => Output::Reduced(reduce, terms),
             None => Output::Counted(terms),
@@ -128,7 +120,7 @@ impl Tensor {
             factors: terms.factors.iter().map(factor).collect::<Result<_>>()?,
             filter: terms.filter.map(bind).transpose()?,
             float: terms.float,
-            result: terms.float,
+
             shared_with,
         })
     }

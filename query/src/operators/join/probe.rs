@@ -1,0 +1,75 @@
+//! One batch of the streamed side of a join, on its way through the table.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use datafusion::arrow::array::{Array, Int64Array, RecordBatch, UInt32Array};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+
+use super::table::{END, Table};
+use crate::exprs::RowSelection;
+
+pub(super) struct Probe {
+    rows: RecordBatch,
+    keys: Int64Array,
+    /// The row that it has come to, and the next match of that if it has had some.
+    at: usize,
+    resumed: Option<u32>,
+}
+
+impl Probe {
+    pub fn new(rows: RecordBatch, keys: Int64Array) -> Self {
+        Self { rows, keys, at: 0, resumed: None }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.at == self.keys.len()
+    }
+
+    /// The two sides of its next pairs, of which there are at most `most`: its own, and the table's.
+    /// If its rows `are_kept`, one that has no match is paired with a NULL.
+    pub fn advance(&mut self, table: &Table, are_kept: bool, most: usize) -> [RowSelection; 2] {
+        let [mut own, mut held] = [(); 2].map(|()| Vec::with_capacity(most.min(self.keys.len())));
+        let mut has_nulls = false;
+        while !self.is_done() && own.len() < most {
+            let key = self.keys.value(self.at);
+            let first = || if self.keys.is_valid(self.at) { table.first(key) } else { END };
+            let mut row = self.resumed.take().unwrap_or_else(first);
+            if row == END && are_kept {
+                has_nulls = true;
+                own.push(self.at as u32);
+                held.push(END);
+            }
+            while row != END && own.len() < most {
+                own.push(self.at as u32);
+                held.push(row);
+                // Looking first spares most writes, and with them the fight over cache lines.
+                if let Some(mark) =
+                    table.is_matched.get(row as usize).filter(|it| !it.load(Relaxed))
+                {
+                    mark.store(true, Relaxed);
+                }
+                row = table.next(row, key);
+            }
+            match row {
+                END => self.at += 1,
+                _ => self.resumed = Some(row),
+            }
+        }
+        let nulls = has_nulls.then(|| {
+            NullBuffer::new(BooleanBuffer::collect_bool(held.len(), |at| held[at] != END))
+        });
+        [selected(&self.rows, own, None), selected(&table.rows, held, nulls)]
+    }
+}
+
+/// A run of rows is a slice, and needs no copy.
+fn selected(batch: &RecordBatch, rows: Vec<u32>, nulls: Option<NullBuffer>) -> RowSelection {
+    match rows.first() {
+        Some(&first) if nulls.is_none() && rows.iter().zip(first..).all(|(&a, b)| a == b) => {
+            RowSelection::all(batch.slice(first as usize, rows.len()))
+        }
+        _ => {
+            RowSelection { batch: batch.clone(), rows: Some(UInt32Array::new(rows.into(), nulls)) }
+        }
+    }
+}
