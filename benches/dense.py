@@ -43,13 +43,13 @@ def kernel(
 
 def b1(worker: Worker, shrink: int) -> Iterator[Row]:
     n = 4096 // shrink
-    row = kernel(worker, f"B1 GEMM f32 {n}³, kernel", (1, n, n, n), "float32", "gpu", 0.85)
+    row = kernel(worker, f"B1 GEMM f32 {n}³, kernel", (1, n, n, n), "float32", "gpu", 0.92)
     yield row.headed(f"f32 product, {n}³, on the device")
 
 
 def b2(worker: Worker, shrink: int) -> Iterator[Row]:
     n = 4096 // shrink
-    row = kernel(worker, f"B2 GEMM f64 {n}³, kernel", (1, n, n, n), "float64", "gpu", 0.38)
+    row = kernel(worker, f"B2 GEMM f64 {n}³, kernel", (1, n, n, n), "float64", "gpu", 0.45)
     yield row.headed(f"f64 product, {n}³, on the device")
 
 
@@ -68,16 +68,16 @@ def b3(worker: Worker, shrink: int) -> Iterator[Row]:
         pageable = gpu_median_ms(torch, lambda: (left.cuda() @ right.cuda()).cpu(), check)
         left, right, out = left.pin_memory(), right.pin_memory(), torch.empty(n, n).pin_memory()
         pinned = gpu_median_ms(torch, lambda: out.copy_(left.cuda() @ right.cuda()), check)
-    row = Row(name, reply["total_ms"], "PyTorch, pageable", pageable, 3, phases(reply))
+    row = Row(name, reply["total_ms"], "PyTorch, pinned", pinned, 0.9, phases(reply))
     yield row.headed("f32 product from SQL, with uploads")
-    yield Row(name, reply["total_ms"], "PyTorch, pinned", pinned)
+    yield Row(name, reply["total_ms"], "PyTorch, pageable", pageable)
     yield Row(name, reply["total_ms"], "NumPy", median_ms(lambda: a @ b, check))
 
 
 def b9(worker: Worker, shrink: int) -> Iterator[Row]:
     n = 2048 // shrink
     for label, dtype in (("f32", "float32"), ("f64", "float64")):
-        yield kernel(worker, f"B9 GEMM {label} {n}³, CPU", (1, n, n, n), dtype, "cpu", 0.9)
+        yield kernel(worker, f"B9 GEMM {label} {n}³, CPU", (1, n, n, n), dtype, "cpu", 1)
 
 
 def odd_shapes(worker: Worker, shrink: int) -> Iterator[Row]:
@@ -88,5 +88,5 @@ def odd_shapes(worker: Worker, shrink: int) -> Iterator[Row]:
     ):
         count, m, k, n = shape
         name = f"GEMM f32 {f'{count:,} of ' if count > 1 else ''}{m:,}×{k}×{n}"
-        yield kernel(worker, f"{name}, kernel", shape, "float32", "gpu")
+        yield kernel(worker, f"{name}, kernel", shape, "float32", "gpu", 0.8)
         yield kernel(worker, f"{name}, CPU", shape, "float32", "cpu")

@@ -3,11 +3,28 @@
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from harness import Array, Row, Worker, median_ms, optional
 
 Columns = dict[str, Array]
+
+
+@contextmanager
+def loaded(worker: Worker, tables: dict[str, Columns]) -> Iterator[Any]:
+    """A database of `tables` with the GPU open, or None without the package."""
+    if (gemmdb := optional("gemmdb")) is None:
+        yield None
+        return
+    with gemmdb.connect() as db:
+        if worker.gpu:
+            db.sql("SET compute.device = 'gpu'; RESET compute.device")
+        for name, columns in tables.items():
+            db.register("arrays", columns)
+            db.sql(f"CREATE TABLE {name} AS SELECT * FROM arrays LIMIT 0")
+            db.append(name, columns)
+        yield db
 
 
 def from_python(
@@ -18,15 +35,9 @@ def from_python(
     check: Callable[[Columns], None],
 ) -> Iterator[Row]:
     """The same warm query, from its text to NumPy arrays. It may take 20% and 0.2 ms longer."""
-    if (gemmdb := optional("gemmdb")) is None or from_rust.ours_ms is None:
-        return
-    with gemmdb.connect() as db:
-        if worker.gpu:
-            db.sql("SET compute.device = 'gpu'; RESET compute.device")
-        for name, columns in tables.items():
-            db.register("arrays", columns)
-            db.sql(f"CREATE TABLE {name} AS SELECT * FROM arrays LIMIT 0")
-            db.append(name, columns)
+    with loaded(worker, tables) as db:
+        if db is None or from_rust.ours_ms is None:
+            return
         ms = median_ms(lambda: db.sql(*query).to_numpy(), check)
     rust = from_rust.ours_ms
     name = f"{from_rust.workload}, from Python"

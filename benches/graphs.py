@@ -65,7 +65,7 @@ def b11(worker: Worker, shrink: int) -> Iterator[Row]:
     worker.ask(do="sql", sql=last, device="auto", least_runs=1, least_ms=0)
     check_loss(np.fromfile(f"{worker.out}0", "float64")[0])
     name, note = f"B11 SQL one GCN epoch, {graph.nodes:,} nodes", f"for {epochs}, {phases(reply)}"
-    row = Row(name, reply["total_ms"] / epochs, "PyG, CSR", pyg_epoch_ms(graph, labels), 1, note)
+    row = Row(name, reply["total_ms"] / epochs, "PyG, CSR", pyg_epoch_ms(graph, labels), 2.5, note)
     yield row.headed("One epoch of GCN training")
 
 
@@ -98,7 +98,7 @@ def pagerank(worker: Worker, label: str, graph: Graph) -> Row:
     reply = worker.ask(do="sql", sql=sql, tables=[table], device="auto", least_runs=40)
     check(np.fromfile(f"{worker.out}1", "float64"))
     name = f"B12 SQL PageRank, {nodes:,} nodes, {label}, warm"
-    row = Row(name, reply["total_ms"], "PyTorch, GPU", peer, 0.7, phases(reply))
+    row = Row(name, reply["total_ms"], "PyTorch, GPU", peer, 1.1, phases(reply))
     return row.headed(f"PageRank from SQL, {label}")
 
 

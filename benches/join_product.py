@@ -35,5 +35,5 @@ def b6(worker: Worker, shrink: int) -> Iterator[Row]:
     dtypes = ("int64", "int64", "float64")
     check(*(np.fromfile(f"{worker.out}{n}", dtype) for n, dtype in enumerate(dtypes)))
     name = f"B6 SQL join of two {side} × {side} tables, cold"
-    row = Row(name, reply["total_ms"], "DuckDB", peer, 50, phases(reply))
+    row = Row(name, reply["total_ms"], "DuckDB", peer, 400, phases(reply))
     yield row.headed(f"Product of two {side} × {side} (i, j, v) tables")

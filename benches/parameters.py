@@ -5,12 +5,12 @@ from itertools import cycle
 
 import numpy as np
 from harness import Array, Row, Worker, median_ms, optional, phases
-from search import ONE, WIDTH, Problem
+from search import WIDTH, Problem, nearest
 
 
 def tiny_search(worker: Worker, shrink: int) -> Iterator[Row]:
     problem = Problem(1000, 1)
-    name, sql = f"Top 10 of {len(problem.items):,} × {WIDTH}, repeated", ONE.format("")
+    name, sql = f"Top 10 of {len(problem.items):,} × {WIDTH}, repeated", nearest()
     parameters = [{"file": worker.file("query", problem.queries)}]
     tables = [problem.table(worker, "items")]
     reply = worker.ask(do="sql", sql=sql, parameters=parameters, tables=tables, device="auto")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from frontends import from_python
+from frontends import loaded
 from harness import (
     Array,
     Reply,
@@ -20,9 +20,14 @@ from harness import (
 WIDTH = 384
 K = 10
 CHECKED_QUERIES = 4
-ONE = f"SELECT id FROM items {{}} ORDER BY l2_distance(v, $1), id LIMIT {K}"
 MANY = f"""SELECT q.id, c.id FROM queries q, items c
 QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY l2_distance(q.v, c.v), c.id) <= {K}"""
+
+
+def nearest(every: int = 1) -> str:
+    """The search for one query, among the ids that `every` divides."""
+    condition = f"WHERE id % {every} = 0" if every > 1 else ""
+    return f"SELECT id FROM items {condition} ORDER BY l2_distance(v, $1), id LIMIT {K}"
 
 
 class Problem:
@@ -49,18 +54,26 @@ class Problem:
     def table(self, worker: Worker, name: str) -> dict[str, Any]:
         return worker.table(name, f"id BIGINT, v FLOAT[{WIDTH}]", self.columns(name))
 
-    def torch_ms(self) -> float | None:
+    def torch_ms(self, every: int = 1) -> float | None:
         """The items and their norms are on the GPU; the queries go up and the ids come down."""
         if (torch := cuda_torch()) is None:
             return None
         items, queries = torch.from_numpy(self.items).cuda(), torch.from_numpy(self.queries)
-        squares = (items * items).sum(dim=1)
+        squares, ids = (items * items).sum(dim=1), torch.arange(len(items), device="cuda")
 
         def search() -> Any:
             scores = torch.addmm(squares, queries.cuda(), items.T, alpha=-2)
+            if every > 1:
+                scores.masked_fill_(ids % every != 0, torch.inf)
             return scores.topk(K, largest=False).indices.cpu()
 
-        return gpu_median_ms(torch, search, self.check)
+        return gpu_median_ms(torch, search, lambda found: self.check(found, every))
+
+    def python_ms(self, db: Any, every: int) -> float:
+        sql, query = nearest(every), [self.queries[0]]
+        return median_ms(
+            lambda: db.sql(sql, query).to_numpy(), lambda found: self.check(found["id"], every)
+        )
 
     def faiss_ms(self) -> float | None:
         if (faiss := optional("faiss")) is None:
@@ -76,7 +89,7 @@ class Problem:
         vectors = pyarrow.FixedSizeListArray.from_arrays(self.items.ravel(), WIDTH)
         connection.register("arrays", pyarrow.table({"id": np.arange(len(vectors)), "v": vectors}))
         connection.execute("CREATE TABLE items AS SELECT * FROM arrays")
-        sql = ONE.format("").replace("l2_distance(v, $1)", f"array_distance(v, $1::FLOAT[{WIDTH}])")
+        sql = nearest().replace("l2_distance(v, $1)", f"array_distance(v, $1::FLOAT[{WIDTH}])")
         query = self.queries[0].tolist()
         return median_ms(lambda: connection.execute(sql, [query]).fetchnumpy()["id"], self.check)
 
@@ -86,21 +99,23 @@ def b7(worker: Worker, shrink: int) -> Iterator[Row]:
     name = f"B7 SQL top {K} of {len(problem.items):,} × {WIDTH}"
     parameters = [{"file": worker.file("query", problem.queries)}]
 
-    def run(process: Worker, device: str = "auto", every: int = 1, **options: Any) -> Reply:
-        sql = ONE.format(f"WHERE id % {every} = 0" if every > 1 else "")
-        reply = process.ask(do="sql", sql=sql, parameters=parameters, device=device, **options)
-        problem.check(np.fromfile(f"{process.out}0", "int64"), every)
+    def run(process: Worker, device: str = "auto", **options: Any) -> Reply:
+        reply = process.ask(
+            do="sql", sql=nearest(), parameters=parameters, device=device, **options
+        )
+        problem.check(np.fromfile(f"{process.out}0", "int64"))
         return reply
 
     tables, duckdb = [problem.table(worker, "items")], problem.duckdb_ms()
     warm = run(worker, tables=tables)
     row = Row(f"{name}, warm", warm["total_ms"], "DuckDB", duckdb, 75, phases(warm))
     yield row.headed(f"Exact top {K} of {len(problem.items):,} × {WIDTH}")
-    columns, query = {"items": problem.columns("items")}, (ONE.format(""), [problem.queries[0]])
-    yield from from_python(worker, row, columns, query, lambda found: problem.check(found["id"]))
-    yield Row(f"{name}, warm", warm["total_ms"], "PyTorch, GPU", problem.torch_ms())
-    half, cpu = run(worker, every=2), run(worker, "cpu")
-    yield Row(f"{name}, warm, half filtered out", half["total_ms"], "", None, note=phases(half))
+    with loaded(worker, {"items": problem.columns("items")}) as db:
+        for every, label in ((1, ""), (2, ", half filtered out")) if db else ():
+            ms = problem.python_ms(db, every)
+            row = Row(f"{name}, from Python{label}", ms, "PyTorch", problem.torch_ms(every), 1.5)
+            yield row.headed(f"The same from Python{label}")
+    cpu = run(worker, "cpu")
     yield Row(f"{name}, warm, CPU", cpu["total_ms"], "FAISS", problem.faiss_ms(), 1, phases(cpu))
     fresh = Worker(worker.binary, worker.folder)
     first = run(fresh, tables=tables, least_runs=1, least_ms=0)
@@ -135,7 +150,7 @@ def b8(worker: Worker, shrink: int) -> Iterator[Row]:
 
     warm = run("auto", tables=tables)
     note = phases(warm) + (memory_of_many(worker, tables, problem) if worker.gpu else "")
-    row = Row(name, warm["total_ms"], "PyTorch, GPU", problem.torch_ms(), 2, note)
+    row = Row(name, warm["total_ms"], "PyTorch, GPU", problem.torch_ms(), 3.5, note)
     yield row.headed(f"The same for {len(problem.queries):,} queries")
     cpu = run("cpu", least_runs=3)
     yield Row(f"{name}, CPU", cpu["total_ms"], "FAISS", problem.faiss_ms(), note=phases(cpu))

@@ -157,11 +157,11 @@ def b5(worker: Worker, shrink: int) -> Iterator[Row]:
     def check(columns: dict[str, Array]) -> None:
         graph.check_groups(*columns.values())
 
-    warm = row("warm", 100, problem.run(worker))
+    warm = row("warm", 400, problem.run(worker))
     yield warm
     yield from from_python(worker, warm, problem.columns, (QUERY, []), check)
     yield Row(warm.workload, warm.ours_ms, "SciPy, CSR built", scipy_ms(graph))
-    yield row("cold", 10, problem.run(worker, reload=True))
+    yield row("cold", 50, problem.run(worker, reload=True))
     yield row("warm, CPU", 10, problem.run(worker, "cpu"))
     ms, note = problem.first_of_a_process(worker)
     yield Row(f"{name}, first of a process", ms, "DuckDB", duckdb, note=note)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 from everyday import tables
-from everyday.__main__ import JOBS, NAMES
+from everyday.catalogue import JOBS, NAMES
 from everyday.corpus import Corpus
 from everyday.measure import Measurement, Subject, several
 from everyday.one_query import filtered

@@ -4,70 +4,33 @@ import argparse
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gemmdb
 from harness import cuda_torch, optional
 
-from . import all_pairs, further, maps, one_query, products, solvers, tables
-from .corpus import Corpus
-from .job import Dataset, Job, Peer
+from . import further, tables
+from .catalogue import JOBS, chosen, names_of, parser_for
+from .job import Peer
 from .measure import Subject, measure_peer
 from .tables import Outcome
 from .timing import Timer
 
-JOBS: dict[type[Dataset], list[Callable[[Any], Job]]] = {
-    Corpus: [
-        one_query.top,
-        one_query.filtered,
-        one_query.similarity,
-        one_query.mixed,
-        one_query.joined,
-        one_query.radius,
-        all_pairs.each,
-        all_pairs.tenant,
-        all_pairs.unseen,
-        all_pairs.lateral,
-        all_pairs.centres,
-        maps.means,
-        maps.network,
-        solvers.pca,
-    ],
-    all_pairs.Duplicates: [all_pairs.duplicates],
-    all_pairs.Tokens: [all_pairs.late],
-    maps.Graph: [maps.edges, maps.neighbours, maps.layer],
-    products.Baskets: [products.cooccurrence],
-    products.Cells: [products.chain],
-    solvers.Observations: [solvers.lstsq],
-    solvers.Square: [solvers.inverse],
-}
-
-
-def names_of(jobs: Mapping[type[Dataset], list[Callable[[Any], Job]]]) -> list[str]:
-    return [job.__name__ for own in jobs.values() for job in own]
-
-
-NAMES = names_of(JOBS | further.JOBS)
-
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m everyday", description=__doc__)
+    parser = parser_for("everyday", __doc__)
     add = parser.add_argument
-    add("jobs", nargs="*", help=f"any of {', '.join(NAMES)}; default all")
     add("--further", action="store_true", help="by default, run the ten further jobs instead")
     add("--device", choices=("auto", "cpu", "gpu"), default="auto", help="cpu holds for both sides")
     add("--seconds", type=float, default=1.2, help="about the most to spend on a spelling")
     add("--limit", type=float, default=3, help="the seconds after which one run is interrupted")
     add("--explain", action="store_true", help="print each plan, and the phases of its kernels")
     add("--no-peer", action="store_true", help="leave PyTorch out")
-    add("--smoke", action="store_true", help="tiny sizes, run once, to check the answers")
     add("--save", type=Path, metavar="FILE.json", help="keep every measurement")
     add("--table", type=Path, metavar="FILE.md", help="keep the table")
     arguments = parser.parse_args()
-    if unknown := set(arguments.jobs) - set(NAMES):
-        parser.error(f"no job is called {', '.join(sorted(unknown))}")
     if not (arguments.seconds > 0 and arguments.limit > 0):
         parser.error("--seconds and --limit must be positive")
     arguments.jobs = arguments.jobs or names_of(further.JOBS if arguments.further else JOBS)
@@ -94,16 +57,12 @@ def measure(arguments: argparse.Namespace, torch: Any) -> Iterator[Outcome]:
         timer = Timer(1, 0, 60)
     # The peer's first call may load its libraries, and the table has no ratio without it.
     peer_timer = Timer(timer.runs, timer.budget_s, 60)
-    for dataset, jobs in (JOBS | further.JOBS).items():
-        if not (chosen := [it for it in jobs if it.__name__ in arguments.jobs]):
-            continue
-        data = dataset(arguments.smoke)
+    for data, jobs in chosen(arguments.jobs, arguments.smoke):
         subject = Subject(data, arguments.device)
         peer = torch and Peer(torch, "cpu" if arguments.device == "cpu" else "cuda")
         with subject.db:
-            for define in chosen:
-                job = define(data)
-                outcome = Outcome(define.__name__, job.title, None, [])
+            for name, job in jobs.items():
+                outcome = Outcome(name, job.title, None, [])
                 if peer:
                     outcome.peer = measure_peer(job, peer, peer_timer)
                     print(*tables.progress(outcome.name, outcome.peer), flush=True)

@@ -1,6 +1,7 @@
 """Timing and checking one spelling of a job, or its peer."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,6 +56,12 @@ def measure_peer(job: Job, peer: Peer, timer: Timer) -> Measurement:
     return Measurement("PyTorch", settled(times), first_ms=first_ms, runs=len(times))
 
 
+def check(job: Job, result: dict[str, Any]) -> None:
+    if any(np.ma.is_masked(column) for column in result.values()):
+        raise AssertionError("it has a NULL")
+    job.check(*several(job.arrange(*result.values())))
+
+
 def several(values: Any) -> tuple[Any, ...]:
     return values if isinstance(values, tuple) else (values,)
 
@@ -62,11 +69,11 @@ def several(values: Any) -> tuple[Any, ...]:
 class Subject:
     """A database that holds one data set."""
 
-    def __init__(self, data: Dataset, device: str) -> None:
+    def __init__(self, data: Dataset, device: str, opens_gpu: bool = True) -> None:
         self.data = data
         self.db = gemmdb.connect()
         self.may_move = device == "auto"
-        if self.may_move:
+        if self.may_move and opens_gpu:
             # This opens the GPU, if there is one, which `auto` would put off.
             with suppress(gemmdb.Error):
                 self.db.sql("SET compute.device = 'gpu'")
@@ -77,30 +84,36 @@ class Subject:
             self.db.append(name, columns)
         self.db.unregister("arrays")
 
+    def runner(self, spelling: str) -> Callable[[], dict[str, Any]]:
+        sql, arguments = self._bound(spelling)
+        return lambda: self.db.sql(sql, arguments).to_numpy()
+
+    def latest_decision(self) -> int:
+        [(latest,)] = self.db.sql("SELECT coalesce(max(id), 0) FROM system.decisions")
+        return int(latest)
+
+    def used_gpu_since(self, decision: int) -> bool:
+        on_gpu = "SELECT 1 FROM system.decisions WHERE id > $1 AND device = 'gpu' LIMIT 1"
+        return bool(self.db.sql(on_gpu, [decision]).fetchall())
+
     def measure(self, job: Job, label: str, timer: Timer) -> Measurement:
-        sql, arguments = self._bound(job.spellings[label])
         found, decided = Measurement(label, 1e3 * timer.limit_s), 0
+        run = self.runner(job.spellings[label])
 
         def mark() -> None:
             nonlocal decided
-            [(decided,)] = self.db.sql("SELECT coalesce(max(id), 0) FROM system.decisions")
-
-        def run() -> dict[str, Any]:
-            return self.db.sql(sql, arguments).to_numpy()
+            decided = self.latest_decision()
 
         def is_placed() -> bool:
-            on_gpu = "SELECT 1 FROM system.decisions WHERE id > $1 AND device = 'gpu'"
-            return not self.may_move or bool(self.db.sql(on_gpu, [decided]).fetchall())
+            return not self.may_move or self.used_gpu_since(decided)
 
         mark()
-        self._drop_caches()
+        self.drop_caches()
         try:
             found.first_ms = timer.warm_up(run, is_placed)
             times, result = timer(run, mark)
             found.runs = len(times)
-            if any(np.ma.is_masked(column) for column in result.values()):
-                raise AssertionError("it has a NULL")
-            job.check(*several(job.arrange(*result.values())))
+            check(job, result)
             found.ms = settled(times)
             decisions = self.db.sql("SELECT * FROM system.decisions WHERE id > $1", [decided])
             found.decisions = decisions.to_arrow().to_pylist()
@@ -127,14 +140,14 @@ class Subject:
         numbered = _NAMED.sub(lambda it: f"${names.index(it[1]) + 1}", sql)
         return numbered, [self.data.parameters[name] for name in names]
 
-    def _drop_caches(self) -> None:
+    def drop_caches(self) -> None:
         """Nothing fits these limits. Setting them also resets their peaks."""
         self.db.sql("SET compute.memory_limit = '1KB'; RESET compute.memory_limit")
         self.db.sql("SET compute.vram_budget = '1KB'; RESET compute.vram_budget")
 
     def _reset_peaks(self) -> int:
         """Gives the resident size of the process, which its peak starts from."""
-        self._drop_caches()
+        self.drop_caches()
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
         return peak_resident_bytes()
