@@ -45,3 +45,19 @@ fn a_limit_ends_a_join_of_too_many_pairs() {
     query(&database, "CREATE TABLE t AS SELECT value % 2 AS k, value AS id FROM range(2000000)");
     assert_eq!(query(&database, "SELECT a.id, b.id FROM t a JOIN t b USING (k) LIMIT 3").len(), 3);
 }
+
+#[test]
+fn the_side_of_fewer_bytes_is_held() {
+    let database = Database::in_memory().unwrap();
+    let columns = Vec::from_iter((0..30).map(|it| format!("c{it}")));
+    query(
+        &database,
+        &format!(
+            "CREATE TABLE narrow AS SELECT value AS k FROM range(100000);
+        CREATE TABLE wide AS SELECT value AS k, value AS {} FROM range(80000)",
+            columns.join(", value AS ")
+        ),
+    );
+    let sql = format!("SELECT max({}) FROM narrow JOIN wide USING (k)", columns.join(" + "));
+    assert_eq!(query(&database, &format!("SET compute.memory_limit = '16MB'; {sql}")), ["2399970"]);
+}

@@ -161,3 +161,18 @@ fn an_ordering_of_keys_is_tested_in_the_kernel() {
         }
     }
 }
+
+#[test]
+fn kept_items_are_not_shared_between_opposite_orderings() {
+    let database = Database::in_memory().unwrap();
+    query(
+        &database,
+        "CREATE TABLE t AS SELECT value AS id, [value % 10, 0]::FLOAT[2] AS v FROM range(20000);
+        CREATE TABLE q AS SELECT 1000::BIGINT AS id, [0, 0]::FLOAT[2] AS v FROM range(2)",
+    );
+    for (test, count) in [("<", "200"), ("<", "200"), (">", "3798"), ("<=", "202")] {
+        let sql =
+            format!("SELECT count(*) FROM t JOIN q ON t.id {test} q.id AND t.v <-> q.v < 0.5");
+        assert_eq!(query(&database, &sql), [count], "{test}");
+    }
+}

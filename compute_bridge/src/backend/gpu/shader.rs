@@ -57,10 +57,11 @@ impl Shader {
         self.declarations.clone() + &self.files.concat()
     }
 
-    /// The first line of its last file, which says what it does.
+    /// The first clause of the file with its entry point, which says what it does.
     pub fn title(&self) -> &'static str {
-        let line = self.files.last().and_then(|file| file.lines().next());
-        line.unwrap_or_default().trim_start_matches(['/', ' '])
+        let file = self.files.iter().find(|file| file.contains("@compute"));
+        let clause = file.and_then(|file| file.split([',', ':', '\n']).next());
+        clause.unwrap_or_default().trim_matches(['/', ' ', '.'])
     }
 
     pub fn alias(mut self, name: &str, type_name: impl Display) -> Self {

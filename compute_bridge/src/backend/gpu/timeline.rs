@@ -21,7 +21,11 @@ pub(super) struct Timeline {
 impl Timeline {
     /// None unless the user asks for a trace.
     pub fn wanted_features(offered: Features) -> Features {
-        if std::env::var_os(VARIABLE).is_some() { offered & FEATURES } else { Features::empty() }
+        if std::env::var_os(VARIABLE).is_some_and(|it| it == "1") {
+            offered & FEATURES
+        } else {
+            Features::empty()
+        }
     }
 
     pub fn new(device: &wgpu::Device) -> Option<Self> {
@@ -75,7 +79,7 @@ impl Timeline {
         let ms = |from: u64, to: u64| to.saturating_sub(from) as f64 * queue.tick_ns() / 1e6;
         for (&[start, end], label) in ticks.iter().zip(&*labels) {
             eprintln!(
-                "gpu: at {:8.3} ms for {:8.3} {label}",
+                "gpu: at {:8.3} ms for {:8.3} ms {label}",
                 ms(ticks[0][0], start),
                 ms(start, end)
             );

@@ -23,7 +23,7 @@ const SHARERS_A = min(THREADS / QUADS_M, TILE_K);
 const SHARERS_B = min(THREADS / QUADS_N, TILE_K);
 const FETCHES_A = TILE_K / SHARERS_A;
 const FETCHES_B = TILE_K / SHARERS_B;
-const_assert FETCHES_A <= 4 && FETCHES_B <= 2;
+const_assert FETCHES_A <= 2 && FETCHES_B <= 2;
 
 // One quad of padding puts each k in its own memory banks.
 const PITCH_A = QUADS_M + 1;
@@ -181,9 +181,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
     for (var k_next = layer.k_begin + TILE_K; k_next < layer.k_end + TILE_K; k_next += TILE_K) {
         // Named values stay in registers, where an array of f64 would not.
         let first_a = fetch_a(a_starts, k_next + from_a.k, layer);
-        let second_a = fetch_a(a_starts, k_next + from_a.k + 1 % FETCHES_A * SHARERS_A, layer);
-        let third_a = fetch_a(a_starts, k_next + from_a.k + 2 % FETCHES_A * SHARERS_A, layer);
-        let fourth_a = fetch_a(a_starts, k_next + from_a.k + 3 % FETCHES_A * SHARERS_A, layer);
+        let second_a = fetch_a(a_starts, k_next + from_a.k + (FETCHES_A - 1) * SHARERS_A, layer);
         let first_b = fetch_b(b_starts, k_next + from_b.k, layer);
         let second_b = fetch_b(b_starts, k_next + from_b.k + (FETCHES_B - 1) * SHARERS_B, layer);
 
@@ -194,12 +192,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         stage ^= TILE_K;
         a_stages[a_slot + stage * PITCH_A] = first_a;
         b_stages[b_slot + stage * PITCH_B] = first_b;
-        if FETCHES_A >= 2 {
+        if FETCHES_A == 2 {
             a_stages[a_slot + (stage + SHARERS_A) * PITCH_A] = second_a;
-        }
-        if FETCHES_A == 4 {
-            a_stages[a_slot + (stage + 2 * SHARERS_A) * PITCH_A] = third_a;
-            a_stages[a_slot + (stage + 3 * SHARERS_A) * PITCH_A] = fourth_a;
         }
         if FETCHES_B == 2 {
             b_stages[b_slot + (stage + SHARERS_B) * PITCH_B] = second_b;

@@ -139,20 +139,18 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
     ) -> Result<Option<&[u32]>> {
         let (capacity, seats) = (round.capacity, cells.len(round.queries.len()));
         let (launch, stripe, room) = (self.load(round)?, &round.stripes[0], [capacity, seats]);
-        let (mut found, clear) = self.new_cells(1 + seats + capacity + seats)?;
-        let mut passes = vec![clear];
-        passes.extend(
-            [false, true].map(|is_listing| launch.screen(stripe, &found, room, is_listing)),
-        );
+        let len = 1 + seats + capacity + seats;
+        let twice = |launch: &Launch<'_, T>, found: &DeviceBuffer| {
+            [false, true].map(|is_listing| launch.screen(stripe, found, room, is_listing))
+        };
+        let (mut found, clear) = self.new_cells(len)?;
+        let mut passes = Vec::from_iter([clear].into_iter().chain(twice(&launch, &found)));
         if !fine_terms.is_empty() {
             let terms = self.job.as_kernel(|job| job.upload_all(fine_terms, None))?;
-            let (refined, clear) = self.new_cells(1 + seats + capacity + seats)?;
+            let (refined, clear) = self.new_cells(len)?;
             let coarse = std::mem::replace(&mut found, refined);
-            let launch = launch.refining(terms, coarse, &self.job.limits());
             passes.insert(0, clear);
-            passes.extend(
-                [false, true].map(|is_listing| launch.screen(stripe, &found, room, is_listing)),
-            );
+            passes.extend(twice(&launch.refining(terms, coarse, &self.job.limits()), &found));
         }
         let words = &mut self.words;
         let rivals = self.job.as_kernel(|job| {

@@ -12,7 +12,7 @@ alias Sums = coop_mat16x16<f32, C>;
 
 const MAGNITUDE = f32(1u << MAGNITUDE_LOG2);
 
-const TILE_K = 32u;
+const TILE_K = 16u;
 const SUBGROUPS_N = TILE_N / 64;
 const SUBGROUPS = TILE_M / 32 * SUBGROUPS_N;
 const THREADS = 32 * SUBGROUPS;
@@ -24,13 +24,13 @@ const VECTORS_PER_FETCH = THREADS / UNITS;
 const FETCHES_A = TILE_M / VECTORS_PER_FETCH;
 const FETCHES_B = TILE_N / VECTORS_PER_FETCH;
 
+// Matrices load only from multiples of 16 bytes, and a driver may lay these out in any order without
+// padding. So each variable in workgroup memory must have such a size.
 var<workgroup> a_stage: array<vec4<f16>, TILE_M * PITCH>;
 var<workgroup> b_stage: array<vec4<f16>, TILE_N * PITCH>;
 // Which thread holds which sum is hidden, so each subgroup lays one matrix at a time out here.
 var<workgroup> laid_out: array<f32, SUBGROUPS * 256>;
 var<workgroup> tile_rows: array<RowTerms, TILE_M>;
-var<workgroup> least_label: atomic<u32>;
-var<workgroup> greatest_label: atomic<u32>;
 
 struct Strip {
     first: Sums,
@@ -65,13 +65,15 @@ fn screen_strip(strip: ptr<function, Strip>, subgroup: u32, lane: u32, first_row
     screen_matrix(strip.fourth, subgroup, lane, first_row, query + 48, terms[min(query + 48, last)]);
 }
 
-// Finds the least label among the tile's rows, and the greatest among its queries.
-fn find_labels(thread: u32, first_index: u32, first_query: u32) {
-    atomicStore(&least_label, 0xffffffffu);
-    atomicStore(&greatest_label, 0u);
-    workgroupBarrier();
-    atomicMin(&least_label, labels[place_at(first_index + thread % TILE_M)]);
-    atomicMax(&greatest_label, query_labels[min(first_query + thread % TILE_N, params.n - 1)]);
+// Whether no row of the tile has a label below that of any query.
+fn are_parted(lane: u32, first_index: u32, first_query: u32) -> bool {
+    var least = 0xffffffffu;
+    var greatest = 0u;
+    for (var at = lane; at < max(TILE_M, TILE_N); at += 32) {
+        least = min(least, labels[place_at(first_index + at % TILE_M)]);
+        greatest = max(greatest, query_labels[min(first_query + at % TILE_N, params.n - 1)]);
+    }
+    return subgroupMin(least) >= subgroupMax(greatest);
 }
 
 @compute @workgroup_size(THREADS)
@@ -88,8 +90,11 @@ fn main(
     let units = params.k / 4;
     // This spares half of a table's pairs with itself.
     if params.labelling == LESS {
-        find_labels(thread, first_index, first_query);
-        if workgroupUniformLoad(&least_label) >= workgroupUniformLoad(&greatest_label) {
+        let verdict = u32(are_parted(lane, first_index, first_query));
+        if thread == 0 {
+            tile_rows[0].place = verdict;
+        }
+        if workgroupUniformLoad(&tile_rows[0].place) == 1 {
             return;
         }
     }
@@ -137,15 +142,13 @@ fn main(
         }
         workgroupBarrier();
 
-        for (var unit = 0u; unit < UNITS; unit += 4) {
-            let b_at = own_query * PITCH + unit;
-            let b0 = coopLoad<Queries>(&b_stage[b_at], PITCH);
-            let b1 = coopLoad<Queries>(&b_stage[b_at + 16 * PITCH], PITCH);
-            let b2 = coopLoad<Queries>(&b_stage[b_at + 32 * PITCH], PITCH);
-            let b3 = coopLoad<Queries>(&b_stage[b_at + 48 * PITCH], PITCH);
-            multiply(&upper, own_row * PITCH + unit, b0, b1, b2, b3);
-            multiply(&lower, (own_row + 16) * PITCH + unit, b0, b1, b2, b3);
-        }
+        let b_at = own_query * PITCH;
+        let b0 = coopLoad<Queries>(&b_stage[b_at], PITCH);
+        let b1 = coopLoad<Queries>(&b_stage[b_at + 16 * PITCH], PITCH);
+        let b2 = coopLoad<Queries>(&b_stage[b_at + 32 * PITCH], PITCH);
+        let b3 = coopLoad<Queries>(&b_stage[b_at + 48 * PITCH], PITCH);
+        multiply(&upper, own_row * PITCH, b0, b1, b2, b3);
+        multiply(&lower, (own_row + 16) * PITCH, b0, b1, b2, b3);
     }
 
     let query = first_query + own_query + lane % 16;

@@ -56,7 +56,7 @@ impl<'a, T: Element> Probes<'a, T> {
         });
         let per_task = VALUES_PER_TASK.div_ceil(width.max(1));
         let (mut each, mut values) =
-            (vec![None; queries.len()], vec![T::zero(); queries.len() * width]);
+            (vec![None; queries.len()], search.threads.filled(T::zero(), queries.len() * width));
         let mut slots =
             Vec::from_iter(each.iter_mut().zip(pieces(&mut values, queries.iter().map(|_| width))));
         search.threads.share_out(&mut slots, per_task, |first, own| {

@@ -2,10 +2,9 @@
 //
 // The host defines Real, Unit, QueryUnit and L1. An ending, lists.wgsl or cells.wgsl, has binding 0, `begin_row` and `report`.
 
-// Which pairs their labels let meet, as `LabelTest` numbers them.
+// Which pairs their labels let meet, as `LabelTest` numbers them. The other kind is those that differ.
 const UNLABELLED = 0u;
 const EQUAL = 1u;
-const UNEQUAL = 2u;
 const LESS = 3u;
 
 struct Params {

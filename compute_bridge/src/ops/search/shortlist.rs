@@ -106,7 +106,7 @@ impl Shortlist {
     /// Those of all `lists`, end to end.
     pub fn all_neighbours(lists: &[Self], threads: Threads<'_>) -> Vec<Neighbour> {
         let blank = Neighbour { query: 0, position: 0, distance: None };
-        let mut pairs = vec![blank; lists.iter().map(Self::len).sum()];
+        let mut pairs = threads.filled(blank, lists.iter().map(Self::len).sum());
         let per_task = (lists.len() * PAIRS_PER_TASK).div_ceil(pairs.len().max(1));
         threads.share_out(
             &mut pieces(&mut pairs, lists.iter().map(Self::len)),

@@ -3,6 +3,8 @@
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
+const FILLED_PER_TASK: usize = 1 << 16;
+
 /// A pool that is entered only for work of several tasks, or `None` for a caller that is in one.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Threads<'a>(pub Option<&'a ThreadPool>);
@@ -10,6 +12,14 @@ pub(super) struct Threads<'a>(pub Option<&'a ThreadPool>);
 impl Threads<'_> {
     pub fn count(self) -> usize {
         self.0.map_or_else(rayon::current_num_threads, ThreadPool::current_num_threads)
+    }
+
+    /// `len` copies of `value`.
+    pub fn filled<I: Clone + Send>(self, value: I, len: usize) -> Vec<I> {
+        match self.0 {
+            Some(_) => vec![value; len],
+            None => rayon::iter::repeat_n(value, len).with_min_len(FILLED_PER_TASK).collect(),
+        }
     }
 
     /// Calls `work` with each run of `per_task` items, after the index of its first.

@@ -1,7 +1,7 @@
 //! An inner or outer join on one integer key, of rows that have a fixed size.
 //!
-//! It reads both sides until one ends, so it holds the smaller whatever the planner expected. All threads
-//! build one table of that, and the other side streams past it without being cut into partitions.
+//! It reads both sides until one ends, so it holds the one of fewer bytes, whatever the planner expected.
+//! All threads build one table of that, and the other side streams past it without being cut into partitions.
 
 mod probe;
 mod table;
@@ -18,6 +18,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_expr::expressions::Column;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -33,6 +34,8 @@ use crate::exprs::{AttachedExpr, CHUNK_ROWS, RowSelection};
 const MOST_PROBES: usize = 64;
 const MOST_STEP_BYTES: usize = 64 << 20;
 const MOST_PAIRS_PER_PROBE: usize = 8 * CHUNK_ROWS;
+/// About what holding a side adds to each of its rows.
+const TABLE_BYTES_PER_ROW: usize = 16;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct JoinSpec {
@@ -68,10 +71,12 @@ impl JoinSpec {
 
     async fn batches(self: Arc<Self>, task: Arc<Task>) -> Result<Batches> {
         let mut inputs = [task.read_in_turns(0)?, task.read_in_turns(1)?];
-        let memory = [(); 2].map(|()| task.engine.memory.open_account());
+        let account = || task.engine.memory.reserve("a join", 0);
+        let memory = [account()?, account()?];
         let (mut read, mut counts) = ([Vec::new(), Vec::new()], [0, 0]);
         let held = loop {
-            let side = usize::from(counts[1] < counts[0]);
+            let cost = |side: usize| memory[side].size() + counts[side] * TABLE_BYTES_PER_ROW;
+            let side = usize::from(cost(1) < cost(0));
             let Some(batch) = inputs[side].try_next().await? else { break side };
             memory[side].try_grow(row_bytes(&batch))?;
             counts[side] += batch.num_rows();
@@ -89,6 +94,10 @@ impl JoinSpec {
             copy.try_grow(if parts.len() > 1 { own.size() } else { 0 })?;
             let rows = batch_of(&task.inputs[held].schema(), &parts)?;
             drop((parts, copy));
+            let is_column = self.keys[held]
+                .downcast_ref::<Column>()
+                .is_some_and(|it| *rows.column(it.index()).data_type() == DataType::Int64);
+            own.try_grow(if is_column { 0 } else { rows.num_rows() * size_of::<i64>() })?;
             let keys = self.keys_of(held, &rows)?;
             let table = Table::new(rows, keys, self.keeps[held], &own)?;
             Ok(Progress { spec: self, side, table, probes: Vec::new(), _memory: own })

@@ -126,7 +126,7 @@ impl SumProductSpec {
             cache: is_kept.then(|| encoded.memory()),
         };
         let groups = multiplier.multiply_all(encoded.relations.clone(), &self.group_keys)?;
-        if let Some(grid) = self.whole_grid(task, encoded, &groups)? {
+        if let Some(grid) = self.whole_grid(task, encoded, &groups, is_kept, memory)? {
             return Ok(vec![grid]);
         }
         task.engine.in_parallel(|| self.batches(&task.schema, encoded, &groups, memory))

@@ -41,12 +41,14 @@ pub(super) type GridKeys = ([Vec<Variable>; 2], Vec<ArrayRef>);
 
 impl SumProductSpec {
     /// The result, if it has every cell of a grid of all keys. Its sums are then the kernel's own memory, and
-    /// its keys are kept with the tables.
+    /// its keys stay with the tables if those are kept, and are otherwise added to `memory`.
     pub(super) fn whole_grid(
         &self,
         task: &Task,
         encoded: &Kept<Encoded>,
         relation: &Relation,
+        is_kept: bool,
+        memory: &MemoryReservation,
     ) -> Result<Option<RecordBatch>> {
         let is_whole = matches!(relation.weights[ROWS], Weights::Uniform(rows) if rows > 0.0)
             && relation.axes.iter().all(|axis| axis.is_domain)
@@ -68,6 +70,11 @@ impl SumProductSpec {
         let keys = match kept {
             Some((_, keys)) => keys,
             None => {
+                let key_fields = task.schema.fields()[..self.group_keys.len()].iter();
+                let width: usize =
+                    key_fields.filter_map(|it| it.data_type().primitive_width()).sum();
+                let room = memory.new_empty();
+                room.try_grow(relation.len() * width)?;
                 let listing = task
                     .engine
                     .memory
@@ -83,10 +90,13 @@ impl SumProductSpec {
                 };
                 let keys: Vec<_> = task.engine.in_parallel(keys)?;
                 drop(listing);
-                encoded
-                    .memory()
-                    .try_grow(keys.iter().map(|it| it.get_buffer_memory_size()).sum())?;
-                *encoded.grid_keys.lock() = Some((variables, keys.clone()));
+                let (bytes, mut slot) = (room.free(), encoded.grid_keys.lock());
+                if is_kept && slot.is_none() {
+                    encoded.memory().try_grow(bytes)?;
+                    *slot = Some((variables, keys.clone()));
+                } else {
+                    memory.try_grow(bytes)?;
+                }
                 keys
             }
         };

@@ -10,9 +10,7 @@ use super::sides::largest_table;
 use crate::compat::values::{canonical, sort_key};
 use crate::exprs::build::Build;
 use crate::exprs::{Attached, BoundExpr};
-use crate::operators::search::{
-    AllPairsSpec, First, KeyTest, Lookup, Numbering, PairEnding, Side, SortKey,
-};
+use crate::operators::search::{AllPairsSpec, First, Lookup, Numbering, PairEnding, Side, SortKey};
 use crate::operators::{AttachedLineage, Lineage, OperatorExec};
 use crate::planner::compiler::Compiler;
 use crate::types::tensor::TensorType;
@@ -147,11 +145,13 @@ impl AllPairs {
         if !is_light || largest_table(input) < FEWEST_KEPT {
             return None;
         }
+        // The test decides how the keys are numbered.
+        let key_role = &*format!("{:?} key", self.key_test);
         // This plan is never run. It only names all that the items are made from.
         let roles = [
             ("filter", &filters[..]),
             ("vector", std::slice::from_ref(vector)),
-            (if self.key_test == KeyTest::NotDistinct { "key or NULL" } else { "key" }, keys),
+            (key_role, keys),
             ("term", terms),
             ("group", partition),
         ];

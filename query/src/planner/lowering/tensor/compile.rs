@@ -120,7 +120,6 @@ impl Tensor {
             factors: terms.factors.iter().map(factor).collect::<Result<_>>()?,
             filter: terms.filter.map(bind).transpose()?,
             float: terms.float,
-
             shared_with,
         })
     }
