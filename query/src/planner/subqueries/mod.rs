@@ -67,7 +67,12 @@ struct Unnester<'a> {
 
 impl Unnester<'_> {
     fn all(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|node| self.node(node).map(Transformed::yes)).data()
+        let mut unnest = |node: LogicalPlan| match With::of(&node) {
+            // What read it from a subquery is now a join, so it can sink below a sort.
+            Some(With { name, definition, body }) => With::around(name, definition, body.clone()),
+            None => self.node(node),
+        };
+        plan.transform_up_with_subqueries(|node| unnest(node).map(Transformed::yes)).data()
     }
 
     fn fresh(&mut self, role: &str) -> Column {
