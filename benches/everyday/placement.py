@@ -19,6 +19,7 @@ ALLOWED_FACTOR, ALLOWED_MS = 1.25, 0.2
 RIVAL = """
 import torch
 a = torch.rand(8192, 8192, device="cuda")
+(a @ a).sum().item()
 print(flush=True)
 while True:
     a @ a

@@ -59,7 +59,7 @@ def progress(name: str, found: Measurement) -> Iterator[str]:
         host, card = found.host_bytes / 1e6, found.card_bytes / 1e6
         kernels = [f"{kernel} ×{len(calls)}" for kernel, calls in by_kernel(found).items()]
         notes += [f"host {host:.0f} MB, card {card:.0f}", ", ".join(kernels) or "no kernel"]
-    yield f"{name:13}{found.label:18}{time_of(found):>9}  {'; '.join(notes)}"
+    yield f"{name:17}{found.label:18}{time_of(found):>9}  {'; '.join(notes)}"
     if found.plan:
         for kernel, calls in by_kernel(found).items():
             spent = (f"{it} {sum(call[f'{it}_ms'] or 0 for call in calls):.2f}" for it in PHASES)
