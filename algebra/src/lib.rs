@@ -26,5 +26,5 @@ pub use dense::Dense;
 pub use error::{Error, Result};
 pub use least_squares::LeastSquares;
 pub use moments::Moments;
-pub use small::NormalEquations;
-pub use system::{Goal, System, determinant};
+pub use small::{NormalEquations, WIDEST as SMALL_SIDE};
+pub use system::{Goal, HEAVY_CANCELLATION, System, determinant, solve_plainly};

@@ -2,7 +2,8 @@
 
 use crate::{Goal, System};
 
-pub(crate) const WIDEST: usize = if cfg!(test) { 5 } else { 64 };
+/// The longest side of a small matrix.
+pub const WIDEST: usize = if cfg!(test) { 5 } else { 64 };
 /// Rows are padded to whole blocks of this many values, so that no loop has a remainder.
 const LANES: usize = 8;
 

@@ -4,7 +4,8 @@ use faer::{MatMut, MatRef};
 
 use crate::{Context, Dense, Error, Result, small};
 
-const HEAVY_CANCELLATION: f64 = 1e-8;
+/// With a survival this small, only the singular values can tell whether a matrix is singular.
+pub const HEAVY_CANCELLATION: f64 = 1e-8;
 
 /// What an elimination is for.
 #[derive(Debug, Clone, Copy)]
@@ -151,6 +152,14 @@ impl Context<'_> {
         )?;
         Ok(values.values()[side - 1] <= side as f64 * f64::EPSILON * values.largest())
     }
+}
+
+/// Solves one system of at most [`SMALL_SIDE`](crate::SMALL_SIDE), and says whether it is finite and far from singular.
+pub fn solve_plainly(system: System<'_>, result: &mut [f64]) -> bool {
+    let survivals = &mut [0.0; small::WIDEST][..system.side];
+    small::by_lu(system, survivals, result);
+    system.a.iter().fold(true, |all, it| all & it.is_finite())
+        && survivals.iter().all(|&share| share > HEAVY_CANCELLATION)
 }
 
 /// The product of `pivots`.

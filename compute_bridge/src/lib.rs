@@ -23,6 +23,7 @@ mod scheduler;
 mod tensor;
 pub mod tuning;
 
+pub use algebra::SMALL_SIDE;
 pub use platform::{Reading, Sensor};
 
 pub use self::backend::{
@@ -43,7 +44,9 @@ pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,
 };
 pub use self::ops::{Gathered, GroupGram, GroupSummary, PairFormula, PairSide, PairStep, PairSums};
-pub use self::program::{Constant, Entries, Index, Method, Optimizer, Parameter, Tape, Var};
+pub use self::program::{
+    Constant, Entries, Index, Method, Optimizer, Parameter, Recorded, Tape, Var,
+};
 pub use self::program::{Node, Program, Shape, Value, interpret};
 pub use self::scheduler::{Capability, Decision, Estimator, Placement};
 pub use self::tensor::{

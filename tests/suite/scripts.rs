@@ -30,7 +30,6 @@ impl DB for Connection {
             assert!(
                 decisions.iter().all(|it| it.device == self.way.device()
                     || it.reason == "there is nothing to compute"
-                    || it.reason == "group_gram has no GPU kernel"
                     || it.reason == "the GPU takes one system at a time"),
                 "{decisions:#?}"
             );

@@ -128,8 +128,15 @@ impl Descent<'_> {
         tape: &Tape,
         outputs: &[Var<'_>],
     ) -> Result<(Vec<Arc<Constant>>, Vec<Decision>)> {
-        let recorded = self.bridge.in_parallel(|| tape.finish(outputs))??;
-        self.start_states(&recorded);
+        self.run_recorded(&self.bridge.in_parallel(|| tape.finish(outputs))??)
+    }
+
+    /// The same for what was recorded from any parameters of these shapes.
+    pub fn run_recorded(
+        &mut self,
+        recorded: &Recorded,
+    ) -> Result<(Vec<Arc<Constant>>, Vec<Decision>)> {
+        self.start_states(recorded);
         self.download(|_| true)?;
         let (outputs, decisions) = recorded.with_data(&self.states, |data| {
             self.bridge.run_program(
@@ -142,14 +149,9 @@ impl Descent<'_> {
         Ok((constants(outputs.memory, outputs.values.into_iter()), decisions))
     }
 
-    /// `loss`, and then its derivative by each parameter.
-    pub fn gradients(
-        &mut self,
-        tape: &Tape,
-        loss: Var<'_>,
-    ) -> Result<(Vec<Arc<Constant>>, Vec<Decision>)> {
-        let outputs = self.bridge.in_parallel(|| tape.with_gradients(loss))??;
-        self.evaluate(tape, &outputs)
+    /// The program for `loss`, and then for its derivative by each parameter.
+    pub fn gradients(&self, tape: &Tape, loss: Var<'_>) -> Result<Recorded> {
+        self.bridge.in_parallel(|| tape.finish(&tape.with_gradients(loss)?))?
     }
 
     /// Takes `count` steps against `loss`, or fewer if `report` breaks off.

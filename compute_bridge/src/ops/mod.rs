@@ -7,6 +7,7 @@ mod elimination;
 mod gemm;
 mod gram;
 mod group_gram;
+mod grouped_gemm;
 mod ivf;
 mod jaccard;
 mod kcore;
@@ -39,6 +40,7 @@ pub use self::gemm::Gemm;
 pub(crate) use self::gemm::{GemmShape, multiply_alone};
 pub use self::gram::Gram;
 pub use self::group_gram::{Gathered, GroupGram, GroupSummary};
+pub(crate) use self::grouped_gemm::GroupedGemm;
 pub use self::ivf::{
     Candidates, FilteredLists, InvertedLists, Probing, StoredLists, ranked_centroids, remoteness,
 };
@@ -78,6 +80,7 @@ pub use self::wcc::Wcc;
 pub static REGISTRY: &[Registration] = &[
     map::REGISTRATION,
     gemm::REGISTRATION,
+    grouped_gemm::REGISTRATION,
     gram::REGISTRATION,
     group_gram::REGISTRATION,
     elimination::REGISTRATION,

@@ -19,7 +19,9 @@ pub(super) type Load = (Value, Option<usize>);
 pub(super) enum Kernel {
     Map(Formula, Vec<Load>),
     Product([Value; 2], bool),
+    GroupedProduct([Value; 2], bool, usize),
     Cross([Value; 2]),
+    GroupCross([Load; 2], bool, usize),
     Reduce(Reduce, Value, usize),
     /// Of the rows of a formula, by an index.
     Scatter(Reduce, Formula, Vec<Load>, usize),
@@ -39,8 +41,11 @@ impl Step {
             Kernel::Map(_, loads) => {
                 loads.iter().map(|&(value, index)| (value, index.is_none())).collect()
             }
-            Kernel::Product([rows, matrix], _) => vec![(*rows, true), (*matrix, false)],
+            Kernel::Product([rows, matrix], _) | Kernel::GroupedProduct([rows, matrix], ..) => {
+                vec![(*rows, true), (*matrix, false)]
+            }
             Kernel::Cross(pair) => pair.map(|value| (value, false)).into(),
+            Kernel::GroupCross(loads, ..) => loads.map(|(value, _)| (value, false)).into(),
             Kernel::Scatter(_, _, loads, _) => {
                 loads.iter().map(|&(value, _)| (value, false)).collect()
             }
@@ -75,7 +80,13 @@ fn stored_values(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Vec<
         let operands = distinct_operands(node);
         is_stored[at] |= !matches!(
             node,
-            Node::Apply(..) | Node::Slice(..) | Node::Concat(_) | Node::Cast(..) | Node::Gather(..)
+            Node::Apply(..)
+                | Node::Slice(..)
+                | Node::Concat(_)
+                | Node::Cast(..)
+                | Node::Gather(..)
+                | Node::Matmul(..)
+                | Node::Transpose(..)
         );
         // A map reads an index at its own row, and so cannot repeat a lone row that is gathered.
         is_stored[at] |= matches!(node, Node::Gather(..)) && shapes[at].rows == 1;
@@ -83,15 +94,18 @@ fn stored_values(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Vec<
             readers[operand.0] += 1;
             is_stored[operand.0] |= match node {
                 Node::Product(..)
+                | Node::GroupedProduct(..)
                 | Node::Cross(_)
                 | Node::Reduce(..)
                 | Node::Gather(..)
                 | Node::Reshape(..) => true,
                 // A map computes in one type, and converts only what it loads.
                 // What is compared with its own maximum must not be computed twice.
-                Node::Cast(..) | Node::Apply(Function::Equal, _) => {
+                Node::Cast(..) | Node::Apply(Function::Equal, _) | Node::GroupCross(..) => {
                     !matches!(nodes[operand.0], Node::Gather(..))
                 }
+                // A product reads each element of its operands many times, also through a transpose.
+                Node::Matmul(..) | Node::Transpose(..) => !is_load(&nodes[operand.0]),
                 Node::Distance(_, [a, b]) => {
                     let is_widened = shapes[a.0].dtype != shapes[b.0].dtype
                         && shapes[operand.0].dtype == Dtype::F32;
@@ -105,12 +119,11 @@ fn stored_values(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Vec<
     let mut sizes = vec![(1, 1); nodes.len()];
     let mut gathers_vectors = vec![false; nodes.len()];
     for (at, node) in nodes.iter().enumerate().filter(|(at, _)| is_needed[*at]) {
-        let is_load = matches!(node, Node::Cast(..) | Node::Gather(..));
         gathers_vectors[at] = shapes[at].width > 1
             && (matches!(node, Node::Gather(..))
                 || node.operands().iter().any(|it| gathers_vectors[it.0] && !is_stored[it.0]));
         // The backward pass reads most values again. It must not make training hold a vector for each pair.
-        let is_recomputed = is_load || (program.is_relaxed && gathers_vectors[at]);
+        let is_recomputed = is_load(node) || (program.is_relaxed && gathers_vectors[at]);
         is_stored[at] |= readers[at] > 1 && !is_recomputed;
         let most_loads =
             if let Node::Scatter(..) = node { MOST_SCATTERED_LOADS } else { MOST_LOADS };
@@ -127,6 +140,11 @@ fn stored_values(program: &Program, shapes: &[Shape], outputs: &[Value]) -> Vec<
         sizes[at] = size(&is_stored);
     }
     is_stored
+}
+
+/// Whether each of its elements is just one of its operand's.
+fn is_load(node: &Node) -> bool {
+    matches!(node, Node::Cast(..) | Node::Gather(..) | Node::Transpose(..))
 }
 
 fn distinct_operands(node: &Node) -> &[Value] {
@@ -159,7 +177,22 @@ impl Fuser<'_> {
         let kernel = match self.nodes[result.0] {
             Node::Product(pair, is_transposed) => Kernel::Product(pair, is_transposed),
             Node::Reduce(reduce, source, sparse) => Kernel::Reduce(reduce, source, sparse),
+            Node::GroupedProduct(pair, is_transposed, index) => {
+                Kernel::GroupedProduct(pair, is_transposed, index)
+            }
             Node::Cross(pair) => Kernel::Cross(pair),
+            Node::GroupCross(pair, is_mean, sparse) => {
+                let load = |value: Value| match self.nodes[value.0] {
+                    Node::Gather(source, index) if !self.is_stored[value.0] => {
+                        (source, Some(index))
+                    }
+                    _ => (value, None),
+                };
+                Kernel::GroupCross(pair.map(load), is_mean, sparse)
+            }
+            Node::Solve(pair) => {
+                Kernel::Map(Formula::Solve(pair.map(|x| self.operand(x, &mut loads))), loads)
+            }
             Node::Scatter(reduce, x, index) => {
                 Kernel::Scatter(reduce, Formula::Each(self.operand(x, &mut loads)), loads, index)
             }
@@ -204,6 +237,10 @@ impl Fuser<'_> {
             }
             Node::Slice(x, columns) => TermKind::Slice(Box::new(operand(x)), columns.start),
             Node::Concat(pair) => TermKind::Concat(Box::new(pair.each_ref().map(operand))),
+            Node::Matmul(pair, sizes) => {
+                TermKind::Matmul(Box::new(pair.each_ref().map(operand)), *sizes)
+            }
+            Node::Transpose(x, height) => TermKind::Transpose(Box::new(operand(x)), *height),
             Node::Gather(source, index) => return self.load((*source, Some(*index)), loads),
             _ => return self.load((value, None), loads),
         };

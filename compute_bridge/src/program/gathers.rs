@@ -31,6 +31,8 @@ pub(super) fn hoist(
             | Node::Reduce(..)
             | Node::Scatter(..)
             | Node::Cross(_)
+            | Node::GroupCross(..)
+            | Node::GroupedProduct(..)
             | Node::Reshape(..) => None,
             // No node may gather a position.
             Node::Row(function, _) if function.is_position() => None,
@@ -38,7 +40,12 @@ pub(super) fn hoist(
                 common_index(node.operands().iter().map(|&operand| before(operand))).map(|index| {
                     let early =
                         hoisted.push(node.on(|operand| before(operand).map_or(operand, |it| it.0)));
-                    if let Node::Product(..) | Node::Row(..) | Node::Distance(..) = node {
+                    if let Node::Product(..)
+                    | Node::Row(..)
+                    | Node::Distance(..)
+                    | Node::Matmul(..)
+                    | Node::Solve(_) = node
+                    {
                         value = hoisted.push(Node::Gather(early, index));
                     }
                     (early, Some(index))

@@ -19,5 +19,5 @@ pub use self::node::{Node, Program, Value};
 pub(crate) use self::schedule::Schedule;
 pub use self::shapes::Shape;
 pub(crate) use self::stages::{Single, Stages, with_stage};
-pub use self::tape::{Constant, Entries, Index, Method, Optimizer, Parameter, Tape, Var};
-pub(crate) use self::tape::{Pass, Recorded, Role, StepProgram};
+pub use self::tape::{Constant, Entries, Index, Method, Optimizer, Parameter, Recorded, Tape, Var};
+pub(crate) use self::tape::{Pass, Role, StepProgram};

@@ -32,10 +32,22 @@ pub enum Node {
     Concat([Value; 2]),
     /// Each row of the first times all of the second, or times its transpose if that is `true`.
     Product([Value; 2], bool),
+    /// The same with one of the matrices that the second holds, one above another, as an index says for each row.
+    GroupedProduct([Value; 2], bool, usize),
+    /// Each row of the first as an m × k matrix, times that of the second as a k × n one.
+    Matmul([Value; 2], [usize; 3]),
+    /// Of each row as a matrix with this many rows.
+    Transpose(Value, usize),
+    /// In f64, for a square matrix of at most [`SMALL_SIDE`](crate::SMALL_SIDE) and its right sides in each row.
+    /// It gives NaNs for a matrix that is not finite, or may be singular.
+    Solve([Value; 2]),
     /// The rows that an index names: one side of a join.
     Gather(Value, usize),
     /// For each row of a sparse matrix, the weighted rows that it names, reduced: a GROUP BY.
     Reduce(Reduce, Value, usize),
+    /// For each row of a sparse matrix, the sum of the weighted outer products of the rows that it names, or with
+    /// `true` their mean. It adds in f64, and its result has the type of the weights.
+    GroupCross([Value; 2], bool, usize),
     /// Each row is reduced into the row that an index names: the opposite of a gather. It takes no mean.
     Scatter(Reduce, Value, usize),
     /// The transpose of the first times the second, which has as many rows.
@@ -50,15 +62,22 @@ impl Node {
         use Node::*;
         match self {
             Vectors(_) | Scalars(_) => &[],
-            Apply(_, pair) | Distance(_, pair) | Concat(pair) | Product(pair, _) | Cross(pair) => {
-                pair
-            }
+            Apply(_, pair)
+            | Distance(_, pair)
+            | Concat(pair)
+            | Product(pair, _)
+            | Cross(pair)
+            | GroupedProduct(pair, ..)
+            | Matmul(pair, _)
+            | Solve(pair)
+            | GroupCross(pair, ..) => pair,
             Cast(x, _)
             | Row(_, x)
             | Slice(x, _)
             | Gather(x, _)
             | Reduce(_, x, _)
             | Scatter(_, x, _)
+            | Transpose(x, _)
             | Reshape(x, _) => std::slice::from_ref(x),
         }
     }
@@ -69,15 +88,22 @@ impl Node {
         let mut node = self.clone();
         match &mut node {
             Vectors(_) | Scalars(_) => {}
-            Apply(_, pair) | Distance(_, pair) | Concat(pair) | Product(pair, _) | Cross(pair) => {
-                *pair = pair.map(change)
-            }
+            Apply(_, pair)
+            | Distance(_, pair)
+            | Concat(pair)
+            | Product(pair, _)
+            | Cross(pair)
+            | GroupedProduct(pair, ..)
+            | Matmul(pair, _)
+            | Solve(pair)
+            | GroupCross(pair, ..) => *pair = pair.map(change),
             Cast(x, _)
             | Row(_, x)
             | Slice(x, _)
             | Gather(x, _)
             | Reduce(_, x, _)
             | Scatter(_, x, _)
+            | Transpose(x, _)
             | Reshape(x, _) => *x = change(*x),
         }
         node
@@ -125,16 +151,17 @@ impl Program {
         self.push(Node::Apply(Function::Subtract, [shifted, logarithm]))
     }
 
-    /// Adds what `value` needs of `other`, and gives its value here. `input` gives the value for each
-    /// of its dense inputs, which are the only ones that it may have.
-    pub fn splice(&mut self, other: &Self, value: Value, input: impl Fn(usize) -> Value) -> Value {
+    /// Adds what `value` needs of `other`, and gives its value here. `add` adds each node, whose operands
+    /// are already values of this program, and must replace the inputs.
+    pub fn splice(
+        &mut self,
+        other: &Self,
+        value: Value,
+        mut add: impl FnMut(&mut Self, Node) -> Value,
+    ) -> Value {
         let (is_needed, mut values) = (other.needed_for(&[value]), Vec::new());
         for (node, is_needed) in other.nodes[..=value.0].iter().zip(is_needed) {
-            values.push(match node {
-                _ if !is_needed => value,
-                Node::Vectors(number) | Node::Scalars(number) => input(*number),
-                _ => self.push(node.on(|operand| values[operand.0])),
-            });
+            values.push(if is_needed { add(self, node.on(|it| values[it.0])) } else { value });
         }
         values[value.0]
     }

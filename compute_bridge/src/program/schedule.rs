@@ -10,8 +10,8 @@ use super::shapes::Shape;
 use super::stages::{StageUser, Stages};
 use crate::backend::Throttle;
 use crate::ops::map::{Map, Source};
-use crate::ops::{Gemm, Scatter, Spmm};
-use crate::tensor::{Data, Dense, Element, Error, Matrix, Result, with_float};
+use crate::ops::{Gathered, Gemm, GroupGram, GroupSummary, GroupedGemm, Scatter, Spmm};
+use crate::tensor::{Data, Dense, Element, Error, Matrix, Result, RowIndex, with_float};
 
 pub(crate) struct Schedule<'a> {
     program: Program,
@@ -86,11 +86,17 @@ impl<'a> Schedule<'a> {
         (value, index): Load,
         results: &[&'r [u8]],
     ) -> Result<Source<'r>> {
-        let index = index.map(|index| match self.data[index] {
-            Data::Index(index) => Ok((&index.rows[..], &index.owner)),
-            _ => Err(unchecked()),
-        });
-        Ok(Source { matrix: self.dense(value, results)?, index: index.transpose()? })
+        let Gathered { matrix, index } = self.gathered((value, index), results)?;
+        Ok(Source { matrix, index: index.map(|it| (&it.rows[..], &it.owner)) })
+    }
+
+    fn gathered<'r>(&'r self, (value, index): Load, results: &[&'r [u8]]) -> Result<Gathered<'r>> {
+        let index = index.map(|number| self.index(number)).transpose()?;
+        Ok(Gathered { matrix: self.dense(value, results)?, index })
+    }
+
+    pub(super) fn index(&self, number: usize) -> Result<&'a RowIndex> {
+        if let Data::Index(index) = self.data[number] { Ok(index) } else { Err(unchecked()) }
     }
 }
 
@@ -100,6 +106,35 @@ pub(super) fn product<'a, T: Element>(
 ) -> Result<Gemm<'a, T>> {
     let b = typed(b)?;
     Gemm::new(typed(a)?, if is_transposed { b.transposed() } else { b }).map(Gemm::in_program)
+}
+
+pub(super) fn grouped_product<'a, T: Element>(
+    [rows, stack]: [Dense<'a>; 2],
+    is_transposed: bool,
+    index: &'a RowIndex,
+) -> Result<GroupedGemm<'a, T>> {
+    let height = stack.rows() / index.source_rows;
+    if stack.seams().iter().any(|seam| seam % height > 0) {
+        return Err(unchecked());
+    }
+    Ok(GroupedGemm {
+        rows: typed(rows)?,
+        stack: typed(stack)?,
+        height,
+        is_transposed,
+        index: &index.rows,
+    })
+}
+
+/// Evaluates an expression with the sparse matrix that some [`Data`] is.
+macro_rules! with_sparse {
+    ($data:expr, $csr:ident => $body:expr) => {
+        match $data {
+            Data::SparseF32($csr) => $body,
+            Data::SparseF64($csr) => $body,
+            Data::Dense(_) | Data::Index(_) => Err(unchecked()),
+        }
+    };
 }
 
 fn typed<T: Element>(dense: Dense<'_>) -> Result<Matrix<'_, T>> {
@@ -133,31 +168,22 @@ impl Stages for Schedule<'_> {
                 user(&Gemm::new(typed::<T>(dense(a)?)?.transposed(), typed(dense(b)?)?)?.resident(is_relaxed))
             }),
             Kernel::Scatter(reduce, ref formula, ref loads, index) => {
-                let Data::Index(index) = self.data[index] else { return Err(unchecked()) };
+                let index = self.index(index)?;
                 let (rows, sources) = (index.rows.len(), sources(loads)?);
-                match index.inverse(*float) {
-                    Data::SparseF32(groups) => user(&Scatter::new(
-                        &Map::new(formula, sources, rows).relaxed(is_relaxed),
-                        groups,
-                        reduce,
-                    )),
-                    Data::SparseF64(groups) => user(&Scatter::new(
-                        &Map::new(formula, sources, rows).relaxed(is_relaxed),
-                        groups,
-                        reduce,
-                    )),
-                    _ => Err(unchecked()),
-                }
+                with_sparse!(index.inverse(*float), groups => {
+                    user(&Scatter::new(&Map::new(formula, sources, rows).relaxed(is_relaxed), groups, reduce))
+                })
             }
-            Kernel::Reduce(reduce, source, sparse) => match self.data[sparse] {
-                Data::SparseF32(csr) => {
-                    user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?.relaxed(is_relaxed))
-                }
-                Data::SparseF64(csr) => {
-                    user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?.relaxed(is_relaxed))
-                }
-                _ => Err(unchecked()),
-            },
+            Kernel::Reduce(reduce, source, sparse) => with_sparse!(self.data[sparse], csr => {
+                user(&Spmm::new(csr, typed(dense(source)?)?, reduce)?.relaxed(is_relaxed))
+            }),
+            Kernel::GroupCross([x, y], is_mean, sparse) => with_sparse!(self.data[sparse], csr => {
+                let summary = GroupSummary::Products(self.gathered(y, results)?, is_mean);
+                user(&GroupGram::new(csr, self.gathered(x, results)?, summary)?)
+            }),
+            Kernel::GroupedProduct([a, b], is_transposed, index) => with_float!(float, T => {
+                user(&grouped_product::<T>([dense(a)?, dense(b)?], is_transposed, self.index(index)?)?)
+            }),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Checks a program against its inputs. Shaders check no bounds, so every later step relies on this.
 
+use algebra::SMALL_SIDE;
+
 use super::node::{Node, Program, Value};
 use crate::ops::Reduce;
 use crate::tensor::{Data, Dtype, Error, FloatType, Result, with_matrix};
@@ -109,6 +111,28 @@ pub(super) fn result_of<'a>(
             let (depth, width) = if *is_transposed { (b.width, b.rows) } else { (b.rows, b.width) };
             (depth == a.width).then_some(Shape { width, ..a })
         }
+        Node::GroupedProduct(pair, is_transposed, index) => {
+            let Data::Index(index) = data(*index)? else { return None };
+            let height = b.rows.checked_div(index.source_rows)?;
+            let fits = height * index.source_rows == b.rows && index.rows.len() == a.rows;
+            let operands = [a, Shape { rows: height, ..b }];
+            result_of(&Node::Product(*pair, *is_transposed), &operands, data).filter(|_| fits)
+        }
+        &Node::Matmul(_, [m, k, n]) if are_vectors && is_one_type => {
+            let fits = (m.checked_mul(k)?, k.checked_mul(n)?) == (a.width, b.width);
+            fits.then_some(Shape { rows: rows()?, width: m.checked_mul(n)?, ..a })
+        }
+        Node::Transpose(_, height) if are_vectors && a.width.checked_rem(*height)? == 0 => Some(a),
+        Node::Solve(_) if are_vectors && is_one_type => {
+            let side = a.width.isqrt();
+            let fits = side * side == a.width && side <= SMALL_SIDE && b.width % side == 0;
+            fits.then_some(Shape { rows: rows()?, ..b })
+        }
+        Node::GroupCross(_, _, sparse) if are_vectors && a.rows == b.rows => {
+            let (dtype, rows, columns) = shape_of_sparse(data(*sparse)?)?;
+            let width = a.width.checked_mul(b.width)?;
+            (columns == a.rows).then_some(Shape { dtype, rows, width, ..a })
+        }
         Node::Gather(_, index) => match data(*index)? {
             Data::Index(index) if index.source_rows == a.rows => {
                 Some(Shape { rows: index.rows.len(), ..a })
@@ -130,13 +154,18 @@ pub(super) fn result_of<'a>(
             Some(Shape { rows, width, is_scalar: columns.is_none(), ..a })
         }
         Node::Reduce(_, _, sparse) => {
-            let (rows, columns) = match (data(*sparse)?, a.dtype) {
-                (Data::SparseF32(csr), Dtype::F32) => (csr.rows(), csr.column_count),
-                (Data::SparseF64(csr), Dtype::F64) => (csr.rows(), csr.column_count),
-                _ => return None,
-            };
-            (columns == a.rows).then_some(Shape { rows, ..a })
+            let (dtype, rows, columns) = shape_of_sparse(data(*sparse)?)?;
+            (dtype == a.dtype && columns == a.rows).then_some(Shape { rows, ..a })
         }
         _ => None,
+    }
+}
+
+/// Its type, its rows and its columns.
+fn shape_of_sparse(data: Data<'_>) -> Option<(Dtype, usize, usize)> {
+    match data {
+        Data::SparseF32(csr) => Some((Dtype::F32, csr.rows(), csr.column_count)),
+        Data::SparseF64(csr) => Some((Dtype::F64, csr.rows(), csr.column_count)),
+        Data::Dense(_) | Data::Index(_) => None,
     }
 }

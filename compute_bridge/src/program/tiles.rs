@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::fusion::{Kernel, Load, Step};
-use super::schedule::{Schedule, product};
+use super::schedule::{Schedule, grouped_product, product};
 use crate::backend::Throttle;
 use crate::ops::map::{Map, Scratch, Source};
-use crate::ops::multiply_alone;
+use crate::ops::{GroupedGemm, multiply_alone};
 use crate::tensor::{Result, graph, tiles, with_float};
 
 /// A product packs its matrix again for each tile, which fewer rows would not repay.
@@ -38,8 +38,10 @@ impl Schedule<'_> {
                     || self.stage_of(value).is_none_or(|it| it < first)
             };
             let shape = self.shapes[step.result.0];
-            matches!(step.kernel, Kernel::Map(..) | Kernel::Product(..))
-                && (shape.rows == rows && shape.row_bytes() <= WIDEST_ROW_BYTES)
+            matches!(
+                step.kernel,
+                Kernel::Map(..) | Kernel::Product(..) | Kernel::GroupedProduct(..)
+            ) && (shape.rows == rows && shape.row_bytes() <= WIDEST_ROW_BYTES)
                 && step.reads().into_iter().all(is_ready)
         };
         let fills_threads = rows >= 2 * threads * TILE_ROWS.start;
@@ -140,7 +142,13 @@ impl Tile<'_> {
                 let operands = [self.source((a, None))?.matrix, self.schedule.dense(b, self.results)?];
                 multiply_alone(&product::<T>(operands, is_transposed)?, self.throttle, cast_slice_mut(out));
             }
-            Kernel::Cross(_) | Kernel::Reduce(..) | Kernel::Scatter(..) => {}
+            Kernel::GroupedProduct([a, b], is_transposed, index) => {
+                let operands = [self.source((a, None))?.matrix, self.schedule.dense(b, self.results)?];
+                let whole = grouped_product::<T>(operands, is_transposed, self.schedule.index(index)?)?;
+                let own = GroupedGemm { index: &whole.index[self.rows.clone()], ..whole };
+                own.multiply_alone(self.throttle, cast_slice_mut(out));
+            }
+            Kernel::Cross(_) | Kernel::GroupCross(..) | Kernel::Reduce(..) | Kernel::Scatter(..) => {}
         });
         Ok(())
     }

@@ -83,10 +83,9 @@ impl<T: Element> Csr<T> {
         self.offsets.len() - 1
     }
 
-    /// Its length, if it is one row that has no weights and as many entries as columns.
-    pub fn as_row_of_ones(&self) -> Option<usize> {
-        let is_whole = self.columns.len() == self.column_count;
-        (self.rows() == 1 && self.weights.is_none() && is_whole).then_some(self.column_count)
+    /// The columns of all its entries, row after row.
+    pub fn into_columns(self) -> Vec<u32> {
+        self.columns
     }
 
     /// The columns of one row.

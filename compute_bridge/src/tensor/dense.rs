@@ -149,10 +149,10 @@ impl RowIndex {
         }
     }
 
-    /// Whether it names only one row.
-    pub fn is_constant(&self) -> bool {
-        self.source_rows == 1
-            || self.rows.iter().fold(true, |all, &row| all & (row == self.rows[0]))
+    /// The number of its runs of one row.
+    pub fn runs(&self) -> usize {
+        let changes = || self.rows.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        1 + if self.source_rows == 1 { 0 } else { changes() }
     }
 
     /// The row numbers.

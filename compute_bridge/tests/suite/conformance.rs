@@ -13,6 +13,7 @@ use crate::eliminations::check_eliminations;
 use crate::endings::{check_endings, check_leaders};
 use crate::graph_cases::{check_algorithms, check_products};
 use crate::group_grams::check_group_grams;
+use crate::matrix_programs::check_matrix_programs;
 use crate::pair_sums::check_pair_sums;
 use crate::program_cases::check_random_program;
 use crate::random_matrices::check_random_products;
@@ -151,6 +152,14 @@ impl<'a> Table<'a> {
         let seeds = if table.is_cramped { 20 } else { 40 };
         for decision in (1..=seeds).flat_map(|seed| check_random_program(bridge, device, seed)) {
             table.ran.insert((decision.kernel, decision.dtype));
+        }
+        let sizes: &[_] = if table.is_cramped { &[[300, 4]] } else { &[[1100, 19], [40, 2]] };
+        for &size in sizes {
+            let decisions = [check_matrix_programs::<f32>, check_matrix_programs::<f64>]
+                .map(|check| check(bridge, device, size))
+                .concat();
+            assert!(decisions.iter().any(|it| it.shape.starts_with("solve(")));
+            table.ran.extend(decisions.iter().map(|it| (it.kernel, it.dtype)));
         }
         for case in search_cases() {
             table.check_search::<f32>(case);

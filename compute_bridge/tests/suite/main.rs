@@ -13,6 +13,7 @@ mod faults;
 mod graph;
 mod graph_cases;
 mod group_grams;
+mod matrix_programs;
 mod pair_sums;
 mod placement;
 mod program_cases;

@@ -18,7 +18,7 @@ pub fn run(
     (values.remove(0), decisions)
 }
 
-fn run_all(
+pub fn run_all(
     bridge: &Bridge,
     program: (&Program, &[Value]),
     data: &[Data<'_>],

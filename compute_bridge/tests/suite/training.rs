@@ -69,7 +69,8 @@ fn widened(constant: &Constant) -> Vec<f64> {
 fn gradients(bridge: &(Bridge, Device), values: &Values, function: Function) -> Vec<Vec<f64>> {
     let mut descent = descent(bridge, FloatType::F64, values, (SGD, 0), &Cancel::default());
     let tape = descent.tape();
-    let (outputs, decisions) = descent.gradients(&tape, loss(&tape, function)).unwrap();
+    let recorded = descent.gradients(&tape, loss(&tape, function)).unwrap();
+    let (outputs, decisions) = descent.run_recorded(&recorded).unwrap();
     assert!(decisions.iter().all(|it| it.device == bridge.1), "{decisions:#?}");
     outputs.iter().map(|it| widened(it)).collect()
 }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use compute_bridge::{Method, Optimizer, Parameter};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Result, exec_err, internal_err, plan_err};
+use datafusion::common::{Result, internal_err, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -120,21 +119,8 @@ impl Derivatives {
         let memory = engine.memory.open_account();
         let trained = TrainedColumn::new(name, &table, *column, &memory)?;
         let loss = Loss::new(loss.clone(), vec![trained], (state.clone(), context), memory)?;
-        let derive = |placement| {
-            let parameters =
-                vec![Parameter { start: loss.columns[0].start.values.clone(), weight_decay: 0.0 }];
-            let no_steps = (Optimizer { method: Method::Adam, learning_rate: 0.0 }, 0);
-            let mut descent =
-                engine.bridge.descent(parameters, no_steps, placement, loss.kernels.cancel());
-            let tape = descent.tape();
-            let Some(value) = loss.trace(&tape, &mut descent, None)?.value else {
-                return exec_err!("the loss is NULL, as it is when no rows meet");
-            };
-            descent.gradients(&tape, value).or_fail()
-        };
-        let (mut outputs, decisions) = derive(loss.kernels.placement)?;
-        loss.kernels.note(decisions);
-        let (derivatives, mut start) = (loss.columns[0].array(outputs.swap_remove(1))?, 0);
+        let derivatives = loss.derivative(&table, &Execution::of(state.config_options()))?;
+        let (derivatives, mut start) = (loss.columns[0].array(derivatives)?, 0);
         let mut batches = Vec::new();
         for segment in table.segments() {
             let values = |at| match at == *column {

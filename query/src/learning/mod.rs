@@ -3,6 +3,7 @@
 //! `trace` walks the query's plan. DataFusion works out which rows meet, on keys alone, and the
 //! arithmetic is written on a tape, which the bridge differentiates and runs.
 
+mod derivative;
 mod gradient;
 mod operand;
 mod tables;

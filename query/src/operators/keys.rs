@@ -6,7 +6,7 @@ use compute_bridge::graph::{Codes, Keys};
 use compute_bridge::{Error, steps};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{cast, concat, interleave};
+use datafusion::arrow::compute::{cast, concat, interleave, max, min};
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion::arrow::row::{RowConverter, Rows as EncodedRows, SortField};
 use datafusion::common::Result;
@@ -68,6 +68,28 @@ impl KeyColumns {
         Codes::admitted(Keys { len: self.len, at }, admit).or_fail()
     }
 
+    /// A number for each row's key, NULL included, and how many numbers there are. Unlike codes, some may
+    /// have no row, so integers that lie close together need only a subtraction.
+    pub fn slots(&self, memory: &MemoryReservation) -> Result<(Vec<u32>, usize)> {
+        if self.is_one_integer() && !self.has_nulls() {
+            let chunks = self.integer_chunks()?;
+            let ranges = chunks.par_iter().filter_map(|it| min(it).zip(max(it)));
+            if let Some((low, high)) = ranges.reduce_with(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+                && high.abs_diff(low) < (self.len / 2).min(u32::MAX as usize) as u64
+            {
+                let mut slots = vec![0; self.len];
+                slots.par_chunks_mut(CHUNK_ROWS).zip(&chunks).for_each(|(slots, keys)| {
+                    slots
+                        .iter_mut()
+                        .zip(keys.values())
+                        .for_each(|(slot, key)| *slot = (key - low) as u32);
+                });
+                return Ok((slots, (high - low) as usize + 1));
+            }
+        }
+        self.codes(true, memory).map(|it| (it.of_row, it.first_rows.len()))
+    }
+
     fn is_one_integer(&self) -> bool {
         self.chunks
             .iter()
@@ -78,14 +100,18 @@ impl KeyColumns {
         self.chunks.iter().flatten().any(|column| column.logical_null_count() > 0)
     }
 
-    /// From a row to its only key, or `None` for NULL.
-    fn integers(&self) -> Result<impl Fn(usize) -> Option<i64> + Sync + use<>> {
+    fn integer_chunks(&self) -> Result<Vec<Int64Array>> {
         let widen = |columns: &Vec<ArrayRef>| match columns[0].as_primitive_opt::<UInt64Type>() {
             // Shifted down by 2⁶³, they keep their order.
             Some(unsigned) => Ok(unsigned.unary(|key| key.cast_signed() ^ i64::MIN)),
             None => Ok(cast(&columns[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone()),
         };
-        let chunks: Vec<Int64Array> = self.chunks.par_iter().map(widen).collect::<Result<_>>()?;
+        self.chunks.par_iter().map(widen).collect()
+    }
+
+    /// From a row to its only key, or `None` for NULL.
+    fn integers(&self) -> Result<impl Fn(usize) -> Option<i64> + Sync + use<>> {
+        let chunks = self.integer_chunks()?;
         Ok(move |row: usize| {
             let chunk = &chunks[row / CHUNK_ROWS];
             let row = row % CHUNK_ROWS;

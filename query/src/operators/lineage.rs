@@ -10,9 +10,9 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 
 use super::Task;
-use crate::exprs::{Attached, Parameter, any_node, as_call};
+use crate::exprs::{Attached, Parameter, any_expression, any_node, as_call};
 use crate::functions::GemmFunction;
-use crate::runtime::{Derived, LARGEST_CONSTANT_BYTES};
+use crate::runtime::{Derived, Engine, Execution, LARGEST_CONSTANT_BYTES};
 use crate::sources::StoredTable;
 
 /// What was built is revised, and not built again, if at most one row in this many has changed.
@@ -38,6 +38,24 @@ impl Lineage {
 
     /// Like [`Self::of`], for rows that also depend on the stored columns of `scans`, which they hold positions in.
     pub fn with_columns(
+        scans: Vec<(Name, Vec<usize>)>,
+        plans: &[&LogicalPlan],
+        is_exempt: impl Fn(&LogicalPlan) -> bool,
+    ) -> AttachedLineage {
+        let multiplies =
+            |node: &LogicalPlan| any_expression(node, |it| as_call::<GemmFunction>(it).is_some());
+        Self::new(scans, plans, is_exempt)
+            .filter(|_| !plans.iter().any(|plan| any_node(plan, multiplies)))
+    }
+
+    /// For the program of a loss, in which a product is a step and no result. It leaves out the `trained` table.
+    pub fn of_loss(loss: &LogicalPlan, trained: &Name) -> AttachedLineage {
+        let mut own = Arc::into_inner(Self::new(Vec::new(), &[loss], |_| false)?.0)?;
+        own.scans.retain(|(name, _)| name != trained);
+        Some(Attached(Arc::new(own)))
+    }
+
+    fn new(
         mut scans: Vec<(Name, Vec<usize>)>,
         plans: &[&LogicalPlan],
         is_exempt: impl Fn(&LogicalPlan) -> bool,
@@ -60,7 +78,6 @@ impl Lineage {
                 }
                 (Expr::ScalarFunction(call), _) => {
                     call.func.signature().volatility != Volatility::Immutable
-                        || as_call::<GemmFunction>(part).is_some()
                 }
                 (other, _) => other.is_volatile_node() || matches!(other, Expr::ScalarVariable(..)),
             };
@@ -130,6 +147,15 @@ pub(crate) struct Change {
 }
 
 impl CacheKey {
+    pub fn new(lineage: &AttachedLineage, variant: String, execution: &Execution) -> Option<Self> {
+        let lineage = lineage.as_ref()?.0.clone();
+        let value = |&number: &usize| {
+            execution.peek(number).ok().filter(|it| it.size() <= LARGEST_CONSTANT_BYTES)
+        };
+        let parameters = lineage.parameters.iter().map(value).collect::<Option<_>>()?;
+        Some(Self { variant, chunks: lineage.chunks(&execution.snapshot)?, parameters, lineage })
+    }
+
     fn differs_only_in_rows(&self, other: &Self) -> bool {
         (&self.variant, &self.parameters, &self.lineage)
             == (&other.variant, &other.parameters, &other.lineage)
@@ -185,34 +211,23 @@ impl<T: Send + Sync + 'static> Derived for Kept<T> {
 
 impl Task {
     pub(super) fn cache_key(&self, lineage: &AttachedLineage, variant: String) -> Option<CacheKey> {
-        let (lineage, execution) = (lineage.as_ref()?.0.clone(), self.kernels.slot.get());
-        let value = |&number: &usize| {
-            execution.peek(number).ok().filter(|it| it.size() <= LARGEST_CONSTANT_BYTES)
-        };
-        let parameters = lineage.parameters.iter().map(value).collect::<Option<_>>()?;
-        Some(CacheKey {
-            variant,
-            chunks: lineage.chunks(&execution.snapshot)?,
-            parameters,
-            lineage,
-        })
+        CacheKey::new(lineage, variant, &self.kernels.slot.get())
     }
 
     pub(super) fn find_kept<T: Send + Sync + 'static>(
         &self,
         key: &Option<CacheKey>,
     ) -> Option<Arc<Kept<T>>> {
-        self.engine.cache.find(|kept: &Kept<T>| kept.key == *key).pop()
+        Kept::find(&self.engine, key)
     }
 
-    /// Puts `value` in the cache, if it has a key.
     pub(super) fn keep<T: Send + Sync + 'static>(
         &self,
         key: Option<CacheKey>,
         value: T,
         memory: MemoryReservation,
     ) -> Arc<Kept<T>> {
-        self.insert(Kept { value, key, sources: Vec::new(), memory })
+        Kept::keep(&self.engine, key, value, memory)
     }
 
     /// Like [`keep`](Self::keep), for a value that [`find_outdated`](Self::find_outdated) may give after a change.
@@ -227,7 +242,7 @@ impl Task {
         let read =
             |(name, columns): &(_, Vec<_>)| Some(tables.table(name)?.with_only_columns(columns));
         let sources = scans.map_while(read).collect();
-        self.insert(Kept { value, key, sources, memory })
+        Kept { value, key, sources, memory }.insert(&self.engine)
     }
 
     /// What was built for `key` before a small change, and that change.
@@ -239,17 +254,33 @@ impl Task {
         let kept = self.engine.cache.find(is_alike).pop()?;
         kept.change_in(&self.kernels.slot.get().snapshot).map(|change| (kept, change))
     }
+}
 
-    fn insert<T: Send + Sync + 'static>(&self, kept: Kept<T>) -> Arc<Kept<T>> {
-        let kept = Arc::new(kept);
+impl<T: Send + Sync + 'static> Kept<T> {
+    pub fn find(engine: &Engine, key: &Option<CacheKey>) -> Option<Arc<Self>> {
+        engine.cache.find(|kept: &Self| kept.key == *key).pop()
+    }
+
+    /// Puts `value` in the cache, if it has a key.
+    pub fn keep(
+        engine: &Engine,
+        key: Option<CacheKey>,
+        value: T,
+        memory: MemoryReservation,
+    ) -> Arc<Self> {
+        Self { value, key, sources: Vec::new(), memory }.insert(engine)
+    }
+
+    fn insert(self, engine: &Engine) -> Arc<Self> {
+        let kept = Arc::new(self);
         if let Some(key) = &kept.key {
             let is_replaced = |other: &Kept<T>| match &other.key {
                 Some(own) if other.sources.is_empty() => own == key,
                 own => own.iter().any(|own| own.differs_only_in_rows(key)),
             };
-            self.engine.cache.insert(kept.clone(), is_replaced);
+            engine.cache.insert(kept.clone(), is_replaced);
             // A write may have come while it was being built.
-            self.engine.release_stale();
+            engine.release_stale();
         }
         kept
     }

@@ -52,7 +52,7 @@ pub(crate) use self::in_order::spread_in_order;
 pub(crate) use self::join::JoinSpec;
 pub(crate) use self::keys::KeyColumns;
 pub(crate) use self::kmeans::KMeansSpec;
-pub(crate) use self::lineage::{AttachedLineage, Lineage};
+pub(crate) use self::lineage::{AttachedLineage, CacheKey, Kept, Lineage};
 pub(crate) use self::partition_totals::PartitionTotalsSpec;
 pub(crate) use self::spool::{FillSpool, ROW, SpoolTable};
 pub(crate) use self::supervision::Supervise;

@@ -201,7 +201,8 @@ impl PairSumsSpec {
 
 impl Operator for PairSumsSpec {
     fn gives_few_rows(&self, inputs: &[Plan]) -> bool {
-        self.keys.is_empty() || has_few_rows(&inputs[1])
+        // With many items, whatever follows is nothing beside the pairs.
+        self.keys.is_empty() || has_few_rows(&inputs[1]) || !has_few_rows(&inputs[0])
     }
 
     fn takes_rows_in_any_order(&self) -> bool {

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use compute_bridge::graph::Codes;
 use compute_bridge::steps;
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::{StreamExt, TryFutureExt, stream};
@@ -24,19 +23,30 @@ pub(crate) struct PartitionTotalsSpec {
 }
 
 impl PartitionTotalsSpec {
-    /// The partition of each row, and each aggregate's value for each partition.
-    fn totals(
+    /// The batches of the result.
+    fn with_totals(
         &self,
-        rows: &RowSelection,
+        task: &Task,
+        rows: RecordBatch,
         memory: &MemoryReservation,
-    ) -> Result<(UInt32Array, Vec<ArrayRef>)> {
-        memory.try_grow(rows.len() * size_of::<u32>())?;
-        let keys = self.keys.iter().map(|key| key.on(rows)).collect::<Result<_>>()?;
-        let Codes { of_row, first_rows } = KeyColumns::joined(&[keys])?.codes(true, memory)?;
-        let total = |it: &ScalarAggregate| it.evaluate(rows, &of_row, first_rows.len());
+    ) -> Result<Vec<RecordBatch>> {
+        let all = RowSelection::all(rows.clone());
+        memory.try_grow(all.len() * size_of::<u32>())?;
+        let keys = self.keys.iter().map(|key| key.on(&all)).collect::<Result<_>>()?;
+        let (of_row, count) = KeyColumns::joined(&[keys])?.slots(memory)?;
+        let total = |it: &ScalarAggregate| it.evaluate(&all, &of_row, count);
         let totals: Vec<_> = self.aggregates.par_iter().map(total).collect::<Result<_>>()?;
-        memory.try_grow(totals.iter().map(|it| it.get_array_memory_size()).sum())?;
-        Ok((of_row.into(), totals))
+        let widths = totals.iter().map(|it| it.data_type().primitive_width().unwrap_or(1));
+        memory.try_grow((count + all.len()) * widths.sum::<usize>())?;
+
+        let partitions = UInt32Array::from(of_row);
+        let batch = |chunk: std::ops::Range<usize>| {
+            let own = partitions.slice(chunk.start, chunk.len());
+            let passed = rows.columns().iter().map(|it| Ok(it.slice(chunk.start, chunk.len())));
+            let columns = passed.chain(totals.iter().map(|it| take(it, &own)));
+            Ok(RecordBatch::try_new(task.schema.clone(), columns.collect::<Result<_>>()?)?)
+        };
+        Vec::from_iter(steps(all.len(), CHUNK_ROWS)).into_par_iter().map(batch).collect()
     }
 
     async fn batches(self: Arc<Self>, task: Arc<Task>) -> Result<Batches> {
@@ -45,17 +55,16 @@ impl PartitionTotalsSpec {
         if rows.num_rows() == 0 {
             return Ok(stream::empty().boxed());
         }
-        let (all, held) = (RowSelection::all(rows.clone()), memory.clone());
-        let totals = move |task: &Task| task.engine.in_parallel(|| self.totals(&all, &held));
-        let (partitions, totals) = task.compute(totals).await?;
-        let chunks = Vec::from_iter(steps(rows.num_rows(), CHUNK_ROWS));
-        let batch = move |chunk: std::ops::Range<usize>| {
-            let (_held, own) = (&memory, partitions.slice(chunk.start, chunk.len()));
-            let passed = rows.columns().iter().map(|it| Ok(it.slice(chunk.start, chunk.len())));
-            let columns = passed.chain(totals.iter().map(|it| take(it, &own)));
-            Ok(RecordBatch::try_new(task.schema.clone(), columns.collect::<Result<_>>()?)?)
-        };
-        Ok(stream::iter(chunks).map(batch).boxed())
+        let held = memory.clone();
+        let batches =
+            move |task: &Task| task.engine.in_parallel(|| self.with_totals(task, rows, &held));
+        let batches = stream::iter(task.compute(batches).await?);
+        Ok(batches
+            .map(move |batch| {
+                let _held = &memory;
+                Ok(batch)
+            })
+            .boxed())
     }
 }
 

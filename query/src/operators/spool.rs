@@ -18,8 +18,9 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use serde::Serialize;
 
 use super::exec::OperatorExec;
+use super::few_rows::has_few_rows;
 use super::inputs::is_in_memory;
-use super::{Batches, Operator, Task};
+use super::{Batches, Operator, Plan, Task};
 use crate::runtime::bare_context;
 
 /// The column that numbers a spool's rows. The others are named by their positions.
@@ -40,6 +41,10 @@ pub(crate) struct FillSpool {
 }
 
 impl Operator for FillSpool {
+    fn gives_few_rows(&self, inputs: &[Plan]) -> bool {
+        has_few_rows(&inputs[1])
+    }
+
     fn run(self: Arc<Self>, task: Arc<Task>) -> Batches {
         let body = async move {
             let Task { inputs, context, .. } = &*task;

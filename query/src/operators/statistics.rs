@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use compute_bridge::{Gemm, Matrix, with_float};
+use compute_bridge::{Csr, Gathered, GroupGram, GroupSummary, Matrix, with_float};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
@@ -65,7 +65,7 @@ impl StatisticsSpec {
     }
 }
 
-/// Aᵀ · B, over all `parts` of the two columns. It leaves to the plain plan a sum that has no rows, or faulty ones.
+/// Aᵀ · B in f64, over all `parts` of the two columns. It leaves to the plain plan a sum that has no rows, or faulty ones.
 fn outer_products<T: Real>(
     task: &Task,
     parts: impl Iterator<Item = Result<Vec<ArrayRef>>>,
@@ -78,22 +78,29 @@ fn outer_products<T: Real>(
         let [a, b] = [Tensors::<T>::new("sum", &part[0])?, Tensors::new("sum", &part[1])?];
         let (a, b) = a.dense().zip(b.dense()).ok_or_else(irregular)?;
         let owners = [a, b].map(|(_, values)| task.kernels.owner_of(values));
-        let [a, b] = [(a, &owners[0]), (b, &owners[1])].map(|((shape, values), owner)| {
-            Matrix::new(values, part[0].len(), shape.len()).map(|it| it.owned_by(owner.as_ref()))
-        });
-        if !part[0].is_empty() {
-            let product = a.and_then(|a| Gemm::new(a.transposed(), b?)).or_fail()?;
-            let product = task.kernels.run(&task.engine, &product)?;
-            sums.resize(product.len(), T::zero());
-            sums.iter_mut()
-                .zip(&*product)
-                .for_each(|(sum, &term)| *sum = (*sum + term).canonical());
+        let rows = part[0].len();
+        if rows == 0 {
+            continue;
         }
+        let [a, b] = [(a, &owners[0]), (b, &owners[1])].map(|((shape, values), owner)| {
+            let matrix = Matrix::new(values, rows, shape.len()).or_fail()?.owned_by(owner.as_ref());
+            Result::<_>::Ok(Gathered { matrix: matrix.into(), index: None })
+        });
+        let all = Csr::<f64>::new([0, rows as u32], Vec::from_iter(0..rows as u32), None, rows)
+            .or_fail()?;
+        let op = GroupGram::new(&all, a?, GroupSummary::Products(b?, false)).or_fail()?;
+        let product = task.kernels.run(&task.engine, &op)?;
+        sums.resize(product.len(), 0.0);
+        sums.iter_mut().zip(&*product).for_each(|(sum, term)| *sum += term);
     }
-    // The plain plan adds in f64, and so may not overflow.
-    let is_sound = !sums.is_empty() && sums.iter().all(|sum| sum.is_finite());
-    let shape = result.shape.fixed().filter(|_| is_sound).ok_or_else(irregular)?;
-    dense_column(result, shape, 1, sums.into(), None)
+    let shape = result.shape.fixed().filter(|_| !sums.is_empty()).ok_or_else(irregular)?;
+    dense_column(
+        result,
+        shape,
+        1,
+        sums.into_iter().map(|it| T::rounded(it).canonical()).collect(),
+        None,
+    )
 }
 
 impl Operator for StatisticsSpec {

@@ -31,7 +31,7 @@ pub(crate) use self::lookup_joins::LookUpJoins;
 pub(crate) use self::lowering::has_subqueries;
 pub(crate) use self::lowering::node::as_node;
 pub(crate) use self::lowering::positions::{StoredColumn, by_position, with_inputs};
-pub(crate) use self::parameters::BindParameters;
+pub(crate) use self::parameters::{BindParameters, with_parameter_calls};
 pub(crate) use self::parse::Command;
 pub(crate) use self::physical::LoweringPlanner;
 pub(crate) use self::plan_cache::{PlanCache, PlanKey, PlanSettings};

@@ -75,12 +75,7 @@ impl<'a> Job<'a> {
         let started = Instant::now();
         let rested = self.throttle.rested();
         work(self, out)?;
-        let receiving = Instant::now();
-        self.workspace.staging.receive(&self.gpu.queue, self.pool, out, 0)?;
-        // A kernel that reads back as it goes has no download, and must teach the curve nothing.
-        if !self.stage.phases.download.is_zero() {
-            self.stage.phases.download += receiving.elapsed();
-        }
+        self.receive(out)?;
         self.gpu.queue.layer.downloaded(T::DTYPE, bytemuck::cast_slice_mut(out));
         self.carried.extend(self.stage.kept.take().map(|buffer| (out.as_ptr().addr(), buffer)));
         let phases = Phases { paced: self.throttle.rested() - rested, ..self.stage.phases };
@@ -279,6 +274,17 @@ impl<'a> Job<'a> {
         fill(self, &buffer)?;
         self.gpu.residents.lock().insert(key, owner, buffer.clone());
         Ok(buffer)
+    }
+
+    /// Waits until the downloads so far have reached `out`.
+    pub(crate) fn receive<T: Scalar>(&mut self, out: &mut [T]) -> Result<()> {
+        let started = Instant::now();
+        self.workspace.staging.receive(&self.gpu.queue, self.pool, out, 0)?;
+        // A kernel that reads back as it goes has no download, and must teach the curve nothing.
+        if !self.stage.phases.download.is_zero() {
+            self.stage.phases.download += started.elapsed();
+        }
+        Ok(())
     }
 
     /// Copies `buffer` over `region` of `out`, by the end of the stage.

@@ -46,7 +46,7 @@ pub(super) fn obstacle(op: &Elimination<'_>, limits: &Limits) -> Option<&'static
         Some("the GPU does not divide exactly")
     } else if bytes > limits.buffer_bytes(4) {
         Some("the matrix does not fit the GPU's buffers")
-    } else if TILING.stage_bytes(Dtype::F64) > limits.workgroup_memory_bytes {
+    } else if !TILING.fits(Dtype::F64, limits) {
         Some("the GPU has too little workgroup memory")
     } else {
         let rows_of_thread = op.side().div_ceil(panel_threads(limits));

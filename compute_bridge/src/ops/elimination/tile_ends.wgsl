@@ -33,12 +33,13 @@ fn rows_of_a(indices: vec4<u32>) -> vec4<u32> {
     return indices;
 }
 
-fn quad_of_a(line_starts: vec4<u32>, at: vec4<u32>) -> vec4<Real> {
+fn quad_of_a(line_starts: vec4<u32>, k: u32, stride: u32) -> vec4<Real> {
+    let at = line_starts + k * stride;
     return vec4(cells[at.x], cells[at.y], cells[at.z], cells[at.w]);
 }
 
-fn quad_of_b(line_starts: vec4<u32>, at: vec4<u32>) -> vec4<Real> {
-    return quad_of_a(line_starts, at);
+fn quad_of_b(line_starts: vec4<u32>, k: u32, stride: u32) -> vec4<Real> {
+    return quad_of_a(line_starts, k, stride);
 }
 
 fn is_wanted(first_row: u32, first_column: u32) -> bool {

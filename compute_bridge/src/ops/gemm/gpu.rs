@@ -43,7 +43,7 @@ const fn tiled(name: &'static str, tiling: Tiling) -> Kernel<Variant> {
 impl Variant {
     pub(super) fn fits(self, dtype: Dtype, limits: &Limits) -> bool {
         match self {
-            Self::Tiled(tiling) => tiling.stage_bytes(dtype) <= limits.workgroup_memory_bytes,
+            Self::Tiled(tiling) => tiling.fits(dtype, limits),
             Self::Direct => true,
         }
     }

@@ -2,7 +2,7 @@
 
 mod cpu;
 mod gpu;
-mod narrow;
+pub(crate) mod narrow;
 mod registration;
 mod split;
 mod tiling;

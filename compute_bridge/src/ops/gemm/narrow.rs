@@ -10,12 +10,20 @@ use crate::tensor::{Element, vectorised};
 const WIDEST: usize = 8;
 const TASK_VALUES: usize = 1 << 15;
 
-pub(super) fn suits<T>(op: &Gemm<'_, T>) -> bool {
+pub(crate) fn suits<T>(op: &Gemm<'_, T>) -> bool {
     op.n.max(op.k) <= WIDEST && op.m <= 8 * WIDEST
 }
 
 /// For products with no empty side.
 pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, throttle: &Throttle<'_>, out: &mut [T]) {
+    let per_task = TASK_VALUES / (op.m * op.n);
+    out.par_chunks_mut(per_task * op.m * op.n).enumerate().for_each(|(task, out)| {
+        throttle.chunk(|| multiply_from(op, task * per_task, out));
+    });
+}
+
+/// From the product `first` on, on this thread.
+pub(crate) fn multiply_from<T: Element>(op: &Gemm<'_, T>, first: usize, out: &mut [T]) {
     let of_width = [
         products::<T, 1>,
         products::<T, 2>,
@@ -26,13 +34,10 @@ pub(super) fn multiply<T: Element>(op: &Gemm<'_, T>, throttle: &Throttle<'_>, ou
         products::<T, 7>,
         products::<T, WIDEST>,
     ];
-    let per_task = TASK_VALUES / (op.m * op.n);
-    out.par_chunks_mut(per_task * op.m * op.n).enumerate().for_each(|(task, out)| {
-        throttle.chunk(|| of_width[op.n - 1](op, task * per_task, out));
-    });
+    of_width[op.n - 1](op, first, out);
 }
 
-/// From the product `first` on. With a constant width, a row of the result stays in registers.
+/// With a constant width, a row of the result stays in registers.
 fn products<T: Element, const N: usize>(op: &Gemm<'_, T>, first: usize, out: &mut [T]) {
     let ((a_row, a_column), (b_row, b_column)) = (op.a.strides(), op.b.strides());
     let mut right = [[T::zero(); N]; WIDEST];

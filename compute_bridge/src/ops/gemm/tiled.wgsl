@@ -67,14 +67,14 @@ fn fetch_a(line_starts: vec4<u32>, k: u32, layer: Layer) -> vec4<Real> {
     if k >= layer.k_end {
         return vec4<Real>();
     }
-    return quad_of_a(line_starts, line_starts + k * layer.a.k);
+    return quad_of_a(line_starts, k, layer.a.k);
 }
 
 fn fetch_b(line_starts: vec4<u32>, k: u32, layer: Layer) -> vec4<Real> {
     if k >= layer.k_end {
         return vec4<Real>();
     }
-    return quad_of_b(line_starts, line_starts + k * layer.b.k);
+    return quad_of_b(line_starts, k, layer.b.k);
 }
 
 alias Sums = array<array<array<vec4<Real>, 4>, BLOCKS_N>, BLOCKS_M>;

@@ -1,6 +1,6 @@
 //! The shapes in which `tiled.wgsl` is used.
 
-use crate::backend::Shader;
+use crate::backend::{Limits, Shader};
 use crate::tensor::Dtype;
 
 pub(crate) const TILED_WGSL: &str = include_str!("tiled.wgsl");
@@ -22,6 +22,19 @@ impl Tiling {
     pub(crate) const TALL: Self = Self::new((128, 16), (1, 1), 8);
     pub(crate) const WIDE: Self = Self::new((16, 128), (1, 1), 8);
 
+    /// The smallest tile that covers `m` × `n` sums, or else the best that fits the device. Equal sides get a square one.
+    pub(crate) fn covering(m: usize, n: usize, dtype: Dtype, limits: &Limits) -> Self {
+        let side = m.max(n).next_multiple_of(16);
+        let best = match (m, n) {
+            _ if side < Self::SMALL.tile.0 => Self::new((side, side), (1, 1), 8),
+            (..=16, _) => Self::WIDE,
+            (_, ..=16) => Self::TALL,
+            (65.., 65..) => Self::LARGE,
+            _ => Self::SMALL,
+        };
+        if best.fits(dtype, limits) { best } else { Self::SMALL }
+    }
+
     const fn new(tile: (usize, usize), blocks: (usize, usize), depth: usize) -> Self {
         Self { tile, blocks, depth }
     }
@@ -29,6 +42,10 @@ impl Tiling {
     /// Two stages, each with a padded tile of A and of B.
     pub(crate) fn stage_bytes(self, dtype: Dtype) -> usize {
         2 * self.depth * (self.tile.0 + 4 + self.tile.1 + 4) * dtype.bytes()
+    }
+
+    pub(crate) fn fits(self, dtype: Dtype, limits: &Limits) -> bool {
+        self.stage_bytes(dtype) <= limits.workgroup_memory_bytes
     }
 
     pub(crate) fn shader(self, dtype: Dtype, files: &'static [&'static str]) -> Shader {

@@ -12,12 +12,8 @@ fn most_values(limits: &Limits) -> usize {
     limits.buffer_bytes(7) / size_of::<f64>()
 }
 
-fn fits(tiling: Tiling, limits: &Limits) -> bool {
-    tiling.stage_bytes(Dtype::F64) <= limits.workgroup_memory_bytes
-}
-
 pub(super) fn obstacle(outputs: usize, limits: &Limits) -> Option<&'static str> {
-    let has_tiles = fits(Tiling::SMALL, limits) && fits(Tiling::WIDE, limits);
+    let has_tiles = Tiling::SMALL.fits(Dtype::F64, limits);
     (outputs > most_values(limits))
         .then_some("the result does not fit the GPU's buffers")
         .or((!has_tiles).then_some("the GPU has too little workgroup memory"))
@@ -44,11 +40,7 @@ impl Product {
     fn new<T>(op: &Gram<'_, T>, is_symmetric: bool, job: &mut Job<'_>) -> Result<Self> {
         let (limits, n) = (job.limits(), op.x.columns);
         let m = if is_symmetric { n } else { op.y.columns };
-        let tiling = match m {
-            ..=32 if !is_symmetric => Tiling::WIDE,
-            65.. if fits(Tiling::LARGE, &limits) => Tiling::LARGE,
-            _ => Tiling::SMALL,
-        };
+        let tiling = Tiling::covering(m, n, Dtype::F64, &limits);
         let (all, side) = (tiling.workgroups(m, n), m.div_ceil(tiling.tile.0));
         let tiles = if is_symmetric { (all + side) / 2 } else { all };
         let slices = (BUSY_WORKGROUPS / tiles).min(most_values(&limits) / (m * n));

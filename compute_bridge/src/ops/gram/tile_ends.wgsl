@@ -36,7 +36,8 @@ fn centre_of(columns: vec4<u32>) -> vec4<Real> {
     return vec4(centre[columns.x], centre[columns.y], centre[columns.z], centre[columns.w]);
 }
 
-fn quad_of_a(columns: vec4<u32>, at: vec4<u32>) -> vec4<Real> {
+fn quad_of_a(columns: vec4<u32>, k: u32, stride: u32) -> vec4<Real> {
+    let at = columns + k * stride;
     let values = vec4<Real>(vec4(left[at.x], left[at.y], left[at.z], left[at.w]));
     if IS_SYMMETRIC {
         return values - centre_of(columns);
@@ -44,7 +45,8 @@ fn quad_of_a(columns: vec4<u32>, at: vec4<u32>) -> vec4<Real> {
     return values;
 }
 
-fn quad_of_b(columns: vec4<u32>, at: vec4<u32>) -> vec4<Real> {
+fn quad_of_b(columns: vec4<u32>, k: u32, stride: u32) -> vec4<Real> {
+    let at = columns + k * stride;
     return vec4<Real>(vec4(x[at.x], x[at.y], x[at.z], x[at.w])) - centre_of(columns);
 }
 

@@ -1,31 +1,22 @@
 //! What follows from the Gram matrix of each group of a GROUP BY: sums of outer products,
 //! covariances and regressions.
 //!
-//! A thread gathers a few of a group's rows and multiplies them while they are in its cache, so no
-//! matrix is ever made for a row.
+//! A group's rows are gathered as they are multiplied, so no matrix is ever made for a row. All sums are in f64.
 
+mod cpu;
+mod gpu;
 mod regression;
 
-use std::ops::Range;
-
-use algebra::NormalEquations;
-
-use super::gemm::{Gemm, multiply_alone};
 use super::op::{Kernel, Op, Work};
-use super::registration::{FLOATS, Registration};
-use crate::backend::Throttle;
+use super::registration::{Family, Registration};
+use super::sample::{Sample, SampleData, SampleUser};
+use crate::backend::{Job, Limits, Throttle};
 use crate::tensor::{
-    Csr, Dense, Element, Error, Matrix, Result, RowIndex, vectorised, with_matrix,
+    Csr, Dense, Dtype, Element, Error, Input, Matrix, Result, RowIndex, with_matrix,
 };
 
-const TILE_ROWS: usize = 256;
-/// More rows than this are halved, whatever the number of threads, so that the bits never vary.
-const TASK_ROWS: usize = 4096;
-/// The multiplications that are worth handing to another thread.
-const TASK_COST: usize = 1 << 21;
 /// A covariance is centred on the mean of about this many rows. That need only be within the spread of the true mean.
 const CENTRE_ROWS: usize = 256;
-const PREFETCH_DISTANCE: usize = 8;
 
 /// A vector for each row of a table.
 #[derive(Debug, Clone, Copy)]
@@ -36,25 +27,14 @@ pub struct Gathered<'a> {
     pub index: Option<&'a RowIndex>,
 }
 
-impl Gathered<'_> {
+impl<'a> Gathered<'a> {
     fn rows(&self) -> usize {
         self.index.map_or(self.matrix.rows(), |index| index.rows.len())
     }
 
-    /// Makes `tile` the vectors of `rows`, end to end.
-    fn load<T: Element>(&self, rows: &[u32], tile: &mut Vec<T>) {
-        let place = |row: u32| self.index.map_or(row, |index| index.rows[row as usize]) as usize;
-        tile.resize(rows.len() * self.matrix.columns(), T::zero());
-        with_matrix!(self.matrix, matrix => vectorised(
-            #[inline(always)]
-            || for (at, out) in tile.chunks_exact_mut(matrix.columns).enumerate() {
-                if let Some(&ahead) = rows.get(at + PREFETCH_DISTANCE) {
-                    platform::prefetch(matrix.row(place(ahead)));
-                }
-                let values = matrix.row(place(rows[at]));
-                out.iter_mut().zip(values).for_each(|(slot, it)| *slot = T::rounded(it.widened()));
-            }
-        ));
+    fn inputs(self) -> impl Iterator<Item = Input<'a>> {
+        let index = self.index.map(|it| Input::new(&it.rows, Some(&it.owner)));
+        [self.matrix.input()].into_iter().chain(index)
     }
 }
 
@@ -76,22 +56,6 @@ pub struct GroupGram<'a, T> {
     x: Gathered<'a>,
     summary: GroupSummary<'a>,
 }
-
-/// What a thread keeps from group to group.
-struct Workspace<T> {
-    left: Vec<T>,
-    right: Vec<T>,
-    equations: NormalEquations,
-}
-
-impl<T> Default for Workspace<T> {
-    fn default() -> Self {
-        Self { left: Vec::new(), right: Vec::new(), equations: NormalEquations::default() }
-    }
-}
-
-/// Overwrites the sums for some entries, which are at most a tile.
-type TileSums<'a, T> = &'a (dyn Fn(Range<usize>, &mut Workspace<T>, &mut [T]) + Sync);
 
 impl<'a, T: Element> GroupGram<'a, T> {
     /// Checks that the vectors are those of the table's rows.
@@ -121,138 +85,11 @@ impl<'a, T: Element> GroupGram<'a, T> {
     }
 
     fn values_per_group(&self) -> usize {
-        if let GroupSummary::Ridge(_) = self.summary {
-            self.width()
-        } else {
-            self.products_per_row()
+        match self.summary {
+            GroupSummary::Ridge(_) => self.width(),
+            _ => self.products_per_row(),
         }
     }
-
-    fn summarise(&self, throttle: &Throttle<'_>, groups: Range<usize>, out: &mut [T]) {
-        let rows = self.groups.entries(&groups).len() + groups.len() * self.width() / 2;
-        if groups.len() > 1 && rows * self.products_per_row() > TASK_COST {
-            let (front, back) = self.groups.halve(&groups);
-            let (front_out, back_out) = out.split_at_mut(front.len() * self.values_per_group());
-            rayon::join(
-                || self.summarise(throttle, front, front_out),
-                || self.summarise(throttle, back, back_out),
-            );
-            return;
-        }
-        let (mut workspace, mut sums) = (Workspace::default(), Vec::new());
-        for (group, out) in groups.zip(out.chunks_exact_mut(self.values_per_group())) {
-            let (entries, room) = (self.groups.entries_of(group), (&mut workspace, &mut sums));
-            match self.summary {
-                _ if entries.is_empty() || throttle.cancel.is_set() => out.fill(T::zero()),
-                GroupSummary::Products(other, is_mean) => {
-                    self.products(throttle, entries, (other, is_mean), room.0, out)
-                }
-                GroupSummary::Covariance => self.covariance(throttle, entries, room, out),
-                GroupSummary::Ridge(penalty) => self.ridge(throttle, entries, penalty, room, out),
-            }
-            vectorised(
-                #[inline(always)]
-                || out.iter_mut().for_each(|value| *value = value.canonical()),
-            );
-        }
-    }
-
-    fn products(
-        &self,
-        throttle: &Throttle<'_>,
-        entries: Range<usize>,
-        (other, is_mean): (Gathered<'_>, bool),
-        workspace: &mut Workspace<T>,
-        out: &mut [T],
-    ) {
-        let of_tile = |entries: Range<usize>, own: &mut Workspace<T>, sums: &mut [T]| {
-            let rows = &self.groups.columns[entries.clone()];
-            self.x.load(rows, &mut own.left);
-            other.load(rows, &mut own.right);
-            let weights = self.groups.weights.iter().flat_map(|all| &all[entries.clone()]);
-            for (row, &weight) in own.left.chunks_mut(self.width()).zip(weights) {
-                row.iter_mut().for_each(|value| *value = *value * weight);
-            }
-            cross(throttle, rows.len(), [&own.left, &own.right], sums);
-        };
-        add_up(entries.clone(), &of_tile, workspace, out);
-        if is_mean {
-            out.iter_mut().for_each(|sum| *sum = T::rounded(sum.widened() / entries.len() as f64));
-        }
-    }
-
-    fn covariance(
-        &self,
-        throttle: &Throttle<'_>,
-        entries: Range<usize>,
-        (workspace, sums): (&mut Workspace<T>, &mut Vec<T>),
-        out: &mut [T],
-    ) {
-        let (rows, width) = (&self.groups.columns[entries.clone()], self.width());
-        let sample = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(CENTRE_ROWS)));
-        self.x.load(&sample, &mut workspace.left);
-        // Adding to the first row makes the centre of a constant column exactly its value.
-        let centre_of = |(column, &first): (usize, &T)| {
-            let values = workspace.left[column..].iter().step_by(width);
-            let offsets = values.fold(T::zero(), |sum, &value| sum + (value - first));
-            first + offsets / T::rounded(sample.len() as f64)
-        };
-        let centre = Vec::from_iter(workspace.left[..width].iter().enumerate().map(centre_of));
-        let of_tile = |entries: Range<usize>, own: &mut Workspace<T>, sums: &mut [T]| {
-            self.x.load(&self.groups.columns[entries.clone()], &mut own.left);
-            let (products, totals) = sums.split_at_mut(width * width);
-            totals.fill(T::zero());
-            for row in own.left.chunks_exact_mut(width) {
-                for ((value, &centre), total) in row.iter_mut().zip(&centre).zip(&mut *totals) {
-                    *value = *value - centre;
-                    *total = *total + *value;
-                }
-            }
-            cross(throttle, entries.len(), [&own.left; 2], products);
-        };
-        sums.resize(width * width + width, T::zero());
-        add_up(entries, &of_tile, workspace, sums);
-        let (count, totals) = (T::rounded(rows.len() as f64), &sums[width * width..]);
-        for (at, slot) in out.iter_mut().enumerate() {
-            // Reading one triangle makes the result exactly symmetric.
-            let (i, j) = ((at / width).min(at % width), (at / width).max(at % width));
-            let scatter = sums[i * width + j] - totals[i] / count * totals[j];
-            *slot = scatter / (count - T::one()).max(T::one());
-        }
-    }
-}
-
-/// Overwrites `out` with aᵀ · b, for two tiles of that many `rows`.
-fn cross<T: Element>(throttle: &Throttle<'_>, rows: usize, tiles: [&[T]; 2], out: &mut [T]) {
-    let [a, b] = tiles.map(|tile| Matrix::new(tile, rows, tile.len() / rows));
-    if let Ok(product) = a.and_then(|a| Gemm::new(a.transposed(), b?)) {
-        multiply_alone(&product, throttle, out);
-    }
-}
-
-/// Overwrites `sums` with those of all `entries`, added in pairs.
-fn add_up<T: Element>(
-    entries: Range<usize>,
-    of_tile: TileSums<'_, T>,
-    workspace: &mut Workspace<T>,
-    sums: &mut [T],
-) {
-    if entries.len() <= TILE_ROWS {
-        return of_tile(entries, workspace, sums);
-    }
-    let middle = entries.start + (entries.len() / 2).next_multiple_of(TILE_ROWS);
-    let (front, back) = (entries.start..middle, middle..entries.end);
-    let mut others = vec![T::zero(); sums.len()];
-    if entries.len() > TASK_ROWS {
-        rayon::join(
-            || add_up(front, of_tile, workspace, sums),
-            || add_up(back, of_tile, &mut Workspace::default(), &mut others),
-        );
-    } else {
-        add_up(front, of_tile, workspace, sums);
-        add_up(back, of_tile, workspace, &mut others);
-    }
-    sums.iter_mut().zip(others).for_each(|(sum, other)| *sum = *sum + other);
 }
 
 impl<T: Element> Op for GroupGram<'_, T> {
@@ -260,7 +97,9 @@ impl<T: Element> Op for GroupGram<'_, T> {
     type Variant = ();
 
     const NAME: &'static str = "group_gram";
-    const KERNELS: &'static [Kernel<()>] = &[Kernel { name: "group_gram_rayon", variant: None }];
+    const DTYPE: Dtype = Dtype::F64;
+    const KERNELS: &'static [Kernel<()>] = &Kernel::pair("group_gram_rayon", "group_gram_tiles");
+    const SHADERS: &'static [&'static str] = gpu::SHADERS;
 
     fn shape(&self) -> String {
         let (groups, rows) = (self.groups.rows(), self.groups.columns.len());
@@ -285,9 +124,43 @@ impl<T: Element> Op for GroupGram<'_, T> {
         }
     }
 
+    fn inputs(&self) -> Vec<Input<'_>> {
+        self.x.inputs().chain(self.second().inputs()).chain(self.groups.inputs()).collect()
+    }
+
+    fn gpu_obstacle(&self, (): (), limits: &Limits) -> Option<String> {
+        gpu::obstacle(self, limits).map(String::from)
+    }
+
     fn run_on_cpu(&self, throttle: &Throttle<'_>, out: &mut [T]) {
         self.summarise(throttle, 0..self.groups.rows(), out);
     }
+
+    fn run_on_gpu(&self, (): (), job: &mut Job<'_>, out: &mut [T]) -> Result<()> {
+        gpu::summarise(self, job, out)
+    }
 }
 
-pub(super) const REGISTRATION: Registration = Registration::of::<GroupGram<f32>>(FLOATS, &[]);
+pub(super) const REGISTRATION: Registration = Registration::of::<GroupGram<f32>>(
+    &[Dtype::F64],
+    &[Family { name: "any", sample: |values| Box::new(Rows(values.div_ceil(Rows::WIDTH))) }],
+);
+
+struct Rows(usize);
+
+impl Rows {
+    const WIDTH: usize = 48;
+    const PER_GROUP: usize = 200;
+}
+
+impl Sample for Rows {
+    fn lend(&self, data: &SampleData<'_>, user: &mut SampleUser<'_>) -> Result<()> {
+        let (values, count) =
+            (data.values::<f32>(self.0 * Self::WIDTH)?, self.0.div_ceil(Self::PER_GROUP));
+        let matrix = Matrix::new(&values, self.0, Self::WIDTH)?.owned_by(Some(&data.owner));
+        let of_row = Vec::from_iter((0..self.0).map(|row| (row % count) as u32));
+        let groups = data.pool.install(|| Csr::<f32>::grouping(&of_row, count));
+        let x = Gathered { matrix: matrix.into(), index: None };
+        user(&GroupGram::new(&groups, x, GroupSummary::Products(x, false))?)
+    }
+}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use super::{Formula, Map, NO_COSINE, Source, Term, TermKind};
+use super::{Formula, Map, NO_COSINE, Source, Term, TermKind, matrices};
 use crate::tensor::{Element, Matrix, Operand, steps, vectorised, with_matrix};
 
 /// A few terms of this many values fit the first-level cache together.
@@ -82,6 +82,11 @@ impl<'a, T: Element> Map<'a, T> {
                     }
                     scratch.recycle(values);
                 }
+                Formula::Solve(terms) => {
+                    let [a, b] = terms.each_ref().map(|term| self.values(term, &rows, scratch));
+                    matrices::solve([a.slice(), b.slice()], rows.len(), cast_slice_mut(out));
+                    [a, b].into_iter().for_each(|values| scratch.recycle(values));
+                }
                 Formula::Distance(metric, terms) => {
                     let [a, b] = terms.each_ref().map(|term| self.values(term, &rows, scratch));
                     let pairs = a.slice().chunks_exact(width).zip(b.slice().chunks_exact(width));
@@ -146,6 +151,16 @@ impl<'a, T: Element> Map<'a, T> {
             TermKind::Concat(parts) => {
                 copy(&parts[0], 0, 0);
                 copy(&parts[1], 0, parts[0].width);
+            }
+            TermKind::Matmul(parts, sizes) => {
+                let [a, b] = parts.each_ref().map(|part| self.values(part, rows, scratch));
+                matrices::multiply([a.slice(), b.slice()], *sizes, out);
+                [a, b].into_iter().for_each(|values| scratch.recycle(values));
+            }
+            TermKind::Transpose(whole, height) => {
+                let values = self.values(whole, rows, scratch);
+                matrices::transpose(values.slice(), [*height, term.width / height], out);
+                scratch.recycle(values);
             }
             TermKind::Load(number) => {
                 let Source { matrix, index } = self.sources[*number];

@@ -2,7 +2,7 @@
 
 use crate::tensor::{Function, Metric, RowFunction};
 
-/// A vector, as a tree over the operands. One of width 1 is repeated along a wider one.
+/// A vector or a row-major matrix, as a tree over the operands. One of width 1 is repeated along a wider one.
 #[derive(Debug, Clone)]
 pub(crate) struct Term {
     pub width: usize,
@@ -17,6 +17,10 @@ pub(crate) enum TermKind {
     /// From this column on.
     Slice(Box<Term>, usize),
     Concat(Box<[Term; 2]>),
+    /// Of an m × k matrix and a k × n one.
+    Matmul(Box<[Term; 2]>, [usize; 3]),
+    /// Of a matrix with this many rows.
+    Transpose(Box<Term>, usize),
 }
 
 #[derive(Debug, Clone)]
@@ -25,6 +29,8 @@ pub(crate) enum Formula {
     /// The function's `reduce`.
     Row(RowFunction, Term),
     Distance(Metric, [Term; 2]),
+    /// As [`Node::Solve`](crate::Node::Solve).
+    Solve([Term; 2]),
 }
 
 impl Term {
@@ -32,8 +38,10 @@ impl Term {
         match &self.kind {
             TermKind::Load(_) => &[],
             TermKind::Apply(_, parts) => parts,
-            TermKind::Slice(whole, _) => std::slice::from_ref(whole),
-            TermKind::Concat(parts) => &**parts,
+            TermKind::Slice(whole, _) | TermKind::Transpose(whole, _) => {
+                std::slice::from_ref(whole)
+            }
+            TermKind::Concat(parts) | TermKind::Matmul(parts, _) => &**parts,
         }
     }
 
@@ -48,7 +56,7 @@ impl Formula {
     pub fn roots(&self) -> &[Term] {
         match self {
             Self::Each(term) | Self::Row(_, term) => std::slice::from_ref(term),
-            Self::Distance(_, terms) => terms,
+            Self::Distance(_, terms) | Self::Solve(terms) => terms,
         }
     }
 
@@ -66,6 +74,27 @@ impl Formula {
         })
     }
 
+    /// Those of its products and of its elimination, for one row.
+    pub fn multiplications(&self) -> usize {
+        let of_term = |term: &Term| match term.kind {
+            TermKind::Matmul(_, [m, k, n]) => m * k * n,
+            _ => 0,
+        };
+        let solving = match self {
+            Self::Solve([a, b]) => a.width.isqrt() * (a.width / 3 + b.width),
+            _ => 0,
+        };
+        solving + self.terms().into_iter().map(of_term).sum::<usize>()
+    }
+
+    /// The values of one row of its result.
+    pub fn result_width(&self) -> usize {
+        match self {
+            Self::Each(term) | Self::Solve([_, term]) => term.width,
+            Self::Row(..) | Self::Distance(..) => 1,
+        }
+    }
+
     /// The formula in words, with `operand` for the name of each.
     pub fn describe(&self, operand: &dyn Fn(usize) -> String) -> String {
         let list =
@@ -74,6 +103,7 @@ impl Formula {
             Self::Each(_) => list,
             Self::Row(function, _) => format!("{}({list})", function.name()),
             Self::Distance(metric, _) => format!("{metric}({list})"),
+            Self::Solve(_) => format!("solve({list})"),
         }
     }
 }
@@ -88,5 +118,7 @@ fn describe(term: &Term, operand: &dyn Fn(usize) -> String) -> String {
         },
         TermKind::Slice(_, start) => format!("{}[{}:{}]", parts[0], start + 1, start + term.width),
         TermKind::Concat(_) => format!("({})", parts.join(" || ")),
+        TermKind::Matmul(..) => format!("({})", parts.join(" · ")),
+        TermKind::Transpose(..) => format!("{}ᵀ", parts[0]),
     }
 }

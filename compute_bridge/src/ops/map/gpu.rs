@@ -15,8 +15,10 @@ impl<T: Element> Map<'_, T> {
     fn divides(&self) -> bool {
         use crate::tensor::Metric::{Cosine, L2};
         use RowFunction::{Mean, Norm};
-        matches!(self.formula, Formula::Row(Norm | Mean, _) | Formula::Distance(L2 | Cosine, _))
-            || self.has(OnGpu::ThroughF64)
+        matches!(
+            self.formula,
+            Formula::Row(Norm | Mean, _) | Formula::Distance(L2 | Cosine, _) | Formula::Solve(_)
+        ) || self.has(OnGpu::ThroughF64)
     }
 
     fn has(&self, accuracy: OnGpu) -> bool {
@@ -60,10 +62,17 @@ impl<T: Element> Map<'_, T> {
             Some("the GPU has no exp or ln for f64")
         } else if self.block_rows(limits) == 0 || self.sources.iter().any(is_too_large) {
             Some("an operand exceeds the GPU's buffers")
-        } else if let Formula::Each(_) = self.formula {
-            None
         } else {
-            limits.loop_obstacle(MOST_PASSES * self.width())
+            match self.formula {
+                Formula::Each(_) => None,
+                // Each row of the cells is padded by one, and a few words go beside them.
+                Formula::Solve([a, b]) => ((a.width + b.width + a.width.isqrt() + 2)
+                    * size_of::<f64>()
+                    > limits.workgroup_memory_bytes)
+                    .then_some("the GPU has too little workgroup memory"),
+                _ => limits
+                    .loop_obstacle(MOST_PASSES * (self.width() + self.formula.multiplications())),
+            }
         }
     }
 
@@ -84,15 +93,16 @@ impl<T: Element> Map<'_, T> {
 
     pub(super) fn compute_on_gpu(&self, job: &mut Job<'_>, out: &mut [u32]) -> Result<()> {
         let (shader, words) = (self.shader(), self.words_per_row());
-        let threads_per_row =
-            if let Formula::Each(term) = self.formula { term.width } else { LANES };
-        let terms = self.formula.terms().len();
+        let cost = self.width() * self.formula.terms().len() + self.formula.multiplications();
         for rows in steps(self.rows, self.block_rows(&job.limits())) {
             let result = job.scratch::<u32>(rows.len() * words)?;
             let buffers = [vec![result.clone()], self.upload(job, &rows)?].concat();
-            let workgroups = (rows.len() * threads_per_row).div_ceil(THREADS);
+            let workgroups = match self.formula {
+                Formula::Solve(_) => rows.len(),
+                _ => (rows.len() * self.threads_per_row()).div_ceil(THREADS),
+            };
             let dispatch = Dispatch::new(shader.clone(), workgroups, vec![rows.len(), 1], buffers);
-            job.compute(vec![dispatch.costing(rows.len() * self.width() * terms)])?;
+            job.compute(vec![dispatch.costing(rows.len() * cost)])?;
             job.download(&result, out, Region::span(rows.start * words..rows.end * words))?;
         }
         Ok(())

@@ -1,8 +1,10 @@
-//! A fused stage: gathers, element-wise functions and at most one reduction along each row.
+//! A fused stage: gathers, element-wise functions, products of small matrices, and at most one
+//! reduction or elimination for each row.
 
 mod cpu;
 mod formula;
 mod gpu;
+mod matrices;
 mod registration;
 mod wgsl;
 
@@ -83,8 +85,7 @@ impl<'a, T: Element> Map<'a, T> {
     }
 
     fn words_per_row(&self) -> usize {
-        let values = if let Formula::Each(term) = self.formula { term.width } else { 1 };
-        values * self.result_dtype().bytes() / size_of::<u32>()
+        self.formula.result_width() * self.result_dtype().bytes() / size_of::<u32>()
     }
 }
 
@@ -114,12 +115,13 @@ impl<T: Element> Op for &Map<'_, T> {
         // About what an exponential costs in additions.
         let cost = |on_gpu| if on_gpu == OnGpu::Approximate { 40 } else { 1 };
         let functions = self.formula.functions().map(|(it, width)| width * cost(it.wgsl().1));
+        let flops = self.width() + functions.sum::<usize>() + 2 * self.formula.multiplications();
         let read = self.sources.iter().filter(|it| it.index.is_some() || it.is_aligned());
         let bytes = read.map(|it| it.matrix.row_bytes()).sum::<usize>() + 4 * self.words_per_row();
         let is_gather = self.sources.iter().any(|source| source.index.is_some());
         Work {
             family: if is_gather { "gathered" } else { "in order" },
-            flops: self.rows as f64 * (self.width() + functions.sum::<usize>()) as f64,
+            flops: self.rows as f64 * flops as f64,
             bytes: self.rows as f64 * bytes as f64,
         }
     }

@@ -1,4 +1,4 @@
-//! Writes the hooks of `each.wgsl` and `rows.wgsl`: a function for each term of a formula.
+//! Writes the hooks of `each.wgsl`, `rows.wgsl` and `solve.wgsl`: a function for each term of a formula.
 
 use std::fmt::Write;
 
@@ -8,10 +8,11 @@ use crate::tensor::{Dtype, Element, FUNCTIONS_WGSL, Metric, RANDOM_WGSL, RowFunc
 
 const EACH_WGSL: &str = include_str!("each.wgsl");
 const ROWS_WGSL: &str = include_str!("rows.wgsl");
+const SOLVE_WGSL: &str = include_str!("solve.wgsl");
 const RANGE_WGSL: &str = include_str!("range.wgsl");
 const NO_RANGE_WGSL: &str = include_str!("no_range.wgsl");
 pub(super) const SHADERS: &[&str] =
-    &[EACH_WGSL, ROWS_WGSL, RANGE_WGSL, NO_RANGE_WGSL, FUNCTIONS_WGSL, RANDOM_WGSL];
+    &[EACH_WGSL, ROWS_WGSL, SOLVE_WGSL, RANGE_WGSL, NO_RANGE_WGSL, FUNCTIONS_WGSL, RANDOM_WGSL];
 
 pub(super) const THREADS: usize = 256;
 /// The threads that share a row. They split its sums as the CPU's lanes do, and so round alike.
@@ -19,6 +20,15 @@ pub(super) const LANES: usize = 8;
 
 impl<T: Element> Map<'_, T> {
     pub(super) fn shader(&self) -> Shader {
+        if let Formula::Solve([a, b]) = self.formula {
+            let (side, hooked) =
+                (a.width.isqrt(), self.with_hooks(&[FUNCTIONS_WGSL, RANDOM_WGSL, SOLVE_WGSL], 1));
+            return hooked
+                .number("THREADS", self.threads_per_row())
+                .number("SIDE", side)
+                .number("COLUMNS", b.width / side)
+                .code(&format!("const HEAVY_CANCELLATION = {:e};\n", algebra::HEAVY_CANCELLATION));
+        }
         let (files, reduction): (&[&str], _) = match self.formula {
             Formula::Each(_) => (&[FUNCTIONS_WGSL, RANDOM_WGSL, EACH_WGSL], None),
             _ if T::DTYPE == Dtype::F64 => {
@@ -32,6 +42,17 @@ impl<T: Element> Map<'_, T> {
             .number("LANES", LANES)
             .number("WIDTH", self.width())
             .code(&reduction.map_or(String::new(), |name| format!("const REDUCTION = {name};\n")))
+    }
+
+    pub(super) fn threads_per_row(&self) -> usize {
+        match self.formula {
+            Formula::Each(term) => term.width,
+            // About eight cells for each, in whole subgroups.
+            Formula::Solve([a, b]) => {
+                ((a.width + b.width) / 8).next_multiple_of(32).clamp(32, THREADS / 2)
+            }
+            Formula::Row(..) | Formula::Distance(..) => LANES,
+        }
     }
 
     /// `files`, with the functions `first` and `second`, and the bindings that they read from `first_binding` on.
@@ -58,7 +79,7 @@ impl<T: Element> Map<'_, T> {
     fn reduction(&self) -> Option<&'static str> {
         use RowFunction::*;
         Some(match self.formula {
-            Formula::Each(_) => return None,
+            Formula::Each(_) | Formula::Solve(_) => return None,
             Formula::Row(Norm | Normalize, _) => "NORM",
             Formula::Row(Sum, _) => "SUM",
             Formula::Row(Mean, _) => "MEAN",
@@ -119,6 +140,17 @@ impl Hooks<'_> {
                 format!("{}return {};", String::from_iter(bound), function.wgsl().0)
             }
             TermKind::Slice(_, start) => format!("return {}(row, column + {start}u);", parts[0]),
+            // A sum that starts from a zero which no compiler knows is never a negative zero.
+            TermKind::Matmul(_, [_, k, n]) => format!(
+                "var sum = Real(params.one - 1u); for (var k = 0u; k < {k}u; k++) {{ \
+                 sum = fma({}(row, column / {n}u * {k}u + k), {}(row, k * {n}u + column % {n}u), sum); }} return sum;",
+                parts[0], parts[1],
+            ),
+            TermKind::Transpose(_, height) => format!(
+                "return {}(row, column % {height}u * {}u + column / {height}u);",
+                parts[0],
+                term.width / height,
+            ),
             TermKind::Concat(halves) => format!(
                 "if column < {seam}u {{ return {}(row, column); }} return {}(row, column - {seam}u);",
                 parts[0],

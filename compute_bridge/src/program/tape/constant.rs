@@ -22,6 +22,8 @@ pub struct Constant {
     pub(crate) shape: Shape,
     parts: Vec<(Memory, Owner)>,
     pub(super) owner: Owner,
+    /// Those of the parts that came without an owner.
+    pub(super) own_bytes: usize,
     is_finite: OnceLock<bool>,
     sparse: OnceLock<Option<Sparse>>,
 }
@@ -69,6 +71,7 @@ impl Constant {
         let (is_scalar, width) = (width.is_none(), width.unwrap_or(1));
         Arc::new(Self {
             shape: Shape { dtype, rows: bytes / dtype.bytes() / width.max(1), width, is_scalar },
+            own_bytes: parts.iter().filter(|it| it.1.is_none()).map(|it| it.0.len()).sum(),
             parts: parts
                 .into_iter()
                 .map(|(it, owner)| (Box::new(it) as Memory, or_own(owner)))

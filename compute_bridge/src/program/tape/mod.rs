@@ -67,11 +67,17 @@ pub(crate) enum Role {
 
 trait SparseMatrix: Send + Sync {
     fn data(&self) -> Data<'_>;
+    fn bytes(&self) -> usize;
 }
 
 impl<T: Element> SparseMatrix for Csr<T> {
     fn data(&self) -> Data<'_> {
         self.into()
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&self.offsets[..])
+            + self.inputs().iter().map(|it| it.addresses.len()).sum::<usize>()
     }
 }
 
@@ -217,16 +223,16 @@ impl Tape {
 }
 
 /// A tape's program, which can run on any values of its states.
-pub(crate) struct Recorded {
-    pub program: Program,
-    pub outputs: Vec<Value>,
+pub struct Recorded {
+    pub(crate) program: Program,
+    pub(crate) outputs: Vec<Value>,
     inputs: Vec<Input>,
-    pub states: Vec<(Role, Shape)>,
+    pub(crate) states: Vec<(Role, Shape)>,
 }
 
 impl Recorded {
     /// Lends the program's inputs to `user`. `states` has a value for each of its own.
-    pub fn with_data<R>(
+    pub(crate) fn with_data<R>(
         &self,
         states: &HashMap<Role, Arc<Constant>>,
         user: impl FnOnce(&[Data<'_>]) -> Result<R>,
@@ -263,8 +269,20 @@ impl Recorded {
         user(&data.collect::<Result<Vec<_>>>()?)
     }
 
+    /// The memory that its inputs take, but for what they share with stored columns.
+    pub fn bytes(&self) -> usize {
+        let bytes = |input: &Input| match input {
+            Input::Dense(constant) => constant.own_bytes,
+            // With its inverse.
+            Input::Index(index) => (2 * index.rows.len() + index.source_rows) * size_of::<u32>(),
+            Input::Sparse(matrix) => matrix.bytes(),
+            Input::State(_) => 0,
+        };
+        self.inputs.iter().map(bytes).sum()
+    }
+
     /// For each node, whether it changes from step to step.
-    pub fn varying(&self) -> Vec<bool> {
+    pub(crate) fn varying(&self) -> Vec<bool> {
         let mut varies = Vec::<bool>::new();
         for (at, node) in self.program.nodes.iter().enumerate() {
             let input = self.program.input_at(Value(at)).map(|number| &self.inputs[number]);

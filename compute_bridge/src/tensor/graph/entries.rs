@@ -16,7 +16,8 @@ const LONG_ROW: usize = 1 << 16;
 
 impl<T: Element> Csr<T> {
     /// A row for each of `count` groups, with its positions in `groups`, in order.
-    pub(crate) fn grouping(groups: &[u32], count: usize) -> Self {
+    #[doc(hidden)]
+    pub fn grouping(groups: &[u32], count: usize) -> Self {
         let len = groups.len() as u32;
         let (offsets, positions, _) = match count {
             1 if !groups.contains(&NO_CODE) => (vec![0, len], (0..len).collect(), Vec::new()),

@@ -44,7 +44,7 @@ use crate::types::tensor::{sql_name, sql_names};
 
 /// A query that gives one number, and what its traces share. It blocks, and needs a thread that may.
 pub(crate) struct Loss {
-    plan: LogicalPlan,
+    pub(super) plan: LogicalPlan,
     pub columns: Vec<TrainedColumn>,
     state: SessionState,
     context: Arc<TaskContext>,

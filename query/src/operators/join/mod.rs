@@ -188,7 +188,7 @@ impl Operator for JoinSpec {
     }
 
     fn gives_few_rows(&self, inputs: &[Plan]) -> bool {
-        self.is_lookup && inputs.iter().all(has_few_rows)
+        self.is_lookup && inputs.iter().any(has_few_rows)
     }
 
     fn expected_rows(&self) -> Option<usize> {

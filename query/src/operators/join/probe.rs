@@ -1,7 +1,5 @@
 //! One batch of the streamed side of a join, on its way through the table.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use datafusion::arrow::array::{Array, Int64Array, RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 
@@ -28,26 +26,46 @@ impl Probe {
     /// The two sides of its next pairs, of which there are at most `most`: its own, and the table's.
     /// If its rows `are_kept`, one that has no match is paired with a NULL.
     pub fn advance(&mut self, table: &Table, are_kept: bool, most: usize) -> [RowSelection; 2] {
+        let [own, held] = match table.is_unique() {
+            true => self.look_up(table, are_kept, most),
+            false => self.follow_chains(table, are_kept, most),
+        };
+        held.iter().take_while(|_| !table.is_matched.is_empty()).for_each(|&row| table.mark(row));
+        let nulls = (are_kept && held.contains(&END)).then(|| {
+            NullBuffer::new(BooleanBuffer::collect_bool(held.len(), |at| held[at] != END))
+        });
+        [selected(&self.rows, own, None), selected(&table.rows, held, nulls)]
+    }
+
+    fn look_up(&mut self, table: &Table, are_kept: bool, most: usize) -> [Vec<u32>; 2] {
+        let keys = self.keys.slice(self.at, most.min(self.keys.len() - self.at));
+        let mut own = Vec::from_iter(self.at as u32..(self.at + keys.len()) as u32);
+        let mut held = match keys.null_count() {
+            0 => Vec::from_iter(keys.values().iter().map(|&key| table.first(key))),
+            _ => Vec::from_iter(keys.iter().map(|key| key.map_or(END, |key| table.first(key)))),
+        };
+        if !are_kept && held.contains(&END) {
+            own.retain(|&row| held[row as usize - self.at] != END);
+            held.retain(|&row| row != END);
+        }
+        self.at += keys.len();
+        [own, held]
+    }
+
+    fn follow_chains(&mut self, table: &Table, are_kept: bool, most: usize) -> [Vec<u32>; 2] {
         let [mut own, mut held] = [(); 2].map(|()| Vec::with_capacity(most.min(self.keys.len())));
-        let mut has_nulls = false;
         while !self.is_done() && own.len() < most {
             let key = self.keys.value(self.at);
             let first = || if self.keys.is_valid(self.at) { table.first(key) } else { END };
             let mut row = self.resumed.take().unwrap_or_else(first);
             if row == END && are_kept {
-                has_nulls = true;
                 own.push(self.at as u32);
                 held.push(END);
             }
             while row != END && own.len() < most {
                 own.push(self.at as u32);
                 held.push(row);
-                // Looking first spares most writes, and with them the fight over cache lines.
-                if let Some(mark) =
-                    table.is_matched.get(row as usize).filter(|it| !it.load(Relaxed))
-                {
-                    mark.store(true, Relaxed);
-                }
+
                 row = table.next(row, key);
             }
             match row {
@@ -55,10 +73,7 @@ impl Probe {
                 _ => self.resumed = Some(row),
             }
         }
-        let nulls = has_nulls.then(|| {
-            NullBuffer::new(BooleanBuffer::collect_bool(held.len(), |at| held[at] != END))
-        });
-        [selected(&self.rows, own, None), selected(&table.rows, held, nulls)]
+        [own, held]
     }
 }
 

@@ -19,6 +19,8 @@ const MOST_ROWS: usize = 1 << 30;
 const ROWS_PER_TASK: usize = 1 << 15;
 
 enum Addressing {
+    /// The keys count up from this one, so each is the number of its row, and there are no slots.
+    Counting(i64),
     /// From the lowest key.
     Direct(i64),
     /// The number of slots is a power of two.
@@ -31,6 +33,7 @@ pub(super) struct Table {
     addressing: Addressing,
     /// The first row of each slot, and the next of each row. A chain rises, so results repeat.
     heads: Vec<u32>,
+    /// There are none if each chain is one row.
     links: Vec<AtomicU32>,
     /// For each row, if an outer join keeps them.
     pub is_matched: Vec<AtomicBool>,
@@ -48,6 +51,20 @@ impl Table {
         if len >= MOST_ROWS {
             return resources_err!("both sides of a join have {MOST_ROWS} rows or more");
         }
+        memory.try_grow(len * usize::from(is_kept))?;
+        let is_matched =
+            Vec::from_iter((0..len * usize::from(is_kept)).map(|_| AtomicBool::new(false)));
+        if let Some(first) = first_of_count(&keys) {
+            let (heads, links) = Default::default();
+            return Ok(Self {
+                rows,
+                keys,
+                addressing: Addressing::Counting(first),
+                heads,
+                links,
+                is_matched,
+            });
+        }
         let each_row = || (0..len).into_par_iter().with_min_len(ROWS_PER_TASK);
         // Whatever lies under a NULL can only widen the range.
         let range = |keys: &[i64]| {
@@ -60,13 +77,13 @@ impl Table {
             }
             _ => (Addressing::Hashed(RandomState::default()), (2 * len).next_power_of_two()),
         };
-        memory.try_grow((slots + 2 * len) * size_of::<u32>() + len * usize::from(is_kept))?;
+        memory.try_grow((slots + 2 * len) * size_of::<u32>())?;
 
         let slot = |row| {
             if keys.is_valid(row) { addressing.slot(keys.value(row), slots) as u32 } else { END }
         };
         let slot_of_row: Vec<_> = each_row().map(slot).collect();
-        let links: Vec<_> = each_row().map(|_| AtomicU32::new(END)).collect();
+        let mut links: Vec<_> = each_row().map(|_| AtomicU32::new(END)).collect();
         let mut heads: Vec<_> =
             rayon::iter::repeat_n(END, slots).with_min_len(ROWS_PER_TASK).collect();
         // Each thread reads all rows, and links those of its own slots.
@@ -82,33 +99,66 @@ impl Table {
             }
         });
         memory.shrink(size_of_val(&slot_of_row[..]));
-        let is_matched =
-            Vec::from_iter((0..len * usize::from(is_kept)).map(|_| AtomicBool::new(false)));
+        if links.par_chunks(ROWS_PER_TASK).all(|own| own.iter().all(|it| it.load(Relaxed) == END)) {
+            memory.shrink(size_of_val(&std::mem::take(&mut links)[..]));
+        }
         Ok(Self { rows, keys, addressing, heads, links, is_matched })
+    }
+
+    /// Whether it is known that no key has two rows.
+    pub fn is_unique(&self) -> bool {
+        self.links.is_empty()
+    }
+
+    /// Notes that `row` has a match, if an outer join asks.
+    #[inline]
+    pub fn mark(&self, row: u32) {
+        // Looking first spares most writes, and with them the fight over cache lines.
+        if let Some(mark) = self.is_matched.get(row as usize).filter(|it| !it.load(Relaxed)) {
+            mark.store(true, Relaxed);
+        }
     }
 
     /// The first row that has `key`.
     #[inline]
     pub fn first(&self, key: i64) -> u32 {
         let slot = self.addressing.slot(key, self.heads.len());
-        self.onwards(self.heads.get(slot).copied().unwrap_or(END), key)
+        match self.addressing {
+            Addressing::Counting(_) if slot < self.keys.len() => slot as u32,
+            _ => self.onwards(self.heads.get(slot).copied().unwrap_or(END), key),
+        }
     }
 
     /// The next row that has the `key` of `row`.
     #[inline]
     pub fn next(&self, row: u32, key: i64) -> u32 {
-        self.onwards(self.links[row as usize].load(Relaxed), key)
+        self.onwards(self.link(row), key)
+    }
+
+    #[inline]
+    fn link(&self, row: u32) -> u32 {
+        self.links.get(row as usize).map_or(END, |it| it.load(Relaxed))
     }
 
     #[inline]
     fn onwards(&self, mut row: u32, key: i64) -> u32 {
         if let Addressing::Hashed(_) = self.addressing {
             while row != END && self.keys.value(row as usize) != key {
-                row = self.links[row as usize].load(Relaxed);
+                row = self.link(row);
             }
         }
         row
     }
+}
+
+/// The first of `keys`, if each other is one more than the last.
+fn first_of_count(keys: &Int64Array) -> Option<i64> {
+    let first = *keys.values().first().filter(|_| keys.null_count() == 0)?;
+    let counts = |(task, keys): (usize, &[i64])| {
+        let rows = (task * ROWS_PER_TASK) as i64..;
+        keys.iter().zip(rows).fold(true, |all, (key, row)| all & (key.wrapping_sub(first) == row))
+    };
+    keys.values().par_chunks(ROWS_PER_TASK).enumerate().all(counts).then_some(first)
 }
 
 impl Addressing {
@@ -116,7 +166,7 @@ impl Addressing {
     #[inline]
     fn slot(&self, key: i64, slots: usize) -> usize {
         match self {
-            Self::Direct(lowest) => key.wrapping_sub(*lowest) as usize,
+            Self::Counting(lowest) | Self::Direct(lowest) => key.wrapping_sub(*lowest) as usize,
             Self::Hashed(hasher) => hasher.hash_one(key) as usize & (slots - 1),
         }
     }

@@ -3,19 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use compute_bridge::{
-    Data, Dense, FloatType, Matrix, Node, Program, RowIndex, Segment, Value, with_float,
-};
+use compute_bridge::{Data, Dense, Matrix, Node, Program, RowIndex, Segment, Value, with_float};
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::ArrowPrimitiveType;
-use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_err};
+use datafusion::common::{Result, exec_err, internal_err};
 
-use super::groups::Sparse;
+use super::groups::{Groups, Sparse};
 use super::piece::Piece;
 use super::references::{References, Vectors, find_spec, no_rows};
 use super::stacked::Block;
-use super::{Leaf, Output, Role, TensorSpec};
+use super::{Leaf, Output, Role, Summary, TensorSpec, Terms};
 use crate::operators::Task;
 use crate::types::tensor::{Real, Shape};
 use crate::types::{OrFail, Tensors, convert};
@@ -41,11 +39,31 @@ impl Input {
 }
 
 pub(super) struct Assembly<'a> {
-    task: &'a Task,
-    program: Program,
+    pub task: &'a Task,
+    pub program: Program,
     inputs: Vec<Input>,
     /// By the id of their operator and their number there.
-    leaves: HashMap<(usize, usize), Value>,
+    leaves: HashMap<(usize, usize), Operand>,
+}
+
+/// A leaf in the joined program.
+#[derive(Clone, Copy)]
+pub(super) struct Operand {
+    pub value: Value,
+    pub spread: Spread,
+}
+
+/// How the rows of a piece get their values of an operand.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Spread {
+    /// All have the same.
+    Shared,
+    /// Each has its own.
+    Rows,
+    /// Each has its own matrix, of these sides.
+    Matrices([usize; 2]),
+    /// This index picks from a stack of matrices.
+    Runs(usize),
 }
 
 impl<'a> Assembly<'a> {
@@ -55,36 +73,67 @@ impl<'a> Assembly<'a> {
 
     /// Adds what `value` of the program of `spec` needs. It fails if an operand is irregular.
     pub fn add(&mut self, spec: &TensorSpec, piece: &Piece, value: Value) -> Result<Value> {
-        for leaf in spec.program.inputs_of(value) {
-            if !self.leaves.contains_key(&(spec.id, leaf)) {
-                let own = self.leaf(
-                    &spec.leaves[leaf],
-                    piece.leaves.get(leaf).and_then(Option::as_deref),
-                    piece.len,
-                )?;
-                self.leaves.insert((spec.id, leaf), own);
+        let numbers = spec.program.inputs_of(value);
+        for &number in &numbers {
+            if !self.leaves.contains_key(&(spec.id, number)) {
+                let references = piece.leaves.get(number).and_then(Option::as_deref);
+                let own = self.leaf(spec, &spec.leaves[number], references, piece.len)?;
+                self.leaves.insert((spec.id, number), own);
             }
         }
-        Ok(self.program.splice(&spec.program, value, |leaf| self.leaves[&(spec.id, leaf)]))
+        let operands = Vec::from_iter(numbers.iter().map(|&it| self.leaves[&(spec.id, it)]));
+        let is_matrix = |it: &&Operand| it.spread != Spread::Rows;
+        let value = self.program.splice(&spec.program, value, |program, node| match node {
+            Node::Vectors(leaf) | Node::Scalars(leaf) => self.leaves[&(spec.id, leaf)].value,
+            Node::Product([rows, matrix], is_transposed)
+                if let Some(own) =
+                    operands.iter().filter(is_matrix).find(|it| it.value == matrix) =>
+            {
+                program.push(own.product(rows, is_transposed))
+            }
+            other => program.push(other),
+        });
+        let is_lone = operands.iter().all(|it| it.spread == Spread::Shared);
+        if is_lone { self.repeated(value, piece.len) } else { Ok(value) }
     }
 
-    fn leaf(&mut self, leaf: &Leaf, references: Option<&References>, rows: usize) -> Result<Value> {
-        let shared = match references {
-            None => self.task.constant(&leaf.expr)?,
+    /// A lone row, for each of `rows`.
+    fn repeated(&mut self, value: Value, rows: usize) -> Result<Value> {
+        if rows == 1 {
+            return Ok(value);
+        }
+        let index = self.index(Arc::new(RowIndex::new(vec![0; rows], 1).or_fail()?));
+        Ok(self.program.push(Node::Gather(value, index)))
+    }
+
+    fn leaf(
+        &mut self,
+        spec: &TensorSpec,
+        leaf: &Leaf,
+        references: Option<&References>,
+        rows: usize,
+    ) -> Result<Operand> {
+        match references {
+            None => self.shared(leaf, &self.task.constant(&leaf.expr)?),
             Some(references) if leaf.role == Role::Matrix => {
-                self.shared_matrix(references, rows)?
+                self.matrices(spec, leaf, references, rows)
             }
-            Some(references) => return self.gathered(references, leaf.role),
-        };
-        let block = with_float!(leaf.float, T => self.constant::<T>(&shared, leaf.role))?;
-        Ok(self.dense(Arc::new(block), leaf.role))
+            Some(references) => {
+                Ok(Operand { value: self.gathered(references, leaf.role)?, spread: Spread::Rows })
+            }
+        }
+    }
+
+    pub fn shared(&mut self, leaf: &Leaf, value: &ArrayRef) -> Result<Operand> {
+        let block = with_float!(leaf.float, T => self.constant::<T>(value, leaf.role))?;
+        Ok(Operand { value: self.dense(Arc::new(block), leaf.role), spread: Spread::Shared })
     }
 
     /// The vector of each of `references`.
-    fn gathered(&mut self, references: &References, role: Role) -> Result<Value> {
+    pub fn gathered(&mut self, references: &References, role: Role) -> Result<Value> {
         let vectors = self.vectors(references, role)?;
         let Some(index) = &references.index else { return Ok(vectors) };
-        let index = self.number(Input::Index(index.clone()));
+        let index = self.index(index.clone());
         Ok(self.program.push(Node::Gather(vectors, index)))
     }
 
@@ -96,26 +145,17 @@ impl<'a> Assembly<'a> {
         let vectors = self.vectors(references, Role::Vector)?;
         let (shape, values) = self.run(&[vectors])?.pop().ok_or_else(no_rows)?;
         let segments = vec![(values, None)];
-        Ok(Arc::new(Block { float: shape.float(), width: shape.width, segments, owner: None }))
-    }
-
-    /// The sum of the outer products of two columns, whose own types are beside them, in the wider.
-    pub fn cross(mut self, columns: [(&References, FloatType); 2]) -> Result<Buffer> {
-        let float = columns[0].1.max(columns[1].1);
-        let [a, b] = columns.map(|(references, own)| {
-            let vectors = self.gathered(references, Role::Vector)?;
-            Result::<_>::Ok(if own == float {
-                vectors
-            } else {
-                self.program.push(Node::Cast(vectors, float))
-            })
-        });
-        let product = self.program.push(Node::Cross([a?, b?]));
-        Ok(self.run(&[product])?.pop().ok_or_else(no_rows)?.1)
+        Ok(Arc::new(Block {
+            float: shape.float(),
+            width: shape.width,
+            columns: shape.width,
+            segments,
+            owner: None,
+        }))
     }
 
     /// All that `references` refer to.
-    fn vectors(&mut self, references: &References, role: Role) -> Result<Value> {
+    pub fn vectors(&mut self, references: &References, role: Role) -> Result<Value> {
         let Vectors::Deferred { id, output, prepared } = &references.vectors else {
             let block = references.stacked(self.task)?.ok_or_else(no_rows)?.block()?;
             return Ok(self.dense(block, role));
@@ -131,24 +171,27 @@ impl<'a> Assembly<'a> {
                 if spec.leaves[terms.vectors].float != terms.float {
                     vectors = self.program.push(Node::Cast(vectors, terms.float));
                 }
-                let sparse = self.number(Input::Sparse(
-                    groups.sparse[terms.shared_with].clone().ok_or_else(no_rows)?,
-                ));
+                let sparse = self.sparse(groups, terms)?;
                 Ok(self.program.push(Node::Reduce(*reduce, vectors, sparse)))
+            }
+            (Output::Summarised(Summary::Products(other, is_mean), terms), Some(groups)) => {
+                let [x, y] = [terms.vectors, *other].map(|leaf| {
+                    self.gathered(piece.leaves[leaf].as_ref().ok_or_else(no_rows)?, Role::Vector)
+                });
+                let sparse = self.sparse(groups, terms)?;
+                Ok(self.program.push(Node::GroupCross([x?, y?], *is_mean, sparse)))
             }
             (other, _) => internal_err!("{other:?} is not deferred"),
         }
     }
 
-    fn shared_matrix(&self, references: &References, rows: usize) -> Result<ArrayRef> {
-        let first = references.source_row(0);
-        let is_shared = match &references.index {
-            Some(index) => index.is_constant(),
-            None => rows == 1,
-        };
-        let matrices =
-            references.stacked(self.task)?.filter(|_| is_shared && references.nulls.is_none());
-        matrices.ok_or_else(|| exec_datafusion_err!("the rows share no matrix"))?.row(first)
+    fn sparse(&mut self, groups: &Groups, terms: &Terms) -> Result<usize> {
+        Ok(self
+            .number(Input::Sparse(groups.sparse[terms.shared_with].clone().ok_or_else(no_rows)?)))
+    }
+
+    pub fn index(&mut self, index: Arc<RowIndex>) -> usize {
+        self.number(Input::Index(index))
     }
 
     fn constant<T: Real>(&self, value: &ArrayRef, role: Role) -> Result<Block> {
@@ -158,17 +201,21 @@ impl<'a> Assembly<'a> {
         }
         let tensors = Tensors::<T>::new("a tensor program", value)?;
         let (values, width) = match tensors.dense() {
-            Some((Shape::Matrix(_, columns), values)) if !values.is_empty() => (values, columns),
+            Some((Shape::Matrix(_, columns), values))
+                if role == Role::Matrix && !values.is_empty() =>
+            {
+                (values, columns)
+            }
             Some((shape, values)) if !values.is_empty() && value.logical_null_count() == 0 => {
                 (values, shape.len())
             }
             _ => return exec_err!("a constant is NULL, empty or faulty"),
         };
         let segments = vec![(values.inner().clone(), self.task.kernels.owner_of(values))];
-        Ok(Block { float: T::FLOAT_TYPE, width, segments, owner: None })
+        Ok(Block { float: T::FLOAT_TYPE, width, columns: width, segments, owner: None })
     }
 
-    fn dense(&mut self, block: Arc<Block>, role: Role) -> Value {
+    pub fn dense(&mut self, block: Arc<Block>, role: Role) -> Value {
         let number = self.number(Input::Dense(block));
         self.program.push(if role == Role::Scalar {
             Node::Scalars(number)

@@ -1,22 +1,16 @@
 //! Cuts the rows of the input into pieces, each of which is one run of the program.
 
-use compute_bridge::graph::Codes;
 use compute_bridge::steps;
 use core_db::Name;
 use core_db::value_bytes;
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array,
-};
-use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::{Role, Source, TensorSpec};
 use crate::operators::Task;
 use crate::operators::concat::column_of;
-use crate::operators::keys::KeyColumns;
-use crate::types::{first_sizes, take_rows};
+use crate::types::first_sizes;
 
 /// The most in one value of a program: that of a whole segment.
 const MOST_VALUE_BYTES: usize = 256 << 20;
@@ -24,8 +18,6 @@ const MOST_VALUE_BYTES: usize = 256 << 20;
 const MOST_VALUE_BYTES_AT_ONCE: usize = 2000 << 20;
 /// A piece with this much in a value repays a trip to the GPU, so it need not span segments.
 const AMPLE_VALUE_BYTES: usize = 64 << 20;
-/// With fewer rows than this for each matrix, a batched product is faster than one for each.
-const FEWEST_ROWS_PER_MATRIX: usize = 8;
 
 impl TensorSpec {
     /// The rows of a piece, so that no value of the program is too large.
@@ -65,7 +57,7 @@ impl TensorSpec {
         Ok(RecordBatch::try_new_with_options(schema, columns.collect::<Result<_>>()?, &length)?)
     }
 
-    /// The rows of each piece: at most `most_rows`, which share their matrices. A piece that lies in one
+    /// The rows of each piece: at most `most_rows`. A piece that lies in one
     /// segment reads it where it is, on either device, and keeps the program's other values as small.
     pub(super) fn cut(
         &self,
@@ -77,21 +69,20 @@ impl TensorSpec {
             return Ok(Vec::from_iter((!batches.is_empty()).then_some(batches)));
         }
         let (mut cut, ample_rows) = (Vec::new(), AMPLE_VALUE_BYTES / self.widest_bytes.max(1));
-        for batches in self.by_matrix(batches, &task.engine.memory.open_account())? {
-            let (mut piece, mut held) = (Vec::new(), 0);
-            for (batch, starts_segment) in self.by_segment(task, batches)? {
-                for rows in steps(batch.num_rows(), most_rows) {
-                    let is_ample = starts_segment && held.max(rows.len()) >= ample_rows;
-                    if held > 0 && (is_ample || held + rows.len() > most_rows) {
-                        cut.push(std::mem::take(&mut piece));
-                        held = 0;
-                    }
-                    held += rows.len();
-                    piece.push(batch.slice(rows.start, rows.len()));
+        let batches = self.by_matrix(batches, &task.engine.memory.open_account())?;
+        let (mut piece, mut held) = (Vec::new(), 0);
+        for (batch, starts_segment) in self.by_segment(task, batches)? {
+            for rows in steps(batch.num_rows(), most_rows) {
+                let is_ample = starts_segment && held.max(rows.len()) >= ample_rows;
+                if held > 0 && (is_ample || held + rows.len() > most_rows) {
+                    cut.push(std::mem::take(&mut piece));
+                    held = 0;
                 }
+                held += rows.len();
+                piece.push(batch.slice(rows.start, rows.len()));
             }
-            cut.extend((held > 0).then_some(piece));
         }
+        cut.extend((held > 0).then_some(piece));
         Ok(cut)
     }
 
@@ -127,28 +118,5 @@ impl TensorSpec {
             parts.extend(seams.windows(2).map(|it| (batch.slice(it[0], it[1] - it[0]), true)));
         }
         Ok(parts)
-    }
-
-    fn by_matrix(
-        &self,
-        batches: Vec<RecordBatch>,
-        memory: &MemoryReservation,
-    ) -> Result<Vec<Vec<RecordBatch>>> {
-        let matrices = self.leaves.iter().filter(|leaf| leaf.role == Role::Matrix);
-        let columns = Vec::from_iter(matrices.filter_map(|leaf| self.references_of(leaf)));
-        if columns.is_empty() || batches.is_empty() {
-            return Ok(vec![batches]);
-        }
-        let keys =
-            |batch: &RecordBatch| columns.iter().map(|&it| batch.column(it).clone()).collect();
-        let Codes { of_row, first_rows } =
-            KeyColumns::joined(&Vec::from_iter(batches.iter().map(keys)))?.codes(true, memory)?;
-        if first_rows.len() == 1 || first_rows.len() * FEWEST_ROWS_PER_MATRIX > of_row.len() {
-            return Ok(vec![batches]);
-        }
-        let mut rows = vec![Vec::new(); first_rows.len()];
-        (0..).zip(of_row).for_each(|(row, code)| rows[code as usize].push(row));
-        let all = concat_batches(&batches[0].schema(), &batches)?;
-        rows.into_iter().map(|rows| Ok(vec![take_rows(&all, &UInt32Array::from(rows))?])).collect()
     }
 }

@@ -9,6 +9,7 @@ mod cutting;
 mod execute;
 mod frames;
 mod groups;
+mod matrices;
 mod piece;
 mod references;
 mod results;
@@ -82,8 +83,9 @@ pub(crate) struct Leaf {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub(crate) enum Role {
     Scalar,
+    /// Or a small matrix, as one long row.
     Vector,
-    /// The matrix of a product, which the rows of a piece must share.
+    /// What vectors are multiplied by. Rows that share it are multiplied together.
     Matrix,
 }
 
@@ -104,7 +106,7 @@ pub(crate) enum Output {
     Key(usize),
     /// The numbers of the groups, as references to their reduced terms.
     Reduced(Reduce, Terms),
-    /// Computed at each run, and given as values.
+    /// Computed at each run and given as values, unless the summary is deferred as a reduction is.
     Summarised(Summary<usize, BoundExpr>, Terms),
     /// How many terms each group has.
     Counted(Terms),
@@ -116,6 +118,25 @@ pub(crate) struct Formula {
     pub value: Value,
     /// It is NULL wherever one of these values is the number beside it.
     pub nulls_at: Vec<(Value, f64)>,
+    /// Scalars that are finite in each row that is not NULL, or else only the plain functions know the answer.
+    pub finite: Vec<Value>,
+}
+
+impl Formula {
+    /// Its value, and then those that are checked.
+    fn values(&self) -> impl Iterator<Item = Value> {
+        let checked = self.nulls_at.iter().map(|it| it.0).chain(self.finite.iter().copied());
+        [self.value].into_iter().chain(checked)
+    }
+}
+
+impl Output {
+    fn is_deferred(&self) -> bool {
+        match self {
+            Self::Summarised(it, terms) => it.is_deferred(terms.float, !terms.factors.is_empty()),
+            other => matches!(other, Self::Deferred(_) | Self::Reduced(..)),
+        }
+    }
 }
 
 /// The rows of `a * vectors / b FILTER (WHERE filter)` that are not NULL.
@@ -134,7 +155,7 @@ pub(crate) struct Terms {
 
 impl TensorSpec {
     fn defers(&self) -> bool {
-        self.outputs.iter().any(|it| matches!(it, Output::Deferred(_) | Output::Reduced(..)))
+        self.outputs.iter().any(Output::is_deferred)
     }
 
     /// Whether it needs all its rows before it gives any. If it then fails, a fallback can still take over.

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use compute_bridge::{Dtype, steps, with_float};
+use compute_bridge::{Dtype, Element, steps, with_float};
 use datafusion::arrow::array::{
     ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, UInt64Array,
 };
-use datafusion::arrow::buffer::{Buffer, NullBuffer};
+use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, internal_datafusion_err};
@@ -34,8 +34,8 @@ impl TensorSpec {
     pub(super) fn compute(&self, task: &Task, piece: &Piece) -> Result<Computed> {
         if piece.groups.is_some() {
             let column = |(at, output): (usize, &Output)| match output {
-                Output::Summarised(it, terms) => {
-                    it.column(task, (self, piece), terms, at).map(Some)
+                Output::Summarised(it, terms) if !output.is_deferred() => {
+                    it.column(task, piece, terms, at).map(Some)
                 }
                 _ => Ok(None),
             };
@@ -55,7 +55,7 @@ impl TensorSpec {
         let (mut assembly, mut values) = (Assembly::new(task), Vec::new());
         for output in &self.outputs {
             let Output::Computed { formula, .. } = output else { continue };
-            for value in [formula.value].into_iter().chain(formula.nulls_at.iter().map(|it| it.0)) {
+            for value in formula.values() {
                 values.push(assembly.add(self, piece, value)?);
             }
         }
@@ -68,19 +68,20 @@ impl TensorSpec {
             let Output::Computed { formula, .. } = output else { return Ok(None) };
             let (result, mut nulls) = (next()?, piece.nulls[at].clone());
             for &(_, number) in &formula.nulls_at {
-                let (shape, values) = next()?;
-                let differs = match shape.dtype {
-                    Dtype::F32 => NullBuffer::from_iter(
-                        values.typed_data::<f32>().iter().map(|&it| f64::from(it) != number),
-                    ),
-                    _ => NullBuffer::from_iter(
-                        values.typed_data::<f64>().iter().map(|&it| it != number),
-                    ),
-                };
+                let differs = rows_where(next()?, |it| it != number);
                 nulls = NullBuffer::union(
                     nulls.as_ref(),
                     Some(&differs).filter(|it| it.null_count() > 0),
                 );
+            }
+            for _ in &formula.finite {
+                let sound = rows_where(next()?, f64::is_finite);
+                let excused = nulls.as_ref().map_or(0, NullBuffer::null_count);
+                if NullBuffer::union(nulls.as_ref(), Some(&sound))
+                    .is_some_and(|it| it.null_count() > excused)
+                {
+                    return exec_err!("a system may be singular");
+                }
             }
             as_array(result, nulls, task.schema.field(at).data_type()).map(Some)
         };
@@ -151,6 +152,17 @@ impl TensorSpec {
         let length = RecordBatchOptions::new().with_row_count(Some(len));
         Ok(RecordBatch::try_new_with_options(task.schema.clone(), columns, &length)?)
     }
+}
+
+/// Has a NULL for each of the other scalars.
+fn rows_where(
+    (shape, values): (compute_bridge::Shape, Buffer),
+    holds: impl Fn(f64) -> bool,
+) -> NullBuffer {
+    with_float!(shape.float(), T => {
+        let values = values.typed_data::<T>();
+        BooleanBuffer::collect_bool(values.len(), |row| holds(values[row].widened())).into()
+    })
 }
 
 fn as_array(

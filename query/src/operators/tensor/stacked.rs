@@ -18,10 +18,12 @@ use crate::types::tensor::{Real, Shape, TensorType, list_parts};
 const READER: &str = "a tensor program";
 
 /// Rows of one width, where they lie. A NULL has its room, with any values.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Block {
     pub float: FloatType,
     pub width: usize,
+    /// Of each row, if that is a matrix.
+    pub columns: usize,
     pub segments: Vec<(Buffer, Option<Owner>)>,
     /// Lets them stay on the GPU as a whole.
     pub owner: Option<Owner>,
@@ -134,19 +136,19 @@ fn pack<T: Real>(
         .iter()
         .map(|(array, _)| Tensors::<T>::new(READER, array))
         .collect::<Result<Vec<_>>>()?;
-    let first_len = || {
-        columns.iter().find_map(|it| (0..it.len()).find_map(|row| Some(it.if_sound(row)?.len())))
-    };
-    // Matrices of as many values may yet differ in shape.
-    let width = match parts
-        .first()
-        .and_then(|(array, _)| TensorType::of(array.data_type()))
-        .map(|it| it.shape)
-    {
-        Some(Shape::Vector(None)) => first_len(),
-        shape => shape.and_then(Shape::fixed).map(Shape::len),
-    };
-    let Some(width) = width.filter(|&width| width > 0) else { return Ok(None) };
+    let mut shapes = columns
+        .iter()
+        .flat_map(|it| (0..it.len()).filter_map(|row| Some(it.get(row).ok()??.shape)));
+    let declared =
+        parts.first().and_then(|(array, _)| TensorType::of(array.data_type())?.shape.fixed());
+    // Packing tells lengths apart, but matrices of as many values may yet differ in shape.
+    let shape = declared.or_else(|| {
+        shapes
+            .next()
+            .filter(|&first| matches!(first, Shape::Vector(_)) || shapes.all(|it| it == first))
+    });
+    let Some(shape) = shape.filter(|shape| shape.len() > 0) else { return Ok(None) };
+    let width = shape.len();
     let mut segments = Vec::new();
     for (column, (array, chunk)) in columns.iter().zip(parts) {
         let packed = column.packed(width, memory)?;
@@ -163,7 +165,8 @@ fn pack<T: Real>(
         segments.push((values, chunk.map(|chunk| chunk as Owner).or_else(own)));
     }
     let owner = (is_lasting && parts.len() > 1).then(|| Arc::new(()) as Owner);
-    Ok(Some(Block { float: T::FLOAT_TYPE, width, segments, owner }))
+    let columns = shape.sizes().pop().unwrap_or(1);
+    Ok(Some(Block { float: T::FLOAT_TYPE, width, columns, segments, owner }))
 }
 
 /// Whether values of this type are read as `T` without a copy.

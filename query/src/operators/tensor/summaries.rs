@@ -8,14 +8,14 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::Terms;
 use super::assembly::{Assembly, matrix};
 use super::groups::Sparse;
 use super::piece::Piece;
 use super::references::{References, no_rows};
-use super::{TensorSpec, Terms};
 use crate::exprs::BoundExpr;
 use crate::operators::Task;
-use crate::types::tensor::{Real, TensorType};
+use crate::types::tensor::TensorType;
 use crate::types::{OrFail, convert, dense_column, shared_buffer};
 
 /// What is made of the vectors of a group's terms. `V` stands for other vectors, and `E` for a constant.
@@ -33,6 +33,12 @@ impl<V, E> Summary<V, E> {
         if let Self::Products(vectors, _) = self { Some(vectors) } else { None }
     }
 
+    /// Whether it is a step of the program above. Any other may give a NaN or an infinity that the plain
+    /// plan does not, and is checked at once. A weight can make a DOUBLE overflow before its product would.
+    pub fn is_deferred(&self, float: FloatType, is_weighted: bool) -> bool {
+        matches!(self, Self::Products(..)) && (float == FloatType::F32 || !is_weighted)
+    }
+
     /// A group with fewer terms is NULL.
     pub(super) fn fewest_terms(&self) -> u32 {
         if matches!(self, Self::Covariance) { 2 } else { 1 }
@@ -44,53 +50,31 @@ impl Summary<usize, BoundExpr> {
     pub(super) fn column(
         &self,
         task: &Task,
-        (spec, piece): (&TensorSpec, &Piece),
+        piece: &Piece,
         terms: &Terms,
         at: usize,
     ) -> Result<ArrayRef> {
-        let leaf = |number: usize| -> Result<_> {
-            Ok((piece.leaves[number].as_deref().ok_or_else(no_rows)?, spec.leaves[number].float))
-        };
+        let leaf = |number: usize| piece.leaves[number].as_deref().ok_or_else(no_rows);
         let operands = [leaf(terms.vectors)?, leaf(*self.second().unwrap_or(&terms.vectors))?];
         let result = TensorType::of(task.schema.field(at).data_type()).ok_or_else(no_rows)?;
         let (shape, nulls) = (result.shape.fixed().ok_or_else(no_rows)?, piece.nulls[at].clone());
         let groups = piece.groups.as_ref().and_then(|it| it.sparse[at].as_deref());
-        match groups.ok_or_else(no_rows)? {
-            Sparse::F32(groups) => dense_column(
-                result,
-                shape,
-                piece.len,
-                finite(task, self.values(task, groups, operands)?)?,
-                nulls,
-            ),
-            Sparse::F64(groups) => dense_column(
-                result,
-                shape,
-                piece.len,
-                finite(task, self.values(task, groups, operands)?)?,
-                nulls,
-            ),
-        }
+        let Some(Sparse::F64(groups)) = groups else { return Err(no_rows()) };
+        dense_column(
+            result,
+            shape,
+            piece.len,
+            finite(task, self.values(task, groups, operands)?)?,
+            nulls,
+        )
     }
 
-    fn values<T: Real>(
+    fn values(
         &self,
         task: &Task,
-        groups: &Csr<T>,
-        operands: [(&References, FloatType); 2],
-    ) -> Result<ScalarBuffer<T>> {
-        if let (Self::Products(_, is_mean), Some(rows)) = (self, groups.as_row_of_ones())
-            && operands.iter().any(|(_, float)| *float == T::FLOAT_TYPE)
-        {
-            // One group of all the rows is one product, which either device can take.
-            let sums = ScalarBuffer::<T>::from(Assembly::new(task).cross(operands)?);
-            let count = if *is_mean { rows as f64 } else { 1.0 };
-            return Ok(sums
-                .iter()
-                .map(|sum| T::rounded(sum.widened() / count).canonical())
-                .collect());
-        }
-        let operands = operands.map(|(references, _)| references);
+        groups: &Csr<f64>,
+        operands: [&References; 2],
+    ) -> Result<ScalarBuffer<f64>> {
         let first = Assembly::new(task).block(operands[0])?;
         let second = match std::ptr::eq(operands[0], operands[1]) {
             true => first.clone(),
@@ -115,9 +99,9 @@ impl Summary<usize, BoundExpr> {
 }
 
 /// A NaN or an infinity may be a regression without an answer, or an overflow that the plain plan avoids.
-fn finite<T: Real>(task: &Task, values: ScalarBuffer<T>) -> Result<ScalarBuffer<T>> {
+fn finite(task: &Task, values: ScalarBuffer<f64>) -> Result<ScalarBuffer<f64>> {
     const TASK_VALUES: usize = 1 << 16;
-    let is_finite = |part: &[T]| part.iter().fold(true, |all, it| all & it.is_finite());
+    let is_finite = |part: &[f64]| part.iter().fold(true, |all, it| all & it.is_finite());
     match task.engine.in_parallel(|| Ok(values.par_chunks(TASK_VALUES).all(is_finite)))? {
         true => Ok(values),
         false => exec_err!("a summary is not finite"),

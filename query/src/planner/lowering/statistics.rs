@@ -108,7 +108,7 @@ impl Statistics {
     }
 
     fn description(&self) -> String {
-        format!("kernel=gram or gemm, of [{}]", expr_vec_fmt!(self.aggregates))
+        format!("kernel=gram or group_gram, of [{}]", expr_vec_fmt!(self.aggregates))
     }
 
     pub fn plan(

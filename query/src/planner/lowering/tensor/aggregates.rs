@@ -163,6 +163,9 @@ impl Lowering {
         let delivery =
             |expr: &Expr| match Reduction::of(expr, &node.columns).and_then(|it| it.reduce) {
                 Some(_) => Delivery::Deferred,
+                None if Summarising::of(expr, &node.columns).is_some_and(|it| it.is_deferred()) => {
+                    Delivery::Deferred
+                }
                 None if node.source_of(expr).is_some() => Delivery::References,
                 None => Delivery::Values,
             };
@@ -178,7 +181,7 @@ impl Lowering {
         wishes: &Wishes,
     ) -> Result<Lowered> {
         let mut wished = wishes.in_order(original);
-        if Tensor::at(&grouped.plan).is_some_and(Tensor::summarises) {
+        if Tensor::at(&grouped.plan).is_some_and(Tensor::checks_summaries) {
             // Only a node that ends all references has a fallback, and a summary may fail.
             wished.iter_mut().for_each(|(_, wish)| *wish = Wish::Values);
         }

@@ -140,7 +140,7 @@ impl Tensor {
                 *delivery == Delivery::Values && node.runs_kernel(expr)
             };
             let computes = node.keys.is_none() && node.outputs.iter().any(is_result);
-            reads_results |= node.id != self.id && (computes || node.summarises());
+            reads_results |= node.id != self.id && (computes || node.checks_summaries());
             if node.keys.is_none() {
                 node.outputs = node.outline()?;
             }
@@ -176,7 +176,7 @@ impl Tensor {
 }
 
 fn leaf_of(compilation: &mut Compilation<'_>, vectors: &Expr) -> Result<usize> {
-    let float = compilation.float_of(vectors)?;
+    let float = compilation.float_of(vectors, Role::Vector)?;
     Ok(compilation.leaf(vectors, Role::Vector, float))
 }
 

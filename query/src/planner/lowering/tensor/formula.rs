@@ -1,68 +1,20 @@
-//! From expressions over vectors to the nodes of a program.
+//! From expressions over vectors and small matrices to the nodes of a program.
 
-use compute_bridge::{FloatType, Function, Metric, NO_COSINE, Node, Program, RowFunction, Value};
-use datafusion::common::{DFSchema, Result, internal_err};
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use compute_bridge::{
+    FloatType, Function, Metric, NO_COSINE, Node, Program, RowFunction, Value, with_float,
+};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 
+use super::operation::{Operation, operation, role};
 use crate::exprs::{any_part, as_call};
-use crate::functions::{Concat, Distance, Elementwise, GemmFunction, SimpleFunction, Slice};
+use crate::functions::GemmFunction;
 use crate::operators::tensor::{Formula, Role};
+use crate::types::dense_column;
 use crate::types::tensor::{Shape, TensorType};
-
-/// A call that a program can compute.
-enum Operation {
-    Apply(Function),
-    Row(RowFunction),
-    Distance(Metric),
-    Slice(std::ops::Range<usize>),
-    Concat,
-    /// Which argument is the matrix, and whether the vector is multiplied by its transpose.
-    Product(usize, bool),
-}
-
-/// An operation, and the role of each of its arguments.
-fn operation<'e>(expr: &'e Expr, columns: &DFSchema) -> Option<(Operation, Vec<(&'e Expr, Role)>)> {
-    use Role::{Matrix, Vector};
-    let Expr::ScalarFunction(call) = expr else { return None };
-    let operation = if let Some((it, _)) = as_call::<Elementwise>(expr) {
-        Operation::Apply(it.function)
-    } else if let Some((it, _)) = as_call::<SimpleFunction>(expr) {
-        Operation::Row(*RowFunction::ALL.iter().find(|function| it.is(function.name()))?)
-    } else if let Some((it, _)) = as_call::<Distance>(expr) {
-        Operation::Distance(it.metric)
-    } else if let Some((it, _)) = as_call::<Slice>(expr) {
-        Operation::Slice(it.range.clone())
-    } else if as_call::<Concat>(expr).is_some() {
-        Operation::Concat
-    } else {
-        let (it, arguments) = as_call::<GemmFunction>(expr)?;
-        let matrix = usize::from(role(arguments.first()?, columns)? == Vector);
-        Operation::Product(matrix, it.transposed[matrix] == (matrix == 1))
-    };
-    let roles =
-        call.args.iter().map(|argument| role(argument, columns)).collect::<Option<Vec<_>>>()?;
-    let fits = match (&operation, &roles[..]) {
-        (Operation::Apply(_), roles) => roles.contains(&Vector) && !roles.contains(&Matrix),
-        (Operation::Product(..), [Vector, Matrix, rest @ ..] | [Matrix, Vector, rest @ ..]) => {
-            rest.iter().all(|it| *it == Vector)
-        }
-        (Operation::Product(..), _) => false,
-        (_, roles) => roles.iter().all(|it| *it == Vector),
-    };
-    (fits && expr.get_type(columns).is_ok())
-        .then(|| (operation, call.args.iter().zip(roles).collect()))
-}
 
 pub(super) fn tensor_type(expr: &Expr, columns: &DFSchema) -> Option<TensorType> {
     TensorType::of(&expr.get_type(columns).ok().filter(|it| !it.is_null())?)
-}
-
-fn role(expr: &Expr, columns: &DFSchema) -> Option<Role> {
-    Some(match tensor_type(expr, columns)?.shape {
-        Shape::Scalar => Role::Scalar,
-        Shape::Vector(_) => Role::Vector,
-        Shape::Matrix(..) => Role::Matrix,
-    })
 }
 
 pub(super) fn is_tensor(expr: &Expr, columns: &DFSchema) -> bool {
@@ -104,9 +56,18 @@ pub(super) fn map_leaves(
     Ok(call.func.call(arguments.into_iter().map(argument).collect::<Result<_>>()?))
 }
 
-/// Whether the values of its operands can make `formula` NULL.
-pub(super) fn makes_nulls(formula: &Expr, columns: &DFSchema) -> bool {
-    Compilation::new(columns).formula(formula).is_ok_and(|it| !it.nulls_at.is_empty())
+/// Whether the host must look at the values of `formula`, which can make it NULL or make it fail.
+pub(super) fn is_checked(formula: &Expr, columns: &DFSchema) -> bool {
+    Compilation::new(columns)
+        .formula(formula)
+        .is_ok_and(|it| it.nulls_at.len() + it.finite.len() > 0)
+}
+
+/// As in a [`Formula`].
+#[derive(Default)]
+struct Checks {
+    nulls_at: Vec<(Value, f64)>,
+    finite: Vec<Value>,
 }
 
 /// A program in the making, whose inputs are `leaves`.
@@ -130,16 +91,16 @@ impl<'a> Compilation<'a> {
 
     /// `expr` is a formula, or a column of vectors.
     pub fn formula(&mut self, expr: &Expr) -> Result<Formula> {
-        let mut nulls_at = Vec::new();
+        let mut checks = Checks::default();
         let value = match operation(expr, self.columns) {
-            Some(_) => self.call(expr, &mut nulls_at)?,
+            Some(_) => self.call(expr, &mut checks)?,
             None => {
-                let float = self.float_of(expr)?;
+                let float = self.float_of(expr, Role::Vector)?;
                 let leaf = self.leaf(expr, Role::Vector, float);
                 self.program.push(Node::Vectors(leaf))
             }
         };
-        Ok(Formula { value, nulls_at })
+        Ok(Formula { value, nulls_at: checks.nulls_at, finite: checks.finite })
     }
 
     pub fn leaf(&mut self, expr: &Expr, role: Role, float: FloatType) -> usize {
@@ -151,31 +112,32 @@ impl<'a> Compilation<'a> {
     }
 
     /// It also notes the width of `expr`.
-    pub fn float_of(&mut self, expr: &Expr) -> Result<FloatType> {
+    pub fn float_of(&mut self, expr: &Expr, role: Role) -> Result<FloatType> {
         let Some(TensorType { dtype, shape }) = tensor_type(expr, self.columns) else {
             return internal_err!("{expr} is no operand of a program");
         };
-        let longest = shape.sizes().into_iter().flatten().max().unwrap_or(1);
+        let sizes = shape.sizes().into_iter().flatten();
+        let longest = if role == Role::Matrix { sizes.max().unwrap_or(1) } else { sizes.product() };
         let bytes = if dtype == FloatType::F32 { size_of::<f32>() } else { size_of::<f64>() };
         self.widest_bytes = self.widest_bytes.max(longest * bytes);
         Ok(dtype)
     }
 
-    fn call(&mut self, expr: &Expr, nulls_at: &mut Vec<(Value, f64)>) -> Result<Value> {
+    fn call(&mut self, expr: &Expr, checks: &mut Checks) -> Result<Value> {
         let Some((operation, arguments)) = operation(expr, self.columns) else {
             return internal_err!("{expr} is no formula");
         };
-        let result = self.float_of(expr)?;
+        let result = self.float_of(expr, Role::Vector)?;
         let mut operands = Vec::new();
         for (argument, role) in arguments {
-            let own = self.float_of(argument)?;
+            let own = self.float_of(argument, role)?;
             let wanted = if matches!(operation, Operation::Row(_) | Operation::Distance(_)) {
                 own
             } else {
                 result
             };
             let (value, float) = if is_inner(argument, role, self.columns) {
-                (self.call(argument, nulls_at)?, own)
+                (self.call(argument, checks)?, own)
             } else {
                 // A column of vectors is read where it lies, in its own type.
                 let float =
@@ -196,30 +158,57 @@ impl<'a> Compilation<'a> {
                 self.program.push(Node::Cast(value, wanted))
             });
         }
+        if let Operation::Inverse(side) = operation {
+            let leaf = self.leaf(&identity(side, result)?, Role::Vector, result);
+            operands.push(self.program.push(Node::Vectors(leaf)));
+        }
         let (program, pair) =
             (&mut self.program, [operands[0], operands[1.min(operands.len() - 1)]]);
-        Ok(match operation {
+        let value = match operation {
             Operation::Apply(function) => program.push(Node::Apply(function, pair)),
             Operation::Slice(range) => program.push(Node::Slice(pair[0], range)),
             Operation::Concat => program.push(Node::Concat(pair)),
             Operation::Row(function) => {
                 if function == RowFunction::Normalize {
-                    nulls_at.push((program.push(Node::Row(RowFunction::Norm, pair[0])), 0.0));
+                    checks
+                        .nulls_at
+                        .push((program.push(Node::Row(RowFunction::Norm, pair[0])), 0.0));
                 }
                 program.along_rows(function, pair[0])
             }
             Operation::Distance(metric) => {
                 let distance = program.push(Node::Distance(metric, pair));
-                nulls_at.extend((metric == Metric::Cosine).then_some((distance, NO_COSINE)));
+                checks.nulls_at.extend((metric == Metric::Cosine).then_some((distance, NO_COSINE)));
                 distance
             }
             Operation::Product(matrix, is_transposed) => {
-                let product =
-                    program.push(Node::Product([pair[1 - matrix], pair[matrix]], is_transposed));
-                operands.get(2).map_or(product, |&bias| {
-                    program.push(Node::Apply(Function::Add, [product, bias]))
-                })
+                program.push(Node::Product([pair[1 - matrix], pair[matrix]], is_transposed))
             }
-        })
+            Operation::Matmul(sizes, transposed) => {
+                let oriented = [0, 1].map(|side| match transposed[side] {
+                    true => program.push(Node::Transpose(pair[side], sizes[side + 1])),
+                    false => pair[side],
+                });
+                program.push(Node::Matmul(oriented, sizes))
+            }
+            Operation::Transpose(rows) => program.push(Node::Transpose(pair[0], rows)),
+            Operation::Solve | Operation::Inverse(_) => {
+                let solution = program.push(Node::Solve(pair));
+                checks.finite.push(program.push(Node::Row(RowFunction::Sum, solution)));
+                solution
+            }
+        };
+        // Only a product has a third operand.
+        Ok(operands
+            .get(2)
+            .map_or(value, |&bias| program.push(Node::Apply(Function::Add, [value, bias]))))
     }
+}
+
+fn identity(side: usize, dtype: FloatType) -> Result<Expr> {
+    let (shape, cells) =
+        (Shape::Matrix(side, side), (0..side * side).map(|at| at % (side + 1) == 0));
+    let tensor = TensorType { dtype, shape: shape.known() };
+    let matrix = with_float!(dtype, T => dense_column(tensor, shape, 1, cells.map(T::from).collect(), None))?;
+    Ok(lit(ScalarValue::try_from_array(&matrix, 0)?))
 }

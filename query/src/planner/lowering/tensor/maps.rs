@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
-use super::formula::{is_formula, is_tensor, makes_nulls, map_leaves};
+use super::formula::{is_checked, is_formula, is_tensor, map_leaves};
 use super::node::{Delivery, Tensor};
 use super::pull_up::through_formulas;
 use super::{Lowered, Lowering, Wish, Wishes};
@@ -186,7 +186,7 @@ impl Lowering {
                 _ if node.source_of(expr).is_some() => Delivery::References,
                 Wish::Stored if !is_all_stored => Delivery::Values,
                 _ if expr.try_as_col().is_some()
-                    || (is_formula && !makes_nulls(expr, &node.columns)) =>
+                    || (is_formula && !is_checked(expr, &node.columns)) =>
                 {
                     Delivery::Deferred
                 }

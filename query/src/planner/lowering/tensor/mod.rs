@@ -10,6 +10,7 @@ mod fallback;
 mod formula;
 mod maps;
 mod node;
+mod operation;
 mod pull_up;
 mod push_down;
 mod reduction;

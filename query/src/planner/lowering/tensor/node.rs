@@ -53,14 +53,19 @@ impl Tensor {
         self.sources[self.columns.maybe_index_of_column(expr.try_as_col()?)?].as_ref()
     }
 
-    pub(super) fn summarises(&self) -> bool {
-        self.outputs.iter().any(|(expr, _)| Summarising::of(expr, &self.columns).is_some())
+    fn summaries(&self) -> impl Iterator<Item = Summarising<'_>> {
+        self.outputs.iter().filter_map(|(expr, _)| Summarising::of(expr, &self.columns))
+    }
+
+    /// Whether it computes a summary itself, which may then fail.
+    pub(super) fn checks_summaries(&self) -> bool {
+        self.summaries().any(|it| !it.is_deferred())
     }
 
     /// Whether a node below it holds its rows whole, and so may need a fallback.
     pub(super) fn has_deferred_input(&self) -> bool {
         let defers = |node: &Self| {
-            node.summarises() || node.outputs.iter().any(|(_, it)| *it == Delivery::Deferred)
+            node.checks_summaries() || node.outputs.iter().any(|(_, it)| *it == Delivery::Deferred)
         };
         let mut found = false;
         let _ = self.input.apply(|plan| {
@@ -125,7 +130,7 @@ impl Tensor {
         let is_product = |part: &Expr| as_call::<GemmFunction>(part).is_some();
         let is_map = |part: &Expr| !is_product(part) && is_formula(part, &self.columns);
         match (self.keys, has(&is_product), has(&is_map)) {
-            (Some(_), ..) if self.summarises() => vec!["group_gram"],
+            (Some(_), ..) if self.summaries().next().is_some() => vec!["group_gram"],
             (Some(_), ..) => vec!["spmm"],
             (_, true, true) => vec!["gemm", "map"],
             (_, true, false) => vec!["gemm"],

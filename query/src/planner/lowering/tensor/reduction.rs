@@ -55,6 +55,10 @@ impl<'a> WeightedVectors<'a> {
 }
 
 impl<'a> Summarising<'a> {
+    pub fn is_deferred(&self) -> bool {
+        self.summary.is_deferred(self.terms.float, !self.terms.factors.is_empty())
+    }
+
     pub fn of(aggregate: &'a Expr, columns: &DFSchema) -> Option<Self> {
         let Expr::AggregateFunction(call) = aggregate else { return None };
         let (function, arguments) = (call.func.inner(), &call.params.args[..]);
