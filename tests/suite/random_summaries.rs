@@ -1,4 +1,4 @@
-//! Lowered and plain plans agree on outer products, sliding windows and sums over all pairs.
+//! Lowered and plain plans agree on outer products, small matrices, sliding windows and sums over all pairs.
 //!
 //! The numbers are small multiples of a half, so sums are exact in any order. The rest is rounded.
 
@@ -18,6 +18,17 @@ const GROUPS: &[&str] = &[
     "SELECT a.g, round(ridge(b.v, a.w, 0.5) + 1e-7, 6) + 0 FROM a LEFT JOIN b USING (g) GROUP BY 1",
     "SELECT a.id, round(gemm(c, a.v - m) + 1e-7, 4) + 0
      FROM a JOIN (SELECT g, sum(v) AS m, covar_matrix(v) AS c FROM b GROUP BY g) USING (g)",
+];
+
+const MATRICES: &[&str] = &[
+    "SELECT id, gemm(m, transpose(m), m - w), gemm(v, m) FROM (SELECT *, outer_product(v, v * v) AS m FROM a)",
+    "SELECT g, round(solve(sum(outer_product(v, v)) + 0.5 * eye(3), sum(w * v)) + 1e-7, 6) + 0 FROM a GROUP BY g",
+    "SELECT a.id, gemm(s, a.v), gemm(a.v, s) FROM a JOIN (SELECT g, sum(outer_product(v, abs(v))) AS s FROM b GROUP BY g) USING (g)",
+    "SELECT x.id, y.id, gemm(x.v - y.v, s) FROM a x, a y, (SELECT id < 2 AS k, sum(outer_product(v, v + 1)) AS s FROM b GROUP BY 1)",
+    "SELECT a.id, round(gemm(inverse(s + eye(3)), a.v) + 1e-7, 6) + 0
+     FROM a LEFT JOIN (SELECT g, sum(outer_product(v, v)) AS s FROM b GROUP BY g) USING (g)",
+    "SELECT g, sum(gemm([[1, 0, 2], [0, -1, 1]], m)), vec_max(relu(transpose(m))[1])
+     FROM (SELECT g, outer_product(v, v[1:2]) AS m FROM a) GROUP BY g",
 ];
 
 const WINDOWS: &[&str] = &[
@@ -71,6 +82,11 @@ fn assert_agreement(queries: &'static [&str], count: u32, operator: &str, op: &s
 #[test]
 fn lowered_and_plain_summaries_of_groups_agree() {
     assert_agreement(GROUPS, 80, "group_gram", "group_gram");
+}
+
+#[test]
+fn lowered_and_plain_arithmetic_on_small_matrices_agrees() {
+    assert_agreement(MATRICES, 60, "TensorExec", "grouped_gemm");
 }
 
 #[test]

@@ -60,12 +60,12 @@ pub(crate) use self::registration::{Family, Template};
 pub(crate) use self::sample::{Sample, SampleData, signed_value};
 pub(crate) use self::scatter::Scatter;
 pub use self::scc::Scc;
-pub(crate) use self::search::is_one_task;
 pub use self::search::{
     Cells, Condition, Ending, ExactScores, FlatIndex, Formula, Grouping, ItemTerms, LabelTest,
     Labels, Leaders, Neighbour, Order, PairList, Part, Queries, RowList, SCANNED_QUERIES, Score,
     Search, Selection, Ties,
 };
+pub(crate) use self::search::{MATRIX_UNITS_TRIAL, is_one_task};
 pub use self::spgemm::{Pattern, Spgemm};
 pub use self::spmm::{Reduce, Spmm};
 pub use self::sssp::Sssp;

@@ -56,56 +56,32 @@ pub enum Node {
     Reshape(Value, Option<usize>),
 }
 
+/// The operands of a node as a slice, which is mutable if the node is. `one` makes that of a single value.
+macro_rules! operands_of {
+    ($node:expr, $one:path) => {{
+        use Node::*;
+        match $node {
+            Vectors(_) | Scalars(_) => Default::default(),
+            Cast(x, _) | Row(_, x) | Slice(x, _) | Transpose(x, _) | Reshape(x, _) => $one(x),
+            Gather(x, _) | Reduce(_, x, _) | Scatter(_, x, _) => $one(x),
+            Apply(_, pair) | Distance(_, pair) | Concat(pair) | Solve(pair) => pair,
+            Product(pair, _) | GroupedProduct(pair, ..) | Matmul(pair, _) => pair,
+            Cross(pair) | GroupCross(pair, ..) => pair,
+        }
+    }};
+}
+
 impl Node {
     /// The values that it reads.
     pub fn operands(&self) -> &[Value] {
-        use Node::*;
-        match self {
-            Vectors(_) | Scalars(_) => &[],
-            Apply(_, pair)
-            | Distance(_, pair)
-            | Concat(pair)
-            | Product(pair, _)
-            | Cross(pair)
-            | GroupedProduct(pair, ..)
-            | Matmul(pair, _)
-            | Solve(pair)
-            | GroupCross(pair, ..) => pair,
-            Cast(x, _)
-            | Row(_, x)
-            | Slice(x, _)
-            | Gather(x, _)
-            | Reduce(_, x, _)
-            | Scatter(_, x, _)
-            | Transpose(x, _)
-            | Reshape(x, _) => std::slice::from_ref(x),
-        }
+        operands_of!(self, std::slice::from_ref)
     }
 
     /// The same step on other values.
     pub(super) fn on(&self, change: impl Fn(Value) -> Value) -> Self {
-        use Node::*;
         let mut node = self.clone();
-        match &mut node {
-            Vectors(_) | Scalars(_) => {}
-            Apply(_, pair)
-            | Distance(_, pair)
-            | Concat(pair)
-            | Product(pair, _)
-            | Cross(pair)
-            | GroupedProduct(pair, ..)
-            | Matmul(pair, _)
-            | Solve(pair)
-            | GroupCross(pair, ..) => *pair = pair.map(change),
-            Cast(x, _)
-            | Row(_, x)
-            | Slice(x, _)
-            | Gather(x, _)
-            | Reduce(_, x, _)
-            | Scatter(_, x, _)
-            | Transpose(x, _)
-            | Reshape(x, _) => *x = change(*x),
-        }
+        let operands: &mut [Value] = operands_of!(&mut node, std::slice::from_mut);
+        operands.iter_mut().for_each(|operand| *operand = change(*operand));
         node
     }
 }

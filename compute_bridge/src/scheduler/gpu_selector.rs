@@ -188,6 +188,15 @@ impl GpuSelector {
             gpu.distrust_with_division();
         }
         gpu.set_budget(vram_budget);
+        if gpu.limits().has_matrix_units
+            && !self.test(&gpu).screens_with_matrices().is_ok_and(|is_right| is_right)
+        {
+            self.log.warn(format!(
+                "the matrix units of {} failed a known search, so they are not used",
+                gpu.adapter.name
+            ));
+            gpu.distrust_with_matrices();
+        }
         gpu.monitor.watch();
         Ok(Arc::new(gpu))
     }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::call::Call;
 use super::executor::Executor;
-use crate::backend::{Cancel, Gpu};
+use crate::backend::{Cancel, Gpu, Throttle};
 use crate::ops::map::{Formula, Map, Source, Term, TermKind};
-use crate::ops::{Gemm, GemmShape, Op, Reduce, Sample, SampleData, Spmm};
+use crate::ops::{Gemm, GemmShape, MATRIX_UNITS_TRIAL, Op, Reduce, Sample, SampleData, Spmm};
 use crate::program::Single;
 use crate::tensor::{Csr, Dtype, Element, Function, Matrix, Result};
 
@@ -56,6 +56,22 @@ impl SelfTest<'_> {
     pub fn divides_exactly(&self) -> Result<bool> {
         let values = [441.0, 7.0, 1.0, 3.0, 2.0, 1e-200, 1e100, 1e200f64];
         Ok(self.gpu.adapter.has_f64 && self.applies([Function::Sqrt, Function::Divide], &values)?)
+    }
+
+    /// Whether a search on the matrix units finds what the CPU does.
+    pub fn screens_with_matrices(&self) -> Result<bool> {
+        let ((kernel, trial), cpu) = (MATRIX_UNITS_TRIAL, &self.executor.cpu);
+        let data = SampleData::new(cpu, Dtype::F32)?;
+        trial.with(&data, |stage| {
+            let program = Single(stage);
+            let mut call = self.executor.call(&program)?;
+            call.named_kernel = Some(kernel);
+            let (mut found, mut expected) = (call.allocate()?, call.allocate()?);
+            call.on_gpu(self.gpu, &mut found)?;
+            let throttle = Throttle::new(call.cancel, cpu.monitor());
+            data.pool.install(|| stage.on_cpu(&throttle, &mut expected));
+            Ok(*found == *expected)
+        })
     }
 
     /// Whether a generated shader gives what the CPU does for `second(first(x), y)`, where x is each

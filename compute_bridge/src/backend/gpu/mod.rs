@@ -165,6 +165,10 @@ impl Gpu {
         self.hardware.divides_exactly = false;
     }
 
+    pub fn distrust_with_matrices(&mut self) {
+        self.hardware.has_matrix_units = false;
+    }
+
     /// Waits for the running job, and frees what no longer fits.
     pub fn set_budget(&self, bytes: Option<usize>) {
         let mut workspace = self.workspace.lock();

@@ -6,9 +6,9 @@ mod cpu;
 mod gpu;
 mod paths;
 
-use super::network::{GraphSample, Network};
+use super::network::{Network, graph_families};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Job, Limits, Throttle};
 use crate::tensor::graph::sorted;
 use crate::tensor::hashed;
@@ -57,18 +57,7 @@ impl<'a> Betweenness<'a> {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<&Betweenness>(
     &[Dtype::F64],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 1024,
-                is_weighted: false,
-                call: |network, pool, user| {
-                    user(&&pool.install(|| Betweenness::new(network, 16, 0))?)
-                },
-            })
-        },
-    }],
+    graph_families!(1024, is_weighted: false, |network, pool, user| user(&&pool.install(|| Betweenness::new(network, 16, 0))?)),
 );
 
 impl Op for &Betweenness<'_> {

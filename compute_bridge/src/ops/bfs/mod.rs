@@ -8,9 +8,9 @@ use rayon::prelude::*;
 use super::network::frontier::{
     self, FRONTIER_WGSL, Frontier, LANES, THREADS, has_thinned_out, windows,
 };
-use super::network::{GraphSample, NODES_PER_TASK, Network, upload};
+use super::network::{GraphSample, NODES_PER_TASK, Network, graph_families, upload};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Dispatch, Job, Limits, Throttle};
 use crate::tensor::{Csr, Dtype, Input, Result};
 
@@ -137,16 +137,7 @@ impl<'a> Bfs<'a> {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<Bfs>(
     &[Dtype::U32],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 64,
-                is_weighted: false,
-                call: |network, _, user| user(&Bfs::new(network, GraphSample::source(network))?),
-            })
-        },
-    }],
+    graph_families!(64, is_weighted: false, |network, _, user| user(&Bfs::new(network, GraphSample::source(network))?)),
 );
 
 impl Op for Bfs<'_> {

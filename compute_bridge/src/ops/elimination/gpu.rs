@@ -9,7 +9,7 @@ use algebra::Goal;
 
 use super::Elimination;
 use crate::backend::{DeviceBuffer, Dispatch, Job, Limits, Region, Shader};
-use crate::ops::gemm::{TILED_WGSL, Tiling};
+use crate::ops::gemm::{PRODUCTS_WGSL, TILED_WGSL, Tiling};
 use crate::tensor::{Dtype, Result, steps};
 
 const LOAD_WGSL: &str = include_str!("load.wgsl");
@@ -17,8 +17,15 @@ const PANEL_WGSL: &str = include_str!("panel.wgsl");
 const SUBSTITUTE_WGSL: &str = include_str!("substitute.wgsl");
 const TILE_ENDS_WGSL: &str = include_str!("tile_ends.wgsl");
 const RESULT_WGSL: &str = include_str!("result.wgsl");
-pub(super) const SHADERS: &[&str] =
-    &[LOAD_WGSL, PANEL_WGSL, SUBSTITUTE_WGSL, TILE_ENDS_WGSL, TILED_WGSL, RESULT_WGSL];
+pub(super) const SHADERS: &[&str] = &[
+    LOAD_WGSL,
+    PANEL_WGSL,
+    SUBSTITUTE_WGSL,
+    TILE_ENDS_WGSL,
+    PRODUCTS_WGSL,
+    TILED_WGSL,
+    RESULT_WGSL,
+];
 
 const PANEL: usize = 32;
 const THREADS: usize = 256;
@@ -149,7 +156,7 @@ impl Steps<'_> {
         rows: Range<usize>,
         columns: Range<usize>,
     ) -> Option<Dispatch> {
-        let shader = TILING.shader(Dtype::F64, &[TILE_ENDS_WGSL, TILED_WGSL]);
+        let shader = TILING.shader(Dtype::F64, &[TILE_ENDS_WGSL, PRODUCTS_WGSL, TILED_WGSL]);
         let (m, n, pitch) = (columns.len(), rows.len(), pitch(self.side));
         let dispatch = Dispatch::new(
             shader.flag("IS_CHOLESKY", self.op.is_cholesky()),

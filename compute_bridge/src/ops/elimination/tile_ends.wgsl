@@ -3,8 +3,6 @@
 // The matrix is stored by columns, so the product is computed transposed: its rows are the block's
 // columns. With IS_CHOLESKY the upper factor is the lower one mirrored, and is never stored.
 
-const STORE_IS_SHORT = true;
-
 struct Params {
     first_group: u32,
     // The block's columns and rows, and the first of each.
@@ -44,12 +42,6 @@ fn quad_of_b(line_starts: vec4<u32>, k: u32, stride: u32) -> vec4<Real> {
 
 fn is_wanted(first_row: u32, first_column: u32) -> bool {
     return !IS_CHOLESKY || first_column + TILE_N > first_row;
-}
-
-fn begin_tile(thread: u32, first_row: u32, first_column: u32) {}
-
-fn accumulate(sums: vec4<Real>, row: vec4<Real>, columns: vec4<Real>) -> vec4<Real> {
-    return fma(row, columns, sums);
 }
 
 fn store(layer: u32, row: u32, column: u32, sum: Real) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::split::{BlockSize, block_of, stored_block};
-use super::tiling::{PLAIN_TILES_WGSL, TILED_WGSL, Tiling};
+use super::tiling::{PLAIN_TILES_WGSL, PRODUCTS_WGSL, TILED_WGSL, Tiling};
 use super::{Gemm, is_many_small};
 use crate::backend::{DEEPEST_TILE, DeviceBuffer, Dispatch, Job, Limits, Shader};
 use crate::ops::op::Kernel;
@@ -50,9 +50,10 @@ impl Variant {
 
     fn shader(self, dtype: Dtype) -> Shader {
         match self {
-            Self::Tiled(tiling) => {
-                tiling.shader(dtype, &[OPERANDS_WGSL, TILE_ENDS_WGSL, PLAIN_TILES_WGSL, TILED_WGSL])
-            }
+            Self::Tiled(tiling) => tiling.shader(
+                dtype,
+                &[OPERANDS_WGSL, TILE_ENDS_WGSL, PLAIN_TILES_WGSL, PRODUCTS_WGSL, TILED_WGSL],
+            ),
             Self::Direct => {
                 Shader::new(dtype, &[OPERANDS_WGSL, DIRECT_WGSL]).number("THREADS", THREADS)
             }

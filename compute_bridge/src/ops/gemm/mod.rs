@@ -13,7 +13,7 @@ pub(crate) use self::gpu::{BUSY_WORKGROUPS, SHALLOWEST_SLICE, sum_of_slices};
 pub(crate) use self::registration::GemmShape;
 pub(super) use self::registration::REGISTRATION;
 use self::split::BlockSize;
-pub(crate) use self::tiling::{PLAIN_TILES_WGSL, TILED_WGSL, Tiling};
+pub(crate) use self::tiling::{PLAIN_TILES_WGSL, PRODUCTS_WGSL, TILED_WGSL, Tiling};
 use super::op::{Kernel, Op, Work};
 use crate::backend::{Bindings, Job, Limits, Throttle};
 use crate::tensor::{Element, Error, Input, Matrix, Result, tiles};
@@ -109,6 +109,7 @@ impl<T: Element> Op for Gemm<'_, T> {
         gpu::OPERANDS_WGSL,
         gpu::TILE_ENDS_WGSL,
         PLAIN_TILES_WGSL,
+        PRODUCTS_WGSL,
         TILED_WGSL,
         gpu::DIRECT_WGSL,
         gpu::SUM_SLICES_WGSL,

@@ -1,7 +1,5 @@
 // Makes tiled.wgsl multiply strided matrices, and store the products in c.
 
-const STORE_IS_SHORT = true;
-
 fn layer_at(index: u32) -> Layer {
     let product = index % params.products;
     let k_begin = index / params.products * params.slice_depth;
@@ -15,12 +13,6 @@ fn layer_at(index: u32) -> Layer {
 
 fn rows_of_a(indices: vec4<u32>) -> vec4<u32> {
     return indices;
-}
-
-fn begin_tile(thread: u32, first_row: u32, first_column: u32) {}
-
-fn accumulate(sums: vec4<Real>, row: vec4<Real>, columns: vec4<Real>) -> vec4<Real> {
-    return fma(row, columns, sums);
 }
 
 fn store(layer: u32, row: u32, column: u32, sum: Real) {

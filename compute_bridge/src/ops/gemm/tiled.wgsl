@@ -5,8 +5,7 @@
 // is multiplied, the next TILE_K columns of A and rows of B are fetched into the other.
 //
 // A tile_ends.wgsl says where operands come from and where sums go, by defining layer_at,
-// rows_of_a, begin_tile, accumulate, store and STORE_IS_SHORT. It also defines what plain_tiles.wgsl
-// does, unless it comes with that.
+// rows_of_a and store. It also defines what plain_tiles.wgsl and products.wgsl do, unless it comes with them.
 //
 // A "line" is a row of A or a column of B, and a "quad" is four lines a quarter of a tile apart,
 // held as one vec4. Quads are gathered with scalar loads, so any stride and alignment will do, and

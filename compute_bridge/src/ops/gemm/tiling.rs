@@ -4,6 +4,7 @@ use crate::backend::{Limits, Shader};
 use crate::tensor::Dtype;
 
 pub(crate) const TILED_WGSL: &str = include_str!("tiled.wgsl");
+pub(crate) const PRODUCTS_WGSL: &str = include_str!("products.wgsl");
 pub(crate) const PLAIN_TILES_WGSL: &str = include_str!("plain_tiles.wgsl");
 
 /// A workgroup computes `tile` sums, and each of its threads `blocks` blocks of 4 × 4.

@@ -2,10 +2,12 @@
 
 use super::Gram;
 use crate::backend::{DEEPEST_TILE, DeviceBuffer, Dispatch, Job, Limits, Region};
-use crate::ops::gemm::{BUSY_WORKGROUPS, SHALLOWEST_SLICE, TILED_WGSL, Tiling, sum_of_slices};
+use crate::ops::gemm::{
+    BUSY_WORKGROUPS, PRODUCTS_WGSL, SHALLOWEST_SLICE, TILED_WGSL, Tiling, sum_of_slices,
+};
 use crate::tensor::{Dtype, Element, Result, steps};
 
-pub(super) const SHADERS: &[&str] = &[include_str!("tile_ends.wgsl"), TILED_WGSL];
+pub(super) const SHADERS: &[&str] = &[include_str!("tile_ends.wgsl"), PRODUCTS_WGSL, TILED_WGSL];
 
 /// In one buffer: of x, of y, of either product, or of their partial sums.
 fn most_values(limits: &Limits) -> usize {

@@ -3,8 +3,6 @@
 //
 // The host defines Left, Stored and IS_SYMMETRIC. With that, both operands are x; otherwise the left one is y.
 
-const STORE_IS_SHORT = true;
-
 struct Params {
     first_group: u32,
     // The widths of the left operand and of x.
@@ -53,12 +51,6 @@ fn quad_of_b(columns: vec4<u32>, k: u32, stride: u32) -> vec4<Real> {
 // A tile above the diagonal is stored by its mirror image.
 fn is_wanted(first_row: u32, first_column: u32) -> bool {
     return !IS_SYMMETRIC || first_column <= first_row;
-}
-
-fn begin_tile(thread: u32, first_row: u32, first_column: u32) {}
-
-fn accumulate(sums: vec4<Real>, row: vec4<Real>, columns: vec4<Real>) -> vec4<Real> {
-    return fma(row, columns, sums);
 }
 
 fn store(layer: u32, row: u32, column: u32, sum: Real) {

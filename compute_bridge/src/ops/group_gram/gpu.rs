@@ -13,7 +13,7 @@ use super::regression::{LARGEST_CORRECTION, LEAST_SURVIVAL, LEAST_TARGET};
 use super::{CENTRE_ROWS, Gathered, GroupGram, GroupSummary};
 use crate::backend::{DEEPEST_TILE, DeviceBuffer, Dispatch, Job, Limits, Region, Shader};
 use crate::ops::Op;
-use crate::ops::gemm::{BUSY_WORKGROUPS, SHALLOWEST_SLICE, TILED_WGSL, Tiling};
+use crate::ops::gemm::{BUSY_WORKGROUPS, PRODUCTS_WGSL, SHALLOWEST_SLICE, TILED_WGSL, Tiling};
 use crate::tensor::{Dtype, Element, Result, with_matrix};
 
 const GROUPS_WGSL: &str = include_str!("groups.wgsl");
@@ -21,8 +21,15 @@ const CENTRES_WGSL: &str = include_str!("centres.wgsl");
 const TILE_ENDS_WGSL: &str = include_str!("tile_ends.wgsl");
 const MATRICES_WGSL: &str = include_str!("matrices.wgsl");
 const RIDGE_WGSL: &str = include_str!("ridge.wgsl");
-pub(super) const SHADERS: &[&str] =
-    &[GROUPS_WGSL, CENTRES_WGSL, TILE_ENDS_WGSL, TILED_WGSL, MATRICES_WGSL, RIDGE_WGSL];
+pub(super) const SHADERS: &[&str] = &[
+    GROUPS_WGSL,
+    CENTRES_WGSL,
+    TILE_ENDS_WGSL,
+    PRODUCTS_WGSL,
+    TILED_WGSL,
+    MATRICES_WGSL,
+    RIDGE_WGSL,
+];
 
 const THREADS: usize = 256;
 /// Groups go in bands of about this many partial sums, which all use one buffer.
@@ -166,7 +173,8 @@ pub(super) fn summarise<T: Element>(
         let tiles = tiling.workgroups(m, n);
         let workgroups = (starts[band.end][1] as usize - first_slice) * tiles;
         let cost = csr.entries(&band).len() * tiles * tiling.tile.0 * tiling.tile.1;
-        let shader = tiling.shader(Dtype::F64, &[GROUPS_WGSL, TILE_ENDS_WGSL, TILED_WGSL]);
+        let shader =
+            tiling.shader(Dtype::F64, &[GROUPS_WGSL, TILE_ENDS_WGSL, PRODUCTS_WGSL, TILED_WGSL]);
         let given = std::slice::from_ref(&centres);
         dispatches.push(dispatch(shader, workgroups, &band, &partials, given).costing(cost));
         dispatches.push(match &criteria {

@@ -1,7 +1,5 @@
 // Makes gemm/tiled.wgsl multiply columns over one slice of a group, whose rows it gathers and widens as it reads.
 
-const STORE_IS_SHORT = true;
-
 @group(0) @binding(0) var<storage, read_write> partials: array<Real>;
 
 var<private> own_group: u32;
@@ -44,12 +42,6 @@ fn quad_of_b(columns: vec4<u32>, entry: u32, width: u32) -> vec4<Real> {
 
 fn is_wanted(first_row: u32, first_column: u32) -> bool {
     return !IS_SYMMETRIC || first_column <= first_row;
-}
-
-fn begin_tile(thread: u32, first_row: u32, first_column: u32) {}
-
-fn accumulate(sums: vec4<Real>, row: vec4<Real>, columns: vec4<Real>) -> vec4<Real> {
-    return fma(row, columns, sums);
 }
 
 fn store(layer: u32, row: u32, column: u32, sum: Real) {

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::gemm::{Gemm, PLAIN_TILES_WGSL, TILED_WGSL, Tiling, multiply_alone};
+use super::gemm::{Gemm, PLAIN_TILES_WGSL, PRODUCTS_WGSL, TILED_WGSL, Tiling, multiply_alone};
 use super::op::{Kernel, Op, Work};
 use super::registration::{FLOATS, Family, Registration};
 use super::sample::{Sample, SampleData, SampleUser};
@@ -66,7 +66,7 @@ impl<T: Element> Op for GroupedGemm<'_, T> {
     const KERNELS: &'static [Kernel<()>] =
         &Kernel::pair("grouped_gemm_rayon", "grouped_gemm_tiles");
     const SHADERS: &'static [&'static str] =
-        &[include_str!("tile_ends.wgsl"), PLAIN_TILES_WGSL, TILED_WGSL];
+        &[include_str!("tile_ends.wgsl"), PLAIN_TILES_WGSL, PRODUCTS_WGSL, TILED_WGSL];
 
     fn shape(&self) -> String {
         let (m, k, count) = (self.rows.rows, self.rows.columns, self.stack.rows / self.height);

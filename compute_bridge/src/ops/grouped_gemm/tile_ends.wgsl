@@ -1,7 +1,5 @@
 // Makes gemm/tiled.wgsl multiply bands of rows, each at most a tile high, by a matrix of their own.
 
-const STORE_IS_SHORT = true;
-
 struct Params {
     first_group: u32,
     // The height of a tile.
@@ -36,12 +34,6 @@ fn layer_at(index: u32) -> Layer {
 
 fn rows_of_a(indices: vec4<u32>) -> vec4<u32> {
     return min(band.first_row + indices, vec4(band.last_row));
-}
-
-fn begin_tile(thread: u32, first_row: u32, first_column: u32) {}
-
-fn accumulate(sums: vec4<Real>, row: vec4<Real>, columns: vec4<Real>) -> vec4<Real> {
-    return fma(row, columns, sums);
 }
 
 fn store(layer: u32, row: u32, column: u32, sum: Real) {

@@ -13,9 +13,9 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use self::best::{Best, Candidate};
-use super::network::{GraphSample, Network, PerThread, Tally, in_tasks};
+use super::network::{Network, PerThread, Tally, graph_families, in_tasks};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Job, Limits, Throttle};
 use crate::tensor::graph::{check_limit, pieces};
 use crate::tensor::{Dtype, Input, Result, steps};
@@ -204,16 +204,7 @@ impl Source {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<&Jaccard>(
     &[Dtype::U32],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 512,
-                is_weighted: false,
-                call: |network, pool, user| user(&&pool.install(|| Jaccard::new(network, 10))?),
-            })
-        },
-    }],
+    graph_families!(512, is_weighted: false, |network, pool, user| user(&&pool.install(|| Jaccard::new(network, 10))?)),
 );
 
 impl Op for &Jaccard<'_> {

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use rayon::prelude::*;
 
 use super::network::frontier::{self, LANES, THREADS};
-use super::network::{GraphSample, NODES_PER_TASK, Network, inputs_of, upload};
+use super::network::{NODES_PER_TASK, Network, graph_families, inputs_of, upload};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Dispatch, Job, Limits, Throttle};
 use crate::tensor::{Dtype, Input, Result};
 
@@ -142,16 +142,7 @@ fn shared(nodes: &[u32]) -> impl ParallelIterator<Item = &u32> {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<KCore>(
     &[Dtype::U32],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 128,
-                is_weighted: false,
-                call: |network, pool, user| user(&pool.install(|| KCore::new(network))),
-            })
-        },
-    }],
+    graph_families!(128, is_weighted: false, |network, pool, user| user(&pool.install(|| KCore::new(network)))),
 );
 
 impl Op for KCore<'_> {

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 pub(crate) use self::forest::connect;
 pub(crate) use self::rows::by_rows;
-pub(crate) use self::sample::GraphSample;
+pub(crate) use self::sample::{GraphSample, graph_families};
 pub(crate) use self::tasks::{PerThread, Tally, in_tasks};
 use super::op::Work;
 use super::triangles::Oriented;

@@ -28,3 +28,17 @@ impl Sample for GraphSample {
         call(&data.pool.install(network)?, &data.pool, user)
     }
 }
+
+/// The one family of a graph algorithm, whose sample has a node for that many values.
+macro_rules! graph_families {
+    ($values_per_node:literal, is_weighted: $is_weighted:literal, $call:expr) => {
+        &[$crate::ops::Family {
+            name: "any",
+            sample: |values| {
+                let (nodes, is_weighted) = (values / $values_per_node, $is_weighted);
+                Box::new($crate::ops::network::GraphSample { nodes, is_weighted, call: $call })
+            },
+        }]
+    };
+}
+pub(crate) use graph_families;

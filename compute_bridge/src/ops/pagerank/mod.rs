@@ -2,9 +2,9 @@
 
 use rayon::prelude::*;
 
-use super::network::{GraphSample, Network};
+use super::network::{Network, graph_families};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use super::spmm::{self, Reduce, Spmm};
 use crate::backend::{Dispatch, Job, Limits, Region, Shader, Throttle};
 use crate::tensor::{Dtype, Error, Input, Matrix, Result, steps};
@@ -62,16 +62,7 @@ impl<'a> PageRank<'a> {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<PageRank>(
     &[Dtype::F64],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 64,
-                is_weighted: false,
-                call: |network, _, user| user(&PageRank::new(network, 0.85, 10, 0.0)?),
-            })
-        },
-    }],
+    graph_families!(64, is_weighted: false, |network, _, user| user(&PageRank::new(network, 0.85, 10, 0.0)?)),
 );
 
 impl Op for PageRank<'_> {

@@ -4,9 +4,9 @@
 use rayon::prelude::*;
 
 use super::bfs::{Bfs, UNREACHED};
-use super::network::{GraphSample, Network};
+use super::network::{Network, graph_families};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Job, Limits, Throttle};
 use crate::tensor::{Csr, Dtype, Input, Result};
 
@@ -94,16 +94,7 @@ impl Tarjan<'_> {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<Scc>(
     &[Dtype::U32],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 128,
-                is_weighted: false,
-                call: |network, _, user| user(&Scc(network)),
-            })
-        },
-    }],
+    graph_families!(128, is_weighted: false, |network, _, user| user(&Scc(network))),
 );
 
 impl Op for Scc<'_> {

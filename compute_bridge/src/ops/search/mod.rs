@@ -37,6 +37,7 @@ pub(crate) use self::flat_index::is_one_task;
 use self::flat_index::with_queries;
 pub use self::flat_index::{FlatIndex, Part, Queries};
 use self::op::Answer;
+pub(crate) use self::registration::MATRIX_UNITS_TRIAL;
 pub(super) use self::registration::REGISTRATION;
 pub use self::score::{ExactScores, Formula, ItemTerms, Score};
 use self::selection::Block;

@@ -24,6 +24,10 @@ const AWKWARD: &[&dyn Sample] = &[
     &Shape { rows: 301, width: 19, queries: 3, metric: Metric::L1 },
 ];
 
+/// A kernel, and a search that has whole and partial tiles for it along every side.
+pub(crate) const MATRIX_UNITS_TRIAL: (&str, &dyn Sample) =
+    ("topk_matrix_units", &Shape { rows: 701, width: 36, queries: 131, metric: Metric::L2 });
+
 struct Shape {
     rows: usize,
     width: usize,

@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use rayon::prelude::*;
 
 use super::network::frontier::{self, FRONTIER_WGSL, Frontier, LANES, has_thinned_out, windows};
-use super::network::{GraphSample, Network, upload};
+use super::network::{GraphSample, Network, graph_families, upload};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Dispatch, Job, Limits, Throttle};
 use crate::tensor::{Dtype, Input, Result};
 
@@ -123,16 +123,7 @@ impl<'a> Sssp<'a> {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<Sssp>(
     &[Dtype::F64],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 128,
-                is_weighted: true,
-                call: |network, _, user| user(&Sssp::new(network, GraphSample::source(network))?),
-            })
-        },
-    }],
+    graph_families!(128, is_weighted: true, |network, _, user| user(&Sssp::new(network, GraphSample::source(network))?)),
 );
 
 impl Op for Sssp<'_> {

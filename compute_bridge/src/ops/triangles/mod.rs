@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 pub(super) use self::oriented::Oriented;
 use super::network::frontier::{self, LANES, THREADS};
-use super::network::{GraphSample, Network, PerThread, Tally, in_tasks, inputs_of, upload};
+use super::network::{Network, PerThread, Tally, graph_families, in_tasks, inputs_of, upload};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Dispatch, Job, Limits, Throttle};
 use crate::tensor::{Dtype, Input, Result, steps};
 
@@ -93,16 +93,7 @@ impl<'a> Triangles<'a> {
 
 pub(super) const REGISTRATION: Registration = Registration::of::<Triangles>(
     &[Dtype::U32],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 128,
-                is_weighted: false,
-                call: |network, pool, user| user(&pool.install(|| Triangles::new(network, false))),
-            })
-        },
-    }],
+    graph_families!(128, is_weighted: false, |network, pool, user| user(&pool.install(|| Triangles::new(network, false)))),
 );
 
 impl Op for Triangles<'_> {

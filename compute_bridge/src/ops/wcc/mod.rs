@@ -1,9 +1,9 @@
 //! Weakly connected components, by union and find on both devices.
 
 use super::network::frontier::{self, LANES, THREADS, windows};
-use super::network::{GraphSample, Network, connect, inputs_of, upload};
+use super::network::{Network, connect, graph_families, inputs_of, upload};
 use super::op::{Kernel, Op, Work};
-use super::registration::{Family, Registration};
+use super::registration::Registration;
 use crate::backend::{Dispatch, Job, Limits, Throttle};
 use crate::tensor::{Dtype, Input, Result};
 
@@ -13,16 +13,7 @@ pub struct Wcc<'a>(pub &'a Network);
 
 pub(super) const REGISTRATION: Registration = Registration::of::<Wcc>(
     &[Dtype::U32],
-    &[Family {
-        name: "any",
-        sample: |values| {
-            Box::new(GraphSample {
-                nodes: values / 64,
-                is_weighted: false,
-                call: |network, _, user| user(&Wcc(network)),
-            })
-        },
-    }],
+    graph_families!(64, is_weighted: false, |network, _, user| user(&Wcc(network))),
 );
 
 impl Op for Wcc<'_> {
