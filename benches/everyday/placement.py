@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.6, help="to time each device for")
     parser.add_argument("--busy", action="store_true", help="have PyTorch keep the card busy")
     arguments, cases = parser.parse_args(), []
-    timer = Timer(6, arguments.seconds, 60, warm_up_s=0 if arguments.smoke else 2)
+    timer = Timer(6, arguments.seconds, 60, warm_up_s=0 if arguments.smoke else 4)
     print("| Job | CPU, ms | GPU, ms | auto, ms | Over the better |\n|---|--:|--:|--:|--:|")
     for data, jobs in chosen(arguments.jobs or NAMES, arguments.smoke):
         with tempfile.TemporaryDirectory() as folder:

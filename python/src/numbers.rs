@@ -1,5 +1,6 @@
 //! A column of plain numbers as NumPy wants it: in one piece.
 
+use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 
 use arrow_array::ArrayRef;
@@ -26,7 +27,7 @@ pub struct Numbers {
     code: String,
     /// The batches' own memory, if they lie end to end.
     shared: Vec<Buffer>,
-    _copy: Vec<u64>,
+    _copy: Box<[MaybeUninit<u64>]>,
 }
 
 impl Numbers {
@@ -53,7 +54,7 @@ impl Numbers {
                 shape,
                 code,
                 shared,
-                _copy: Vec::new(),
+                _copy: Box::default(),
             });
         }
         let mut copy = joined(&shared);
@@ -68,20 +69,18 @@ impl Numbers {
 }
 
 /// As words, so that it is aligned for any number.
-fn joined(parts: &[Buffer]) -> Vec<u64> {
-    let words = parts.iter().map(Buffer::len).sum::<usize>().div_ceil(size_of::<u64>());
-    let is_shared_out = words * size_of::<u64>() > 2 * BYTES_PER_TASK && THREADS.is_here();
-    let mut copy = match is_shared_out {
-        true => rayon::iter::repeat_n(0, words)
-            .with_min_len(BYTES_PER_TASK / size_of::<u64>())
-            .collect(),
-        false => vec![0; words],
-    };
-    let mut room: &mut [u8] = bytemuck::cast_slice_mut(&mut copy);
+fn joined(parts: &[Buffer]) -> Box<[MaybeUninit<u64>]> {
+    let bytes: usize = parts.iter().map(Buffer::len).sum();
+    let is_shared_out = bytes > 2 * BYTES_PER_TASK && THREADS.is_here();
+    let mut copy = Box::new_uninit_slice(bytes.div_ceil(size_of::<u64>()));
+    // SAFETY: the words hold at least that many bytes, and nothing else refers to them meanwhile.
+    let mut room: &mut [MaybeUninit<u8>] =
+        unsafe { std::slice::from_raw_parts_mut(copy.as_mut_ptr().cast(), bytes) };
     let pieces = parts.iter().flat_map(|part| part.chunks(BYTES_PER_TASK));
     let pieces =
         Vec::from_iter(pieces.filter_map(|it| Some((room.split_off_mut(..it.len())?, it))));
-    let fill = |(place, piece): (&mut [u8], &[u8])| place.copy_from_slice(piece);
+    let fill =
+        |(place, piece): (&mut [MaybeUninit<u8>], &[u8])| _ = place.write_copy_of_slice(piece);
     if is_shared_out {
         pieces.into_par_iter().for_each(fill)
     } else {

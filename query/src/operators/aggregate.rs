@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use compute_bridge::steps;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::concat;
 use datafusion::common::Result;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
@@ -15,7 +16,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::concat::column_of;
-use crate::exprs::{Attached, AttachedExpr, CHUNK_ROWS, Reads, RowSelection};
+use crate::exprs::{Attached, AttachedExpr, CHUNK_ROWS, Reads};
 
 /// Its arguments are computed for so many rows at a time, and so stay in the cache.
 const STEP_ROWS: usize = 1 << 16;
@@ -42,19 +43,20 @@ impl ScalarAggregate {
             && self.arguments.iter().all(is_given)
     }
 
-    /// Its value for each of the `groups`, given that of each of the `rows`. Runs on the current rayon pool.
-    pub fn evaluate(&self, rows: &RowSelection, of_row: &[u32], groups: usize) -> Result<ArrayRef> {
-        let whole = self.reads.gather(rows.len(), |position| rows.column(position))?;
+    /// Its value for each of the `groups`, given that of each row of the `parts`. Runs on the current rayon pool.
+    pub fn evaluate(
+        &self,
+        parts: &[RecordBatch],
+        of_row: &[u32],
+        groups: usize,
+    ) -> Result<ArrayRef> {
         // The shares do not depend on the threads, so that the bits of a sum never vary.
-        let share_rows = (rows.len() / MOST_SHARES).max(STEP_ROWS).max(ROWS_PER_STATE * groups);
-        if rows.len() < 2 * share_rows {
-            return self.accumulate(&whole, of_row, groups)?.evaluate(EmitTo::All);
+        let share_rows = (of_row.len() / MOST_SHARES).max(STEP_ROWS).max(ROWS_PER_STATE * groups);
+        if of_row.len() < 2 * share_rows {
+            return self.accumulate(parts, 0..of_row.len(), of_row, groups)?.evaluate(EmitTo::All);
         }
-        let state = |share: Range<usize>| {
-            self.accumulate(&whole.slice(share.start, share.len()), &of_row[share], groups)?
-                .state(EmitTo::All)
-        };
-        let shares = Vec::from_iter(steps(rows.len(), share_rows));
+        let state = |share| self.accumulate(parts, share, of_row, groups)?.state(EmitTo::All);
+        let shares = Vec::from_iter(steps(of_row.len(), share_rows));
         let states: Vec<_> = shares.into_par_iter().map(state).collect::<Result<_>>()?;
         let merge = |band: Range<usize>| {
             let (mut accumulator, all) = (self.accumulator()?, Vec::from_iter(0..band.len()));
@@ -68,16 +70,21 @@ impl ScalarAggregate {
         column_of(&bands.into_par_iter().map(merge).collect::<Result<Vec<_>>>()?)
     }
 
+    /// Over a `share` of the rows.
     fn accumulate(
         &self,
-        rows: &RecordBatch,
+        parts: &[RecordBatch],
+        share: Range<usize>,
         of_row: &[u32],
         groups: usize,
     ) -> Result<Box<dyn GroupsAccumulator>> {
         let mut accumulator = self.accumulator()?;
         // An accumulator may take a turn for each group at each step.
-        for step in steps(of_row.len(), STEP_ROWS.max(4 * groups)) {
-            let batch = rows.slice(step.start, step.len());
+        let step_rows = STEP_ROWS.max(4 * groups);
+        for first in share.clone().step_by(step_rows) {
+            let step = first..share.end.min(first + step_rows);
+            let batch =
+                self.reads.gather(step.len(), |position| rows_of(parts, position, &step))?;
             let evaluate = |expr: &AttachedExpr| expr.evaluate(&batch)?.into_array(step.len());
             let arguments = self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
             let filter = self.filter.as_ref().map(evaluate).transpose()?;
@@ -95,4 +102,17 @@ impl ScalarAggregate {
         let aggregate = self.aggregate.clone();
         Ok(Box::new(GroupsAccumulatorAdapter::new(move || aggregate.create_accumulator())))
     }
+}
+
+/// Some `rows` of one column of `parts`. Only those that span parts are copied.
+fn rows_of(parts: &[RecordBatch], column: usize, rows: &Range<usize>) -> Result<ArrayRef> {
+    let (mut slices, mut start) = (Vec::new(), 0);
+    for part in parts {
+        let own = rows.start.max(start)..rows.end.min(start + part.num_rows());
+        slices.extend(
+            (!own.is_empty()).then(|| part.column(column).slice(own.start - start, own.len())),
+        );
+        start += part.num_rows();
+    }
+    Ok(concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)))?)
 }

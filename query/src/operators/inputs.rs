@@ -114,13 +114,14 @@ impl Task {
         self.whole_within(input, memory, usize::MAX).await
     }
 
-    /// All of an input, unless `memory` comes to hold more than `most_bytes`.
-    pub async fn whole_within(
+    /// The batches of an input, partition after partition, and the rows that they are if it is in memory.
+    /// It fails once `memory` holds more than `most_bytes`.
+    pub async fn batches_within(
         &self,
         index: usize,
         memory: &Arc<MemoryReservation>,
         most_bytes: usize,
-    ) -> Result<Whole> {
+    ) -> Result<(Vec<RecordBatch>, Vec<InputRows>)> {
         let (input, mut parts) = (&self.inputs[index], Vec::<InputRows>::new());
         let schema = input.schema();
         let batches: Vec<RecordBatch> = if is_in_memory(input) {
@@ -154,6 +155,18 @@ impl Task {
                     .collect();
             try_join_all(partitions).await?.concat()
         };
+        Ok((batches, parts))
+    }
+
+    /// The same as one batch.
+    pub async fn whole_within(
+        &self,
+        index: usize,
+        memory: &Arc<MemoryReservation>,
+        most_bytes: usize,
+    ) -> Result<Whole> {
+        let (batches, parts) = self.batches_within(index, memory, most_bytes).await?;
+        let (input, schema) = (&self.inputs[index], self.inputs[index].schema());
         let copied = if batches.len() > 1 { batches.iter().map(row_bytes).sum() } else { 0 };
         memory.try_grow(copied)?;
         let rows = match copied > SERIAL_BYTES {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use compute_bridge::graph::{Codes, Keys};
+use compute_bridge::graph::{Codes, Keys, NO_CODE};
 use compute_bridge::{Error, steps};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::buffer::NullBuffer;
@@ -75,7 +75,7 @@ impl KeyColumns {
             let chunks = self.integer_chunks()?;
             let ranges = chunks.par_iter().filter_map(|it| min(it).zip(max(it)));
             if let Some((low, high)) = ranges.reduce_with(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-                && high.abs_diff(low) < (self.len / 2).min(u32::MAX as usize) as u64
+                && high.abs_diff(low) < (self.len / 2).min(NO_CODE as usize) as u64
             {
                 let mut slots = vec![0; self.len];
                 slots.par_chunks_mut(CHUNK_ROWS).zip(&chunks).for_each(|(slots, keys)| {

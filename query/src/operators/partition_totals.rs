@@ -1,5 +1,6 @@
 //! Aggregates over whole partitions of a window. The keys are numbered, and no row is sorted.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use compute_bridge::steps;
@@ -23,41 +24,50 @@ pub(crate) struct PartitionTotalsSpec {
 }
 
 impl PartitionTotalsSpec {
-    /// The batches of the result.
+    /// The batches of the result, which are slices of the `parts` with more columns.
     fn with_totals(
         &self,
         task: &Task,
-        rows: RecordBatch,
+        parts: &[RecordBatch],
         memory: &MemoryReservation,
     ) -> Result<Vec<RecordBatch>> {
-        let all = RowSelection::all(rows.clone());
-        memory.try_grow(all.len() * size_of::<u32>())?;
-        let keys = self.keys.iter().map(|key| key.on(&all)).collect::<Result<_>>()?;
-        let (of_row, count) = KeyColumns::joined(&[keys])?.slots(memory)?;
-        let total = |it: &ScalarAggregate| it.evaluate(&all, &of_row, count);
+        let rows: usize = parts.iter().map(RecordBatch::num_rows).sum();
+        memory.try_grow(rows * size_of::<u32>())?;
+        let keys = |part: &RecordBatch| {
+            self.keys.iter().map(|key| key.on(&RowSelection::all(part.clone()))).collect()
+        };
+        let keys: Vec<_> = parts.par_iter().map(keys).collect::<Result<_>>()?;
+        let (of_row, count) = KeyColumns::joined(&keys)?.slots(memory)?;
+        let total = |it: &ScalarAggregate| it.evaluate(parts, &of_row, count);
         let totals: Vec<_> = self.aggregates.par_iter().map(total).collect::<Result<_>>()?;
         let widths = totals.iter().map(|it| it.data_type().primitive_width().unwrap_or(1));
-        memory.try_grow((count + all.len()) * widths.sum::<usize>())?;
+        memory.try_grow((count + rows) * widths.sum::<usize>())?;
 
-        let partitions = UInt32Array::from(of_row);
-        let batch = |chunk: std::ops::Range<usize>| {
-            let own = partitions.slice(chunk.start, chunk.len());
-            let passed = rows.columns().iter().map(|it| Ok(it.slice(chunk.start, chunk.len())));
+        let (partitions, mut chunks, mut first) = (UInt32Array::from(of_row), Vec::new(), 0);
+        for part in parts {
+            let slice = |own: Range<usize>| (part.slice(own.start, own.len()), first + own.start);
+            chunks.extend(steps(part.num_rows(), CHUNK_ROWS).map(slice));
+            first += part.num_rows();
+        }
+        let batch = |(chunk, first): (RecordBatch, usize)| {
+            let own = partitions.slice(first, chunk.num_rows());
+            let passed = chunk.columns().iter().cloned().map(Ok);
             let columns = passed.chain(totals.iter().map(|it| take(it, &own)));
             Ok(RecordBatch::try_new(task.schema.clone(), columns.collect::<Result<_>>()?)?)
         };
-        Vec::from_iter(steps(all.len(), CHUNK_ROWS)).into_par_iter().map(batch).collect()
+        chunks.into_par_iter().map(batch).collect()
     }
 
     async fn batches(self: Arc<Self>, task: Arc<Task>) -> Result<Batches> {
         let memory = Arc::new(task.engine.memory.open_account());
-        let rows = task.whole(0, &memory).await?.rows;
-        if rows.num_rows() == 0 {
+        let (mut parts, _) = task.batches_within(0, &memory, usize::MAX).await?;
+        parts.retain(|part| part.num_rows() > 0);
+        if parts.is_empty() {
             return Ok(stream::empty().boxed());
         }
         let held = memory.clone();
         let batches =
-            move |task: &Task| task.engine.in_parallel(|| self.with_totals(task, rows, &held));
+            move |task: &Task| task.engine.in_parallel(|| self.with_totals(task, &parts, &held));
         let batches = stream::iter(task.compute(batches).await?);
         Ok(batches
             .map(move |batch| {

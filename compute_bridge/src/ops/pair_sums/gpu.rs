@@ -109,9 +109,14 @@ pub(super) fn add_up<T: Element>(
 ) -> Result<()> {
     let (limits, queries, width) = (job.limits(), op.queries.rows(), op.width());
     let mut by_columns = vec![0.0; queries * width];
-    for query in 0..queries {
-        let slots = by_columns[query..].iter_mut().step_by(queries);
-        slots.zip(op.queries.vectors.row(query)).for_each(|(slot, value)| *slot = value.widened());
+    for block in steps(queries, THREADS) {
+        let rows = Vec::from_iter(block.clone().map(|query| op.queries.vectors.row(query)));
+        for (column, slots) in by_columns.chunks_mut(queries).enumerate() {
+            slots[block.clone()]
+                .iter_mut()
+                .zip(&rows)
+                .for_each(|(slot, row)| *slot = row[column].widened());
+        }
     }
     let by_columns = job.upload_all(&by_columns, None)?;
     let query_terms = job.upload_all(&op.queries.terms, None)?;

@@ -63,19 +63,26 @@ impl<'a, T: Element> PairSide<'a, T> {
         let is_plain = vectors.count == 1 && !vectors.transposed && vectors.len() > 0;
         let square = |row: usize| {
             let values = vectors.row(row);
-            let sizes = values.iter().map(|it| it.widened().abs());
-            let is_moderate =
-                sizes.fold(true, |all, it| all & (it == 0.0 || MODERATE.contains(&it)));
             let square = sum_of_terms(values, values, |x, _| x * x);
-            (is_moderate && (square > 0.0 || metric != Metric::Cosine)).then_some(square)
+            let sizes = values.iter().map(|it| it.widened().abs());
+            let is_moderate = match T::DTYPE {
+                Dtype::F32 => square.is_finite(),
+                _ => sizes.fold(true, |all, it| all & (it == 0.0 || MODERATE.contains(&it))),
+            };
+            if is_moderate && (square > 0.0 || metric != Metric::Cosine) {
+                square
+            } else {
+                f64::NAN
+            }
         };
         let squares =
             (is_plain && terms.iter().all(|term| term.len() == vectors.rows)).then(|| {
                 let rows = (0..vectors.rows).into_par_iter().with_min_len(ROWS_PER_TASK);
-                rows.map(square).collect::<Option<Vec<_>>>()
+                rows.map(square).collect::<Vec<_>>()
             });
-        let squares =
-            squares.flatten().ok_or_else(|| Error::Invalid("a vector is irregular".into()))?;
+        let squares = squares
+            .filter(|all| !all.iter().any(|it| it.is_nan()))
+            .ok_or_else(|| Error::Invalid("a vector is irregular".into()))?;
         Ok(Self { vectors, terms: [terms, &[&squares[..]]].concat().concat() })
     }
 

@@ -58,16 +58,16 @@ pub(crate) fn pieces<T>(mut values: &mut [T], lens: impl Iterator<Item = usize>)
 
 /// Unlike `concat`, it copies on all threads of the current rayon pool.
 pub fn concatenated<T: Copy + Send + Sync>(parts: &[impl AsRef<[T]> + Sync]) -> Vec<T> {
-    let lens = parts.iter().map(|part| part.as_ref().len());
-    let Some(&filler) = parts.iter().find_map(|part| part.as_ref().first()) else {
-        return Vec::new();
-    };
-    let all = rayon::iter::repeat_n(filler, lens.clone().sum());
-    let mut all: Vec<T> = all.with_min_len(ITEMS_PER_TASK).collect();
-    pieces(&mut all, lens).into_par_iter().zip(parts).for_each(|(place, part)| {
-        let chunks =
-            place.par_chunks_mut(ITEMS_PER_TASK).zip(part.as_ref().par_chunks(ITEMS_PER_TASK));
-        chunks.for_each(|(to, from)| to.copy_from_slice(from));
+    let parts = Vec::from_iter(parts.iter().map(AsRef::as_ref));
+    let lens = parts.iter().map(|part| part.len());
+    let len = lens.clone().sum();
+    let mut all = Vec::with_capacity(len);
+    let places = pieces(&mut all.spare_capacity_mut()[..len], lens);
+    places.into_par_iter().zip(&parts).for_each(|(place, part)| {
+        let chunks = place.par_chunks_mut(ITEMS_PER_TASK).zip(part.par_chunks(ITEMS_PER_TASK));
+        chunks.for_each(|(to, from)| _ = to.write_copy_of_slice(from));
     });
+    // SAFETY: the places cover the first `len` items, and each was filled from a part of its own length.
+    unsafe { all.set_len(len) };
     all
 }

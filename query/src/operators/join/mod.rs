@@ -7,7 +7,7 @@ mod probe;
 mod table;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
 
 use compute_bridge::steps;
 use core_db::row_bytes;
@@ -64,7 +64,9 @@ impl JoinSpec {
     fn keys_of(&self, side: usize, rows: &RecordBatch) -> Result<Int64Array> {
         let keys = self.keys[side].evaluate(rows)?.into_array(rows.num_rows())?;
         Ok(match keys.as_primitive_opt::<UInt64Type>() {
-            Some(unsigned) => unsigned.unary(u64::cast_signed),
+            Some(unsigned) => {
+                Int64Array::new(unsigned.values().inner().clone().into(), unsigned.nulls().cloned())
+            }
             None => cast(&keys, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
         })
     }
@@ -160,10 +162,13 @@ impl Progress {
     }
 
     /// The rows of the table that an outer join keeps by themselves.
-    fn unmatched(self, task: Arc<Task>) -> Batches {
-        let chunks = Vec::from_iter(steps(self.table.is_matched.len(), MOST_PAIRS_PER_PROBE));
+    fn unmatched(mut self, task: Arc<Task>) -> Batches {
+        let marks = std::mem::take(&mut self.table.is_matched).into_iter();
+        let is_matched = Vec::from_iter(marks.map(AtomicBool::into_inner));
+        let mut chunks = Vec::from_iter(steps(is_matched.len(), MOST_PAIRS_PER_PROBE));
+        chunks.retain(|rows| !is_matched[rows.clone()].iter().fold(true, |all, it| all & it));
         let batch = move |rows: std::ops::Range<usize>| {
-            let alone = rows.filter(|&row| !self.table.is_matched[row].load(Relaxed));
+            let alone = rows.filter(|&row| !is_matched[row]);
             let held = RowSelection::all(self.table.rows.clone()).only(alone);
             let batch = RecordBatch::new_empty(task.inputs[self.side].schema());
             let nulls = RowSelection { batch, rows: Some(UInt32Array::new_null(held.len())) };

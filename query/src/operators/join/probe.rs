@@ -80,11 +80,18 @@ impl Probe {
 /// A run of rows is a slice, and needs no copy.
 fn selected(batch: &RecordBatch, rows: Vec<u32>, nulls: Option<NullBuffer>) -> RowSelection {
     match rows.first() {
-        Some(&first) if nulls.is_none() && rows.iter().zip(first..).all(|(&a, b)| a == b) => {
+        Some(&first) if nulls.is_none() && is_run(&rows, first) => {
             RowSelection::all(batch.slice(first as usize, rows.len()))
         }
         _ => {
             RowSelection { batch: batch.clone(), rows: Some(UInt32Array::new(rows.into(), nulls)) }
         }
     }
+}
+
+/// The last row settles most cases, and the loop has no branch, so that it is vectorised.
+fn is_run(rows: &[u32], first: u32) -> bool {
+    let is_at = |at: usize, row: u32| row.wrapping_sub(first) == at as u32;
+    is_at(rows.len() - 1, rows[rows.len() - 1])
+        && rows.iter().enumerate().fold(true, |all, (at, &row)| all & is_at(at, row))
 }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use compute_bridge::graph::Codes;
 use compute_bridge::{Csr, Node, SMALL_SIDE, Value};
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
+use rayon::prelude::*;
 
 use super::assembly::{Assembly, Operand, Spread};
 use super::references::{References, no_rows};
 use super::stacked::Block;
 use super::{Leaf, Role, TensorSpec};
+use crate::exprs::CHUNK_ROWS;
 use crate::operators::concat::batch_of;
 use crate::operators::keys::KeyColumns;
 use crate::types::take_rows;
@@ -34,13 +35,18 @@ impl TensorSpec {
         }
         let keys =
             |batch: &RecordBatch| columns.iter().map(|&it| batch.column(it).clone()).collect();
-        let Codes { of_row, first_rows } =
-            KeyColumns::joined(&Vec::from_iter(batches.iter().map(keys)))?.codes(true, memory)?;
-        if first_rows.len() == 1 || first_rows.len() * FEWEST_ROWS_PER_MATRIX > of_row.len() {
+        let (of_row, count) =
+            KeyColumns::joined(&Vec::from_iter(batches.iter().map(keys)))?.slots(memory)?;
+        let groups = Csr::<f32>::grouping(&of_row, count);
+        let matrices = groups.row_lens().filter(|&rows| rows > 0).count();
+        if matrices == 1 || matrices * FEWEST_ROWS_PER_MATRIX > of_row.len() {
             return Ok(batches);
         }
-        let order = Csr::<f32>::grouping(&of_row, first_rows.len()).into_columns();
-        Ok(vec![take_rows(&batch_of(&batches[0].schema(), &batches)?, &UInt32Array::from(order))?])
+        let (all, order) = (batch_of(&batches[0].schema(), &batches)?, groups.into_columns());
+        let sorted = order
+            .par_chunks(CHUNK_ROWS)
+            .map(|rows| take_rows(&all, &UInt32Array::from(rows.to_vec())));
+        Ok(vec![batch_of(&all.schema(), &sorted.collect::<Result<Vec<_>>>()?)?])
     }
 }
 

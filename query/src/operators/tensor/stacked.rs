@@ -12,8 +12,8 @@ use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 
-use crate::types::Tensors;
 use crate::types::tensor::{Real, Shape, TensorType, list_parts};
+use crate::types::{Tensors, dense_column};
 
 const READER: &str = "a tensor program";
 
@@ -30,6 +30,16 @@ pub(super) struct Block {
 }
 
 impl Block {
+    /// Each of `picks` is a segment and a row of it.
+    fn rows<T: Real>(&self, picks: &[(usize, usize)]) -> Vec<T> {
+        let (segments, mut values) =
+            (self.segments::<T>(), Vec::with_capacity(picks.len() * self.width));
+        for &(segment, row) in picks {
+            values.extend_from_slice(&segments[segment].values[row * self.width..][..self.width]);
+        }
+        values
+    }
+
     /// None, unless `T` is their type.
     pub fn segments<T: Real>(&self) -> Vec<Segment<'_, T>> {
         let (mut segments, mut first_row) = (Vec::new(), 0);
@@ -115,10 +125,20 @@ impl Stacked {
         rows: impl Iterator<Item = Option<usize>>,
         data_type: &DataType,
     ) -> Result<ArrayRef> {
+        let picks = Vec::from_iter(
+            rows.map(|row| row.map_or((self.arrays.len(), 0), |row| self.locate(row))),
+        );
+        let tensor = TensorType::of(data_type).filter(|it| it.data_type() == *data_type);
+        if let (Some(block), Some(tensor), None) = (&self.block, tensor, &self.nulls)
+            && let Some(shape) = tensor.shape.fixed().filter(|_| tensor.dtype == block.float)
+            && picks.iter().all(|&(part, _)| part < self.arrays.len())
+        {
+            // Arrow takes several times as long for each list.
+            return with_float!(block.float, T => dense_column(tensor, shape, picks.len(), block.rows::<T>(&picks).into(), None));
+        }
         let null = new_null_array(data_type, 1);
         let arrays = Vec::from_iter(self.arrays.iter().chain([&null]).map(AsRef::as_ref));
-        let picks = rows.map(|row| row.map_or((self.arrays.len(), 0), |row| self.locate(row)));
-        Ok(interleave(&arrays, &Vec::from_iter(picks))?)
+        Ok(interleave(&arrays, &picks)?)
     }
 
     fn locate(&self, row: usize) -> (usize, usize) {
