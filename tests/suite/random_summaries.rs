@@ -27,6 +27,9 @@ const MATRICES: &[&str] = &[
     "SELECT x.id, y.id, gemm(x.v - y.v, s) FROM a x, a y, (SELECT id < 2 AS k, sum(outer_product(v, v + 1)) AS s FROM b GROUP BY 1)",
     "SELECT a.id, round(gemm(inverse(s + eye(3)), a.v) + 1e-7, 6) + 0
      FROM a LEFT JOIN (SELECT g, sum(outer_product(v, v)) AS s FROM b GROUP BY g) USING (g)",
+    "SELECT x.id, y.id, round(solve(s + 2 * eye(3), x.v + y.v) + 1e-7, 6) + 0
+     FROM a x JOIN (SELECT g, sum(outer_product(v, v)) AS s FROM b GROUP BY g) USING (g), a y",
+    "SELECT id, round(solve([[2, 1, 0], [0, 0, 4], [1, 3, 1]], v) + 1e-7, 6) + 0 FROM a",
     "SELECT g, sum(gemm([[1, 0, 2], [0, -1, 1]], m)), vec_max(relu(transpose(m))[1])
      FROM (SELECT g, outer_product(v, v[1:2]) AS m FROM a) GROUP BY g",
 ];

@@ -33,6 +33,8 @@ struct Derivative {
 struct Layout {
     values: (compute_bridge::Shape, Shape),
     nulls: Option<NullBuffer>,
+    /// The derivative of finite values needs fewer masks.
+    is_finite: bool,
     /// The other columns that the loss reads.
     others: Vec<ArrayRef>,
 }
@@ -113,6 +115,7 @@ impl Loss {
         Some(Layout {
             values: (trained.start.values.shape(), trained.start.shape),
             nulls: trained.start.nulls.clone(),
+            is_finite: self.engine.in_parallel(|| Ok(trained.start.values.is_finite())).ok()?,
             others: read.into_iter().map(values).collect::<Option<_>>()?,
         })
     }

@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use compute_bridge::steps;
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat;
 use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
@@ -47,15 +49,20 @@ impl ScalarAggregate {
     pub fn evaluate(
         &self,
         parts: &[RecordBatch],
-        of_row: &[u32],
-        groups: usize,
+        (of_row, groups): (&[u32], usize),
+        memory: &MemoryReservation,
     ) -> Result<ArrayRef> {
         // The shares do not depend on the threads, so that the bits of a sum never vary.
         let share_rows = (of_row.len() / MOST_SHARES).max(STEP_ROWS).max(ROWS_PER_STATE * groups);
         if of_row.len() < 2 * share_rows {
             return self.accumulate(parts, 0..of_row.len(), of_row, groups)?.evaluate(EmitTo::All);
         }
-        let state = |share| self.accumulate(parts, share, of_row, groups)?.state(EmitTo::All);
+        let held = memory.new_empty();
+        let state = |share| {
+            let mut accumulator = self.accumulate(parts, share, of_row, groups)?;
+            held.try_grow(accumulator.size())?;
+            accumulator.state(EmitTo::All)
+        };
         let shares = Vec::from_iter(steps(of_row.len(), share_rows));
         let states: Vec<_> = shares.into_par_iter().map(state).collect::<Result<_>>()?;
         let merge = |band: Range<usize>| {
@@ -89,7 +96,10 @@ impl ScalarAggregate {
             let arguments = self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
             let filter = self.filter.as_ref().map(evaluate).transpose()?;
             let of_row = Vec::from_iter(of_row[step].iter().map(|&group| group as usize));
-            let filter = filter.as_ref().map(AsArray::as_boolean);
+            // Without a filter or a NULL, an accumulator takes it that each group so far has had a value.
+            let all = (first == share.start)
+                .then(|| BooleanArray::from(BooleanBuffer::new_set(of_row.len())));
+            let filter = filter.as_ref().map(AsArray::as_boolean).or(all.as_ref());
             accumulator.update_batch(&arguments, &of_row, filter, groups)?;
         }
         Ok(accumulator)

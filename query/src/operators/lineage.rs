@@ -25,6 +25,8 @@ pub(crate) struct Lineage {
     scans: Vec<(Name, Vec<usize>)>,
     parameters: Vec<usize>,
     plans: Vec<LogicalPlan>,
+    /// A table that is read but may change, as long as it exists.
+    trained: Option<Name>,
 }
 
 pub(crate) type AttachedLineage = Option<Attached<Arc<Lineage>>>;
@@ -52,6 +54,7 @@ impl Lineage {
     pub fn of_loss(loss: &LogicalPlan, trained: &Name) -> AttachedLineage {
         let mut own = Arc::into_inner(Self::new(Vec::new(), &[loss], |_| false)?.0)?;
         own.scans.retain(|(name, _)| name != trained);
+        own.trained = Some(trained.clone());
         Some(Attached(Arc::new(own)))
     }
 
@@ -94,6 +97,7 @@ impl Lineage {
             scans,
             parameters,
             plans: plans.iter().copied().cloned().collect(),
+            trained: None,
         })))
     }
 
@@ -114,6 +118,7 @@ impl Lineage {
             };
             Some(tables.table(name)?.segments().iter().map(of_segment).collect())
         };
+        self.trained.iter().try_for_each(|name| tables.table(name).map(drop))?;
         self.scans.iter().map(of_scan).collect()
     }
 }

@@ -38,7 +38,7 @@ impl PartitionTotalsSpec {
         };
         let keys: Vec<_> = parts.par_iter().map(keys).collect::<Result<_>>()?;
         let (of_row, count) = KeyColumns::joined(&keys)?.slots(memory)?;
-        let total = |it: &ScalarAggregate| it.evaluate(parts, &of_row, count);
+        let total = |it: &ScalarAggregate| it.evaluate(parts, (&of_row, count), memory);
         let totals: Vec<_> = self.aggregates.par_iter().map(total).collect::<Result<_>>()?;
         let widths = totals.iter().map(|it| it.data_type().primitive_width().unwrap_or(1));
         memory.try_grow((count + rows) * widths.sum::<usize>())?;

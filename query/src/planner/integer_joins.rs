@@ -64,7 +64,7 @@ fn integer_join(plan: &Plan, wanted: &[usize]) -> Result<Option<Plan>> {
         keys: [left, right].map(|key| Attached(key.clone())),
         keeps,
         emitted: wanted.iter().map(source).collect(),
-        is_lookup: is_number(left) || is_number(right),
+        numbered: [left, right].into_iter().position(is_number),
         expected_rows: statistics.ok().and_then(|it| it.num_rows.get_value().copied()),
     };
     let schema: Schema = plan.schema().project(wanted)?;

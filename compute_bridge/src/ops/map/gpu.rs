@@ -64,7 +64,9 @@ impl<T: Element> Map<'_, T> {
             Some("an operand exceeds the GPU's buffers")
         } else {
             match self.formula {
-                Formula::Each(_) => None,
+                Formula::Each(term) => {
+                    limits.loop_obstacle(self.formula.multiplications() / term.width)
+                }
                 // Each row of the cells is padded by one, and a few words go beside them.
                 Formula::Solve([a, b]) => ((a.width + b.width + a.width.isqrt() + 2)
                     * size_of::<f64>()

@@ -111,8 +111,8 @@ impl Constant {
         segments
     }
 
-    /// Runs on the current rayon pool.
-    pub(super) fn is_finite(&self) -> bool {
+    /// Whether it has no NaN and no infinity. Runs on the current rayon pool.
+    pub fn is_finite(&self) -> bool {
         *self.is_finite.get_or_init(|| {
             with_float!(self.shape.float(), T => {
                 let is_finite = |values: &[T]| values.iter().fold(true, |all, it| all & it.is_finite());

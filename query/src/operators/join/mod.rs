@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 use compute_bridge::steps;
 use core_db::row_bytes;
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type, UInt64Type};
@@ -45,8 +45,8 @@ pub(crate) struct JoinSpec {
     pub keeps: [bool; 2],
     /// Each column of the result: its input, and its place there.
     pub emitted: Vec<(usize, usize)>,
-    /// Whether no two rows of one side have the same key.
-    pub is_lookup: bool,
+    /// The input whose key numbers its rows, if one does. A row of the other then has at most one match.
+    pub numbered: Option<usize>,
     pub expected_rows: Option<usize>,
 }
 
@@ -193,7 +193,7 @@ impl Operator for JoinSpec {
     }
 
     fn gives_few_rows(&self, inputs: &[Plan]) -> bool {
-        self.is_lookup && inputs.iter().any(has_few_rows)
+        self.numbered.is_some_and(|side| has_few_rows(&inputs[1 - side]))
     }
 
     fn expected_rows(&self) -> Option<usize> {

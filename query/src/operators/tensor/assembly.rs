@@ -13,6 +13,7 @@ use super::groups::{Groups, Sparse};
 use super::piece::Piece;
 use super::references::{References, Vectors, find_spec, no_rows};
 use super::stacked::Block;
+use super::systems::Inverse;
 use super::{Leaf, Output, Role, Summary, TensorSpec, Terms};
 use crate::operators::Task;
 use crate::types::tensor::{Real, Shape};
@@ -51,6 +52,14 @@ pub(super) struct Assembly<'a> {
 pub(super) struct Operand {
     pub value: Value,
     pub spread: Spread,
+    /// For a system that rows share.
+    pub inverse: Option<Inverse>,
+}
+
+impl Operand {
+    pub fn new(value: Value, spread: Spread) -> Self {
+        Self { value, spread, inverse: None }
+    }
 }
 
 /// How the rows of a piece get their values of an operand.
@@ -82,14 +91,17 @@ impl<'a> Assembly<'a> {
             }
         }
         let operands = Vec::from_iter(numbers.iter().map(|&it| self.leaves[&(spec.id, it)]));
-        let is_matrix = |it: &&Operand| it.spread != Spread::Rows;
+        let find =
+            |value| operands.iter().find(|it| it.spread != Spread::Rows && it.value == value);
         let value = self.program.splice(&spec.program, value, |program, node| match node {
             Node::Vectors(leaf) | Node::Scalars(leaf) => self.leaves[&(spec.id, leaf)].value,
-            Node::Product([rows, matrix], is_transposed)
-                if let Some(own) =
-                    operands.iter().filter(is_matrix).find(|it| it.value == matrix) =>
-            {
+            Node::Product([rows, matrix], is_transposed) if let Some(own) = find(matrix) => {
                 program.push(own.product(rows, is_transposed))
+            }
+            Node::Solve([matrix, rows])
+                if let Some(own @ Operand { inverse: Some(inverse), .. }) = find(matrix) =>
+            {
+                inverse.solve(program, *own, rows)
             }
             other => program.push(other),
         });
@@ -114,19 +126,22 @@ impl<'a> Assembly<'a> {
         rows: usize,
     ) -> Result<Operand> {
         match references {
+            _ if let Role::System { side } = leaf.role => {
+                self.system(spec, (leaf, side), references, rows)
+            }
             None => self.shared(leaf, &self.task.constant(&leaf.expr)?),
             Some(references) if leaf.role == Role::Matrix => {
                 self.matrices(spec, leaf, references, rows)
             }
             Some(references) => {
-                Ok(Operand { value: self.gathered(references, leaf.role)?, spread: Spread::Rows })
+                Ok(Operand::new(self.gathered(references, leaf.role)?, Spread::Rows))
             }
         }
     }
 
     pub fn shared(&mut self, leaf: &Leaf, value: &ArrayRef) -> Result<Operand> {
         let block = with_float!(leaf.float, T => self.constant::<T>(value, leaf.role))?;
-        Ok(Operand { value: self.dense(Arc::new(block), leaf.role), spread: Spread::Shared })
+        Ok(Operand::new(self.dense(Arc::new(block), leaf.role), Spread::Shared))
     }
 
     /// The vector of each of `references`.
@@ -194,7 +209,7 @@ impl<'a> Assembly<'a> {
         self.number(Input::Index(index))
     }
 
-    fn constant<T: Real>(&self, value: &ArrayRef, role: Role) -> Result<Block> {
+    pub fn constant<T: Real>(&self, value: &ArrayRef, role: Role) -> Result<Block> {
         if role == Role::Scalar {
             // The plain function may refuse a number that is too large for its type.
             convert(value, &T::Arrow::DATA_TYPE)?;

@@ -114,9 +114,14 @@ impl TensorSpec {
         let column = |output: &Output| -> Result<(ArrayRef, _)> {
             Ok(match output {
                 Output::Key(key) => (take(&keys[*key], &first_rows)?, None),
-                Output::Aggregated(aggregate) => {
-                    (aggregate.evaluate(std::slice::from_ref(&rows.batch), &of_row, len)?, None)
-                }
+                Output::Aggregated(aggregate) => (
+                    aggregate.evaluate(
+                        std::slice::from_ref(&rows.batch),
+                        (&of_row, len),
+                        memory,
+                    )?,
+                    None,
+                ),
                 Output::Counted(terms) => (
                     Arc::new(Int64Array::from_iter_values(
                         counts(terms).into_iter().map(i64::from),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use compute_bridge::{Csr, Node, SMALL_SIDE, Value};
+use compute_bridge::{Csr, FloatType, Node, SMALL_SIDE, Value};
+use core_db::row_bytes;
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -19,16 +20,21 @@ use crate::types::take_rows;
 use crate::types::tensor::{Shape, TensorType};
 
 /// With fewer rows than this for each matrix, a batched product is faster than one for each.
-const FEWEST_ROWS_PER_MATRIX: usize = 8;
+pub(super) const FEWEST_ROWS_PER_MATRIX: usize = 8;
 
 impl TensorSpec {
+    /// That of the column of references that `leaf` is, which may be narrower than the leaf's own.
+    pub(super) fn type_of(&self, leaf: &Leaf) -> Option<TensorType> {
+        TensorType::of(self.columns.field(self.references_of(leaf)?).data_type())
+    }
+
     /// Brings together the rows that share their matrices. Runs on the current rayon pool.
     pub(super) fn by_matrix(
         &self,
         batches: Vec<RecordBatch>,
         memory: &MemoryReservation,
     ) -> Result<Vec<RecordBatch>> {
-        let matrices = self.leaves.iter().filter(|leaf| leaf.role == Role::Matrix);
+        let matrices = self.leaves.iter().filter(|leaf| leaf.role.is_matrix());
         let columns = Vec::from_iter(matrices.filter_map(|leaf| self.references_of(leaf)));
         if columns.is_empty() || batches.is_empty() {
             return Ok(batches);
@@ -42,6 +48,7 @@ impl TensorSpec {
         if matrices == 1 || matrices * FEWEST_ROWS_PER_MATRIX > of_row.len() {
             return Ok(batches);
         }
+        memory.try_grow(batches.iter().map(|it| 3 * row_bytes(it)).sum())?;
         let (all, order) = (batch_of(&batches[0].schema(), &batches)?, groups.into_columns());
         let sorted = order
             .par_chunks(CHUNK_ROWS)
@@ -51,7 +58,7 @@ impl TensorSpec {
 }
 
 impl Assembly<'_> {
-    /// The operand for a `leaf` of matrices. It fails if each of the `rows` has a large one of its own.
+    /// The operand for a `leaf` of matrices. It leaves to the plain `gemm` the `rows` that each have a large one.
     pub fn matrices(
         &mut self,
         spec: &TensorSpec,
@@ -59,7 +66,7 @@ impl Assembly<'_> {
         references: &References,
         rows: usize,
     ) -> Result<Operand> {
-        let runs = references.index.as_ref().map_or(rows, |index| index.runs());
+        let runs = references.runs();
         let block = match references.stacked(self.task)? {
             Some(all) if runs == 1 && references.nulls.is_none() => {
                 return self.shared(leaf, &all.row(references.source_row(0))?);
@@ -67,10 +74,7 @@ impl Assembly<'_> {
             Some(all) => Some(all.block()?),
             None => None,
         };
-        let computed = spec
-            .references_of(leaf)
-            .and_then(|it| TensorType::of(spec.columns.field(it).data_type()));
-        let (float, [height, width]) = match (&block, computed) {
+        let (float, [height, width]) = match (&block, spec.type_of(leaf)) {
             (Some(block), _) => (block.float, [block.width / block.columns, block.columns]),
             (_, Some(TensorType { dtype, shape: Shape::Matrix(Some(height), Some(width)) })) => {
                 (dtype, [height, width])
@@ -81,17 +85,16 @@ impl Assembly<'_> {
             Some(index) if runs == 1 || runs * FEWEST_ROWS_PER_MATRIX <= rows => {
                 (self.stack(references, block, width)?, Spread::Runs(self.index(index.clone())))
             }
-            _ if height.max(width) <= SMALL_SIDE => {
+            _ if height.max(width) <= SMALL_SIDE || spec.needs_program() => {
                 (self.gathered(references, Role::Vector)?, Spread::Matrices([height, width]))
             }
             _ => return exec_err!("the rows share no matrix"),
         };
-        let value = if float == leaf.float {
-            value
-        } else {
-            self.program.push(Node::Cast(value, leaf.float))
-        };
-        Ok(Operand { value, spread })
+        Ok(Operand::new(self.cast(value, float, leaf.float), spread))
+    }
+
+    pub fn cast(&mut self, value: Value, own: FloatType, wanted: FloatType) -> Value {
+        if own == wanted { value } else { self.program.push(Node::Cast(value, wanted)) }
     }
 
     /// All the matrices that `references` refer to, one above another. `block` has them, unless they are computed.

@@ -17,6 +17,7 @@ mod revision;
 mod stacked;
 mod stored;
 mod summaries;
+mod systems;
 
 use compute_bridge::{FloatType, Program, Reduce, Value};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -87,6 +88,16 @@ pub(crate) enum Role {
     Vector,
     /// What vectors are multiplied by. Rows that share it are multiplied together.
     Matrix,
+    /// What vectors are solved against, which is square. Rows that share it share its elimination.
+    System {
+        side: usize,
+    },
+}
+
+impl Role {
+    pub fn is_matrix(self) -> bool {
+        matches!(self, Self::Matrix | Self::System { .. })
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -158,10 +169,13 @@ impl TensorSpec {
         self.outputs.iter().any(Output::is_deferred)
     }
 
+    /// Whether no plain function can take over, since some vectors exist only in a program.
+    fn needs_program(&self) -> bool {
+        self.sources.iter().flatten().any(Source::is_computed)
+    }
+
     /// Whether it needs all its rows before it gives any. If it then fails, a fallback can still take over.
     fn takes_whole_input(&self) -> bool {
-        self.keys.is_some()
-            || self.defers()
-            || self.sources.iter().flatten().any(Source::is_computed)
+        self.keys.is_some() || self.defers() || self.needs_program()
     }
 }

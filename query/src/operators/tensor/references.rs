@@ -98,6 +98,11 @@ impl References {
         })
     }
 
+    /// The number of runs of rows that name the same vector.
+    pub fn runs(&self) -> usize {
+        self.index.as_ref().map_or(self.source_rows, |index| index.runs())
+    }
+
     /// The row of the vectors that `row` names.
     pub fn source_row(&self, row: usize) -> usize {
         self.index.as_ref().map_or(row, |index| index.rows()[row] as usize)

@@ -14,7 +14,7 @@ use datafusion::common::{Result, exec_err, internal_datafusion_err};
 
 use super::assembly::Assembly;
 use super::piece::Piece;
-use super::{Output, Source, TensorSpec};
+use super::{Output, TensorSpec};
 use crate::exprs::BoundExpr;
 use crate::operators::{Fallback, Task};
 use crate::types::dense_column;
@@ -42,8 +42,7 @@ impl TensorSpec {
             return self.outputs.iter().enumerate().map(column).collect();
         }
         self.run_program(task, piece).or_else(|failure| {
-            let needs_program = self.sources.iter().flatten().any(Source::is_computed);
-            if needs_program || Fallback::is_final(&failure) {
+            if self.needs_program() || Fallback::is_final(&failure) {
                 Err(failure)
             } else {
                 Ok(vec![None; self.outputs.len()])

@@ -30,12 +30,20 @@ pub(super) struct Block {
 }
 
 impl Block {
-    /// Each of `picks` is a segment and a row of it.
-    fn rows<T: Real>(&self, picks: &[(usize, usize)]) -> Vec<T> {
+    /// One segment that no other query reads.
+    pub fn of<T: Real>(values: Vec<T>, width: usize) -> Self {
+        let segments = vec![(Buffer::from_vec(values), None)];
+        Self { float: T::FLOAT_TYPE, width, columns: width, segments, owner: None }
+    }
+
+    /// Some of its rows, end to end. `T` is their type.
+    pub fn rows<T: Real>(&self, rows: impl ExactSizeIterator<Item = usize>) -> Vec<T> {
         let (segments, mut values) =
-            (self.segments::<T>(), Vec::with_capacity(picks.len() * self.width));
-        for &(segment, row) in picks {
-            values.extend_from_slice(&segments[segment].values[row * self.width..][..self.width]);
+            (self.segments::<T>(), Vec::with_capacity(rows.len() * self.width));
+        for row in rows {
+            let own = &segments[segments.partition_point(|it| it.first_row <= row) - 1];
+            values
+                .extend_from_slice(&own.values[(row - own.first_row) * self.width..][..self.width]);
         }
         values
     }
@@ -125,20 +133,20 @@ impl Stacked {
         rows: impl Iterator<Item = Option<usize>>,
         data_type: &DataType,
     ) -> Result<ArrayRef> {
-        let picks = Vec::from_iter(
-            rows.map(|row| row.map_or((self.arrays.len(), 0), |row| self.locate(row))),
-        );
+        let rows = Vec::from_iter(rows);
         let tensor = TensorType::of(data_type).filter(|it| it.data_type() == *data_type);
         if let (Some(block), Some(tensor), None) = (&self.block, tensor, &self.nulls)
             && let Some(shape) = tensor.shape.fixed().filter(|_| tensor.dtype == block.float)
-            && picks.iter().all(|&(part, _)| part < self.arrays.len())
+            && let Some(rows) = rows.iter().copied().collect::<Option<Vec<_>>>()
         {
             // Arrow takes several times as long for each list.
-            return with_float!(block.float, T => dense_column(tensor, shape, picks.len(), block.rows::<T>(&picks).into(), None));
+            return with_float!(block.float, T => dense_column(tensor, shape, rows.len(), block.rows::<T>(rows.into_iter()).into(), None));
         }
         let null = new_null_array(data_type, 1);
         let arrays = Vec::from_iter(self.arrays.iter().chain([&null]).map(AsRef::as_ref));
-        Ok(interleave(&arrays, &picks)?)
+        let picks =
+            rows.iter().map(|row| row.map_or((self.arrays.len(), 0), |row| self.locate(row)));
+        Ok(interleave(&arrays, &Vec::from_iter(picks))?)
     }
 
     fn locate(&self, row: usize) -> (usize, usize) {

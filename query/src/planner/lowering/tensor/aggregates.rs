@@ -1,14 +1,15 @@
 //! A GROUP BY of vectors becomes a sparse product: each group is a row, and each term an entry.
 
+use compute_bridge::SMALL_SIDE;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
-use super::formula::is_tensor;
+use super::formula::{is_tensor, tensor_type};
 use super::maps::{Formulas, Wanted, finish};
 use super::node::{Delivery, Tensor};
 use super::pull_up::through_formulas;
@@ -23,6 +24,7 @@ use crate::planner::lowering::positions::with_inputs;
 use crate::planner::lowering::random_sums::has_cells;
 use crate::planner::lowering::remark::Remark;
 use crate::planner::subqueries::sole::hands_on;
+use crate::types::tensor::Shape;
 
 impl Lowering {
     pub(super) fn aggregate(&mut self, aggregate: &Aggregate, wishes: &Wishes) -> Result<Lowered> {
@@ -181,8 +183,15 @@ impl Lowering {
         wishes: &Wishes,
     ) -> Result<Lowered> {
         let mut wished = wishes.in_order(original);
-        if Tensor::at(&grouped.plan).is_some_and(Tensor::checks_summaries) {
-            // Only a node that ends all references has a fallback, and a summary may fail.
+        // No program does much with a large matrix for each row.
+        let is_large = |(name, _): &(Column, _)| {
+            let shape = tensor_type(&name.clone().into(), original.schema()).map(|it| it.shape);
+            matches!(shape, Some(Shape::Matrix(rows, columns)) if rows.max(columns) > Some(SMALL_SIDE))
+        };
+        // Only a node that ends all references has a fallback, and a summary may fail.
+        if Tensor::at(&grouped.plan).is_some_and(Tensor::checks_summaries)
+            || wished.iter().any(is_large)
+        {
             wished.iter_mut().for_each(|(_, wish)| *wish = Wish::Values);
         }
         let is_deferred =

@@ -36,7 +36,7 @@ pub(super) fn is_formula(expr: &Expr, columns: &DFSchema) -> bool {
 fn is_inner(expr: &Expr, role: Role, columns: &DFSchema) -> bool {
     let is_position =
         matches!(operation(expr, columns), Some((Operation::Row(it), _)) if it.is_position());
-    role != Role::Matrix && !is_position && is_formula(expr, columns)
+    !role.is_matrix() && !is_position && is_formula(expr, columns)
 }
 
 /// `formula`, with what `change` makes of each operand that DataFusion evaluates for it.
@@ -117,7 +117,10 @@ impl<'a> Compilation<'a> {
             return internal_err!("{expr} is no operand of a program");
         };
         let sizes = shape.sizes().into_iter().flatten();
-        let longest = if role == Role::Matrix { sizes.max().unwrap_or(1) } else { sizes.product() };
+        // A matrix that is a column or a constant is read where it lies.
+        let is_in_place =
+            role.is_matrix() && (expr.try_as_col().is_some() || !expr.any_column_refs());
+        let longest = if is_in_place { sizes.max().unwrap_or(1) } else { sizes.product() };
         let bytes = if dtype == FloatType::F32 { size_of::<f32>() } else { size_of::<f64>() };
         self.widest_bytes = self.widest_bytes.max(longest * bytes);
         Ok(dtype)

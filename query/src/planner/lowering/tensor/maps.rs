@@ -10,7 +10,9 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Ope
 
 use super::formula::{is_checked, is_formula, is_tensor, map_leaves};
 use super::node::{Delivery, Tensor};
+use super::operation::matrix_beside_vector;
 use super::pull_up::through_formulas;
+use super::push_down::{column_named, has_join, with_column};
 use super::{Lowered, Lowering, Wish, Wishes};
 use crate::exprs::build::{Build, extension, named};
 use crate::operators::tensor::{Role, Source};
@@ -120,10 +122,11 @@ impl Lowering {
     pub(super) fn map(&mut self, input: &LogicalPlan, mut outputs: Vec<Wanted>) -> Result<Lowered> {
         let exprs = outputs.iter_mut().map(|output| &mut output.expr).collect();
         let input = through_formulas(self, input, exprs)?;
-        let input = &self.with_subquery_values(input, &mut outputs)?;
+        let original = &self.with_subquery_values(input, &mut outputs)?;
+        let mut simplified = outputs.clone();
+        let input = &self.with_matrices_below_joins(original.clone(), &mut simplified)?;
         let (mut formulas, mut wishes, columns) =
             (Formulas::over(input), Wishes::default(), input.schema());
-        let mut simplified = outputs.clone();
         for Wanted { expr, wish, .. } in &mut simplified {
             let own =
                 if is_formula(expr, columns) { Wish::Stored } else { Wish::Stored.max(*wish) };
@@ -143,7 +146,7 @@ impl Lowering {
         }
         let lowered = self.with_formulas(formulas, wishes)?;
         let lowered = self.node(lowered, input, simplified)?;
-        self.with_fallback(lowered, input, outputs)
+        self.with_fallback(lowered, original, outputs)
     }
 
     /// `input` with a column for each vector that `outputs` take from a subquery. That column can hold references.
@@ -164,6 +167,43 @@ impl Lowering {
             })?;
         }
         if added.is_empty() { Ok(input) } else { input.extend(added) }
+    }
+
+    /// `input`, which computes before its joins the matrices that `outputs` apply to vectors. Rows then share them.
+    fn with_matrices_below_joins(
+        &mut self,
+        mut input: LogicalPlan,
+        outputs: &mut [Wanted],
+    ) -> Result<LogicalPlan> {
+        let (columns, mut pushed) = (input.schema().clone(), HashMap::new());
+        let is_joined = has_join(&input);
+        let mut push = |mut part: Expr| {
+            let side = matrix_beside_vector(&part, &columns);
+            let (Some(side), Expr::ScalarFunction(call)) = (side, &mut part) else {
+                return Ok(Transformed::no(part));
+            };
+            let matrix = &mut call.args[side];
+            if matrix.try_as_col().is_none()
+                && matrix.any_column_refs()
+                && !pushed.contains_key(matrix)
+            {
+                let name = self.new_column().name;
+                if let Some(wider) = with_column(&input, matrix, &name)? {
+                    pushed.insert(matrix.clone(), column_named(&wider, &name)?);
+                    input = wider;
+                }
+            }
+            if let Some(column) = pushed.get(matrix) {
+                *matrix = column.clone().into();
+            }
+            Ok(Transformed::yes(part))
+        };
+        for Wanted { expr, .. } in
+            outputs.iter_mut().filter(|it| is_joined && is_formula(&it.expr, &columns))
+        {
+            *expr = std::mem::take(expr).transform_down(&mut push).data()?;
+        }
+        Ok(input)
     }
 
     /// The node that gives `outputs` from `input`, which `original` was lowered to.

@@ -46,6 +46,9 @@ pub(super) fn operation<'e>(
     let Expr::ScalarFunction(call) = expr else { return None };
     let roles = || call.args.iter().map(|it| role(it, columns)).collect::<Option<Vec<_>>>();
     let (operation, roles) = match on_small_matrices(expr, &call.args, columns) {
+        _ if let Some(side) = shared_system(expr, columns) => {
+            (Operation::Solve, vec![Role::System { side }, Role::Vector])
+        }
         Some(operation) => {
             let as_row = |role| if role == Role::Scalar { role } else { Role::Vector };
             (operation, roles()?.into_iter().map(as_row).collect())
@@ -56,6 +59,27 @@ pub(super) fn operation<'e>(
         }
     };
     expr.get_type(columns).is_ok().then(|| (operation, call.args.iter().zip(roles).collect()))
+}
+
+/// The side of the matrix, if `expr` solves for a vector, and no program computes that matrix for each row.
+fn shared_system(expr: &Expr, columns: &DFSchema) -> Option<usize> {
+    let (_, [a, b]) = as_call::<SimpleFunction>(expr).filter(|(it, _)| it.is("solve"))? else {
+        return None;
+    };
+    let [matrix, vector] = [a, b].map(|it| tensor_type(it, columns)?.shape.fixed());
+    let Shape::Vector(side @ 1..) = vector? else { return None };
+    (matrix? == Shape::Matrix(side, side) && !is_formula(a, columns)).then_some(side)
+}
+
+/// Which argument is the matrix, if `expr` multiplies a vector by one, or solves for a vector.
+pub(super) fn matrix_beside_vector(expr: &Expr, columns: &DFSchema) -> Option<usize> {
+    let solve = as_call::<SimpleFunction>(expr).filter(|(it, _)| it.is("solve"));
+    let arguments = solve.map(|it| it.1).or(as_call::<GemmFunction>(expr).map(|it| it.1))?;
+    match [role(arguments.first()?, columns)?, role(arguments.get(1)?, columns)?] {
+        [Role::Matrix, Role::Vector] => Some(0),
+        [Role::Vector, Role::Matrix] => Some(1),
+        _ => None,
+    }
 }
 
 fn on_vectors(expr: &Expr, columns: &DFSchema) -> Option<Operation> {

@@ -7,7 +7,9 @@ use super::Lowering;
 use super::formula::{is_formula, map_leaves, tensor_type};
 use super::maps::has_formula;
 use super::push_down::{definitions, inline};
+use crate::exprs::as_call;
 use crate::exprs::build::{Build, as_exprs, named};
+use crate::functions::SimpleFunction;
 use crate::planner::lowering::inspect::is_ordered;
 use crate::types::tensor::Shape;
 
@@ -32,11 +34,14 @@ pub(super) fn through_formulas(
     Ok(input)
 }
 
-/// Whether a formula lies below nothing but projections and joins with a model.
+/// Whether a formula or an outer product lies below nothing but projections and joins with a model.
 fn computes(plan: &LogicalPlan) -> bool {
     match (definitions(plan), as_model_join(plan)) {
         (Some((exprs, below)), _) => {
-            exprs.iter().any(|it| is_formula(it, below.schema())) || computes(below)
+            let is_outer = |it: &Expr| {
+                as_call::<SimpleFunction>(it).is_some_and(|(it, _)| it.is("outer_product"))
+            };
+            exprs.iter().any(|it| is_formula(it, below.schema()) || is_outer(it)) || computes(below)
         }
         (_, Some((join, rows))) => computes([&join.left, &join.right][rows]),
         _ => false,

@@ -101,7 +101,7 @@ pub(super) fn column_named(plan: &LogicalPlan, name: &str) -> Result<Column> {
     plan.schema().qualified_field_with_unqualified_name(name).map(Column::from)
 }
 
-fn has_join(plan: &LogicalPlan) -> bool {
+pub(super) fn has_join(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Join(_) => true,
         LogicalPlan::Aggregate(_) => false,
