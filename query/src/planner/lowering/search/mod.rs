@@ -26,7 +26,7 @@ pub(crate) use self::pattern::has_distance;
 pub(super) use self::pattern::{near_miss, recognise};
 pub(crate) use self::ranking::Ranking;
 pub(super) use self::sums::PairSums;
-use super::node::{Slots, logical_node};
+use super::node::{Slots, as_node, logical_node};
 use crate::functions::Distance;
 use crate::operators::search::{First, KeyTest, Lookup, PairEnding, Side};
 
@@ -58,6 +58,23 @@ pub(super) struct AllPairs {
 }
 
 logical_node!(AllPairs);
+
+/// Whether `plan` has at most the first few rows of a search for one query.
+pub(super) fn is_shortlist(plan: &LogicalPlan) -> bool {
+    const MOST_ROWS: usize = 1000;
+    match (plan, as_node::<AllPairs>(plan)) {
+        (_, Some(AllPairs { ending: PairEnding::First(first), inputs, sides, .. })) => {
+            first.k <= MOST_ROWS
+                && matches!(inputs[1].max_rows(), Some(0 | 1))
+                && sides[0].partition.is_empty()
+        }
+        (
+            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_),
+            _,
+        ) => is_shortlist(plan.inputs()[0]),
+        _ => false,
+    }
+}
 
 impl AllPairs {
     fn children(&self) -> Vec<&LogicalPlan> {

@@ -17,6 +17,7 @@ use super::{Lowered, Lowering, Wish, Wishes};
 use crate::exprs::build::{Build, extension, named};
 use crate::operators::tensor::{Role, Source};
 use crate::planner::lowering::inspect::is_ordered;
+use crate::planner::lowering::search::is_shortlist;
 use crate::planner::subqueries::sole::hands_on;
 
 /// An output of a program.
@@ -45,7 +46,8 @@ impl<'a> Formulas<'a> {
     }
 
     pub fn extract(&mut self, lowering: &mut Lowering, expr: Expr) -> Result<Expr> {
-        if is_ordered(self.input) {
+        // Readying a program takes longer than the plain functions do on a few rows.
+        if is_ordered(self.input) || is_shortlist(self.input) {
             return Ok(expr);
         }
         replace_formulas(expr, self.input.schema(), &mut |formula| {
