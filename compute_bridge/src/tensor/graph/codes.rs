@@ -1,5 +1,6 @@
 //! Numbers the distinct keys of a column.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -34,7 +35,7 @@ impl Codes {
     /// Like [`Self::new`], if `admit` grants the bytes that it needs beside the code of each row.
     pub fn admitted<K: Key>(
         keys: Keys<impl Fn(usize) -> Option<K> + Sync>,
-        admit: impl FnOnce(usize) -> Result<()>,
+        admit: impl Fn(usize) -> Result<()>,
     ) -> Result<Self> {
         check_limit(keys.len)?;
         let integer = |row| (keys.at)(row)?.as_integer();
@@ -48,10 +49,7 @@ impl Codes {
                 admit((slots + slots.min(keys.len)) * size_of::<u32>())?;
                 Self::by_table(keys.len, slots, slot)
             }
-            _ => {
-                admit(keys.len * (size_of::<(Option<K>, u32)>() + size_of::<u32>()))?;
-                Self::by_sorting(&keys)
-            }
+            _ => Self::by_hashing(&keys, admit)?,
         })
     }
 
@@ -78,15 +76,47 @@ impl Codes {
         }
     }
 
-    fn by_sorting<K: Key>(keys: &Keys<impl Fn(usize) -> Option<K> + Sync>) -> Self {
-        let mut codes = Self { of_row: vec![NO_CODE; keys.len], first_rows: Vec::new() };
-        let order = sorted(keys.len, |row| ((keys.at)(row), row as u32));
-        for run in order.chunk_by(|a, b| a.0 == b.0).filter(|run| run[0].0.is_some()) {
-            run.iter()
-                .for_each(|&(_, row)| codes.of_row[row as usize] = codes.first_rows.len() as u32);
-            codes.first_rows.push(run[0].1);
-        }
-        codes
+    /// Only the distinct keys are sorted.
+    fn by_hashing<K: Key>(
+        keys: &Keys<impl Fn(usize) -> Option<K> + Sync>,
+        admit: impl Fn(usize) -> Result<()>,
+    ) -> Result<Self> {
+        let slots = (keys.len + keys.len / 2 + 1).min(NO_CODE as usize);
+        admit(slots * size_of::<u32>())?;
+        // A slot holds the first row of its key, and in the end its code.
+        let table: Vec<_> = rows(slots).map(|_| AtomicU32::new(NO_CODE)).collect();
+        let hasher = foldhash::quality::RandomState::default();
+        let claim = |row: usize| {
+            let key = (keys.at)(row)?;
+            let start = (((hasher.hash_one(key) >> 32) * slots as u64) >> 32) as usize;
+            (start..slots).chain(0..start).find(|&slot| {
+                let take = |held| (held == NO_CODE).then_some(row as u32);
+                let Err(held) = table[slot].fetch_update(Relaxed, Relaxed, take) else {
+                    return true;
+                };
+                let is_own = (keys.at)(held as usize) == Some(key);
+                if is_own && held > row as u32 {
+                    table[slot].fetch_min(row as u32, Relaxed);
+                }
+                is_own
+            })
+        };
+        let mut of_row: Vec<_> =
+            rows(keys.len).map(|row| claim(row).map_or(NO_CODE, |it| it as u32)).collect();
+        let held = |slot: u32| table.get(slot as usize).map_or(NO_CODE, |it| it.load(Relaxed));
+        let is_first = |&row: &u32| held(of_row[row as usize]) == row;
+        let mut first_rows: Vec<_> =
+            rows(keys.len).map(|row| row as u32).filter(is_first).collect();
+
+        admit(first_rows.len() * (size_of::<(Option<K>, u32)>() + size_of::<u32>()))?;
+        let order =
+            sorted(first_rows.len(), |at| ((keys.at)(first_rows[at] as usize), first_rows[at]));
+        rows(order.len()).zip(&mut first_rows).for_each(|(code, first)| {
+            *first = order[code].1;
+            table[of_row[*first as usize] as usize].store(code as u32, Relaxed);
+        });
+        of_row.par_iter_mut().with_min_len(ROWS_PER_TASK).for_each(|it| *it = held(*it));
+        Ok(Self { of_row, first_rows })
     }
 }
 

@@ -17,7 +17,7 @@ use super::error::{Error, Result};
 const MOST_ROWS: usize = NO_CODE as usize - 1;
 
 /// What rows are joined and grouped by.
-pub trait Key: Copy + Ord + Send + Sync {
+pub trait Key: Copy + Ord + std::hash::Hash + Send + Sync {
     /// The key as a number in the same order, which lets close keys index a table.
     fn as_integer(self) -> Option<i64>;
 }
