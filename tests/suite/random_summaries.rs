@@ -11,6 +11,7 @@ use crate::agreement::{KEY_STYLES, assert_plans_agree, or_null, table};
 const GROUPS: &[&str] = &[
     "SELECT g, sum(outer_product(v, v)), count(*) FROM a GROUP BY g",
     "SELECT a.g, avg(a.w * outer_product(a.v, b.v[2:3])), sum(a.w * b.v) FROM a JOIN b ON a.g = b.g GROUP BY 1",
+    "SELECT g, sum(-outer_product(v, v)), avg(w * transpose(outer_product(v, v[1:2]))), vec_max(-v), sum(-v * w) FROM a GROUP BY g",
     "SELECT sum(outer_product(a.v - b.v, a.v)) FROM a JOIN b USING (g)",
     "SELECT avg(outer_product(v * 2, one_hot(1 + id % 2, 2))) FROM a WHERE w IS NOT NULL",
     "SELECT g, sum(outer_product(v, v) / 2) FILTER (WHERE w > 0), avg(v) FROM a GROUP BY g",

@@ -1,9 +1,11 @@
 //! An aggregate of vectors, told as weights and the vectors that they scale.
 
+use std::sync::LazyLock;
+
 use compute_bridge::{FloatType, Function, Reduce};
 use datafusion::common::DFSchema;
 use datafusion::functions_aggregate::count::Count;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, lit};
 
 use super::formula::{is_tensor, tensor_type};
 use crate::exprs::as_call;
@@ -82,11 +84,8 @@ impl<'a> Summarising<'a> {
                 (None, [term]) => {
                     let reduce = function.downcast_ref::<ReduceTensors>()?.reduce;
                     let terms = WeightedVectors::of(term, true, columns)?;
-                    let (product, [a, b]) = as_call::<SimpleFunction>(terms.vectors)? else {
-                        return None;
-                    };
-                    let is_sum = matches!(reduce, Reduce::Sum | Reduce::Mean);
-                    (is_sum && product.is("outer_product")).then_some(())?;
+                    let [a, b] = as_outer_product(terms.vectors)?;
+                    matches!(reduce, Reduce::Sum | Reduce::Mean).then_some(())?;
                     (
                         Summary::Products(b, reduce == Reduce::Mean),
                         WeightedVectors { vectors: a, ..terms },
@@ -137,9 +136,27 @@ impl<'a> Reduction<'a> {
     }
 }
 
+/// The vectors whose outer product `expr` is.
+fn as_outer_product(expr: &Expr) -> Option<[&Expr; 2]> {
+    match as_call::<SimpleFunction>(expr)? {
+        (function, [a, b]) if function.is("outer_product") => Some([a, b]),
+        (function, [matrix]) if function.is("transpose") => {
+            as_outer_product(matrix).map(|[a, b]| [b, a])
+        }
+        _ => None,
+    }
+}
+
 /// If `expr` scales a tensor: that tensor, the scalar, and whether it divides.
 fn outer_factor<'a>(expr: &'a Expr, columns: &DFSchema) -> Option<(&'a Expr, (&'a Expr, bool))> {
-    let (Elementwise { function, .. }, [a, b]) = as_call(expr)? else { return None };
+    static MINUS_ONE: LazyLock<Expr> = LazyLock::new(|| lit(-1f32));
+    let (function, a, b) = match as_call(expr)? {
+        (Elementwise { function: Function::Negate, .. }, [a]) => {
+            (&Function::Multiply, a, &*MINUS_ONE)
+        }
+        (Elementwise { function, .. }, [a, b]) => (function, a, b),
+        _ => return None,
+    };
     match (function, is_tensor(a, columns), is_tensor(b, columns)) {
         (Function::Multiply | Function::Divide, true, false) => {
             Some((a, (b, *function == Function::Divide)))
