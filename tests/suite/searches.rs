@@ -63,6 +63,34 @@ fn a_column_stays_on_the_device_through_filters_and_writes() {
 }
 
 #[test]
+fn rows_that_a_parameter_chooses_stay_on_the_device_once_its_value_recurs() {
+    let database = Database::in_memory().unwrap();
+    if !has_gpu(database.open_gpu()) {
+        return;
+    }
+    query(
+        &database,
+        "SET compute.device = 'gpu';
+        CREATE TABLE t AS SELECT value AS id, CAST([value, 0] AS FLOAT[2]) AS v FROM range(20000);
+        CREATE TABLE stock AS SELECT value AS id, value % 10 AS shop FROM range(20000)",
+    );
+    let nearest = |shop: i64| {
+        let sql =
+            "SELECT id FROM t JOIN stock USING (id) WHERE shop = $1 ORDER BY v <-> [0, 0] LIMIT 1";
+        let id = try_query(&database, sql, &[shop.into()]).unwrap().join(" ");
+        let decision = database.decisions().pop().unwrap();
+        assert_eq!((decision.op, decision.device), ("topk", Device::Gpu));
+        format!("{id} {}", if decision.phases.bytes_uploaded < 100 { "kept" } else { "new" })
+    };
+    assert_eq!(
+        [3, 4, 3, 4, 3, 4, 5].map(nearest),
+        ["3 new", "4 new", "3 new", "4 new", "3 kept", "4 kept", "5 new"]
+    );
+    query(&database, "UPDATE stock SET shop = 4 WHERE id = 3");
+    assert_eq!([3, 4].map(nearest), ["13 new", "3 new"]);
+}
+
+#[test]
 fn a_join_that_explodes_fits_in_64_mb() {
     let database = Database::in_memory().unwrap();
     query(

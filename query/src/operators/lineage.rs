@@ -1,13 +1,17 @@
 //! Keeps what an operator has built from inputs that cannot have changed.
 
-use datafusion::common::tree_node::TreeNode;
+use std::hash::BuildHasher;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use core_db::{ChunkId, Deletions, Name, Segment, Snapshot, Table};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use foldhash::fast::FixedState;
+use hashlink::LruCache;
+use parking_lot::Mutex;
 
 use super::Task;
 use crate::exprs::{Attached, Parameter, any_expression, any_node, as_call};
@@ -17,6 +21,7 @@ use crate::sources::StoredTable;
 
 /// What was built is revised, and not built again, if at most one row in this many has changed.
 const ROWS_PER_CHANGE: usize = 8;
+const RECENT_ARGUMENTS: usize = 16;
 
 /// How some rows are computed from stored columns and parameters, and from nothing else.
 #[derive(Debug, PartialEq)]
@@ -27,6 +32,17 @@ pub(crate) struct Lineage {
     plans: Vec<LogicalPlan>,
     /// A table that is read but may change, as long as it exists.
     trained: Option<Name>,
+    recent: RecentArguments,
+}
+
+/// The hashes of the values that the parameters have lately had. They are no part of what a lineage is.
+#[derive(Debug)]
+struct RecentArguments(Mutex<LruCache<u64, ()>>);
+
+impl PartialEq for RecentArguments {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 pub(crate) type AttachedLineage = Option<Attached<Arc<Lineage>>>;
@@ -98,11 +114,8 @@ impl Lineage {
             parameters,
             plans: plans.iter().copied().cloned().collect(),
             trained: None,
+            recent: RecentArguments(Mutex::new(LruCache::new(RECENT_ARGUMENTS))),
         })))
-    }
-
-    pub fn has_parameters(&self) -> bool {
-        !self.parameters.is_empty()
     }
 
     /// For each scan, and each segment of it in `tables`, its rows, its deletions and the chunks that are read.
@@ -159,6 +172,12 @@ impl CacheKey {
         };
         let parameters = lineage.parameters.iter().map(value).collect::<Option<_>>()?;
         Some(Self { variant, chunks: lineage.chunks(&execution.snapshot)?, parameters, lineage })
+    }
+
+    /// Whether it is worth a place in the cache, where what each new argument gives would push out something more useful.
+    pub fn recurs(&self) -> bool {
+        let hash = FixedState::default().hash_one(&self.parameters);
+        self.parameters.is_empty() || self.lineage.recent.0.lock().insert(hash, ()).is_some()
     }
 
     fn differs_only_in_rows(&self, other: &Self) -> bool {

@@ -120,7 +120,7 @@ impl Shares {
         Ok(Arrival::Read {
             rows,
             stored,
-            key: key.filter(|_| is_only),
+            key: key.filter(|key| is_only && key.recurs()),
             is_only,
             is_last: self.is_over,
         })

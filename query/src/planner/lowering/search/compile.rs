@@ -167,9 +167,6 @@ impl AllPairs {
         });
         let made = columns.project(named.collect()).ok()?;
         let stored = self.inputs.last().filter(|_| self.positions.is_some());
-        let lineage =
-            Lineage::of(&Vec::from_iter([input, &made].into_iter().chain(stored)), |_| false);
-        // Each new argument would push something more useful out of the cache.
-        lineage.filter(|lineage| !lineage.has_parameters())
+        Lineage::of(&Vec::from_iter([input, &made].into_iter().chain(stored)), |_| false)
     }
 }
