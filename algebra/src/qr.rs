@@ -12,6 +12,8 @@ use faer::{Mat, MatMut, MatRef};
 use crate::dense::power_of_two_near;
 use crate::{Context, Dense, Result};
 
+const BAND_ROWS: usize = 16;
+
 /// A = (I − V · T⁻¹ · Vᵀ) · R
 pub(crate) struct Qr {
     v: Mat<f64>,
@@ -21,17 +23,17 @@ pub(crate) struct Qr {
 }
 
 impl Context<'_> {
-    /// The thin Q and R, with no negative value on the diagonal of R.
+    /// The thin Q and R, with no negative value on the diagonal of R. They are NaNs unless `a` is finite.
     pub fn qr(self, a: &Dense) -> Result<[Dense; 2]> {
         let (rows, columns) = a.shape();
+        let rank = rows.min(columns);
+        let Some(scales) = self.column_scales(a.values(), columns) else {
+            return Ok([Dense::of_nan(rows, rank), Dense::of_nan(rank, columns)]);
+        };
         let a = a.view();
-        // A reflector adds a column's norm to its first value, which could overflow.
-        let scales: Vec<_> =
-            a.col_iter().map(|column| power_of_two_near(column.norm_max())).collect();
         let qr = self.factor_qr(Mat::from_fn(rows, columns, |row, column| {
             a[(row, column)] / scales[column]
         }))?;
-        let rank = rows.min(columns);
         let q = self.times_q(&qr, Mat::identity(rank, rank).as_ref())?;
         let sign = |at: usize| qr.r[(at, at)].signum();
         Ok([
@@ -40,6 +42,24 @@ impl Context<'_> {
                 qr.r[(row, column)] * sign(row) * scales[column]
             }),
         ])
+    }
+
+    /// What to divide each column of the row-major `values` by, or `None` if one is not finite.
+    /// A reflector adds a column's norm to its first value, which could overflow.
+    pub fn column_scales(self, values: &[f64], columns: usize) -> Option<Vec<f64>> {
+        // Without their signs, floats are in the order of their bits, and NaN is the largest.
+        let widen = |mut largest: Vec<u64>, row: &[f64]| {
+            largest.iter_mut().zip(row).for_each(|(own, it)| *own = it.abs().to_bits().max(*own));
+            largest
+        };
+        let of_rows = |rows: &[f64]| {
+            let largest = rows.chunks(columns.max(1)).fold(vec![0; columns], widen);
+            Vec::from_iter(largest.into_iter().map(f64::from_bits))
+        };
+        let bands = Vec::from_iter(values.chunks(BAND_ROWS * columns.max(1)));
+        let of_bands = self.each(bands.len(), BAND_ROWS * columns, |band| of_rows(bands[band]));
+        let scale = |largest: f64| largest.is_finite().then(|| power_of_two_near(largest));
+        of_rows(&of_bands.concat()).into_iter().map(scale).collect()
     }
 
     pub(crate) fn factor_qr(self, mut a: Mat<f64>) -> Result<Qr> {

@@ -35,10 +35,10 @@ pub use self::bridge::{Bridge, BridgeOptions, Descent, DeviceStatus, Outputs};
 pub use self::ops::{
     Betweenness, Bfs, Boundary, Candidates, Cdlp, Elimination, FilteredLists, FlatIndex, Gemm,
     Gram, Grid, Grouping, InvertedLists, Jaccard, KCore, Kernel, LabelTest, Labels, Leaders,
-    Leiden, NO_COSINE, Neighbour, Network, Op, Order, PageRank, Part, Pattern, Probing, REGISTRY,
-    RandomMatrix, RandomProduct, Reduce, Registration, SCANNED_QUERIES, Scc, Search, Selection,
-    ShortestPaths, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, Triangles, UNREACHED, Wcc,
-    ranked_centroids, remoteness,
+    Leiden, NO_COSINE, Neighbour, Network, Op, Order, PageRank, Part, Pattern, Probing, Qr,
+    REGISTRY, RandomMatrix, RandomProduct, Reduce, Registration, SCANNED_QUERIES, Scc, Search,
+    Selection, ShortestPaths, Spgemm, Spmm, Sssp, Stencil, StoredLists, Ties, Triangles, UNREACHED,
+    Wcc, ranked_centroids, remoteness,
 };
 pub use self::ops::{
     Cells, Condition, Ending, ExactScores, Formula, ItemTerms, PairList, Queries, RowList, Score,

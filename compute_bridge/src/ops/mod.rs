@@ -18,6 +18,7 @@ mod op;
 mod pagerank;
 mod pair_sums;
 mod paths;
+mod qr;
 mod random_product;
 mod registration;
 mod sample;
@@ -54,6 +55,7 @@ pub use self::op::{Kernel, Op};
 pub use self::pagerank::PageRank;
 pub use self::pair_sums::{PairFormula, PairSide, PairStep, PairSums};
 pub use self::paths::ShortestPaths;
+pub use self::qr::Qr;
 pub use self::random_product::{RandomMatrix, RandomProduct};
 pub use self::registration::Registration;
 pub(crate) use self::registration::{Family, Template};
@@ -84,6 +86,7 @@ pub static REGISTRY: &[Registration] = &[
     gram::REGISTRATION,
     group_gram::REGISTRATION,
     elimination::REGISTRATION,
+    qr::REGISTRATION,
     spmm::REGISTRATION,
     scatter::REGISTRATION,
     spgemm::REGISTRATION,

@@ -9,6 +9,7 @@ use compute_bridge::{
 };
 
 use crate::cases::{Expected, gemm_cases, gram_cases, spmm_cases};
+use crate::decompositions::check_decompositions;
 use crate::eliminations::check_eliminations;
 use crate::endings::{check_endings, check_leaders};
 use crate::graph_cases::{check_algorithms, check_products};
@@ -174,6 +175,7 @@ impl<'a> Table<'a> {
         }
         check_probing(&mut table);
         check_eliminations(&mut table);
+        check_decompositions(&mut table);
         check_group_grams::<f32>(&mut table);
         check_group_grams::<f64>(&mut table);
         check_pair_sums(&mut table);

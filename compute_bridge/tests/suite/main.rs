@@ -6,6 +6,7 @@ mod budgets;
 mod calibration;
 mod cases;
 mod conformance;
+mod decompositions;
 mod devices;
 mod eliminations;
 mod endings;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use algebra::{Context, Dense, Error, Operand, Products, System};
-use compute_bridge::{Element, Elimination, FloatType, Gemm, Matrix, Scalar, with_float};
+use compute_bridge::{Element, Elimination, FloatType, Gemm, Matrix, Op, Qr, Scalar, with_float};
 use datafusion::arrow::array::{ArrayRef, StructArray};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::datatypes::{DataType, Field};
@@ -57,10 +57,38 @@ impl Solvers {
             canonical(values)
         } else {
             let owner = self.kernels.owner_of(system.values());
-            let values = self.kernels.run(&self.engine, &Elimination::new(system, owner.as_ref()));
-            shared_buffer(values.map_err(|cause| Error::Other(cause.message().into_owned()))?)
+            self.placed(&Elimination::new(system, owner.as_ref()))?
         };
         Ok([values.slice(0, pivots), values.slice(pivots, values.len() - pivots)])
+    }
+
+    /// Q and R of the row-major `values`.
+    pub fn qr(
+        &self,
+        context: Context<'_>,
+        values: &[f64],
+        shape: (usize, usize),
+    ) -> algebra::Result<Vec<Solved>> {
+        if values.len() < PARALLEL_VALUES {
+            return Ok(context
+                .qr(&context.copy(shape.0, shape.1, values))?
+                .map(Solved::from)
+                .into());
+        }
+        let owner = self.kernels.owner_of(values);
+        let op = Qr::new(values, shape, owner.as_ref())
+            .map_err(|cause| Error::Other(cause.to_string()))?;
+        let (both, [q, r]) = (self.placed(&op)?, op.factors());
+        let factor = |shape: (usize, usize), start| Solved {
+            shape,
+            values: both.slice(start, shape.0 * shape.1),
+        };
+        Ok(vec![factor(q, 0), factor(r, q.0 * q.1)])
+    }
+
+    fn placed(&self, op: &impl Op<Output = f64>) -> algebra::Result<ScalarBuffer<f64>> {
+        let values = self.kernels.run(&self.engine, op);
+        values.map(shared_buffer).map_err(|cause| Error::Other(cause.message().into_owned()))
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) const MANUAL: &[Entry] = &[
     },
     Entry {
         call: "qr(a)",
-        about: "`{q, r}`, thin, with no negative value on the diagonal of r.",
+        about: "`{q, r}`, thin, with no negative value on the diagonal of r. A NaN or an infinity in a gives NaNs.",
         example: "SELECT CAST(qr([[3], [4]])['r'] AS MATRIX(1, 1, FLOAT)) AS r",
     },
     Entry {
@@ -85,7 +85,12 @@ pub(super) const FUNCTIONS: &[Definition] = &[
             let [left, _, right] = thin_factors(call.input);
             struct_of([("q", left), ("r", right)])
         },
-        compute: |call| decompose(call, |on, a| Ok(on.qr(a)?.into())),
+        compute: |call| {
+            let solvers = call.solvers();
+            for_each_row(call, &arguments_of(call)?, |context, given| {
+                solvers.qr(context, given[0].values, sides(&given[0]))
+            })
+        },
     },
     Definition {
         name: "svd",
