@@ -1,5 +1,6 @@
 //! Screening on the CPU: row by row for a few queries, and as tiles of a product for more.
 
+use std::array::from_fn;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
@@ -11,11 +12,11 @@ use super::{SCANNED_QUERIES, Search, codes};
 use crate::backend::Throttle;
 use crate::ops::gemm::Gemm;
 use crate::ops::op::Op;
-use crate::tensor::{Element, Matrix, Metric, Result, lane_sum, steps, vectorised};
+use crate::tensor::{Element, Matrix, Metric, Result, steps, vectorised};
 
 const TILE_ROWS: usize = 256;
 const TILE_QUERIES: usize = 256;
-/// Enough independent sums to hide the latency of an addition.
+/// How many keys are compared without a branch.
 const LANES: usize = 32;
 const PREFETCHED_BYTES: usize = 1536;
 
@@ -137,7 +138,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
         let width = self.search.width();
         let block = round.block;
         let probes = &round.probes[queries.start * width..queries.end * width];
-        let vector = |&place: &usize| block.vector(place);
+
         sums.resize(places.len() * queries.len(), T::zero());
         if let Some(own) = block.codes {
             let (rows, len) =
@@ -153,30 +154,31 @@ impl<'a, T: Element> CpuScreen<'a, T> {
                 )
             });
         }
+        let vectors = block.vectors(places);
         if self.search.metric == Metric::L1 {
             return self.throttle.chunk(|| {
                 scan(
-                    places.iter().map(vector),
+                    vectors.iter().copied(),
                     probes,
                     sums,
                     #[inline(always)]
-                    |x, y| lane_sum::<LANES, _, _, _>(x, y, |x, y| (x - y).abs()),
+                    |x, y| screening_sum(x, y, |x, y| (x - y).abs()),
                 )
             });
         }
         if queries.len() <= SCANNED_QUERIES {
             return self.throttle.chunk(|| {
                 scan(
-                    places.iter().map(vector),
+                    vectors.iter().copied(),
                     probes,
                     sums,
                     #[inline(always)]
-                    |x, y| lane_sum::<LANES, _, _, _>(x, y, |x, y| x * y),
+                    |x, y| screening_sum(x, y, |x, y| x * y),
                 )
             });
         }
         rows.clear();
-        places.iter().for_each(|place| rows.extend_from_slice(vector(place)));
+        vectors.iter().for_each(|vector| rows.extend_from_slice(vector));
         let rows = Matrix::new(rows, places.len(), width).ok()?;
         let probes = Matrix::new(probes, queries.len(), width).ok()?;
         Gemm::new(rows, probes.transposed()).ok()?.run_on_cpu(self.throttle, sums);
@@ -245,7 +247,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
         Workspace { places, sums, .. }: &mut Workspace<T>,
     ) -> Vec<Hit> {
         let (count, width) = (round.queries.len(), queries.len());
-        let terms: [Vec<T>; 8] = std::array::from_fn(|term| {
+        let terms: [Vec<T>; 8] = from_fn(|term| {
             round.terms[term / 4 * count..][queries.clone()].iter().map(|it| it[term % 4]).collect()
         });
         let cell = |query, place| cells.of(query, round.block.position(place), count);
@@ -327,6 +329,29 @@ fn least<T: Element>(values: &[T]) -> T {
         lanes.iter_mut().zip(chunk).for_each(|(kept, &next)| *kept = lesser(*kept, next));
     }
     lanes.into_iter().chain(rest.iter().copied()).fold(T::infinity(), lesser)
+}
+
+/// Floors allow for any order of addition, so this keeps the chains short at every width.
+/// A tree over the last eight would stop the compiler from vectorising the loops.
+#[inline(always)]
+fn screening_sum<T: Element>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T {
+    let add = |sums: &mut [T; 8], (a, b): (&[T; 8], &[T; 8])| {
+        (0..8).for_each(|at| sums[at] = sums[at] + term(a[at], b[at]))
+    };
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let ((a_fours, a), (b_fours, b)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
+    let mut sums = [[T::zero(); 8]; 4];
+    for (a, b) in a_fours.iter().zip(b_fours) {
+        for at in 0..4 {
+            add(&mut sums[at], (&a[at], &b[at]));
+        }
+    }
+    let mut lanes = from_fn(|at| (sums[0][at] + sums[1][at]) + (sums[2][at] + sums[3][at]));
+    for eights in a.iter().zip(b) {
+        add(&mut lanes, eights);
+    }
+    let rest = a_rest.iter().zip(b_rest).fold(T::zero(), |sum, (&a, &b)| sum + term(a, b));
+    lanes.into_iter().fold(rest, |sum, lane| sum + lane)
 }
 
 fn scan<'a, X: 'a, Y, T>(

@@ -129,8 +129,27 @@ impl<T: Element> FlatIndex<T> {
     /// The values in the place of `row`, even if it is NULL.
     #[inline]
     pub fn vector(&self, row: usize) -> &[T] {
-        let part = self.starts.partition_point(|&start| start <= row) - 1;
+        let part = self.part_of(row);
         &self.parts[part].values[(row - self.starts[part]) * self.width..][..self.width]
+    }
+
+    /// The same for each of `rows`. It looks for a part only when it leaves one.
+    #[inline]
+    pub(super) fn vectors(&self, rows: impl Iterator<Item = usize>) -> impl Iterator<Item = &[T]> {
+        let (mut own, mut values) = (0..0, &[][..]);
+        rows.map(move |row| {
+            if !own.contains(&row) {
+                let part = self.part_of(row);
+                (own, values) =
+                    (self.starts[part]..self.starts[part + 1], &self.parts[part].values);
+            }
+            &values[(row - own.start) * self.width..][..self.width]
+        })
+    }
+
+    #[inline]
+    fn part_of(&self, row: usize) -> usize {
+        self.starts.partition_point(|&start| start <= row) - 1
     }
 
     /// The vector of `row`.

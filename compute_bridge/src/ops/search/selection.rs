@@ -118,9 +118,8 @@ impl<T: Element> Block<'_, T> {
         self.members.map_or(self.start + self.places.start + place, |it| it[place] as usize)
     }
 
-    #[inline]
-    pub fn vector(&self, place: usize) -> &[T] {
-        self.selection.index.vector(self.row(place))
+    pub fn vectors(&self, places: &[usize]) -> Vec<&[T]> {
+        self.selection.index.vectors(places.iter().map(|&place| self.row(place))).collect()
     }
 
     #[inline]
