@@ -28,6 +28,11 @@ fn check(table: &mut Table<'_>, a: &[f64], (rows, columns): (usize, usize)) {
 }
 
 pub fn check_decompositions(table: &mut Table<'_>) {
+    let graded = [1.0, 1.0, 0.0, 3e-200, 0.0, 4e-200];
+    table.judge(&Qr::new(&graded, (3, 2), None).unwrap(), "graded rows", |out, label| {
+        assert!((out[9] / 5e-200 - 1.0).abs() < 1e-12, "{label}: {out:?}")
+    });
+
     for (rows, columns) in [(1, 1), (1, 4), (9, 7), (32, 32), (33, 70), (301, 101), (9000, 5)] {
         let mut a = Random(rows as u64).values::<f64>(rows * columns);
         check(table, &a, (rows, columns));

@@ -174,8 +174,9 @@ impl CacheKey {
         Some(Self { variant, chunks: lineage.chunks(&execution.snapshot)?, parameters, lineage })
     }
 
-    /// Whether it is worth a place in the cache, where what each new argument gives would push out something more useful.
-    pub fn recurs(&self) -> bool {
+    /// Notes its arguments, and says whether they were seen lately. Keeping what each new one gives
+    /// would push something more useful out of the cache.
+    pub fn note_recurrence(&self) -> bool {
         let hash = FixedState::default().hash_one(&self.parameters);
         self.parameters.is_empty() || self.lineage.recent.0.lock().insert(hash, ()).is_some()
     }

@@ -5,7 +5,7 @@
 // panel follows from that column's product with the tail. For an earlier reflector, that is a cell of T.
 
 const LANES = THREADS / PANEL;
-// Squares below this have lost digits. In a column that was scaled to 1, what they stand for is noise.
+// Squares below this have lost digits. They stand for under 10⁻²⁸⁹ of their column's largest value.
 const NEGLIGIBLE = Real(1e-290);
 
 struct Params {

@@ -1,7 +1,7 @@
 //! The matrix stays on the device from the first panel to the last, and Q then takes its place.
 //!
 //! A panel of columns takes a dispatch for each, over all its rows. Its reflectors V are then applied to
-//! the columns beside it at once, as I − V · T⁻¹ · Vᵀ. T is the upper half of Vᵀ · V.
+//! the columns beside it at once, as I − V · T⁻¹ · Vᵀ. T is the upper triangle of Vᵀ · V, with its diagonal halved.
 
 use std::ops::Range;
 
@@ -35,6 +35,8 @@ const MOST_BANDS: usize = 256;
 /// Vᵀ · C is cut along the rows, until the slices have this many columns between them.
 const SLICED_COLUMNS: usize = 1 << 15;
 const LEAST_DEPTH: usize = 128;
+/// Columns are scaled as high as their sums of squares allow, so that their small values have squares too.
+const LIFT_LOG2: i32 = 480;
 
 /// As `cells.wgsl` numbers them.
 #[derive(Clone, Copy)]
@@ -99,6 +101,8 @@ pub(super) fn decompose(op: &Qr<'_>, job: &mut Job<'_>, out: &mut [f64]) -> Resu
         out.fill(f64::NAN);
         return Ok(());
     };
+    let lifted = |scale: f64| (scale / 2f64.powi(LIFT_LOG2)).max(f64::MIN_POSITIVE);
+    let scales = Vec::from_iter(scales.into_iter().map(lifted));
     let given = [job.upload_all(op.values, op.owner)?, job.upload_all(&scales, None)?];
     let [cells, reflectors, triangles, sums, slices, weights, out_buffer] =
         op.buffer_lens().map(|len| job.scratch::<f64>(len));

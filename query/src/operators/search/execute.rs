@@ -120,7 +120,7 @@ impl Shares {
         Ok(Arrival::Read {
             rows,
             stored,
-            key: key.filter(|key| is_only && key.recurs()),
+            key: key.filter(|key| is_only && key.note_recurrence()),
             is_only,
             is_last: self.is_over,
         })

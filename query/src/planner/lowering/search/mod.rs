@@ -59,7 +59,7 @@ pub(super) struct AllPairs {
 
 logical_node!(AllPairs);
 
-/// Whether `plan` has at most the first few rows of a search for one query.
+/// Whether `plan` has only the first few rows of a search for one query, and any that tie with them.
 pub(super) fn is_shortlist(plan: &LogicalPlan) -> bool {
     const MOST_ROWS: usize = 1000;
     match (plan, as_node::<AllPairs>(plan)) {

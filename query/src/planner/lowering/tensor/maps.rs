@@ -10,10 +10,11 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Ope
 
 use super::formula::{is_checked, is_formula, is_tensor, map_leaves};
 use super::node::{Delivery, Tensor};
-use super::operation::matrix_beside_vector;
+use super::operation::{matrix_beside_vector, role};
 use super::pull_up::through_formulas;
 use super::push_down::{column_named, has_join, with_column};
 use super::{Lowered, Lowering, Wish, Wishes};
+use crate::exprs::any_part;
 use crate::exprs::build::{Build, extension, named};
 use crate::operators::tensor::{Role, Source};
 use crate::planner::lowering::inspect::is_ordered;
@@ -46,8 +47,9 @@ impl<'a> Formulas<'a> {
     }
 
     pub fn extract(&mut self, lowering: &mut Lowering, expr: Expr) -> Result<Expr> {
-        // Readying a program takes longer than the plain functions do on a few rows.
-        if is_ordered(self.input) || is_shortlist(self.input) {
+        // On a few rows, readying a program repays itself only where they meet a matrix.
+        let is_matrix = |part: &Expr| role(part, self.input.schema()) == Some(Role::Matrix);
+        if is_ordered(self.input) || (is_shortlist(self.input) && !any_part(&expr, is_matrix)) {
             return Ok(expr);
         }
         replace_formulas(expr, self.input.schema(), &mut |formula| {
