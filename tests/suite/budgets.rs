@@ -226,5 +226,5 @@ fn without_a_gpu_the_cpu_is_listed_and_calibrated() {
     ];
     assert_eq!(run(&families), "n\n0\n");
     assert!(run(&["calibrate"]).starts_with("Only the CPU was measured"));
-    assert_eq!(run(&families), "n\n60\n");
+    assert_eq!(run(&families), "n\n62\n");
 }
