@@ -24,7 +24,7 @@ fn a_calibration_is_kept_until_it_is_stale_or_damaged() {
     let mut steps = Vec::new();
     let calibration =
         bridge.calibrate(Duration::ZERO, |done, all| steps.push((done, all))).unwrap();
-    assert_eq!((steps.len(), steps[60]), (61, (60, 60)));
+    assert_eq!((steps.len(), steps[62]), (63, (62, 62)));
     // Each sample was filed under the family that it was made for.
     let [on_cpu, on_gpu] = [Device::Cpu, Device::Gpu].map(|device| measured(&bridge, device));
     for crossover in &calibration.crossovers {
