@@ -56,6 +56,10 @@ impl Observations {
         matches!(self.kind, Kind::LeastSquares | Kind::Ridge)
     }
 
+    fn has_parameter(&self) -> bool {
+        matches!(self.kind, Kind::Components | Kind::Ridge)
+    }
+
     fn start(&mut self, Form { features, targets, parameter }: Form) -> Result<Summary> {
         let name = self.solvers.function;
         if features == 0 || (targets == 0 && self.is_regression()) {
@@ -112,16 +116,25 @@ impl Observations {
     /// The arguments after x: the targets, and k or lambda.
     fn read_others(&self, arguments: &[ArrayRef]) -> Result<[Option<Tensors<f64>>; 2]> {
         let has_targets = self.is_regression();
-        let has_parameter = matches!(self.kind, Kind::Components | Kind::Ridge);
+
         let read = |position: usize| Tensors::new(self.solvers.function, &arguments[position]);
-        let parameter = has_parameter.then(|| read(1 + usize::from(has_targets)));
+        let parameter = self.has_parameter().then(|| read(1 + usize::from(has_targets)));
         Ok([has_targets.then(|| read(1)).transpose()?, parameter.transpose()?])
     }
 
     /// Adds all rows at once, and says so, if they are many and all of one form.
     fn add_bulk<T: Real>(&mut self, arguments: &[ArrayRef]) -> Result<bool> {
         let x = Tensors::<T>::new(self.solvers.function, &arguments[0])?;
-        let others = self.read_others(arguments)?;
+        let mut arguments = arguments.to_vec();
+        if let Some(parameters) = arguments.last_mut().filter(|_| self.has_parameter()) {
+            // Comparing them as they are spares converting one for each row.
+            let Some(rest) = parameters.len().checked_sub(1) else { return Ok(false) };
+            if *parameters.slice(0, rest) != *parameters.slice(1, rest) {
+                return Ok(false);
+            }
+            *parameters = parameters.slice(0, 1);
+        }
+        let others = self.read_others(&arguments)?;
         let [y, parameters] = others.each_ref().map(|argument| match argument {
             Some(argument) => argument.dense().map(|(shape, values)| (shape.len(), &values[..])),
             None => Some((0, &[][..])),
@@ -133,7 +146,7 @@ impl Observations {
         };
         let (features, parameter) = (shape.len(), parameters.first().copied().unwrap_or(0.0));
         let least_values = LEAST_BULK_VALUES.max(features * (features + targets));
-        if x.len() < least_values || parameters.iter().any(|&other| other != parameter) {
+        if x.len() < least_values {
             return Ok(false);
         }
         self.add(Form { features, targets, parameter }, |summary, solvers| {
