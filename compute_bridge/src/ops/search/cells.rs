@@ -11,10 +11,11 @@ use super::ending::Cells;
 use super::probes::Probes;
 use super::round::{Round, Screen, Stripe};
 use super::rounds::{Course, MOST_MULTIPLICATIONS};
-use crate::tensor::graph::sorted;
+use crate::tensor::graph::{Partition, pieces};
 use crate::tensor::{Element, Result};
 
 const CELLS_PER_TASK: usize = 1 << 12;
+const MOST_TASKS: usize = 256;
 const NO_LIMITS: [f64; 2] = [f64::INFINITY; 2];
 /// The highest bit of a ticket marks a seat that is contested. See `cells.wgsl`.
 const MOST_TICKETS: usize = i32::MAX as usize;
@@ -25,15 +26,29 @@ struct Pair {
     position: u32,
 }
 
+/// A pair that has no seat, after its cell.
+type Rival = (usize, Pair);
+
 /// No search has that many items.
-const NOBODY: Pair = Pair { query: 0, position: u32::MAX };
+const NOBODY: Neighbour = Neighbour { query: 0, position: usize::MAX, distance: None };
+
+impl Pair {
+    fn at(self, distance: Option<f64>) -> Neighbour {
+        Neighbour { query: self.query as usize, position: self.position as usize, distance }
+    }
+}
+
+fn is_seated(seat: &Neighbour) -> bool {
+    seat.position != NOBODY.position
+}
 
 /// The pairs that may be the best of their cells.
 struct Contest {
-    /// One for each cell.
-    seated: Vec<Pair>,
-    /// The others, each after its cell.
-    rivals: Vec<(usize, Pair)>,
+    /// One for each cell, with NaN for its distance. They become the result where they lie.
+    seats: Vec<Neighbour>,
+    /// Whether each seat is known to be taken.
+    is_full: bool,
+    rivals: Vec<Rival>,
 }
 
 /// `None` if more than `most` pairs are in contention. Runs on the current rayon pool.
@@ -43,37 +58,32 @@ pub(super) fn run<T: Element>(
     cells: Cells<'_>,
     most: usize,
 ) -> Result<Option<Vec<Neighbour>>> {
-    let Some(Contest { seated, rivals }) = contest(course, screen, cells, most)? else {
+    let Some(Contest { seats: mut winners, is_full, rivals }) =
+        contest(course, screen, cells, most)?
+    else {
         return Ok(None);
     };
-    let (search, rivals) = (course.search, sorted(rivals.len(), |at| rivals[at]));
+    let search = course.search;
     // A row without a key contends once for each query, so one that is alone has a distance.
     let may_skip = !cells.needs_distances && !cells.is_per_query && search.queries.rows() > 1;
-    let neighbour = |Pair { query, position }, distance| Neighbour {
-        query: query as usize,
-        position: position as usize,
-        distance,
-    };
-    let unopposed = seated
-        .par_iter()
-        .with_min_len(CELLS_PER_TASK)
-        .map(|&it| neighbour(it, may_skip.then_some(f64::NAN)));
-    let mut winners: Vec<_> = unopposed.collect();
-    let is_seated = |pair: &Neighbour| pair.position != NOBODY.position as usize;
+    // Each task sorts its own rivals.
+    let per_task = CELLS_PER_TASK.max(winners.len().div_ceil(MOST_TASKS));
+    let tasks = winners.len().div_ceil(per_task);
+    let partition = Partition::new(rivals.len(), tasks, |at| Some(rivals[at].0 / per_task));
+    let mut rivals = partition.arranged(|at| rivals[at]);
     // Gives the further winners that ties make, each after its cell.
-    let decide = |(task, winners): (usize, &mut [Neighbour])| {
-        let (first, mut peers) = (task * CELLS_PER_TASK, Vec::new());
+    let decide = |(task, (winners, rivals)): (usize, (&mut [Neighbour], &mut [Rival]))| {
+        let (first, mut peers) = (task * per_task, Vec::new());
         if course.throttle.cancel.is_set() {
             return peers;
         }
-        let before = |end: usize| rivals.partition_point(|&(cell, _)| cell < end);
+        rivals.sort_unstable_by_key(|&(cell, _)| cell);
         let mut contested = Vec::new();
-        for own in rivals[before(first)..before(first + winners.len())].chunk_by(|a, b| a.0 == b.0)
-        {
+        for own in rivals.chunk_by(|a, b| a.0 == b.0) {
             let cell = own[0].0;
-            let seat = std::mem::replace(&mut winners[cell - first], neighbour(NOBODY, None));
+            let seat = std::mem::replace(&mut winners[cell - first], NOBODY);
             contested.extend(is_seated(&seat).then_some((cell, seat)));
-            contested.extend(own.iter().map(|&(_, pair)| (cell, neighbour(pair, None))));
+            contested.extend(own.iter().map(|&(_, pair)| (cell, pair.at(None))));
         }
         let alone = winners.iter_mut().take_while(|_| !may_skip).filter(|it| is_seated(it));
         let measured = alone.chain(contested.iter_mut().map(|(_, pair)| pair));
@@ -90,10 +100,13 @@ pub(super) fn run<T: Element>(
         }
         peers
     };
-    let peers: Vec<(usize, Neighbour)> =
-        winners.par_chunks_mut(CELLS_PER_TASK).enumerate().flat_map_iter(decide).collect();
+    let shares =
+        winners.par_chunks_mut(per_task).zip(pieces(&mut rivals, partition.lens.into_iter()));
+    let peers: Vec<(usize, Neighbour)> = shares.enumerate().flat_map_iter(decide).collect();
     course.throttle.cancel.check()?;
-    if peers.is_empty() && winners.par_iter().with_min_len(CELLS_PER_TASK).all(is_seated) {
+    if peers.is_empty()
+        && (is_full || winners.par_iter().with_min_len(CELLS_PER_TASK).all(is_seated))
+    {
         return Ok(Some(winners));
     }
     let all = winners.into_iter().enumerate().merge_by(peers, |a, b| a.0 <= b.0);
@@ -118,9 +131,9 @@ fn contest<T: Element>(
 
     // Screening knows nothing of the pairs with a row or a query that has no key.
     let keyless = search.keyless_rows(&probes.key, None).concat();
-    let count =
+    let unscreened =
         |query: usize| if probes.each[query].is_some() { keyless.len() } else { search.positions };
-    if cells.len(queries.len()).saturating_add(queries.clone().map(count).sum()) > most {
+    if cells.len(queries.len()).saturating_add(queries.clone().map(unscreened).sum()) > most {
         return Ok(None);
     }
     let mut rivals = Vec::new();
@@ -131,8 +144,7 @@ fn contest<T: Element>(
         }
     }
 
-    let seats = rayon::iter::repeat_n(NOBODY, cells.len(queries.len()));
-    let mut seated: Vec<_> = seats.with_min_len(CELLS_PER_TASK).collect();
+    let (count, mut seats, mut is_full) = (cells.len(queries.len()), Vec::new(), false);
     let fine = (room.coarseness > 0.0).then(|| Probes::new(search, queries.clone().collect(), 0.0));
     let fine_terms =
         fine.map(|it| it.terms(&queries, &vec![NO_LIMITS; queries.len()])).unwrap_or_default();
@@ -144,18 +156,28 @@ fn contest<T: Element>(
             let (query, place) = round.holder(ticket);
             rival(query, round.block.position(place))
         };
-        let seat = |(seat, &ticket): (&mut Pair, &u32)| {
-            let (cell, pair) = (ticket != 0).then(|| holder(ticket))?;
-            Some((cell, std::mem::replace(seat, pair))).filter(|&(_, unseated)| unseated != NOBODY)
+        let seated = |&ticket: &u32| match ticket {
+            0 => NOBODY,
+            _ => holder(ticket).1.at(Some(f64::NAN)),
         };
-        let (firsts, others) = tickets.split_at(seated.len());
-        rivals.par_extend(
-            seated.par_iter_mut().zip(firsts).with_min_len(CELLS_PER_TASK).filter_map(seat),
-        );
+        let unseated = |(cell, (seat, ticket)): (usize, (&mut Neighbour, &u32))| {
+            let Neighbour { query, position, .. } = (*ticket != 0)
+                .then(|| std::mem::replace(seat, seated(ticket)))
+                .filter(is_seated)?;
+            Some((cell, Pair { query: query as u32, position: position as u32 }))
+        };
+        let (firsts, others) = tickets.split_at(count);
+        let firsts = firsts.par_iter().with_min_len(CELLS_PER_TASK);
+        if seats.is_empty() {
+            is_full = !tickets.contains(&0);
+            seats = firsts.map(seated).collect();
+        } else {
+            rivals.par_extend(seats.par_iter_mut().zip(firsts).enumerate().filter_map(unseated));
+        }
         rivals.par_extend(others.par_iter().with_min_len(CELLS_PER_TASK).map(|&it| holder(it)));
-        Ok(if seated.len() + rivals.len() <= most { Next::GoOn } else { Next::GiveUp })
+        Ok(if count + rivals.len() <= most { Next::GoOn } else { Next::GiveUp })
     })?;
-    Ok(is_whole.then_some(Contest { seated, rivals }))
+    Ok(is_whole.then_some(Contest { seats, is_full, rivals }))
 }
 
 /// What follows a round.

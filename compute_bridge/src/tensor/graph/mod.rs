@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 pub use self::codes::{Codes, NO_CODE};
 use self::partition::ITEMS_PER_TASK;
+pub(crate) use self::partition::Partition;
 pub(crate) use self::sort::sorted;
 use super::error::{Error, Result};
 

@@ -9,7 +9,7 @@ const MOST_TASKS: usize = 128;
 const NO_BUCKET: u16 = u16::MAX;
 
 /// Where each of some positions goes. One can arrange several columns alike.
-pub(super) struct Partition {
+pub(crate) struct Partition {
     homes: Vec<u16>,
     task_len: usize,
     /// For each task, what it adds to each bucket.
