@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::path::Path;
 
 use compute_bridge::{
-    Bridge, BridgeOptions, Device, Dtype, Element, Error, GpuOptions, Op, REGISTRY,
+    Bridge, BridgeOptions, Device, Dtype, Element, Error, GpuOptions, Op, Order, REGISTRY,
 };
 
 use crate::cases::{Expected, gemm_cases, gram_cases, spmm_cases};
@@ -169,9 +169,12 @@ impl<'a> Table<'a> {
         // They are few, because a software adapter is slow to compile their shaders.
         let numbers: &[_] = if table.is_cramped { &[1] } else { &[0, 1, 2, 3] };
         numbers.iter().for_each(|&number| check_endings::<f32>(&mut table, number));
-        numbers.iter().for_each(|&number| check_leaders::<f32>(&mut table, number));
+        for order in [Order::default(), Order { descending: true, ..Order::default() }] {
+            numbers.iter().for_each(|&number| check_leaders::<f32>(&mut table, number, order));
+        }
         if !table.is_cramped {
             check_endings::<f64>(&mut table, 4);
+            check_leaders::<f64>(&mut table, 4, Order::default());
         }
         check_probing(&mut table);
         check_eliminations(&mut table);

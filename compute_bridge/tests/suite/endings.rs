@@ -144,7 +144,7 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
 }
 
 /// The leading groups come whole and exact, and most others are left out.
-pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize) {
+pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize, order: Order) {
     let (metric, random) = (METRICS[number % 4], &mut Random(number as u64 + 9));
     let (count, rows, width, group_count) = ([3, 9, 37][number % 3], 600, 8, 200);
     let (mut items, queries) =
@@ -157,7 +157,8 @@ pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize) {
         Neighbour { query, position, distance: both.and_then(|(a, b)| metric.between(a, b)) }
     };
     let cell = |it: &Neighbour| it.position % group_count + group_count * it.query;
-    let best = first((0..count * rows).map(pair), cell, |it| it.distance, (1, true));
+    let key = |it: &Neighbour| it.distance.map(|it| if order.descending { -it } else { it });
+    let best = first((0..count * rows).map(pair), cell, key, (1, true));
     let of_group = |pairs: &[Found], group| {
         Vec::from_iter(pairs.iter().copied().filter(|it| it.1 % group_count == group))
     };
@@ -182,10 +183,10 @@ pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize) {
         needs_distances: true,
         leaders,
     };
-    let search = Search::new(metric, Order::default(), 1, &query_index, &selections).unwrap();
+    let search = Search::new(metric, order, 1, &query_index, &selections).unwrap();
     table.judge(
         &search.ending(Ending::Cells(cells), &list).unwrap(),
-        ("leaders", number),
+        ("leaders", number, order),
         |_, label| {
             let found = sorted(list.take().unwrap());
             assert!(found.len() < best.len() / 4, "{label} leaves no group out");

@@ -20,6 +20,7 @@ impl Tiling {
     pub(crate) const LARGE: Self = Self::new((128, 128), (2, 2), 8);
     pub(super) const HALF: Self = Self::new((128, 64), (2, 2), 4);
     pub(crate) const SMALL: Self = Self::new((64, 64), (2, 1), 8);
+    pub(crate) const NARROW: Self = Self::new((128, 32), (1, 1), 8);
     pub(crate) const TALL: Self = Self::new((128, 16), (1, 1), 8);
     pub(crate) const WIDE: Self = Self::new((16, 128), (1, 1), 8);
 

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use rayon::prelude::*;
 
 use super::ending::Cells;
+use super::interval::Interval;
+use super::leaders::Summing;
 use super::round::{Hit, Room, Round, Screen, key_of, merit};
 use super::{SCANNED_QUERIES, Search, codes};
 use crate::backend::Throttle;
@@ -18,14 +20,16 @@ const TILE_ROWS: usize = 256;
 const TILE_QUERIES: usize = 256;
 /// How many keys are compared without a branch.
 const LANES: usize = 32;
+const LIMITS_PER_TASK: usize = 1 << 13;
 const PREFETCHED_BYTES: usize = 1536;
 
 pub(super) struct CpuScreen<'a, T> {
     search: &'a Search<'a, T>,
     throttle: &'a Throttle<'a>,
     hits: Vec<Hit>,
-    /// Tickets, or limits.
-    words: Vec<u32>,
+    tickets: Vec<u32>,
+    /// The [`merit`] of each cell's.
+    limits: Vec<AtomicU32>,
 }
 
 /// What one thread keeps from tile to tile.
@@ -70,18 +74,28 @@ impl<T: Element> Screen<T> for CpuScreen<'_, T> {
         let Some(hits) = hits else { return Ok(None) };
         let rivals: Vec<_> =
             hits.par_iter().flat_map_iter(|hits| hits.iter().filter_map(unseated)).collect();
-        self.words = seats.into_iter().map(AtomicU32::into_inner).chain(rivals).collect();
-        Ok(Some(&self.words))
+        self.tickets = seats.into_iter().map(AtomicU32::into_inner).chain(rivals).collect();
+        Ok(Some(&self.tickets))
     }
 
-    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<&[u32]> {
-        let limits = zeros(cells.len(round.queries.len()));
-        self.each_tile(round, 0, |queries, tile| {
-            self.contenders(round, cells, &limits, queries, tile);
+    fn lower_limits(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<()> {
+        self.limits.resize_with(cells.len(round.queries.len()), AtomicU32::default);
+        let lower = |queries: &Range<usize>, tile: &mut Workspace<T>| {
+            self.contenders(round, cells, &self.limits, queries, tile);
             Vec::new()
-        })?;
-        self.words = limits.into_iter().map(AtomicU32::into_inner).collect();
-        Ok(&self.words)
+        };
+        self.each_tile(round, 0, lower).map(drop)
+    }
+
+    fn sums_of_limits(&mut self, summing: &Summing) -> Result<Vec<Option<Interval>>> {
+        let (mut limits, queries) = (std::mem::take(&mut self.limits), summing.spreads.len());
+        limits.resize_with(summing.groups * queries, AtomicU32::default);
+        let sum = |own: &[AtomicU32]| summing.sum(own.iter().map(|it| it.load(Ordering::Relaxed)));
+        Ok(limits
+            .par_chunks(queries)
+            .with_min_len(LIMITS_PER_TASK.div_ceil(queries))
+            .map(sum)
+            .collect())
     }
 }
 
@@ -94,7 +108,7 @@ impl<'a, T: Element> CpuScreen<'a, T> {
         Room { vectors: u32::MAX as usize, hits: usize::MAX, coarseness: 0.0, most_k_sifted: 0 };
 
     pub fn new(search: &'a Search<'a, T>, throttle: &'a Throttle<'a>) -> Self {
-        Self { search, throttle, hits: Vec::new(), words: Vec::new() }
+        Self { search, throttle, hits: Vec::new(), tickets: Vec::new(), limits: Vec::new() }
     }
 
     /// What `hits_of` finds in the sums of each tile, or `None` if that is more than `most`.

@@ -5,7 +5,9 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::ending::Cells;
-use super::kernels::{EACH_THREADS, Variant, clearing_shader, halving_shader};
+use super::interval::{Interval, LARGEST};
+use super::kernels::{EACH_THREADS, Variant, clearing_shader, halving_shader, summing_shader};
+use super::leaders::Summing;
 use super::round::{Hit, Round, Screen, Stripe};
 use super::selection::Block;
 use super::{Search, codes};
@@ -33,6 +35,8 @@ pub(super) struct GpuScreen<'a, 'job, T> {
     list: Vec<Hit>,
     /// The start of the buffer of `cells.wgsl`.
     words: Vec<u32>,
+    /// What has yet to lower the limits in such a buffer.
+    waiting: Vec<Dispatch>,
     /// The vectors, norms, selected rows, labels and terms of the block that starts at this position.
     block: Option<(usize, [DeviceBuffer; 5])>,
     /// What the kernel reads of these queries, their labels and their probes, and whether it reads codes.
@@ -165,15 +169,46 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
             .map(|()| Some(tickets))
     }
 
-    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<&[u32]> {
-        let len = 1 + cells.len(round.queries.len());
-        let (launch, (found, clear)) = (self.load(round)?, self.new_cells(len)?);
-        let passes = vec![clear, launch.screen(&round.stripes[0], &found, [0, 0], false)];
+    /// The round waits for the next, so that the last shares its trip with the sums.
+    fn lower_limits(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<()> {
+        let seats = 2 * cells.groups.count;
+        let found = self.waiting.first().map(|it| it.buffers[0].clone());
+        let found = match found {
+            Some(found) => {
+                self.job.as_kernel(|job| job.compute(std::mem::take(&mut self.waiting)))?;
+                found
+            }
+            None => {
+                let (found, clear) = self.new_cells(1 + seats + cells.len(round.queries.len()))?;
+                self.waiting.push(clear);
+                found
+            }
+        };
+        let screen = self.load(round)?.screen(&round.stripes[0], &found, [0, seats], false);
+        self.waiting.push(screen);
+        Ok(())
+    }
+
+    fn sums_of_limits(&mut self, summing: &Summing) -> Result<Vec<Option<Interval>>> {
+        let (&Summing { groups, key, ref spreads }, words) = (summing, &mut self.words);
+        let mut passes = std::mem::take(&mut self.waiting);
+        let Some(found) = passes.first().map(|it| it.buffers[0].clone()) else {
+            return Ok(vec![None; groups]);
+        };
+        let spreads = Vec::from_iter(spreads.iter().map(|it| it.min(LARGEST) as f32));
+        let flags = [key.sign < 0.0, self.search.metric == Metric::L2].map(usize::from);
         self.job.as_kernel(|job| {
-            job.compute_list(passes, len, &mut self.words)?;
-            job.read_more(&found, len, &mut self.words)
+            passes.push(Dispatch::new(
+                summing_shader(),
+                groups.div_ceil(EACH_THREADS),
+                [[groups, spreads.len()], flags].concat(),
+                vec![found.clone(), job.upload_all(&spreads, None)?],
+            ));
+            job.compute_list(passes, 1 + 2 * groups, words)?;
+            job.read_more(&found, 1 + 2 * groups, words)
         })?;
-        Ok(&self.words[1..])
+        let sums: &[[f32; 2]] = bytemuck::cast_slice(&words[1..]);
+        Ok(sums.iter().map(|&[low, high]| Interval::new(low.into(), high.into())).collect())
     }
 }
 
@@ -192,6 +227,7 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
             variant,
             list: Vec::new(),
             words: Vec::new(),
+            waiting: Vec::new(),
             block: None,
             queries: None,
         }

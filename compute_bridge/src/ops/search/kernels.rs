@@ -20,6 +20,7 @@ const LISTS_WGSL: &str = include_str!("lists.wgsl");
 const CELLS_WGSL: &str = include_str!("cells.wgsl");
 const RIVALS_WGSL: &str = include_str!("rivals.wgsl");
 const CLEAR_WGSL: &str = include_str!("clear.wgsl");
+const SUMS_WGSL: &str = include_str!("sums.wgsl");
 const HALVES_WGSL: &str = include_str!("halves.wgsl");
 pub(super) const SHADERS: &[&str] = &[
     SCREEN_WGSL,
@@ -37,12 +38,13 @@ pub(super) const SHADERS: &[&str] = &[
     CELLS_WGSL,
     RIVALS_WGSL,
     CLEAR_WGSL,
+    SUMS_WGSL,
     HALVES_WGSL,
 ];
 
 pub(super) const SCAN: Kernel<Variant> = Kernel { name: "topk_scan", variant: Some(Variant::Scan) };
 pub(super) const NARROW_TILES: Kernel<Variant> =
-    Kernel { name: "topk_narrow_tiles", variant: Some(Variant::Tiled(Tiling::TALL)) };
+    Kernel { name: "topk_narrow_tiles", variant: Some(Variant::Tiled(Tiling::NARROW)) };
 pub(super) const LARGE_TILES: Kernel<Variant> =
     Kernel { name: "topk_large_tiles", variant: Some(Variant::Tiled(Tiling::LARGE)) };
 pub(super) const MATRICES: Kernel<Variant> =
@@ -88,6 +90,10 @@ pub(super) fn best<T: Element>(search: &Search<'_, T>, limits: &Limits) -> Kerne
 
 pub(super) fn clearing_shader() -> Shader {
     Shader::new(Dtype::U32, &[CLEAR_WGSL]).number("THREADS", EACH_THREADS)
+}
+
+pub(super) fn summing_shader() -> Shader {
+    Shader::new(Dtype::F32, &[SUMS_WGSL]).number("THREADS", EACH_THREADS)
 }
 
 pub(super) fn halving_shader() -> Shader {
@@ -143,9 +149,13 @@ impl Variant {
     ) -> Option<&'static str> {
         let Room { vectors, hits, .. } = self.room(search, limits);
         let queries = search.queries.rows();
-        let has_room =
-            |cells: Cells<'_>| queries <= vectors.min(hits) && cells.len(queries) <= 3 * hits;
+        // The bounds on a group's sum take as much room as two cells.
+        let has_room = |cells: Cells<'_>| {
+            queries <= vectors.min(hits) && cells.len(queries.max(2)) <= 3 * hits
+        };
+        let has_sums = search.cells().is_some_and(|cells| cells.leaders.is_some());
         match self {
+            _ if has_sums && let Some(obstacle) = limits.loop_obstacle(queries) => Some(obstacle),
             _ if vectors == 0 || hits == 0 => Some("one vector exceeds the GPU's largest buffer"),
             _ if search.cells().is_some_and(|cells| !has_room(cells)) => {
                 Some("the limits of all cells exceed the GPU's buffers")

@@ -3,8 +3,7 @@
 //! One pass bounds every cell, and so every sum. Only the groups that may be among the first then get
 //! exact distances.
 
-use rayon::prelude::*;
-
+use super::bounds::Key;
 use super::cells::{self, Next, in_rounds};
 use super::cpu::CpuScreen;
 use super::ending::{Cells, Ending, Grouping, Leaders};
@@ -19,8 +18,33 @@ use crate::tensor::{Element, Result};
 const LEAST_GAIN: usize = 16;
 /// Covers the rounding of a limit to f32, and that of the sums on both sides.
 const MARGIN: f64 = 1.0 / (1 << 20) as f64;
-const VALUES_PER_TASK: usize = 1 << 13;
+
 const DROPPED: u32 = u32::MAX;
+
+/// From the limits of a group's cells to bounds on the sum of their best distances.
+pub(super) struct Summing {
+    pub groups: usize,
+    pub key: Key,
+    /// For each query, how far a limit can lie above the best key.
+    pub spreads: Vec<f64>,
+}
+
+impl Summing {
+    /// `None` if a cell has no limit. `sums.wgsl` does the same on the GPU.
+    pub fn sum(&self, merits: impl Iterator<Item = u32>) -> Option<Interval> {
+        let (mut low, mut high, mut size) = (0.0, 0.0, 0.0);
+        for (merit, spread) in merits.zip(&self.spreads) {
+            let ceiling =
+                Some(f64::from(key_of(merit))).filter(|it| merit != 0 && it.abs() < LARGEST)?;
+            let rounding = MARGIN * ceiling.abs() + f64::from(f32::MIN_POSITIVE);
+            let keys = Interval { low: ceiling - spread - rounding, high: ceiling + rounding };
+            let best = self.key.distances(keys);
+            (low, high, size) =
+                (low + best.low, high + best.high, size + best.low.abs() + best.high.abs());
+        }
+        Interval::new(low - MARGIN * size, high + MARGIN * size)
+    }
+}
 
 /// As [`cells::run`], but perhaps without the groups that are no `leaders`.
 pub(super) fn run<T: Element>(
@@ -78,40 +102,9 @@ fn sums<T: Element>(
     let Some(spreads) = spreads.collect::<Option<Vec<_>>>() else {
         return Ok(vec![None; cells.groups.count]);
     };
-    let sum = |limits: &[u32]| {
-        let (mut low, mut high, mut size) = (0.0, 0.0, 0.0);
-        for (&limit, spread) in limits.iter().zip(&spreads) {
-            let ceiling =
-                Some(f64::from(key_of(limit))).filter(|it| limit != 0 && it.abs() < LARGEST)?;
-            let rounding = MARGIN * ceiling.abs() + f64::from(f32::MIN_POSITIVE);
-            let best = probes
-                .key
-                .distances(Interval { low: ceiling - spread - rounding, high: ceiling + rounding });
-            (low, high, size) =
-                (low + best.low, high + best.high, size + best.low.abs() + best.high.abs());
-        }
-        Interval::new(low - MARGIN * size, high + MARGIN * size)
-    };
-    let add_up = |limits: &[u32]| -> Vec<_> {
-        limits
-            .par_chunks(queries)
-            .with_min_len(VALUES_PER_TASK.div_ceil(queries))
-            .map(sum)
-            .collect()
-    };
-    let (mut limits, mut whole) = (Vec::new(), None);
-    in_rounds(course, &probes, 0, |round| {
-        let found = screen.limits_of_cells(round, cells)?;
-        if round.stripes[0].len == search.positions {
-            whole = Some(add_up(found));
-        } else {
-            limits.resize(found.len(), 0);
-            limits.iter_mut().zip(found).for_each(|(limit, &own)| *limit = own.max(*limit));
-        }
-        Ok(Next::GoOn)
-    })?;
-    let mut sums = whole.unwrap_or_else(|| add_up(&limits));
-    sums.resize(cells.groups.count, None);
+    in_rounds(course, &probes, 0, |round| screen.lower_limits(round, cells).map(|()| Next::GoOn))?;
+    let mut sums =
+        screen.sums_of_limits(&Summing { groups: cells.groups.count, key: probes.key, spreads })?;
     for position in search.keyless_rows(&probes.key, None).concat() {
         sums[cells.groups.of_item[position] as usize] = None;
     }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use super::ending::Cells;
+use super::interval::Interval;
+use super::leaders::Summing;
 use super::selection::Block;
 use crate::tensor::{Element, Result};
 
@@ -119,8 +121,11 @@ pub(super) trait Screen<T> {
         fine_terms: &[[T; 4]],
     ) -> Result<Option<&[u32]>>;
 
-    /// The [`merit`] of the lowest ceiling in each cell. The round has one stripe.
-    fn limits_of_cells(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<&[u32]>;
+    /// Lowers each cell's limit to the lowest of its ceilings. The round has one stripe.
+    fn lower_limits(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<()>;
+
+    /// What [`Summing::sum`] makes of each group's limits, which are then forgotten.
+    fn sums_of_limits(&mut self, summing: &Summing) -> Result<Vec<Option<Interval>>>;
 }
 
 const SIGN: u32 = 1 << 31;
