@@ -21,17 +21,27 @@ def unmatched(query: Query, expected: Rows, found: Rows) -> tuple[Rows, Rows]:
     def key(row: Row) -> object:
         return comparable([it for it, error in zip(row, query.errors, strict=True) if not error])
 
-    waiting, extra = defaultdict(list), []
-    for row in expected:
-        waiting[key(row)].append(row)
-    for row in found:
-        alike = waiting[key(row)]
-        gaps = [_gap(it, row, query.errors) for it in alike]
-        if gaps and min(gaps) <= 1:
-            del alike[gaps.index(min(gaps))]
-        else:
-            extra.append(row)
-    return [row for rows in waiting.values() for row in rows], extra
+    # A join can repeat a row thousands of times, so each is compared once for all its copies.
+    waiting = defaultdict(list)
+    for copies in _copies(expected):
+        waiting[key(copies[0])].append(copies)
+    extra: Rows = []
+    for copies in _copies(found):
+        alike = [it for it in waiting[key(copies[0])] if it]
+        gaps = [_gap(it[0], copies[0], query.errors) for it in alike]
+        for gap, other in sorted(zip(gaps, alike, strict=True), key=lambda it: it[0]):
+            if gap <= 1:
+                count = min(len(copies), len(other))
+                del copies[:count], other[:count]
+        extra += copies
+    return [row for alike in waiting.values() for copies in alike for row in copies], extra
+
+
+def _copies(rows: Rows) -> list[Rows]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[comparable(list(row))].append(row)
+    return list(groups.values())
 
 
 def by_score(rows: Rows, candidates: Rows) -> Rows:
