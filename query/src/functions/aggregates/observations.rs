@@ -56,8 +56,9 @@ impl Observations {
         matches!(self.kind, Kind::LeastSquares | Kind::Ridge)
     }
 
-    fn has_parameter(&self) -> bool {
+    fn parameter_position(&self) -> Option<usize> {
         matches!(self.kind, Kind::Components | Kind::Ridge)
+            .then_some(1 + usize::from(self.is_regression()))
     }
 
     fn start(&mut self, Form { features, targets, parameter }: Form) -> Result<Summary> {
@@ -115,18 +116,19 @@ impl Observations {
 
     /// The arguments after x: the targets, and k or lambda.
     fn read_others(&self, arguments: &[ArrayRef]) -> Result<[Option<Tensors<f64>>; 2]> {
-        let has_targets = self.is_regression();
-
         let read = |position: usize| Tensors::new(self.solvers.function, &arguments[position]);
-        let parameter = self.has_parameter().then(|| read(1 + usize::from(has_targets)));
-        Ok([has_targets.then(|| read(1)).transpose()?, parameter.transpose()?])
+        let targets = self.is_regression().then(|| read(1));
+        Ok([targets.transpose()?, self.parameter_position().map(read).transpose()?])
     }
 
     /// Adds all rows at once, and says so, if they are many and all of one form.
     fn add_bulk<T: Real>(&mut self, arguments: &[ArrayRef]) -> Result<bool> {
         let x = Tensors::<T>::new(self.solvers.function, &arguments[0])?;
+        let Some((shape, x)) = x.dense().filter(|(_, x)| x.len() >= LEAST_BULK_VALUES) else {
+            return Ok(false);
+        };
         let mut arguments = arguments.to_vec();
-        if let Some(parameters) = arguments.last_mut().filter(|_| self.has_parameter()) {
+        if let Some(parameters) = self.parameter_position().map(|it| &mut arguments[it]) {
             // Comparing them as they are spares converting one for each row.
             let Some(rest) = parameters.len().checked_sub(1) else { return Ok(false) };
             if *parameters.slice(0, rest) != *parameters.slice(1, rest) {
@@ -139,14 +141,11 @@ impl Observations {
             Some(argument) => argument.dense().map(|(shape, values)| (shape.len(), &values[..])),
             None => Some((0, &[][..])),
         });
-        let (Some((shape, x)), Some((targets, y)), Some((_, parameters))) =
-            (x.dense(), y, parameters)
-        else {
+        let (Some((targets, y)), Some((_, parameters))) = (y, parameters) else {
             return Ok(false);
         };
         let (features, parameter) = (shape.len(), parameters.first().copied().unwrap_or(0.0));
-        let least_values = LEAST_BULK_VALUES.max(features * (features + targets));
-        if x.len() < least_values {
+        if x.len() < features * (features + targets) {
             return Ok(false);
         }
         self.add(Form { features, targets, parameter }, |summary, solvers| {
