@@ -40,7 +40,7 @@ def unmatched(query: Query, expected: Rows, found: Rows) -> tuple[Rows, Rows]:
 def _copies(rows: Rows) -> list[Rows]:
     groups = defaultdict(list)
     for row in rows:
-        groups[comparable(list(row))].append(row)
+        groups[repr(row)].append(row)
     return list(groups.values())
 
 
