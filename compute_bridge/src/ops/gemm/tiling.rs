@@ -8,7 +8,7 @@ pub(crate) const PRODUCTS_WGSL: &str = include_str!("products.wgsl");
 pub(crate) const PLAIN_TILES_WGSL: &str = include_str!("plain_tiles.wgsl");
 
 /// A workgroup computes `tile` sums, and each of its threads `blocks` blocks of 4 × 4.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Tiling {
     pub(crate) tile: (usize, usize),
     blocks: (usize, usize),

@@ -20,7 +20,7 @@ const NO_LIMITS: [f64; 2] = [f64::INFINITY; 2];
 /// The highest bit of a ticket marks a seat that is contested. See `cells.wgsl`.
 const MOST_TICKETS: usize = i32::MAX as usize;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Pair {
     query: u32,
     position: u32,
@@ -44,7 +44,7 @@ fn is_seated(seat: &Neighbour) -> bool {
 
 /// The pairs that may be the best of their cells.
 struct Contest {
-    /// One for each cell, with NaN for its distance. They become the result where they lie.
+    /// After the first round, one for each cell, with NaN for its distance. They become the result where they lie.
     seats: Vec<Neighbour>,
     /// Whether each seat is known to be taken.
     is_full: bool,

@@ -28,7 +28,7 @@ pub(super) struct CpuScreen<'a, T> {
     throttle: &'a Throttle<'a>,
     hits: Vec<Hit>,
     tickets: Vec<u32>,
-    /// The [`merit`] of each cell's.
+    /// The [`merit`] of each cell's limit.
     limits: Vec<AtomicU32>,
 }
 

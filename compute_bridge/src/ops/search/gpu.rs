@@ -35,8 +35,8 @@ pub(super) struct GpuScreen<'a, 'job, T> {
     list: Vec<Hit>,
     /// The start of the buffer of `cells.wgsl`.
     words: Vec<u32>,
-    /// What has yet to lower the limits in such a buffer.
-    waiting: Vec<Dispatch>,
+    /// Such a buffer with the limits of cells, and the dispatches into it that are not yet submitted.
+    waiting: Option<(DeviceBuffer, Vec<Dispatch>)>,
     /// The vectors, norms, selected rows, labels and terms of the block that starts at this position.
     block: Option<(usize, [DeviceBuffer; 5])>,
     /// What the kernel reads of these queries, their labels and their probes, and whether it reads codes.
@@ -172,29 +172,24 @@ impl<T: Element> Screen<T> for GpuScreen<'_, '_, T> {
     /// The round waits for the next, so that the last shares its trip with the sums.
     fn lower_limits(&mut self, round: &Round<'_, T>, cells: Cells<'_>) -> Result<()> {
         let seats = 2 * cells.groups.count;
-        let found = self.waiting.first().map(|it| it.buffers[0].clone());
-        let found = match found {
-            Some(found) => {
-                self.job.as_kernel(|job| job.compute(std::mem::take(&mut self.waiting)))?;
-                found
+        let (found, mut passes) = match self.waiting.take() {
+            Some((found, passes)) => {
+                self.job.as_kernel(|job| job.compute(passes))?;
+                (found, Vec::new())
             }
             None => {
                 let (found, clear) = self.new_cells(1 + seats + cells.len(round.queries.len()))?;
-                self.waiting.push(clear);
-                found
+                (found, vec![clear])
             }
         };
-        let screen = self.load(round)?.screen(&round.stripes[0], &found, [0, seats], false);
-        self.waiting.push(screen);
+        passes.push(self.load(round)?.screen(&round.stripes[0], &found, [0, seats], false));
+        self.waiting = Some((found, passes));
         Ok(())
     }
 
     fn sums_of_limits(&mut self, summing: &Summing) -> Result<Vec<Option<Interval>>> {
         let (&Summing { groups, key, ref spreads }, words) = (summing, &mut self.words);
-        let mut passes = std::mem::take(&mut self.waiting);
-        let Some(found) = passes.first().map(|it| it.buffers[0].clone()) else {
-            return Ok(vec![None; groups]);
-        };
+        let Some((found, mut passes)) = self.waiting.take() else { return Ok(vec![None; groups]) };
         let spreads = Vec::from_iter(spreads.iter().map(|it| it.min(LARGEST) as f32));
         let flags = [key.sign < 0.0, self.search.metric == Metric::L2].map(usize::from);
         self.job.as_kernel(|job| {
@@ -224,10 +219,10 @@ impl<'a, 'job, T: Element> GpuScreen<'a, 'job, T> {
         Self {
             search,
             job,
-            variant,
+            variant: variant.fitted_to(search.queries.rows()),
             list: Vec::new(),
             words: Vec::new(),
-            waiting: Vec::new(),
+            waiting: None,
             block: None,
             queries: None,
         }

@@ -103,6 +103,16 @@ pub(super) fn halving_shader() -> Shader {
 }
 
 impl Variant {
+    /// A narrow tile is halved if that leaves room for all `queries`.
+    pub(super) fn fitted_to(self, queries: usize) -> Self {
+        match self {
+            Self::Tiled(Tiling::NARROW) if queries <= Tiling::TALL.tile.1 => {
+                Self::Tiled(Tiling::TALL)
+            }
+            _ => self,
+        }
+    }
+
     /// Whether it bounds the score of `search` itself. Tiles would inline that for each of a thread's
     /// 64 sums, which is very slow to compile.
     fn is_scored<T: Element>(self, search: &Search<'_, T>, limits: &Limits) -> bool {
@@ -149,11 +159,12 @@ impl Variant {
     ) -> Option<&'static str> {
         let Room { vectors, hits, .. } = self.room(search, limits);
         let queries = search.queries.rows();
-        // The bounds on a group's sum take as much room as two cells.
-        let has_room = |cells: Cells<'_>| {
-            queries <= vectors.min(hits) && cells.len(queries.max(2)) <= 3 * hits
-        };
         let has_sums = search.cells().is_some_and(|cells| cells.leaders.is_some());
+        // Each cell has room for a second word, and the bounds on a group's sum take two such.
+        let cells_per_group = if has_sums { queries.max(2) } else { queries };
+        let has_room = |cells: Cells<'_>| {
+            queries <= vectors.min(hits) && cells.len(cells_per_group) <= 3 * hits
+        };
         match self {
             _ if has_sums && let Some(obstacle) = limits.loop_obstacle(queries) => Some(obstacle),
             _ if vectors == 0 || hits == 0 => Some("one vector exceeds the GPU's largest buffer"),

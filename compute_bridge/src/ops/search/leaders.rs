@@ -18,7 +18,6 @@ use crate::tensor::{Element, Result};
 const LEAST_GAIN: usize = 16;
 /// Covers the rounding of a limit to f32, and that of the sums on both sides.
 const MARGIN: f64 = 1.0 / (1 << 20) as f64;
-
 const DROPPED: u32 = u32::MAX;
 
 /// From the limits of a group's cells to bounds on the sum of their best distances.
@@ -30,7 +29,7 @@ pub(super) struct Summing {
 }
 
 impl Summing {
-    /// `None` if a cell has no limit. `sums.wgsl` does the same on the GPU.
+    /// `None` if a cell has no limit. `sums.wgsl` is the GPU's version.
     pub fn sum(&self, merits: impl Iterator<Item = u32>) -> Option<Interval> {
         let (mut low, mut high, mut size) = (0.0, 0.0, 0.0);
         for (merit, spread) in merits.zip(&self.spreads) {

@@ -1,6 +1,6 @@
 // Bounds the sum of each group's best distances, from the limits that cells.wgsl has left. A thread takes one group.
 //
-// leaders.rs does the same on the host. The host defines THREADS.
+// leaders.rs has the host's version, which adds in f64 and so has narrower margins. The host defines THREADS.
 
 struct Params {
     first_group: u32,
@@ -41,6 +41,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_i
         let magnitude = abs(ceiling) + spreads[query];
         is_bounded &= (merit != 0) & (magnitude < LARGEST);
 
+        // This covers the rounding of the limit and of the spread, and subnormals that were flushed to zero.
         let rounding = 0x1p-19 * magnitude + 1e-30;
         let keys = vec2(ceiling - spreads[query] - rounding, ceiling + rounding);
         var best = select(keys, -keys.yx, params.is_descending == 1);
