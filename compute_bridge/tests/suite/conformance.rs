@@ -130,14 +130,12 @@ impl<'a> Table<'a> {
         }
     }
 
+    fn new(bridge: &'a Bridge, device: Device, is_cramped: bool) -> Self {
+        Self { bridge, device, is_cramped, ran: HashSet::new(), too_large: HashSet::new() }
+    }
+
     fn run(bridge: &'a Bridge, device: Device, longest_row: usize) {
-        let mut table = Self {
-            bridge,
-            device,
-            is_cramped: longest_row < usize::MAX,
-            ran: HashSet::new(),
-            too_large: HashSet::new(),
-        };
+        let mut table = Self::new(bridge, device, longest_row < usize::MAX);
         for case in gemm_cases() {
             case.with::<f32>(|op, expected| table.check(op, expected, case));
             case.with::<f64>(|op, expected| table.check(op, expected, case));
@@ -226,6 +224,18 @@ fn gpu_kernels_conform_with_runtime_checks_and_tiny_limits() {
     };
     let Some(bridge) = gpu_bridge(options) else { return };
     Table::run(&bridge, Device::Gpu, 4096 / size_of::<f64>());
+}
+
+#[test]
+fn leaders_conform_over_several_blocks_and_several_dispatches() {
+    for max_binding_bytes in [None, Some(4096)] {
+        let options =
+            GpuOptions { max_binding_bytes, max_workgroups: Some(3), ..Default::default() };
+        let Some(bridge) = gpu_bridge(options) else { return };
+        let mut table = Table::new(&bridge, Device::Gpu, max_binding_bytes.is_some());
+        check_leaders::<f32>(&mut table, 0, Order::default());
+        assert!(table.ran.contains(&("topk_narrow_tiles", Dtype::F32)));
+    }
 }
 
 /// Blocks are then a few KiB, and f64 must still be right to its last bits.

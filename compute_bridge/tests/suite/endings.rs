@@ -146,10 +146,19 @@ pub fn check_endings<T: Element>(table: &mut Table<'_>, number: usize) {
 /// The leading groups come whole and exact, and most others are left out.
 pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize, order: Order) {
     let (metric, random) = (METRICS[number % 4], &mut Random(number as u64 + 9));
-    let (count, rows, width, group_count) = ([3, 9, 37][number % 3], 600, 8, 200);
-    let (mut items, queries) =
-        (vectors::<T>(random, [rows, width], false), vectors::<f64>(random, [count, width], false));
+    let (count, group_count) =
+        if table.is_cramped { (3, 96) } else { [(3, 800), (20, 200), (37, 200)][number % 3] };
+    let (rows, width) = (3 * group_count, 8);
+    // Groups come in fours that differ only by rounding, so the last leader has a close rival.
+    let mut items = Vec::new();
+    for vector in vectors::<T>(random, [rows / 4, width], false).into_iter().flatten() {
+        items.extend((0..4).map(|_| {
+            let noisy = vector.iter().zip(random.values::<T>(width));
+            Some(Vec::from_iter(noisy.map(|(&x, noise)| x + noise * T::epsilon())))
+        }));
+    }
     items[5] = None;
+    let queries = vectors::<f64>(random, [count, width], false);
     let groups = Vec::from_iter((0..rows).map(|row| (row % group_count) as u32));
     let pair = |at: usize| {
         let (query, position) = (at / rows, at % rows);
@@ -172,9 +181,10 @@ pub fn check_leaders<T: Element>(table: &mut Table<'_>, number: usize, order: Or
     let descending = number >= 2;
     let wanted = if descending { &ranking[group_count - K..] } else { &ranking[..K] };
 
-    let (item_index, query_index) = (index(&items, width), index(&queries, width));
-    let (selections, list) =
-        ([Selection { index: &item_index, rows: None }], PairList::new(1 << 20));
+    // Each selection takes a round of its own, and every group has rows in both.
+    let halves = [&items[..rows / 2], &items[rows / 2..]].map(|half| index(half, width));
+    let selections = halves.each_ref().map(|index| Selection { index, rows: None });
+    let (query_index, list) = (index(&queries, width), PairList::new(1 << 20));
     let leaders = Some(Leaders { k: K, descending });
     let cells = Cells {
         groups: &Grouping::new(groups.clone()),
