@@ -52,7 +52,7 @@ class Timer:
         spent, is_last = 0.0, False
         while not is_last:
             result = None  # Frees the last result outside the timed region.
-            if is_last := self._is_last(len(seconds) + 1, spent, seconds[-1] if seconds else 0):
+            if is_last := self._is_last(seconds, spent):
                 before_last()
             with alarm(self.limit_s):
                 started = time.perf_counter()
@@ -61,10 +61,12 @@ class Timer:
             spent += seconds[-1]
         return [1e3 * it for it in seconds], result
 
-    def _is_last(self, run: int, spent_s: float, latest_s: float) -> bool:
-        if latest_s * self.runs <= self.budget_s / 2:
+    def _is_last(self, seconds: list[float], spent_s: float) -> bool:
+        # One pause, such as for compiling a shader, must not leave too few runs to outvote it.
+        run, usual_s = len(seconds) + 1, min(seconds[-3:], default=0)
+        if usual_s * self.runs <= self.budget_s / 2:
             return run >= self.runs and spent_s >= self.budget_s / 2
-        return run >= self.runs or spent_s + 2 * latest_s > self.budget_s
+        return run >= self.runs or (run + 1) * usual_s > self.budget_s
 
 
 def settled(times: list[float]) -> float:
