@@ -122,11 +122,11 @@ impl LeastSquares {
             self.check_rank(context, x)?;
         }
         if x.nrows() < features {
-            // B is the start of the shortest solution of [X, √λ·I] · Z = Y.
+            // B is the end of the shortest solution of [√λ·I, X] · Z = Y.
             let qr = context.factor_qr(penalised(x.transpose(), x.nrows(), lambda))?;
             let mut z = y.to_owned();
             solve_lower_triangular_in_place(qr.r.transpose(), z.as_mut(), context.par());
-            return Ok(Dense::of(context.times_q(&qr, z.as_ref())?.subrows(0, features)));
+            return Ok(Dense::of(context.times_q(&qr, z.as_ref())?.subrows(x.nrows(), features)));
         }
         let mut r = match lambda == 0.0 && is_triangular(x) {
             true => rows.to_owned(),
@@ -171,10 +171,11 @@ fn is_triangular(x: MatRef<'_, f64>) -> bool {
     x.row_iter().enumerate().all(|(at, row)| row.iter().take(at).all(|&value| value == 0.0))
 }
 
-/// `rows`, and under their first `columns` columns √λ·I.
+/// `rows`, with √λ·I above their first `columns` columns. Each reflection then pivots on a row that
+/// is otherwise zero, so a large λ cancels none of their digits.
 fn penalised(rows: MatRef<'_, f64>, columns: usize, lambda: f64) -> Mat<f64> {
     let mut stacked = Mat::zeros(rows.nrows() + columns, rows.ncols());
-    stacked.subrows_mut(0, rows.nrows()).copy_from(rows);
-    stacked.get_mut(rows.nrows().., ..columns).diagonal_mut().fill(lambda.sqrt());
+    stacked.subrows_mut(columns, rows.nrows()).copy_from(rows);
+    stacked.get_mut(..columns, ..columns).diagonal_mut().fill(lambda.sqrt());
     stacked
 }
