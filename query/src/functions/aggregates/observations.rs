@@ -99,7 +99,7 @@ impl Observations {
         }
         if first.parameter != form.parameter {
             return exec_err!(
-                "{name}: its last argument must be the same in every row, but is {} and {}",
+                "{name}: its last argument must be the same in every row of a group, but is {} and {}",
                 first.parameter,
                 form.parameter
             );

@@ -29,7 +29,7 @@ pub(super) const MANUAL: &[Entry] = &[
     },
     Entry {
         call: "pca(v, k)",
-        about: "`{mean, components, variance}`, with the k components as rows, the largest variance first.",
+        about: "`{mean, components, variance}`, with the k components as rows, the largest variance first, or NULL with fewer than two rows. k must be the same throughout a group.",
         example: "SELECT CAST(pca(v, 1)['variance'] AS FLOAT[1]) AS variance FROM (VALUES ([1, 6]), ([3, 2])) t(v)",
     },
     Entry {
@@ -39,7 +39,7 @@ pub(super) const MANUAL: &[Entry] = &[
     },
     Entry {
         call: "ridge(x, y, lambda)",
-        about: "As `lstsq`, with `lambda` times the squared coefficients added to the error. It also takes more columns than rows.",
+        about: "As `lstsq`, with `lambda` times the squared coefficients added to the error. It also takes more columns than rows. `lambda` must be the same throughout a group.",
         example: "SELECT CAST(ridge(x, y, 1) AS FLOAT[2]) AS coefficients\nFROM (VALUES ([1, 0], 1), ([1, 1], 3), ([1, 2], 5)) t(x, y)",
     },
 ];
@@ -136,8 +136,11 @@ impl AggregateUDFImpl for Statistic {
             | (Kind::Ridge, &[Vector(len), Scalar, Scalar]) => Vector(len),
             (Kind::LeastSquares, &[Vector(len), Vector(targets)])
             | (Kind::Ridge, &[Vector(len), Vector(targets), Scalar]) => Matrix(len, targets),
-            (Kind::Components, &[Vector(len), Scalar]) if types[1].is_integer() => {
-                let k = self.components;
+            (Kind::Components, &[Vector(len), Scalar])
+                if types[1].is_integer() || types[1].is_null() =>
+            {
+                // The accumulator refuses a k that is too large, with a message that says so.
+                let k = self.components.filter(|&k| len.is_none_or(|len| k <= len));
                 return struct_of([
                     ("mean", double(Vector(len))),
                     ("components", double(Matrix(k, len))),
