@@ -78,7 +78,7 @@ impl Unnester<'_> {
     }
 
     /// If `expr` is a subquery, joins it to `input` and gives what reads its value from there.
-    fn replace(
+    pub(super) fn replace(
         &mut self,
         expr: Expr,
         input: &mut LogicalPlan,
@@ -103,7 +103,8 @@ impl Unnester<'_> {
         // The plain conditions go first: they make joins of the input, and spare the subqueries rows.
         let (tests, plain): (Vec<_>, Vec<_>) =
             split_conjunction_owned(condition).into_iter().partition(has_join);
-        let (mut plan, mut known) = (input.filter(plain)?, Vec::new());
+        let mut known = Vec::new();
+        let mut plan = self.before_pairing(input, plain, &tests, &mut known)?;
         for test in tests {
             let mut each = |part| self.replace(part, &mut plan, &mut known);
             let (test, is_negated) = match test {

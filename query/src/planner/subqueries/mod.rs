@@ -12,6 +12,7 @@ mod domain;
 mod flatten;
 mod limits;
 mod numbered;
+mod products;
 mod push_down;
 mod quantified;
 pub(crate) mod rows;
