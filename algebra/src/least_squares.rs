@@ -3,6 +3,7 @@
 use faer::linalg::triangular_solve::{
     solve_lower_triangular_in_place, solve_upper_triangular_in_place,
 };
+use faer::perm::swap_rows_idx;
 use faer::{ColRef, Mat, MatRef};
 
 use crate::{Context, Dense, Error, Result};
@@ -128,10 +129,18 @@ impl LeastSquares {
             solve_lower_triangular_in_place(qr.r.transpose(), z.as_mut(), context.par());
             return Ok(Dense::of(context.times_q(&qr, z.as_ref())?.subrows(x.nrows(), features)));
         }
-        let mut r = match lambda == 0.0 && is_triangular(x) {
+        let mut r = match is_triangular(x) {
             true => rows.to_owned(),
-            false => context.factor_qr(penalised(rows, features, lambda))?.r,
+            false => context.factor_qr(rows.to_owned())?.r,
         };
+        if lambda > 0.0 {
+            // A reflection cancels the digits of a pivot row that is light, so the heavier goes first.
+            let mut stacked = penalised(r.as_ref(), features, lambda);
+            for at in (0..features).filter(|&at| r[(at, at)].abs() > lambda.sqrt()) {
+                swap_rows_idx(stacked.as_mut(), at, features + at);
+            }
+            r = context.factor_qr(stacked)?.r;
+        }
         let (triangle, mut b) = r.subrows_mut(0, features).split_at_col_mut(features);
         solve_upper_triangular_in_place(triangle.as_ref(), b.as_mut(), context.par());
         Ok(Dense::of(b.as_ref()))
@@ -171,8 +180,7 @@ fn is_triangular(x: MatRef<'_, f64>) -> bool {
     x.row_iter().enumerate().all(|(at, row)| row.iter().take(at).all(|&value| value == 0.0))
 }
 
-/// `rows`, with √λ·I above their first `columns` columns. Each reflection then pivots on a row that
-/// is otherwise zero, so a large λ cancels none of their digits.
+/// `rows`, with √λ·I above their first `columns` columns. Below them, a large λ would cancel their digits.
 fn penalised(rows: MatRef<'_, f64>, columns: usize, lambda: f64) -> Mat<f64> {
     let mut stacked = Mat::zeros(rows.nrows() + columns, rows.ncols());
     stacked.subrows_mut(columns, rows.nrows()).copy_from(rows);
