@@ -104,7 +104,11 @@ impl Unnester<'_> {
         let (tests, plain): (Vec<_>, Vec<_>) =
             split_conjunction_owned(condition).into_iter().partition(has_join);
         let mut known = Vec::new();
-        let mut plan = self.before_pairing(input, plain, &tests, &mut known)?;
+        // Each test spares the later ones rows too, so only the first may move.
+        let mut plan = match tests.first() {
+            Some(first) => self.before_pairing(input, plain, first, &mut known)?,
+            None => input.filter(plain)?,
+        };
         for test in tests {
             let mut each = |part| self.replace(part, &mut plan, &mut known);
             let (test, is_negated) = match test {

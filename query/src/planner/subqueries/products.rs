@@ -4,63 +4,67 @@
 //! a product, that would be once for each pair.
 
 use std::mem::take;
-use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ExprSchema, Result};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
 
 use super::push_down::conditions_of;
-use super::{Unnester, has_subquery, outer_columns};
+use super::{Unnester, outer_columns};
 use crate::exprs::build::{Build, holds};
 use crate::exprs::is_volatile;
 
 impl Unnester<'_> {
-    /// The rows of `input` that meet the `plain` conditions. If they are pairs, each subquery of the
-    /// `tests` that one side can answer is joined to that side, and its value is added to `known`.
+    /// The rows of `input` that meet the `plain` conditions. If they are pairs, each subquery of `test`
+    /// that one side can answer is joined to that side, and its value is added to `known`.
     pub(super) fn before_pairing(
         &mut self,
         input: LogicalPlan,
         mut plain: Vec<Expr>,
-        tests: &[Expr],
+        test: &Expr,
         known: &mut Vec<(Expr, Expr)>,
     ) -> Result<LogicalPlan> {
         let LogicalPlan::Join(join) = &input else { return input.filter(plain) };
-        let mut sides = [&join.left, &join.right].map(|side| Arc::unwrap_or_clone(side.clone()));
-        let is_within = |expr: &Expr, side: &LogicalPlan| {
-            expr.column_refs().iter().all(|column| holds(side.schema(), column))
-        };
-        // A join on keys may leave far fewer rows than either side has.
-        let is_key = |condition: &Expr| {
-            matches!(condition, Expr::BinaryExpr(it) if matches!(it.op, Operator::Eq | Operator::IsNotDistinctFrom))
-                && !sides.iter().any(|side| is_within(condition, side))
+        let mut sides = [&join.left, &join.right].map(|side| side.as_ref().clone());
+        // Any other condition may spare the subquery most rows, or those on which it would fail.
+        let can_wait = |condition: &Expr| {
+            sides.iter().any(|side| can_test(side, condition)) || tells_apart(condition)
         };
         if join.join_type != JoinType::Inner
             || !conditions_of(join).is_empty()
-            || plain.iter().any(is_key)
+            || !plain.iter().all(can_wait)
         {
             return input.filter(plain);
         }
         for side in &mut sides {
-            let subqueries = answered_by(side, tests)?;
+            let subqueries = answered_by(side, test)?;
             if subqueries.is_empty() {
                 continue;
             }
-            let own = plain
-                .extract_if(.., |it| is_within(it, side) && !it.is_volatile() && !has_subquery(it));
-            let own: Vec<_> = own.collect();
+            let own = Vec::from_iter(plain.extract_if(.., |it| can_test(side, it)));
             *side = take(side).filter(own)?;
             for subquery in subqueries {
                 self.replace(subquery, side, known)?;
             }
         }
         let [left, right] = sides;
-        if known.is_empty() { input } else { left.join(JoinType::Inner, right, [])? }.filter(plain)
+        let pairs = if known.is_empty() { input } else { left.join(JoinType::Inner, right, [])? };
+        pairs.filter(plain)
     }
 }
 
-/// The subqueries of `tests` that refer to a vector and to `side` alone, and give all its pairs one value.
-fn answered_by(side: &LogicalPlan, tests: &[Expr]) -> Result<Vec<Expr>> {
+fn can_test(side: &LogicalPlan, condition: &Expr) -> bool {
+    !condition.is_volatile() && condition.column_refs().iter().all(|it| holds(side.schema(), it))
+}
+
+/// Whether it is like `a.id <> b.id`, which leaves nearly all pairs.
+fn tells_apart(condition: &Expr) -> bool {
+    matches!(condition, Expr::BinaryExpr(it) if it.op == Operator::NotEq
+        && matches!((&*it.left, &*it.right), (Expr::Column(_), Expr::Column(_))))
+}
+
+/// The subqueries of `test` that refer to a vector and to `side` alone, and give all its pairs one value.
+fn answered_by(side: &LogicalPlan, test: &Expr) -> Result<Vec<Expr>> {
     let is_answered = |subquery: &LogicalPlan| {
         let columns = outer_columns(subquery);
         let is_vector = |column| {
@@ -72,13 +76,11 @@ fn answered_by(side: &LogicalPlan, tests: &[Expr]) -> Result<Vec<Expr>> {
             && !is_volatile(subquery)
     };
     let mut found = Vec::new();
-    for test in tests {
-        test.apply(|part| {
-            if matches!(part, Expr::ScalarSubquery(it) if is_answered(&it.subquery)) {
-                found.push(part.clone());
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-    }
+    test.apply(|part| {
+        if matches!(part, Expr::ScalarSubquery(it) if is_answered(&it.subquery)) {
+            found.push(part.clone());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
     Ok(found)
 }
