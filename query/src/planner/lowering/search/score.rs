@@ -60,18 +60,19 @@ impl<'a> Scorer<'a> {
     /// A score that is above zero only where one of `conditions` fails.
     pub fn cutoff(&mut self, conditions: &[Expr]) -> Option<Score> {
         let margin = |condition: &Expr| {
-            let (less, more) = match condition {
-                Expr::BinaryExpr(BinaryExpr {
-                    left,
-                    op: Operator::Lt | Operator::LtEq | Operator::Eq,
-                    right,
-                }) => (left, right),
-                Expr::BinaryExpr(BinaryExpr { left, op: Operator::Gt | Operator::GtEq, right }) => {
-                    (right, left)
-                }
+            let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
+            let (less, more) = match op {
+                Operator::Lt | Operator::LtEq | Operator::Eq => (left, right),
+                Operator::Gt | Operator::GtEq => (right, left),
                 _ => return None,
             };
-            Some(Score::Call(Function::Subtract, vec![self.score(less)?.0, self.score(more)?.0]))
+            let excess =
+                Score::Call(Function::Subtract, vec![self.score(less)?.0, self.score(more)?.0]);
+            Some(if *op == Operator::Eq {
+                Score::Call(Function::Abs, vec![excess])
+            } else {
+                excess
+            })
         };
         let margins = conditions.iter().filter(|it| reads_distance(it)).filter_map(margin);
         margins.reduce(|a, b| Score::Call(Function::Maximum, vec![a, b]))
