@@ -68,11 +68,9 @@ impl<'a> Scorer<'a> {
             };
             let excess =
                 Score::Call(Function::Subtract, vec![self.score(less)?.0, self.score(more)?.0]);
-            Some(if *op == Operator::Eq {
-                Score::Call(Function::Abs, vec![excess])
-            } else {
-                excess
-            })
+            // Against a constant, one side is enough: a monotonic cutoff is cheaper to screen.
+            let is_two_sided = *op == Operator::Eq && right.any_column_refs();
+            Some(if is_two_sided { Score::Call(Function::Abs, vec![excess]) } else { excess })
         };
         let margins = conditions.iter().filter(|it| reads_distance(it)).filter_map(margin);
         margins.reduce(|a, b| Score::Call(Function::Maximum, vec![a, b]))
